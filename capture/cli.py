@@ -1,0 +1,82 @@
+"""The `capture` command: trace a script without changing it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .files import prepare_folder
+from .settings import DEFAULT_START, DEFAULT_STEPS, Settings
+from .watcher import Watcher
+
+
+@click.command(context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]})
+@click.option("--out", envvar="CAPTURE_OUT", default="traces", type=Path, metavar="FOLDER", help="Default: traces.")
+@click.option("--start", type=click.IntRange(1), help=f"First traced step, counted from 0. Default: {DEFAULT_START}.")
+@click.option("--steps", type=click.IntRange(1), help=f"Steps to trace. Default: {DEFAULT_STEPS}.")
+@click.option("--ranks", metavar="LIST", help="Ranks to trace: all, or numbers such as 0,8. Default: 0.")
+@click.option("--shapes/--no-shapes", default=None, help="Record input shapes, which FLOPs need. Default: on.")
+@click.option("--memory/--no-memory", default=None, help="Record every allocation. Default: off.")
+@click.option("--stacks/--no-stacks", default=None, help="Record Python stacks. Default: off.")
+@click.option("--modules/--no-modules", default=None, help="Add module ranges. Default: on.")
+@click.option("--label", help="A name for the run and its file.")
+@click.option("--size", type=float, help="The run's size, for `analyze scaling`.")
+@click.option("--tokens-per-step", type=float, help="Tokens that one rank takes in a step.")
+@click.option("--samples-per-step", type=float, help="Samples that one rank takes in a step.")
+@click.option("--metadata", multiple=True, metavar="KEY=VALUE", help="Your own key in the trace; may be repeated.")
+@click.option("-m", "as_module", is_flag=True, help="SCRIPT is a module's name, as with python -m.")
+@click.argument("script")
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def main(
+    out: Path, metadata: tuple[str, ...], as_module: bool, script: str, args: tuple[str, ...], **options: Any
+) -> None:
+    """Run SCRIPT with ARGS, unchanged, and trace a few of its steps.
+
+    A step ends with the optimizer's step or, in a script with no optimizer, with a call of the top module.
+    Exits as the script does, or with 1 if the script succeeded and left no trace.
+
+    \b
+      capture --out traces --start 3 --steps 4 train.py --lr 0.1
+      torchrun --nproc-per-node 8 -m capture --ranks all train.py
+    """
+    sys.path[0] = str(Path.cwd() if as_module else Path(script).resolve().parent)
+    if not _exists(script, as_module):
+        raise click.UsageError(f"there is no {'module' if as_module else 'script'} named {script}")
+    if any("=" not in pair for pair in metadata):
+        raise click.UsageError("--metadata takes KEY=VALUE")
+    try:
+        settings = Settings.of({**options, "metadata": dict(pair.split("=", 1) for pair in metadata)})
+        prepare_folder(out)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    if settings.start == 0:
+        raise click.UsageError("CAPTURE_START must be 1 or more here: step 0 is how capture finds the model")
+
+    os.environ.pop("CAPTURE_OUT", None)  # or it would also switch on a Window in the script
+    sys.argv = [script, *args]
+    with Watcher(out, settings) as watcher:
+        _run(script, as_module)
+    if watcher.missed_window:
+        sys.exit(1)
+
+
+def _exists(script: str, as_module: bool) -> bool:
+    # Only the top package is looked up: finding a submodule would run the package's code unwatched.
+    return bool(importlib.util.find_spec(script.split(".")[0] or "?") if as_module else Path(script).exists())
+
+
+def _run(script: str, as_module: bool) -> None:
+    try:
+        if as_module:
+            runpy.run_module(script, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(script, run_name="__main__")
+    except SystemExit as stop:
+        if stop.code:
+            raise

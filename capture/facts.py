@@ -1,0 +1,115 @@
+"""The `kinetoscope` object in a trace's header. It is a stored format: keys may be added, never changed."""
+
+from __future__ import annotations
+
+import math
+import os
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from .devices import main_gpu
+from .settings import Settings
+
+FORMAT = 1
+_ALLOCATOR_COUNTERS = {
+    "alloc_retries": "num_alloc_retries",
+    "ooms": "num_ooms",
+    "device_allocs": "num_device_alloc",
+    "device_frees": "num_device_free",
+}
+
+
+def rank_and_world_size() -> tuple[int | None, int | None]:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    rank, world_size = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
+    return (int(rank), int(world_size)) if rank.isdecimal() and world_size.isdecimal() else (None, None)
+
+
+def run_facts(settings: Settings) -> dict[str, Any]:
+    gpu = main_gpu()
+    rank, world_size = rank_and_world_size()
+    sizes = None if settings.model is None else _parameter_sizes(settings.model)
+    return {
+        "format": FORMAT,
+        "torch_version": str(torch.__version__),
+        "device": "cpu" if gpu is None else torch.cuda.get_device_name(gpu),
+        "rank": rank,
+        "world_size": world_size,
+        "parameters": None if sizes is None else sum(size for size, _ in sizes),
+        "trainable_parameters": None if sizes is None else sum(size for size, trainable in sizes if trainable),
+        "tokens_per_step": settings.tokens_per_step,
+        "samples_per_step": settings.samples_per_step,
+        "size": settings.size,
+        "label": settings.label,
+        "options": {
+            "shapes": bool(settings.shapes),
+            "memory": bool(settings.memory),
+            "stacks": bool(settings.stacks),
+            "modules": bool(settings.modules) and settings.model is not None,
+        },
+        "user": _as_json(settings.metadata),
+    }
+
+
+def step_facts(times_us: list[float]) -> dict[str, Any]:
+    return {"unprofiled_step_us": statistics.median(times_us) if times_us else None, "unprofiled_steps_us": times_us}
+
+
+class MemoryWatch:
+    """The GPU allocator's peaks and counters from now on."""
+
+    def __init__(self) -> None:
+        gpu = main_gpu()
+        self._before: Mapping[str, int] = {}
+        if gpu is not None:
+            torch.cuda.reset_peak_memory_stats(gpu)
+            self._before = torch.cuda.memory_stats(gpu)
+
+    def facts(self) -> dict[str, Any]:
+        gpu = main_gpu()
+        if gpu is None:
+            return {"peak_allocated_bytes": None, "peak_reserved_bytes": None, "allocator": None}
+        stats = torch.cuda.memory_stats(gpu)
+        counts = {name: stats[key] - self._before.get(key, 0) for name, key in _ALLOCATOR_COUNTERS.items()}
+        return {
+            "peak_allocated_bytes": stats["allocated_bytes.all.peak"],
+            "peak_reserved_bytes": stats["reserved_bytes.all.peak"],
+            "allocator": {**counts, "inactive_split_bytes": stats["inactive_split_bytes.all.peak"]},
+        }
+
+
+def _parameter_sizes(model: nn.Module) -> list[tuple[int, bool]]:
+    """The whole size of each parameter, sharded or not, and whether it is trained."""
+    sizes = {id(p): (p.numel(), p.requires_grad) for p in model.parameters() if not nn.parameter.is_lazy(p)}
+    for module in model.modules():
+        # FullyShardedDataParallel shows only this rank's shard; its flat parameter knows the whole.
+        flat: Any = getattr(module, "_flat_param", None)
+        if flat is not None and flat._params is None:
+            sizes[id(flat)] = (sum(flat._numels), flat.requires_grad)
+        elif flat is not None:
+            sizes |= {id(p): (size, p.requires_grad) for p, size in zip(flat._params, flat._numels, strict=True)}
+    return list(sizes.values())
+
+
+def _as_json(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """The value in types that strict JSON has; whatever has none becomes text."""
+    if id(value) in within:
+        return "..."
+    within = (*within, id(value))
+    if isinstance(value, Mapping):
+        return {_as_json(str(key)): _as_json(item, within) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_as_json(item, within) for item in value]
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return _as_json(value.tolist(), within)
+    if value is None or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    return str(value).encode(errors="replace").decode()  # lone surrogates stop strict parsers

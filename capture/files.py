@@ -1,0 +1,94 @@
+"""Naming trace files, and writing them so that a reader never sees half of one."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from .settings import Settings
+
+SUFFIX = ".pt.trace.json.gz"
+_BLOCK_BYTES = 1 << 20
+# Kineto's header names the machine and the temporary file.
+_PRIVATE_VALUES = re.compile(rb'("(?:host_name|traceName)": *)"[^"\n]*"')
+
+
+def prepare_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ValueError(f"cannot write traces to {folder}: {error.strerror}; choose another folder") from error
+
+
+def trace_path(folder: Path, settings: Settings, rank: int | None) -> Path:
+    parts = [
+        re.sub(r"[^\w.+=-]+", "_", settings.label or "").strip("._")[:100] or "trace",
+        None if settings.size is None else str(settings.size),
+        None if rank is None else f"rank{rank}",
+    ]
+    return folder / ("_".join(filter(None, parts)) + SUFFIX)
+
+
+def set_aside(path: Path) -> Path | None:
+    """Move an earlier run's file to `previous/`, where it is the base for a diff and in no command's way."""
+    if not path.exists():
+        return None
+    previous = path.parent / "previous" / path.name
+    previous.parent.mkdir(exist_ok=True)
+    return path.replace(previous)
+
+
+def write_trace(
+    path: Path, export: Callable[[str], object], facts: Mapping[str, Any], renames: Mapping[str, str]
+) -> Path | None:
+    """Write what `export` gives, with the facts added and ranges renamed. Returns where an earlier trace went."""
+    with tempfile.TemporaryDirectory(prefix=".capture-", dir=path.parent) as scratch:
+        exported, packed = Path(scratch, "exported"), Path(scratch, "packed")
+        export(str(exported))
+        with exported.open("rb") as source:
+            while source.read(1) not in (b"{", b""):
+                pass
+            _pack(packed, facts, (_edit(block, path.name, renames) for block in _blocks(source)))
+        previous = set_aside(path)
+        packed.replace(path)
+    return previous
+
+
+def replace_facts(path: Path, facts: Mapping[str, Any]) -> None:
+    with tempfile.TemporaryDirectory(prefix=".capture-", dir=path.parent) as scratch:
+        packed = Path(scratch, "packed")
+        with gzip.open(path) as source:
+            source.readline()
+            _pack(packed, facts, _blocks(source))
+        packed.replace(path)
+
+
+def _blocks(source: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
+    """Whole lines only, so that no string is cut in two."""
+    while block := source.read(_BLOCK_BYTES):
+        yield block + source.readline()
+
+
+def _edit(block: bytes, file_name: str, renames: Mapping[str, str]) -> bytes:
+    for old, new in renames.items():
+        block = block.replace(f'"{old}"'.encode(), f'"{new}"'.encode())
+    return _PRIVATE_VALUES.sub(
+        lambda match: match[1] + json.dumps(file_name if b"traceName" in match[1] else "").encode(), block
+    )
+
+
+def _pack(path: Path, facts: Mapping[str, Any], rest: Iterable[bytes]) -> None:
+    """The facts take the first line. They do not pass through Kineto, which does not escape metadata."""
+    with path.open("wb") as file:
+        with gzip.GzipFile(filename="", mode="wb", fileobj=file, compresslevel=6) as packed:
+            packed.write(f'{{"kinetoscope": {json.dumps(facts, allow_nan=False)},\n'.encode())
+            packed.writelines(rest)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,31 @@
+"""A model's modules under the dotted paths that they had before anything wrapped them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torch import nn
+
+# torch.compile, FSDP, activation checkpointing, and PEFT's adapted and saved layers
+_WRAPPED_NAMES = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "base_layer"}
+
+
+def is_wrapped(parent: nn.Module, name: str) -> bool:
+    """Whether the child of this name stands for its parent, and so adds nothing to the path."""
+    if name == "module":
+        return isinstance(parent, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    if name in ("base_model", "model"):
+        return type(parent).__module__.startswith("peft.")
+    return name in _WRAPPED_NAMES
+
+
+def children(path: str, module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    for name, child in module.named_children():
+        yield (path if is_wrapped(module, name) else f"{path}.{name}".lstrip(".")), child
+
+
+def named_parameters(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Parameter]]:
+    for name, parameter in module.named_parameters(recurse=False):
+        yield f"{path}.{name}".lstrip("."), parameter
+    for child_path, child in children(path, module):
+        yield from named_parameters(child, child_path)

@@ -1,0 +1,88 @@
+"""Profiler ranges named `module/<category>/<dotted path>`, opened and closed by forward hooks."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+import torch
+from torch import nn
+from torch.profiler import record_function
+
+from .categories import Categorize, default_category
+from .compiler import is_compiled_wrapper, never_compile
+from .paths import children
+
+
+@dataclass
+class _Range:
+    name: str
+    # By thread, since checkpointing reruns modules on autograd's; a list, since a module can call itself.
+    open_calls: dict[int, list[record_function]] = field(default_factory=dict)
+
+
+# The hooks are plain functions that look their module up here, so a model can be pickled or copied while hooked.
+_ranges: dict[int, _Range] = {}
+
+
+@contextmanager
+def module_ranges(model: nn.Module, *, categorize: Categorize = default_category) -> Iterator[None]:
+    """Give a profiler range to each module for which `categorize(path, module)` returns a category."""
+    with ExitStack() as hooks:
+        for module, name in _range_names("", model, categorize):
+            if id(module) not in _ranges:
+                _ranges[id(module)] = _Range(name)
+                hooks.callback(_forget, module)
+                hooks.enter_context(module.register_forward_pre_hook(_open, prepend=True))
+                hooks.enter_context(module.register_forward_hook(_close, always_call=True))
+        yield
+
+
+def _range_names(path: str, module: nn.Module, categorize: Categorize) -> Iterator[tuple[nn.Module, str]]:
+    if isinstance(module, torch.jit.ScriptModule):
+        return  # takes no hooks
+    if isinstance(module, nn.TransformerEncoderLayer) and not module.training:
+        return  # a hook would switch off its fused inference path
+    compiled = is_compiled_wrapper(module)
+    # Of a wrapper and its module the inner one gets the range, as only that runs again under checkpointing.
+    if path and (compiled or _unwrap(path, module) is module):
+        category = categorize(path, _unwrap(path, module))
+        if category is not None:
+            if not isinstance(category, str) or not category.replace("-", "_").isidentifier():
+                raise ValueError(f"the category of {path} is {category!r}; return one word, or None for no range")
+            yield module, f"module/{category}/{path}"
+    if not compiled and module._compiled_call_impl is None:
+        for child_path, child in children(path, module):
+            yield from _range_names(child_path, child, categorize)
+
+
+def _unwrap(path: str, module: nn.Module) -> nn.Module:
+    inner = next((child for child_path, child in children(path, module) if child_path == path), None)
+    return module if inner is None else _unwrap(path, inner)
+
+
+def _open(module: nn.Module, _inputs: object) -> None:
+    if not torch.compiler.is_compiling() and (entry := _ranges.get(id(module))):
+        call = record_function(entry.name)
+        call.__enter__()  # type: ignore[no-untyped-call]
+        entry.open_calls.setdefault(threading.get_ident(), []).append(call)
+
+
+def _close(module: nn.Module, _inputs: object, _output: object) -> None:
+    if not torch.compiler.is_compiling() and (entry := _ranges.get(id(module))):
+        calls = entry.open_calls.get(threading.get_ident())
+        if calls:
+            calls.pop().__exit__(None, None, None)
+
+
+def _forget(module: nn.Module) -> None:
+    # KeyboardInterrupt and SystemExit skip the closing hook.
+    for calls in _ranges.pop(id(module)).open_calls.values():
+        for call in reversed(calls):
+            call.__exit__(None, None, None)
+
+
+never_compile(_open, nor_callees=True)
+never_compile(_close, nor_callees=True)

@@ -1,0 +1,43 @@
+"""The time of steady steps that ran without the profiler."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from .compiler import compilations
+from .devices import Clock, Mark
+
+# The first step initialises or compiles; the second rebuilds DDP's buckets and records CUDA graphs.
+UNSTEADY_STEPS = 2
+KEPT_STEPS = 10
+
+
+class UnprofiledSteps:
+    def __init__(self, steps_done: int) -> None:
+        self._clock = Clock()
+        self._spans: deque[tuple[Mark, Mark]] = deque(maxlen=KEPT_STEPS)
+        self.restart()
+        self._unsteady -= min(steps_done, UNSTEADY_STEPS)
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def restart(self) -> None:
+        """Begin a run of steps whose first ones do not count."""
+        self._unsteady = UNSTEADY_STEPS
+        self._compilations = compilations()
+        self._began = self._clock.mark()
+
+    def end_step(self) -> None:
+        ended = self._clock.mark()
+        if compilations() != self._compilations:
+            self._spans.clear()  # they timed other code than will run from now on
+            self.restart()
+        if self._unsteady:
+            self._unsteady -= 1
+        else:
+            self._spans.append((self._began, ended))
+        self._began = ended
+
+    def times_us(self) -> list[float]:
+        return [round(began.ms_until(ended) * 1e3, 3) for began, ended in self._spans]

@@ -1,0 +1,153 @@
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import capture
+from capture.cli import main
+
+PRELUDE = """
+import sys, torch
+from torch import nn
+model = nn.Sequential()
+model.add_module("mlp", nn.Linear(4, 4))
+model.add_module("head", nn.Linear(4, 2))
+x = torch.ones(3, 4)
+"""
+TRAINING = """
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+for _ in range(8):
+    for _ in range(2):
+        model(x).sum().backward()
+    optimizer.step()
+    schedule.step()
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the command on a script, in this process, since starting torch takes seconds."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "argv", sys.argv.copy())
+
+    def run(body, command="--start 3 --steps 2 job.py"):
+        (tmp_path / "job.py").write_text(PRELUDE + textwrap.dedent(body))
+        return CliRunner().invoke(main, command.split())
+
+    return run
+
+
+@pytest.fixture
+def result(tmp_path, read):
+    return lambda: read(tmp_path / "traces" / "trace.pt.trace.json.gz")
+
+
+def test_steps_come_from_the_optimizer_and_the_model_is_found(run, result):
+    assert run("teacher = nn.Linear(99, 99)\n" + TRAINING).exit_code == 0
+    trace = result()
+    assert trace.steps == [3, 4]
+    assert trace.facts["parameters"] == 4 * 4 + 4 + 4 * 2 + 2
+    assert trace.names("module/") == ["module/mlp/mlp", "module/head/head"] * 4
+    for step, update in zip(trace.named("ProfilerStep"), trace.named("Optimizer.step"), strict=True):
+        assert step["ts"] < update["ts"] < update["ts"] + update["dur"] < step["ts"] + step["dur"]
+
+
+def test_two_optimizers_make_one_step(run, result):
+    run("""
+        optimizers = [torch.optim.SGD(part.parameters()) for part in model]
+        for number in range(8):
+            with torch.profiler.record_function(f"work {number}"):
+                model(x).sum().backward()
+            for optimizer in optimizers:
+                optimizer.step()
+    """)
+    assert result().names(("work", "Optimizer.step")) == [
+        name for number in (3, 4) for name in (f"work {number}", *["Optimizer.step#SGD.step"] * 2)
+    ]
+
+
+def test_evaluation_before_training_does_not_take_the_window(run, result):
+    run("for _ in range(4): model(x)\n" + TRAINING)
+    assert len(result().named("Optimizer.step")) == 2
+
+
+def test_inference_steps_on_the_largest_module_called(run, result):
+    script = """
+        encoder = nn.Linear(4, 4)
+        for _ in range(8):
+            nn.Softmax(-1)(model(encoder(x)))
+    """
+    assert run(script, "--start 3 --steps 2 --stacks job.py").exit_code == 0
+    assert result().steps == [3, 4]
+    assert result().names("module/") == ["module/mlp/mlp", "module/head/head"] * 2
+    assert len(result().named("nn.Module: Linear")) == 6
+
+
+@pytest.mark.parametrize("target", ["job.py", "-m job"])
+def test_the_script_gets_its_own_arguments(run, result, target):
+    options = "--start 1 --metadata commit=a=b --tokens-per-step 6"
+    done = run(TRAINING + "print(__name__, sys.argv[1:])", f"{options} {target} --steps 9 -m --help")
+    assert done.stdout == "__main__ ['--steps', '9', '-m', '--help']\n"
+    assert (result().steps, result().facts["user"], result().facts["tokens_per_step"]) == (
+        [1, 2, 3],
+        {"commit": "a=b"},
+        6,
+    )
+
+
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("sys.exit()", 0), ("1 / 0", 1)])
+def test_the_exit_status_is_the_scripts_and_the_trace_is_kept(run, result, ending, status):
+    assert run(TRAINING + ending, "--start 6 --steps 9 job.py").exit_code == status
+    assert result().steps == [6, 7]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [(TRAINING, "ended after 8 step(s), and the window starts at step 20"), ("x + 1", "no optimizer stepped")],
+)
+def test_never_reaching_the_window_is_a_failure_with_a_reason(run, body, message):
+    done = run(body, "--start 20 job.py")
+    assert done.exit_code == 1
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("missing.py", "no script named missing.py"),
+        ("-m missing", "no module named missing"),
+        ("--ranks first job.py", "ranks must be"),
+        ("--metadata key job.py", "KEY=VALUE"),
+        ("--out job.py job.py", "cannot write traces to job.py"),
+    ],
+)
+def test_bad_usage_stops_before_the_script_runs(run, command, message):
+    done = run("print('ran')", command)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_a_copied_folder_runs_a_script_without_the_rest_of_the_project(tmp_path, python, result):
+    shutil.copytree(Path(capture.__file__).parent, tmp_path / "capture")
+    report = "print(sys.modules['capture'].__file__, {'analyze', 'polars', 'orjson', 'rich'} & set(sys.modules))"
+    (tmp_path / "job.py").write_text(PRELUDE + TRAINING + report)
+    done = python("-m", "capture", "--start", "3", "job.py", PYTHONPATH="")
+    assert done.stdout == f"{tmp_path / 'capture' / '__init__.py'} set()\n"
+    assert result().steps == [3, 4, 5]
+
+
+def test_importing_capture_adds_only_the_standard_library_to_torch(python):
+    script = """
+        import sys, torch
+        before = set(sys.modules)
+        import capture
+        added = set(sys.modules) - before
+        packages = {name.partition(".")[0] for name in added}
+        print(packages - sys.stdlib_module_names - {"torch"}, "torch._dynamo" in added)
+    """
+    assert python("-c", textwrap.dedent(script)).stdout == "{'capture'} False\n"

@@ -1,0 +1,56 @@
+"""What only a GPU can show. Run these on one after changing how capture records."""
+
+import csv
+
+import pytest
+import torch
+
+import capture
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+MIB = 2**20
+
+
+def test_the_trace_has_every_kernel_of_its_steps_and_no_other(tmp_path, read):
+    x = torch.ones(2**28, device="cuda")  # large enough for the host to run far ahead
+
+    def step():
+        for _ in range(20):
+            x.mul_(1)
+
+    trace = read(capture.trace(step, tmp_path, calls=3))
+    kernels = {e["args"]["correlation"] for e in trace.events if e["cat"] == "kernel"}
+    assert len(kernels) == 60
+    assert kernels == {e["args"]["correlation"] for e in trace.named("cudaLaunchKernel")}
+    first, *_, last = trace.named("ProfilerStep")
+    assert not [e for e in trace.events if "Synchronize" in e["name"] and first["ts"] < e["ts"] < last["ts"]]
+
+
+def test_facts_give_the_windows_peak_and_the_device(tmp_path, read):
+    torch.empty(512 * MIB, dtype=torch.uint8, device="cuda")
+    held = torch.cuda.memory_allocated()
+    facts = read(capture.trace(lambda: torch.ones(64 * MIB, dtype=torch.uint8, device="cuda"), tmp_path)).facts
+    assert facts["peak_allocated_bytes"] == held + 64 * MIB
+    assert facts["peak_reserved_bytes"] == torch.cuda.memory_reserved()
+    assert (facts["allocator"]["device_allocs"], facts["allocator"]["ooms"]) == (0, 0)
+    assert facts["device"] == torch.cuda.get_device_name()
+
+
+def test_a_benchmarks_peak_leaves_out_the_flush_buffer():
+    held = torch.cuda.memory_allocated()
+    timing = capture.benchmark(lambda: torch.ones(64 * MIB, dtype=torch.uint8, device="cuda"), repeats=3)
+    assert timing.peak_allocated_bytes == held + 64 * MIB
+
+
+def test_a_sweep_survives_running_out_of_gpu_memory(tmp_path):
+    def build(size):
+        weights = torch.empty(64 * MIB, dtype=torch.uint8, device="cuda")
+        return lambda: (weights, torch.empty(size, dtype=torch.uint8, device="cuda"))
+
+    held = torch.cuda.memory_allocated()
+    capture.sweep(build, [2**40, 32 * MIB], tmp_path)
+    rows = csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines())
+    assert [(row["status"], row["peak_allocated_bytes"]) for row in rows] == [
+        ("out_of_memory", ""),
+        ("ok", str(held + 96 * MIB)),
+    ]

@@ -1,0 +1,162 @@
+import copy
+import pickle
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.profiler import profile, record_function
+
+import capture
+
+LAYER = ["module/layer/layers.{0}", "module/norm/layers.{0}.norm", "module/mlp/layers.{0}.mlp"]
+ALL_RANGES = [*(name.format(index) for index in (0, 1) for name in LAYER), "module/head/head"]
+
+
+def ranges_of(model, work, **options):
+    """The ranges in order, after checking that each one closed before the work ended."""
+    with profile() as profiler, capture.module_ranges(model, **options):
+        work()
+        with record_function("after"):
+            pass
+    events = sorted(profiler.events(), key=lambda event: event.time_range.start)
+    assert next(event for event in events if event.name == "after").cpu_parent is None
+    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+    return [event.name for event in events if event.name.startswith("module/")]
+
+
+def test_each_call_gets_a_range(net, x):
+    assert ranges_of(net, lambda: net(x)) == ALL_RANGES
+
+
+def test_a_function_chooses_the_categories(net, x):
+    def categorize(path, module):
+        return "act" if isinstance(module, nn.GELU) and path.startswith("layers.1") else None
+
+    assert ranges_of(net, lambda: net(x), categorize=categorize) == ["module/act/layers.1.mlp.1"]
+
+
+def test_a_category_that_would_break_the_name_is_refused(net):
+    with pytest.raises(ValueError, match="the category of head is 'a/b'"):
+        ranges_of(net, list, categorize=lambda path, _: "a/b" if path == "head" else "fine")
+    assert not net.layers[0]._forward_hooks
+
+
+def test_outputs_and_gradients_are_unchanged(net, x):
+    def outcome():
+        output = net(x)
+        return output, torch.autograd.grad(output.square().sum(), net.parameters())
+
+    expected = outcome()
+    with profile(), capture.module_ranges(net):
+        torch.testing.assert_close(outcome(), expected, rtol=0, atol=0)
+
+
+def test_ranges_close_when_a_module_raises(net):
+    def work():
+        with pytest.raises(RuntimeError):
+            net(torch.ones(3, 5))
+
+    assert ranges_of(net, work) == ALL_RANGES[:2]
+
+
+def test_ranges_close_when_checkpointing_stops_its_rerun_early(net, x):
+    net.layers[1] = checkpoint_wrapper(net.layers[1])
+    assert ranges_of(net, lambda: net(x).sum().backward()) == ALL_RANGES + ALL_RANGES[3:6]
+
+
+def test_hooking_twice_gives_one_range(net, x):
+    def work():
+        with capture.module_ranges(net):
+            net(x)
+        net(x)
+
+    assert ranges_of(net, work) == ALL_RANGES * 2
+
+
+def test_a_hooked_model_can_be_saved_and_copied(net, x):
+    assert ranges_of(net, lambda: (pickle.loads(pickle.dumps(net))(x), copy.deepcopy(net)(x))) == []
+
+
+def test_ddp_leaves_paths_clean(net, x, tmp_path):
+    dist.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        wrapped = nn.parallel.DistributedDataParallel(net)
+        assert ranges_of(wrapped, lambda: wrapped(x)) == ALL_RANGES
+    finally:
+        dist.destroy_process_group()
+
+
+def test_a_models_own_attribute_named_module_stays_in_the_path(net, x):
+    outer = nn.ModuleDict({"module": net})
+    assert ranges_of(outer, lambda: net(x))[0] == "module/layer/module.layers.0"
+
+
+def test_peft_leaves_paths_clean():
+    peft = pytest.importorskip("peft")
+    model = nn.Sequential()
+    model.add_module("attn", nn.Sequential(nn.Linear(8, 8)))
+    model = peft.get_peft_model(model, peft.LoraConfig(target_modules=["attn.0"]))
+    assert ranges_of(model, lambda: model(torch.ones(1, 8))) == [
+        "module/attention/attn",
+        "module/lora/attn.0.lora_A.default",
+        "module/lora/attn.0.lora_B.default",
+    ]
+
+
+def test_torchs_fused_inference_path_stays_on():
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, batch_first=True)).eval()
+    with profile() as profiler, capture.module_ranges(model), torch.no_grad():
+        model(torch.ones(1, 3, 8))
+    assert "aten::_transformer_encoder_layer_fwd" in {event.name for event in profiler.events()}
+
+
+def of_class(name, **children):
+    module = type(name, (nn.Module,), {})()
+    for child_name, child in children.items():
+        module.add_module(child_name, child)
+    return module
+
+
+LINEAR = nn.Linear(8, 8)
+BLOCKS = nn.ModuleList([of_class("SwinBlock", fc=LINEAR)])
+
+
+@pytest.mark.parametrize(
+    ("path", "module", "category"),
+    [
+        ("model.layers.3", of_class("Qwen3MoeDecoderLayer", fc=LINEAR), "layer"),
+        ("transformer.resblocks.0", of_class("ResidualAttentionBlock", fc=LINEAR), "layer"),
+        ("layer2.1", of_class("Bottleneck", fc=LINEAR), "layer"),
+        ("encoder.layers.encoder_layer_3", of_class("EncoderBlock", fc=LINEAR), "layer"),
+        ("block.0", of_class("T5Block", layer=nn.ModuleList([of_class("T5LayerFF", fc=LINEAR)])), "layer"),
+        ("layers.0", nn.Sequential(LINEAR, nn.ReLU()), "layer"),
+        ("layers.0", of_class("SwinStage", blocks=BLOCKS), None),
+        ("layers.0.layer.1", of_class("ResNetConvLayer", fc=LINEAR), None),
+        ("layers.0.downsample.0", nn.Sequential(LINEAR), None),
+        ("layers.0.mlp.0", LINEAR, None),
+        ("layers.0.mixer", nn.MultiheadAttention(8, 2), "attention"),
+        ("layers.0.mlp", of_class("MixtralSparseMoeBlock"), "mlp"),
+        ("layers.0.bn1", nn.BatchNorm2d(8), "norm"),
+        ("model.hc_head.input_norm", of_class("DeepseekV4UnweightedRMSNorm"), "norm"),
+        ("model.rotary_emb", of_class("LlamaRotaryEmbedding"), "embedding"),
+        ("layers.0.mlp.gate", of_class("DeepseekV3TopkRouter"), "router"),
+        ("layers.0.mlp.gate", nn.Linear(8, 4), "router"),
+        ("layers.0.mlp.gate", nn.Linear(8, 32), None),
+        ("layers.0.mlp.experts.7", of_class("Qwen2MoeMLP", fc=LINEAR), "experts"),
+        ("layers.0.mlp.experts", nn.ModuleList(), None),
+        ("layers.0.mlp.shared_experts", of_class("DeepseekV4MLP"), "shared_expert"),
+        ("layers.0.self_attn.q_proj.lora_A.default", LINEAR, "lora"),
+        ("lm_head", LINEAR, "head"),
+        ("fc", LINEAR, "head"),
+        ("layers.0.mlp.fc", LINEAR, None),
+        ("layers.0.attn_hc", of_class("DeepseekV4HyperConnection"), "mhc"),
+        ("layers.0.self_attn.compressor", of_class("DeepseekV4CSACompressor"), "compressor"),
+        ("layers.0.self_attn.compressor.indexer", of_class("DeepseekV4Indexer"), "indexer"),
+        ("layers.0.self_attn.o_a_proj", LINEAR, "grouped_output_a"),
+    ],
+    ids=lambda value: type(value).__name__ if isinstance(value, nn.Module) else None,
+)
+def test_default_categories(path, module, category):
+    assert capture.default_category(path, module) == category
