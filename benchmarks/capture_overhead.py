@@ -1,0 +1,103 @@
+"""How much each of capture's options lengthens a step, on a GPU.
+
+    python benchmarks/capture_overhead.py
+
+The model is the examples' GPT with 12 layers of width 768. A large batch keeps the GPU busy; with a small one the
+host is the limit. Each setting is run in turn, several times over, and the table gives the medians.
+"""
+
+import contextlib
+import io
+import statistics
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path[:0] = [str(ROOT), str(ROOT / "examples")]
+
+from gpt import DEVICE, GPT, next_token_loss  # noqa: E402
+
+import capture  # noqa: E402
+
+BATCHES = {"GPU-bound": (16, 1024), "host-bound": (1, 128)}
+SETTINGS = {
+    "no shapes, no ranges": {"shapes": False, "modules": False},
+    "shapes": {"modules": False},
+    "shapes, ranges (default)": {},
+    "default and memory": {"memory": True},
+    "default and stacks": {"stacks": True},
+}
+VOCABULARY = 32768
+START, STEPS, ROUNDS = 3, 5, 5
+
+
+def make_step(model: GPT, optimizer: torch.optim.Optimizer, rows: int, length: int) -> Callable[[], None]:
+    tokens = torch.randint(VOCABULARY, (rows, length + 1), device=DEVICE)
+
+    def step() -> None:
+        next_token_loss(model, tokens).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def step_ms(step: Callable[[], None], window: capture.Window) -> float:
+    """Wall time per step inside the window, to the end of the GPU's work."""
+    with contextlib.redirect_stderr(io.StringIO()), window:
+        for number in range(START + STEPS):
+            if number == START:
+                torch.cuda.synchronize()
+                began = time.perf_counter()
+            step()
+            if number == START + STEPS - 1:
+                torch.cuda.synchronize()
+                took = time.perf_counter() - began
+            window.step()
+    return took / STEPS * 1e3
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        sys.exit("this benchmark needs a GPU, and torch sees none")
+    model = GPT(layers=12, width=768, vocabulary=VOCABULARY, length=1024).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    steps = {name: make_step(model, optimizer, *batch) for name, batch in BATCHES.items()}
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+
+    # First, since the profiler leaves CUPTI attached to the process.
+    plain = {
+        name: statistics.median(step_ms(step, capture.Window()) for _ in range(3 * ROUNDS))
+        for name, step in steps.items()
+    }
+    for name, step in steps.items():
+        times: dict[str, list[float]] = {setting: [] for setting in [*SETTINGS, "after a window"]}
+        sizes = {}
+        for _ in range(ROUNDS):
+            for setting, options in SETTINGS.items():
+                with tempfile.TemporaryDirectory() as out:
+                    window = capture.Window(out, start=START, steps=STEPS, model=model, **options)
+                    times[setting].append(step_ms(step, window))
+                    sizes[setting] = f"{window.path.stat().st_size / STEPS / 1e3:.0f} kB per step"
+            times["after a window"].append(step_ms(step, capture.Window()))
+        print(f"\n{name}: {plain[name]:.2f} ms with no profiler")
+        for setting, samples in times.items():
+            median, spread = statistics.median(samples), f"({min(samples):.2f} to {max(samples):.2f})"
+            print(
+                f"  {setting:26}{median:7.2f} ms {spread:18}{median / plain[name] - 1:+7.1%}  {sizes.get(setting, '')}"
+            )
+
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
+        for state, window in {"disabled": capture.Window(), "waiting": capture.Window(out, start=10**9)}.items():
+            with window:
+                print(f"step() of a {state} window: {timeit.timeit(window.step, number=10_000) * 100:.2f} µs")
+
+
+if __name__ == "__main__":
+    main()
