@@ -1,0 +1,27 @@
+"""Element types as the profiler spells them: C++ names on ops, ScalarType names on collectives."""
+
+_SHORT_NAMES = {
+    "fp64": ("double",),
+    "fp32": ("float",),
+    "bf16": ("bfloat16",),
+    "fp16": ("half",),
+    "int64": ("long int", "long", "long long", "__int64"),
+    "int32": ("int",),
+    "int16": ("short int", "short"),
+    "int8": ("signed char", "char"),
+    "uint8": ("unsigned char", "byte"),
+    "bool": ("bool",),
+}
+_BY_SPELLING = {spelling: short for short, spellings in _SHORT_NAMES.items() for spelling in spellings}
+_BYTES = {"fp64": 8, "int64": 8, "fp32": 4, "int32": 4, "bf16": 2, "fp16": 2, "int16": 2}
+
+
+def short_name(spelling: str) -> str | None:
+    """None for arguments that are not tensors, and for types that we do not know."""
+    bare = spelling.rpartition("::")[2].lower()
+    return "fp8" if bare.startswith("float8") else _BY_SPELLING.get(bare)
+
+
+def element_bytes(spelling: str) -> int | None:
+    short = short_name(spelling)
+    return None if short is None else _BYTES.get(short, 1)

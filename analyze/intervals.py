@@ -1,0 +1,70 @@
+"""Sets of half-open time intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Times = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Sorted, disjoint and not empty."""
+
+    starts: Times
+    ends: Times
+
+    @classmethod
+    def union(cls, starts: Times, ends: Times) -> "Intervals":
+        real = ends > starts
+        order = np.argsort(starts[real], kind="stable")
+        starts, reach = starts[real][order], np.maximum.accumulate(ends[real][order])
+        opens = np.ones(len(starts), dtype=bool)
+        opens[1:] = starts[1:] > reach[:-1]
+        return cls(starts[opens], reach[np.roll(opens, -1)])
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> "Intervals":
+        """The union of a table's `start` to `end`."""
+        placed = frame.select("start", "end").drop_nulls().cast(pl.Int64)
+        return cls.union(placed["start"].to_numpy(), placed["end"].to_numpy())
+
+    @property
+    def length(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def frame(self) -> pl.DataFrame:
+        return pl.DataFrame({"start": self.starts, "end": self.ends})
+
+    def __or__(self, other: "Intervals") -> "Intervals":
+        return Intervals.union(np.concatenate([self.starts, other.starts]), np.concatenate([self.ends, other.ends]))
+
+    def __and__(self, other: "Intervals") -> "Intervals":
+        return self._keep(other, inside=True)
+
+    def __sub__(self, other: "Intervals") -> "Intervals":
+        return self._keep(other, inside=False)
+
+    def contains(self, times: Times) -> NDArray[np.bool_]:
+        opened: Times = np.searchsorted(self.starts, times, side="right")
+        return opened > np.searchsorted(self.ends, times, side="right")
+
+    def within(self, starts: Times, ends: Times) -> Times:
+        """How much of this set lies in each of the given intervals."""
+        return self._length_before(ends) - self._length_before(starts)
+
+    def _length_before(self, times: Times) -> Times:
+        if not len(self.starts):
+            return np.zeros(len(times), dtype=np.int64)
+        whole = np.concatenate([[0], np.cumsum(self.ends - self.starts)])
+        opened = np.searchsorted(self.starts, times, side="right")
+        overhang = np.where(opened > 0, np.maximum(self.ends[opened - 1] - times, 0), 0)
+        length: Times = whole[opened] - overhang
+        return length
+
+    def _keep(self, other: "Intervals", inside: bool) -> "Intervals":
+        edges = np.sort(np.concatenate([self.starts, self.ends, other.starts, other.ends]), kind="stable")
+        kept = self.contains(edges[:-1]) & (other.contains(edges[:-1]) == inside)
+        return Intervals.union(edges[:-1][kept], edges[1:][kept])

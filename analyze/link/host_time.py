@@ -1,0 +1,118 @@
+"""The host's time, summed by op, by place in the model and by the user's ranges."""
+
+import numpy as np
+import polars as pl
+
+from analyze.link.context import BACKWARD, PHASES, RECOMPUTE, Host, Moments
+from analyze.link.forest import Forest, Index, as_index, nullable, take, total_by
+from analyze.link.layers.placement import Layers
+from analyze.link.modules import MODULE_RANGE
+from analyze.link.rules import Rule, classify
+from analyze.link.steps import STEP_RANGE
+
+_SLICE = 1 << 18  # ops placed at a time, which bounds the memory that takes
+_PLACE = ["module_id", "layer_id", "phase", "step"]
+
+
+def op_totals(host: Host, launches: pl.DataFrame, rules: list[Rule]) -> pl.DataFrame:
+    """Calls, CPU and GPU time by op, inputs and step."""
+    ops = host.ops
+    launched_by, name_id = as_index(launches["op_row"]), ops.spans["name_id"].to_numpy()
+    self_gpu = total_by(launched_by, launches["dur"].to_numpy(), len(ops))
+    outermost = take(name_id, ops.parent) != name_id  # an op that calls itself is not counted twice
+    totals = (
+        ops.spans.select("name_id", "inputs_id")
+        .with_columns(
+            step=host.step(ops.start),
+            self_cpu_ns=ops.self_time(),
+            total_cpu_ns=(ops.end - ops.start) * outermost,
+            self_gpu_ns=self_gpu,
+            total_gpu_ns=ops.inclusive(self_gpu) * outermost,
+        )
+        .group_by("name_id", "inputs_id", "step")
+        .agg(pl.all().sum(), calls=pl.len())
+        .with_columns(op=host.trace.name())
+    )
+    labels = {op: classify(op, "", False, rules) for op in totals["op"].unique()} if not launches.height else {}
+    label = pl.col("op").replace_strict(labels, default=None, return_dtype=pl.String) if labels else None
+    return totals.with_columns(pl.lit(label, pl.String).alias("class") if label is None else label.alias("class"))
+
+
+def place_totals(host: Host, layers: Layers) -> pl.DataFrame:
+    """Module calls and CPU time by module, layer, phase and step.
+
+    Inside a module's range the range's own time counts, Python included. Elsewhere, backward above all, only
+    the time inside ops is known.
+    """
+    ops, calls = host.ops, host.modules.calls
+
+    def summed(moments: Moments, module_id: Index, cpu: Index, count: int) -> pl.DataFrame:
+        place = {
+            "module_id": nullable(module_id),
+            "layer_id": nullable(layers.at(host, moments)),
+            "phase": nullable(moments.phase),
+            "step": host.step(moments.time),
+        }
+        return pl.DataFrame(place | {"cpu_ns": cpu}).group_by(_PLACE).agg(pl.col("cpu_ns").sum(), calls=pl.len() * count)
+
+    parts = [summed(host.at(calls.thread, calls.start), as_index(calls.spans["module_id"]), calls.self_time(), 1)]
+    # What a range inside an op takes, the op does not.
+    roots = np.flatnonzero(calls.parent < 0)
+    holder = ops.innermost(calls.thread[roots], calls.start[roots] - 1)
+    holder[take(ops.end, holder) < calls.end[roots]] = -1
+    own = ops.self_time()
+    in_range = calls.innermost(ops.thread, ops.start)
+    in_range[take(calls.end, in_range) < ops.end] = -1
+    ranged_children = total_by(np.where(in_range >= 0, ops.parent, -1), ops.end - ops.start, len(ops))
+    own = np.maximum(own + ranged_children - total_by(holder, (calls.end - calls.start)[roots], len(ops)), 0)
+    outside = np.flatnonzero(in_range < 0)
+    for first in range(0, len(outside), _SLICE):
+        rows = outside[first : first + _SLICE]
+        moments = host.at(ops.thread[rows], ops.start[rows], rows)
+        parts.append(summed(moments, host.module_id(moments), own[rows], 0))
+    totals = pl.concat(parts).group_by(_PLACE).agg(pl.all().sum())
+    return totals.with_columns(phase=pl.lit(PHASES).gather(pl.col("phase")))
+
+
+def range_totals(host: Host, launches: pl.DataFrame, moments: Moments) -> pl.DataFrame:
+    """Calls, CPU and GPU time of `record_function` ranges by name, phase and step."""
+    trace = host.trace
+    ranges = Forest(trace.ranges.filter(~trace.named(f"{MODULE_RANGE}|{STEP_RANGE}")))
+    name_id = ranges.spans["name_id"]
+    owner = host.owner(ranges, moments, reruns_inherit=True)
+    in_backward = (moments.phase == BACKWARD) | (moments.phase == RECOMPUTE)
+    origin = ranges.innermost(np.where(in_backward, moments.origin_thread, -1), moments.origin_time)
+    # A range around loss.backward() is on the thread that waits for it.
+    caller = ranges.innermost(np.where(in_backward, _waiting_thread(moments), -1), moments.time)
+    work = launches.select("phase", "step", "dur").with_row_index()
+
+    def pairs(rows: Index) -> pl.DataFrame:
+        return pl.DataFrame({"name_id": name_id.gather(nullable(rows))}).with_row_index()
+
+    members, climbing = [pairs(owner).drop_nulls()], [owner, origin, caller]
+    while climbing := [rows for rows in climbing if (rows >= 0).any()]:
+        members += [pairs(rows).drop_nulls() for rows in climbing]
+        climbing = [take(ranges.parent, rows) for rows in climbing]
+    keys = ["name_id", "phase", "step"]
+    own = pairs(np.where(owner >= 0, owner, caller)).join(work, on="index")
+    whole = pl.concat(members).unique().join(work, on="index")
+    spans = ranges.spans.with_columns(step=host.step(ranges.start), phase=pl.lit(None, pl.String))
+    parts = [
+        own.group_by(keys).agg(self_gpu_ns=pl.col("dur").sum(), launches=pl.len()),
+        whole.group_by(keys).agg(total_gpu_ns=pl.col("dur").sum()),
+        spans.group_by(keys).agg(calls=pl.len(), cpu_ns=(pl.col("end") - pl.col("start")).sum()),
+    ]
+    return pl.concat(parts, how="diagonal").with_columns(range=trace.name()).drop("name_id")
+
+
+def _waiting_thread(moments: Moments) -> int:
+    threads = moments.origin_thread[moments.origin_thread >= 0]
+    return int(np.bincount(threads).argmax()) if len(threads) else -1
+
+
+def outermost_ops(host: Host) -> pl.DataFrame:
+    """What the timeline shows of the host."""
+    ops = host.ops
+    roots = np.flatnonzero(ops.parent < 0)
+    phase = host.at(ops.thread[roots], ops.start[roots], roots).phase
+    return ops.spans.select("start", "end")[roots].with_columns(phase=PHASES.gather(nullable(phase)))

@@ -1,0 +1,1 @@
+"""Which layer work belongs to when module paths do not say."""

@@ -1,0 +1,50 @@
+"""Every warning, with the figures it affects."""
+
+from dataclasses import dataclass
+
+CONSEQUENCES = {
+    "invalid_json": "Repaired names may differ from the originals, and unreadable values count as unknown.",
+    "truncated": "GPU WORK MAY BE MISSING, since the profiler writes it last: every figure may be wrong. "
+    "Copy or record the trace again.",
+    "bad_time": "The window, busy and idle time, time by op and MFU may be off.",
+    "kernel_before_launch": "The host and GPU clocks disagree, so launch latency and idle causes are less exact.",
+    "duplicate_correlation": "Their op, module, layer, phase and step may be wrong or unknown; totals are unaffected.",
+    "missing_launch": "They count in the totals but have no op, module, step or FLOPs, which lowers MFU. "
+    "Synchronize before recording starts.",
+    "missing_kernel": "GPU time and MFU are too low and idle time too high. Synchronize before recording stops.",
+    "graph_replay": "They are classed by name and have no op, shape or module of their own, so their FLOPs are "
+    "unknown. Record once without graphs, or pass --flops-per-step.",
+    "no_host_ops": "Kernels are classed by name; ops, modules, phases and FLOPs are unknown. "
+    "Record with ProfilerActivity.CPU too.",
+    "no_gpu_events": "Tables show CPU time, and shares of GPU time are unknown. "
+    "If the job used a GPU, record with ProfilerActivity.CUDA.",
+    "no_shapes": "FLOPs, MFU and the roofline need them. Record with record_shapes=True, or pass --flops-per-step, "
+    "or --params with --tokens-per-step.",
+    "unknown_device": "MFU and HFU need it. Pass --peak-tflops.",
+    "partial_flops": "MFU and HFU are lower bounds. Pass --flops-per-step for the whole figure.",
+    "above_peak": "Check the peak and the FLOP count. Causal attention counts in full, and GeForce cards run above "
+    "their rated clock.",
+    "unknown_events": "They are in no figure.",
+    "newer_format": "Keys that this release knows are used. Upgrade kinetoscope to use the rest.",
+    "no_layer_match": "Layers are unknown. See the range names with --table ranges.",
+    "different_devices": "Part of the change comes from the hardware.",
+    "different_options": "The profiler's own cost differs, so host time and idle time do not compare well.",
+    "too_few_steps": "Record three or more steps to tell a small change from noise.",
+    "unreadable_trace": "The other traces still count.",
+    "no_rank": "They are listed without one.",
+    "duplicate_rank": "All are listed; the first of each rank counts toward the straggler.",
+    "missing_rank": "The straggler may be among them.",
+    "unmatched_collectives": "Waiting time and the straggler rest on the ones that match.",
+}
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning: a stable code, and a message for people."""
+
+    code: str
+    message: str
+
+
+def notice(code: str, observation: str) -> Notice:
+    return Notice(code, f"{observation} {CONSEQUENCES[code]}")

@@ -1,0 +1,1 @@
+"""Bytes to typed tables. Only this package knows the profiler's JSON keys."""
