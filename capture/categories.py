@@ -31,7 +31,7 @@ _RULES = [
     ]
 ]
 _NUMBERED = re.compile(r"(^|\.|layer_?|block_?)\d+$")
-_CONV_UNIT = re.compile(r"Conv(\dd)?(Layer|Norm|B[Nn])")
+_NOT_A_LAYER = re.compile(r"Conv(\dd)?(Layer|Norm|B[Nn])|PatchMerging|Downsample")
 _IN_LAYER_LIST = re.compile(r"(^|\.)(layers|blocks)\.\d+$")
 
 
@@ -50,7 +50,7 @@ def default_category(path: str, module: nn.Module) -> str | None:
 
 def _is_layer(path: str, module: nn.Module) -> bool:
     """A numbered module with parts of its own, unless it is a stage that holds further layers."""
-    if not _NUMBERED.search(path) or not any(children(path, module)) or _CONV_UNIT.search(type(module).__name__):
+    if not _NUMBERED.search(path) or not any(children(path, module)) or _NOT_A_LAYER.search(type(module).__name__):
         return False
     if isinstance(module, nn.Sequential) and not _IN_LAYER_LIST.search(path):
         return False

@@ -6,21 +6,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import nn
-from torch.profiler import record_function
 
 from .categories import Categorize, default_category
 from .compiler import is_compiled_wrapper, never_compile
 from .paths import children
+
+# What `record_function` does, without its dozen Python frames: they slow each call and fill a trace with stacks.
+_begin_range = torch._C._autograd._record_function_with_args_enter
+_end_range = torch._C._autograd._record_function_with_args_exit
 
 
 @dataclass
 class _Range:
     name: str
     # By thread, since checkpointing reruns modules on autograd's; a list, since a module can call itself.
-    open_calls: dict[int, list[record_function]] = field(default_factory=dict)
+    open_calls: dict[int, list[Any]] = field(default_factory=dict)
 
 
 # The hooks are plain functions that look their module up here, so a model can be pickled or copied while hooked.
@@ -65,8 +69,7 @@ def _unwrap(path: str, module: nn.Module) -> nn.Module:
 
 def _open(module: nn.Module, _inputs: object) -> None:
     if not torch.compiler.is_compiling() and (entry := _ranges.get(id(module))):
-        call = record_function(entry.name)
-        call.__enter__()  # type: ignore[no-untyped-call]
+        call = _begin_range(entry.name)
         entry.open_calls.setdefault(threading.get_ident(), []).append(call)
 
 
@@ -74,14 +77,14 @@ def _close(module: nn.Module, _inputs: object, _output: object) -> None:
     if not torch.compiler.is_compiling() and (entry := _ranges.get(id(module))):
         calls = entry.open_calls.get(threading.get_ident())
         if calls:
-            calls.pop().__exit__(None, None, None)
+            _end_range(calls.pop())
 
 
 def _forget(module: nn.Module) -> None:
     # KeyboardInterrupt and SystemExit skip the closing hook.
     for calls in _ranges.pop(id(module)).open_calls.values():
         for call in reversed(calls):
-            call.__exit__(None, None, None)
+            _end_range(call)
 
 
 never_compile(_open, nor_callees=True)

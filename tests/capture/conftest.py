@@ -19,7 +19,8 @@ class Trace:
         self.text = gzip.decompress(Path(path).read_bytes()).decode()
         self.header = json.loads(self.text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
         self.facts = self.header["kinetoscope"]
-        self.events = sorted((e for e in self.header["traceEvents"] if e["ph"] == "X"), key=lambda e: e["ts"])
+        spans = [e for e in self.header["traceEvents"] if e["ph"] == "X" and e["cat"] != "gpu_user_annotation"]
+        self.events = sorted(spans, key=lambda event: event["ts"])
 
     def named(self, prefix):
         return [event for event in self.events if event["name"].startswith(prefix)]

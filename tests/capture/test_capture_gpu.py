@@ -1,6 +1,7 @@
 """What only a GPU can show. Run these on one after changing how capture records."""
 
 import csv
+import gc
 
 import pytest
 import torch
@@ -9,6 +10,11 @@ import capture
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 MIB = 2**20
+
+
+@pytest.fixture(autouse=True)
+def _no_garbage():
+    gc.collect()
 
 
 def test_the_trace_has_every_kernel_of_its_steps_and_no_other(tmp_path, read):
