@@ -52,7 +52,7 @@ def make_case(name: str) -> capture.Case:
     if variant in ("compiled", "cuda_graphs"):
         model = torch.compile(model, mode="reduce-overhead" if variant == "cuda_graphs" else None)
     x = torch.randn(TOKENS, WIDTH, device=DEVICE, dtype=dtype, requires_grad=True)
-    upstream = torch.randn_like(x) * TOKENS**-0.5
+    upstream = torch.randn_like(x) * 0.1
 
     # capture calls torch.compiler.cudagraph_mark_step_begin() before each step.
     def step() -> Tensor:
@@ -69,8 +69,8 @@ def main() -> None:
     names = [f"attention_{variant}" for variant in VARIANTS]
     out = parser.parse_args().out
 
-    capture.check_variants(make_case, names, rtol=2e-2, atol=5e-2)  # bf16 keeps two to three digits
-    capture.sweep(make_case, names, out, repeats=20, calls=3)
+    capture.check_variants(make_case, names, rtol=2e-2, atol=4e-2)  # bf16 keeps two to three digits
+    capture.sweep(make_case, names, out, repeats=20, calls=2)
 
 
 if __name__ == "__main__":

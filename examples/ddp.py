@@ -13,7 +13,7 @@ from gpt import DEVICE, GPT, ON_GPU, next_token_loss
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, IterableDataset
 
-LAYERS, WIDTH, LENGTH, BATCH, VOCABULARY = (3, 512, 512, 8, 4096) if ON_GPU else (2, 64, 32, 2, 256)
+LAYERS, WIDTH, LENGTH, BATCH, VOCABULARY = (2, 512, 512, 8, 4096) if ON_GPU else (2, 64, 32, 2, 256)
 STEPS = 15
 SLOW_RANK_DELAY_S = 0.010
 

@@ -60,8 +60,8 @@ def main() -> None:
         gc.collect()
         torch.cuda.empty_cache()
         figures[name] = measure(make_step())
-    del figures["moe_grouped"]["gemm_flops"]  # FlopCounterMode has no formula for grouped GEMMs
-    del figures["padded"]["gemm_flops"]
+    for name in ("moe_grouped", "padded"):
+        del figures[name]["gemm_flops"]  # FlopCounterMode has no formula for grouped GEMMs
     Path(sys.argv[1]).write_text(json.dumps(figures, indent=2) + "\n")
 
 

@@ -16,10 +16,10 @@ from torch.utils.checkpoint import checkpoint
 
 import capture
 
-LAYERS, WIDTH, EXPERTS, VOCABULARY = (2, 1024, 32, 16384) if ON_GPU else (2, 64, 4, 256)
-LENGTH, LENGTHS = (4096, (2048, 8192, 32768)) if ON_GPU else (32, (16, 32, 64))
+LAYERS, WIDTH, EXPERTS, VOCABULARY = (2, 1024, 16, 16384) if ON_GPU else (2, 64, 4, 256)
+LENGTH, LENGTHS = (4096, (4096, 16384, 65536)) if ON_GPU else (32, (16, 32, 64))
 BATCH = 2
-LOSS_CHUNKS = 4
+LOSS_CHUNKS = 2
 IGNORED = -100
 
 
@@ -80,7 +80,7 @@ def main() -> None:
     args = parser.parse_args()
 
     if args.sweep == "experts":
-        capture.check_variants(experts_case, ["moe_loop", "moe_grouped"], rtol=2e-2, atol=2e-5)
+        capture.check_variants(experts_case, ["moe_loop", "moe_grouped"], rtol=2e-2, atol=5e-7)
         time_the_loss()
         capture.sweep(experts_case, ["moe_loop", "moe_grouped"], args.out, calls=2)
     elif args.sweep == "padding":

@@ -21,7 +21,6 @@ ROOT = Path(__file__).resolve().parent.parent
 LIMIT_BYTES = 3_000_000
 COMMANDS = [
     "examples/train.py {out}",
-    "examples/train.py {out} --tuned",
     "examples/moe.py experts {out}",
     "examples/moe.py padding {out}",
     "examples/moe.py lengths {out}/scaling",

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, RandomSampler
 
 import capture
 
-LAYERS, WIDTH, LENGTH, BATCH, VOCABULARY = (12, 768, 1024, 8, 50257) if ON_GPU else (2, 64, 32, 2, 257)
+LAYERS, WIDTH, LENGTH, BATCH, VOCABULARY = (6, 1536, 1024, 8, 50257) if ON_GPU else (2, 64, 32, 2, 257)
 ACCUMULATION = 2
 STEPS = 15
 
