@@ -6,6 +6,7 @@ import importlib.util
 import os
 import runpy
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -80,3 +81,6 @@ def _run(script: str, as_module: bool) -> None:
     except SystemExit as stop:
         if stop.code:
             raise
+    except (EOFError, KeyboardInterrupt) as error:  # click would take these for its own, and hide the traceback
+        traceback.print_exc()
+        sys.exit(1 if isinstance(error, EOFError) else 130)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import statistics
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,10 +54,6 @@ def run_facts(settings: Settings) -> dict[str, Any]:
         },
         "user": _as_json(settings.metadata),
     }
-
-
-def step_facts(times_us: list[float]) -> dict[str, Any]:
-    return {"unprofiled_step_us": statistics.median(times_us) if times_us else None, "unprofiled_steps_us": times_us}
 
 
 class MemoryWatch:

@@ -61,12 +61,12 @@ def write_trace(
     return previous
 
 
-def replace_facts(path: Path, facts: Mapping[str, Any]) -> None:
+def update_facts(path: Path, changes: Mapping[str, Any]) -> None:
     with tempfile.TemporaryDirectory(prefix=".capture-", dir=path.parent) as scratch:
         packed = Path(scratch, "packed")
         with gzip.open(path) as source:
-            source.readline()
-            _pack(packed, facts, _blocks(source))
+            facts = json.loads(source.readline().rstrip(b",\n") + b"}")["kinetoscope"]
+            _pack(packed, facts | changes, _blocks(source))
         packed.replace(path)
 
 

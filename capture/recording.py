@@ -27,6 +27,9 @@ _CLOCK_MARGIN_S = 0.005
 class Recording:
     """Creating one arms the profiler and the module hooks; nothing is kept until `start`."""
 
+    # CUPTI stays attached to the process afterwards, and makes every launch slower.
+    ever_armed = False
+
     def __init__(self, settings: Settings) -> None:
         self.finished_steps = 0
         self.started = False
@@ -45,6 +48,7 @@ class Recording:
                 warnings.filterwarnings("ignore", ".*Profiler clears events")  # about schedules, and this has none
                 self._profiler.prepare_trace()
             self._hooks = hooks.pop_all()
+        Recording.ever_armed = True
 
     def start(self) -> None:
         synchronize()  # or the warm-up's last kernels would show up without their launches

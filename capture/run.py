@@ -5,13 +5,12 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from .compiler import never_compile
-from .facts import rank_and_world_size, run_facts, step_facts
-from .files import prepare_folder, replace_facts, trace_path
+from .facts import rank_and_world_size, run_facts
+from .files import prepare_folder, trace_path, update_facts
 from .messages import say
 from .recording import Recording
 from .settings import Settings
@@ -28,7 +27,6 @@ class Run:
         self._settings = settings
         self._steps_done = steps_done
         self._recording: Recording | None = None
-        self._facts: dict[str, Any] = {}
         self._stage: Callable[[], None] | None = None  # what to do at the end of the current step
         rank, self._world_size = rank_and_world_size()
         if not rank and (absent := settings.ranks_beyond(self._world_size or 1)):
@@ -103,8 +101,8 @@ class Run:
             recording.stop()
             if not recording.holds_work():
                 return False
-            self._facts = run_facts(self._settings) | recording.memory_facts | step_facts(self._unprofiled.times_us())
-            previous = recording.write(self._path, self._facts)
+            facts = run_facts(self._settings) | recording.memory_facts | self._unprofiled.facts()
+            previous = recording.write(self._path, facts)
         except (OSError, RuntimeError) as error:  # a lost trace must not end the job, nor hide the job's own error
             say(f"could not write {self._path}: {error}")
         else:
@@ -116,7 +114,7 @@ class Run:
         self._stage = None
         try:
             if self._unprofiled:
-                replace_facts(self._path, self._facts | step_facts(self._unprofiled.times_us()))
+                update_facts(self._path, self._unprofiled.facts())
         except (OSError, RuntimeError) as error:
             say(f"could not add the unprofiled step time to {self._path}: {error}")
 

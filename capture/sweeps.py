@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,27 +14,30 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .calls import trace
-from .cases import Build, Key, build_case, named_leaves
+from .cases import Build, Case, Key, build_case, named_leaves
 from .facts import rank_and_world_size
-from .files import prepare_folder, set_aside, trace_path
+from .files import prepare_folder, set_aside, trace_path, update_facts
 from .messages import say
 from .settings import DEFAULT_START, Options, Settings, require_count
 from .timing import Timing, begin_call, benchmark
+from .unprofiled import UnprofiledSteps
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 RESULTS_FILE = "sweep.csv"
+# The CPU allocator and cuBLAS raise a plain RuntimeError.
+_OUT_OF_MEMORY_SIGNS = ("DefaultCPUAllocator", "out of memory", "ALLOC_FAILED")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class SweepResult:
     """What one case gave. One that ran out of memory has no trace, and no timing unless it got that far."""
 
     case: str | float
-    timing: Timing | None
-    path: Path | None
-    out_of_memory: bool
+    timing: Timing | None = None
+    path: Path | None = None
+    out_of_memory: bool = False
 
 
 def sweep(
@@ -49,65 +53,83 @@ def sweep(
     """Time `repeats` calls and trace `calls` calls of the step that `build(case)` returns, for each case.
 
     A case is a size (a number) or a variant (a name). The folder gets a trace for each, and sweep.csv.
+    Each case is built twice: all are timed before any is traced, since the profiler leaves launches slower.
     """
     require_count("repeats", repeats, least=1)
     require_count("calls", calls, least=1)
     require_count("warmup", warmup, least=0)
-    folder, (rank, _) = Path(out).expanduser(), rank_and_world_size()
-    plans = [(key, _options_of(key, options)) for key in cases]
-    paths = [trace_path(folder, Settings.of(plan), rank) for _, plan in plans]
-    if not paths or len(set(paths)) < len(paths):
-        raise ValueError(f"give one case or more, each with a file name of its own, not {[key for key, _ in plans]}")
+    keys, folder, (rank, _) = list(cases), Path(out).expanduser(), rank_and_world_size()
+    paths = {key: trace_path(folder, Settings.of(_options_of(key, options)), rank) for key in keys}
+    if not keys or len(set(paths.values())) < len(keys):
+        raise ValueError(f"give one case or more, each with a file name of its own, not {keys}")
     prepare_folder(folder)
 
-    results: list[SweepResult] = []
-    for (key, plan), path in zip(plans, paths, strict=True):
-        gc.collect()  # the last case's tensors would count towards this one's peak
-        torch.cuda.empty_cache()
-        result = _measure(build, key, folder, repeats, calls, warmup, plan)
-        if result.out_of_memory:
-            set_aside(path)  # a partial or older trace would pass for this case's
-        say(f"{key}: {'out of memory' if result.out_of_memory else result.timing}")
-        results.append(result)
+    results = {key: SweepResult(case=key) for key in keys}
+    unprofiled = {}
+    try:
+        for key, result in results.items():
+            with _memory_of_its_own(result):
+                result.timing, unprofiled[key] = _time(build_case(build, key), warmup, repeats)
+                say(f"{key}: {result.timing}")
+        for key, result in results.items():
+            if not result.out_of_memory:
+                with _memory_of_its_own(result):
+                    result.path = _trace(build_case(build, key), folder, warmup, calls, _options_of(key, options))
+            if result.path:
+                update_facts(result.path, unprofiled[key])
+            else:
+                set_aside(paths[key])  # a partial or older trace would pass for this case's
+    finally:
         if not rank:
-            _write_results(folder / RESULTS_FILE, results)
-    return results
+            _write_results(folder / RESULTS_FILE, [r for r in results.values() if r.timing or r.out_of_memory])
+    return list(results.values())
 
 
 def _options_of(key: str | float, options: Options) -> Options:
     return {**options, "label": key} if isinstance(key, str) else {**options, "size": key}
 
 
-def _measure(
-    build: Build[Key], key: Key, folder: Path, repeats: int, calls: int, warmup: int, options: Options
-) -> SweepResult:
-    timing = None
+@contextmanager
+def _memory_of_its_own(result: SweepResult) -> Iterator[None]:
+    """Free what the last case held, and note it in the result if this one runs out."""
+    gc.collect()
+    torch.cuda.empty_cache()
     try:
-        case = build_case(build, key)
-        leaves = list(named_leaves(case).values())
-        timing = benchmark(case.step, warmup=warmup, repeats=repeats, reset_grads=leaves)
-
-        def step() -> None:
-            begin_call(leaves)
-            case.step()
-
-        own = {name: getattr(case, name) for name in ("model", "tokens_per_step", "samples_per_step")}
-        merged: Any = {**options, **{name: value for name, value in own.items() if value is not None}}
-        path = trace(step, folder, calls=calls, warmup=warmup, **merged)
+        yield
     except (RuntimeError, MemoryError) as error:
-        if not _is_out_of_memory(error):
+        typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not typed and not any(sign in str(error) for sign in _OUT_OF_MEMORY_SIGNS):
             raise
-        return SweepResult(case=key, timing=timing, path=None, out_of_memory=True)
-    return SweepResult(case=key, timing=timing, path=path, out_of_memory=False)
+        result.out_of_memory = True
+        say(f"{result.case}: out of memory")
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    # The CPU allocator and cuBLAS raise a plain RuntimeError.
-    signs = ("DefaultCPUAllocator", "out of memory", "ALLOC_FAILED")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
+def _time(case: Case, warmup: int, repeats: int) -> tuple[Timing, dict[str, Any]]:
+    """Single calls for the result, and the warm-up's calls, which run back to back as traced ones do."""
+    leaves = list(named_leaves(case).values())
+    steps = UnprofiledSteps()
+    for _ in range(warmup):
+        begin_call(leaves)
+        case.step()
+        steps.end_step()
+    return benchmark(case.step, warmup=0, repeats=repeats, reset_grads=leaves), steps.facts()
+
+
+def _trace(case: Case, folder: Path, warmup: int, calls: int, options: Options) -> Path | None:
+    leaves = list(named_leaves(case).values())
+
+    def step() -> None:
+        begin_call(leaves)
+        case.step()
+
+    own = {name: getattr(case, name) for name in ("model", "tokens_per_step", "samples_per_step")}
+    merged: Any = {**options, **{name: value for name, value in own.items() if value is not None}}
+    return trace(step, folder, calls=calls, warmup=warmup, **merged)
 
 
 def _write_results(path: Path, results: list[SweepResult]) -> None:
+    if not results:
+        return
     with path.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(["case", "status", "best_us", "median_us", "peak_allocated_bytes", "trace"])

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import deque
+from typing import Any
 
 from .compiler import compilations
 from .devices import Clock, Mark
+from .recording import Recording
 
 # The first step initialises or compiles; the second rebuilds DDP's buckets and records CUDA graphs.
 UNSTEADY_STEPS = 2
@@ -13,7 +16,7 @@ KEPT_STEPS = 10
 
 
 class UnprofiledSteps:
-    def __init__(self, steps_done: int) -> None:
+    def __init__(self, steps_done: int = 0) -> None:
         self._clock = Clock()
         self._spans: deque[tuple[Mark, Mark]] = deque(maxlen=KEPT_STEPS)
         self.restart()
@@ -26,6 +29,7 @@ class UnprofiledSteps:
         """Begin a run of steps whose first ones do not count."""
         self._unsteady = UNSTEADY_STEPS
         self._compilations = compilations()
+        self._after_profiler = Recording.ever_armed
         self._began = self._clock.mark()
 
     def end_step(self) -> None:
@@ -39,5 +43,10 @@ class UnprofiledSteps:
             self._spans.append((self._began, ended))
         self._began = ended
 
-    def times_us(self) -> list[float]:
-        return [round(began.ms_until(ended) * 1e3, 3) for began, ended in self._spans]
+    def facts(self) -> dict[str, Any]:
+        times_us = [round(began.ms_until(ended) * 1e3, 3) for began, ended in self._spans]
+        return {
+            "unprofiled_step_us": statistics.median(times_us) if times_us else None,
+            "unprofiled_steps_us": times_us,
+            "unprofiled_after_profiler": self._after_profiler if times_us else None,
+        }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -37,7 +38,7 @@ class Watcher:
         self._top_size = 0
         self._pacer_id: int | None = None  # of the optimizer or module whose calls end steps
         self._busy = False
-        self._thread = threading.get_ident()
+        self._home = (os.getpid(), threading.get_ident())  # forked DataLoader workers inherit the wrappers
         self._originals: dict[tuple[type, str], Any] = {}
 
     @property
@@ -68,7 +69,7 @@ class Watcher:
 
         @functools.wraps(method)
         def watched(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or self._busy or threading.get_ident() != self._thread:
+            if torch.compiler.is_compiling() or self._busy or (os.getpid(), threading.get_ident()) != self._home:
                 return method(instance, *args, **kwargs)
             self._busy = True
             try:

@@ -1,7 +1,7 @@
 """Sweeps over a mixture-of-experts model with LoRA, checkpointing and a chunked loss.
 
-python examples/moe.py experts traces/moe    # a loop over experts against grouped GEMMs
-python examples/moe.py padding traces/moe    # full rows against a half-padded one
+python examples/moe.py experts traces/experts    # a loop over experts against grouped GEMMs
+python examples/moe.py padding traces/padding    # full rows against a half-padded one
 python examples/moe.py lengths traces/scaling
 """
 

@@ -100,10 +100,16 @@ def test_the_script_gets_its_own_arguments(run, result, target):
     )
 
 
-@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("sys.exit()", 0), ("1 / 0", 1)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("sys.exit(7)", 7), ("sys.exit()", 0), ("1 / 0", 1), ("raise KeyboardInterrupt", 130)]
+)
 def test_the_exit_status_is_the_scripts_and_the_trace_is_kept(run, result, ending, status):
     assert run(TRAINING + ending, "--start 6 --steps 9 job.py").exit_code == status
     assert result().steps == [6, 7]
+
+
+def test_the_scripts_own_error_is_shown(run):
+    assert "EOFError: short checkpoint" in run("raise EOFError('short checkpoint')").stderr
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import torch
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import capture
+from capture.recording import Recording
 
 
 def rows_of(folder):
@@ -37,6 +38,19 @@ def test_names_become_labels(tmp_path, read):
         ("eager", None),
         ("fused", None),
     ]
+
+
+def test_every_case_is_timed_before_the_profiler_first_runs(tmp_path, read, monkeypatch):
+    monkeypatch.setattr(Recording, "ever_armed", False)  # as in a new process
+    calls = []
+
+    def build(name):
+        return lambda: calls.append(name.upper() if torch.autograd._profiler_enabled() else name)
+
+    results = capture.sweep(build, ["a", "b"], tmp_path, warmup=3, repeats=2)
+    assert "".join(calls) == "aaaaa" + "bbbbb" + "aaaA" + "bbbB"
+    facts = read(results[1].path).facts
+    assert (len(facts["unprofiled_steps_us"]), facts["unprofiled_after_profiler"], facts["label"]) == (1, False, "b")
 
 
 def test_running_out_of_memory_is_recorded_and_the_sweep_goes_on(tmp_path):

@@ -7,6 +7,7 @@ import torch
 from torch.profiler import profile, record_function
 
 import capture
+from capture.recording import Recording
 
 
 def loop(out, count, work=lambda number: torch.ones(2).sum(), **options):
@@ -145,6 +146,7 @@ def test_facts_describe_the_run(tmp_path, read, net):
         "allocator": None,
         "unprofiled_step_us": None,
         "unprofiled_steps_us": [],
+        "unprofiled_after_profiler": None,
         "options": {"shapes": True, "memory": False, "stacks": False, "modules": True},
         "user": {},
     }
@@ -175,6 +177,7 @@ def test_any_metadata_leaves_valid_json(tmp_path, read):
     ],
 )
 def test_only_steady_steps_without_the_profiler_are_timed(tmp_path, read, monkeypatch, start, count, timed):
+    monkeypatch.setattr(Recording, "ever_armed", False)  # as in a new process
     now = [0.0]
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
 
@@ -184,6 +187,7 @@ def test_only_steady_steps_without_the_profiler_are_timed(tmp_path, read, monkey
     trace = read(loop(tmp_path, count, take_a_second_per_step_number, start=start, steps=1).path)
     assert trace.facts["unprofiled_steps_us"] == [number * 1e6 for number in timed]
     assert trace.facts["unprofiled_step_us"] == ((timed[0] + timed[-1]) / 2 * 1e6 if timed else None)
+    assert trace.facts["unprofiled_after_profiler"] == (timed[0] > start if timed else None)
     assert trace.steps == [start]
 
 
