@@ -16,7 +16,9 @@ PHASES = pl.Series("phase", ["forward", "backward", "recompute", "optimizer", "d
 FORWARD, BACKWARD, RECOMPUTE, OPTIMIZER, DATA, OTHER = range(6)
 
 OPTIMIZER_RANGE = r"^Optimizer\.\w+#"
-DATA_RANGE = r"(?i)^enumerate\(DataLoader\)#|(?:^|[^a-z])(?:data[ _-]?load(?:er|ing)?|(?:next|get|load)[ _]batch)(?:$|[^a-z])"
+DATA_RANGE = (
+    r"(?i)^enumerate\(DataLoader\)#|(?:^|[^a-z])(?:data[ _-]?load(?:er|ing)?|(?:next|get|load)[ _]batch)(?:$|[^a-z])"
+)
 _LIBRARY_FRAME = (
     r"^(<|nn\.Module: )|(^|/)(torch|triton|capture|importlib)/|torchinductor_|"
     r"(^|/)(threading|contextlib|runpy|functools|typing|queue|enum|abc|selectors)\.py\("

@@ -106,7 +106,9 @@ def shape_texts(trace: Trace) -> pl.Series:
 
     def text(inputs: Inputs) -> str:
         parts = [
-            f"{short_name(inputs.dtype(at)) or ''}{dims}".replace(" ", "") for at, dims in enumerate(inputs.dims) if dims
+            f"{short_name(inputs.dtype(at)) or ''}{dims}".replace(" ", "")
+            for at, dims in enumerate(inputs.dims)
+            if dims
         ]
         whole = " ".join(parts) or "[]"
         return whole if len(whole) <= 240 else f"{whole[:239]}…"

@@ -53,7 +53,9 @@ def place_totals(host: Host, layers: Layers) -> pl.DataFrame:
             "phase": nullable(moments.phase),
             "step": host.step(moments.time),
         }
-        return pl.DataFrame(place | {"cpu_ns": cpu}).group_by(_PLACE).agg(pl.col("cpu_ns").sum(), calls=pl.len() * count)
+        return (
+            pl.DataFrame(place | {"cpu_ns": cpu}).group_by(_PLACE).agg(pl.col("cpu_ns").sum(), calls=pl.len() * count)
+        )
 
     parts = [summed(host.at(calls.thread, calls.start), as_index(calls.spans["module_id"]), calls.self_time(), 1)]
     # What a range inside an op takes, the op does not.

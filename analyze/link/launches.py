@@ -56,7 +56,9 @@ def _link_notices(trace: Trace, linked: pl.DataFrame, repeated: int) -> list[Not
         notices.append(notice("duplicate_correlation", text))
     if orphans.height:
         took = duration(orphans["dur"].sum() / 1000)
-        notices.append(notice("missing_launch", f"{counted(orphans.height, 'GPU event')} ({took}) with no launch record."))
+        notices.append(
+            notice("missing_launch", f"{counted(orphans.height, 'GPU event')} ({took}) with no launch record.")
+        )
     if early := linked.filter(_start + _CLOCK_SLACK_NS < pl.col("launch_start")).height:
         notices.append(notice("kernel_before_launch", f"{counted(early, 'GPU event')} that start before their launch."))
     launches = trace.calls.filter(trace.named(f"{_KERNEL_LAUNCH}|{_GRAPH_LAUNCH}") & (_correlation > 0))

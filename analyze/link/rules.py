@@ -2,19 +2,14 @@
 
 import difflib
 import re
-import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from analyze import toml
 from analyze.errors import AnalyzeError
 from analyze.report.vocabulary import CLASSES
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 FORMAT = 1
 _EXAMPLE = "Write `version = 1`, then for each rule `[[rule]]`, `class = \"gemm\"` and `kernel = 'regex'`."
@@ -26,6 +21,10 @@ class Rule:
     label: str
     op: re.Pattern[str] | None
     kernel: re.Pattern[str] | None
+
+    @property
+    def key(self) -> tuple[str | None, ...]:
+        return self.label, self.op and self.op.pattern, self.kernel and self.kernel.pattern
 
     def matches(self, op: str | None, kernel: str) -> bool:
         if self.op and not (op and self.op.search(op)):
@@ -51,10 +50,10 @@ def load_rules(path: Path) -> list[Rule]:
         raw = path.read_bytes()
         is_wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
         text = raw.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-        return _rules(tomllib.loads("\n".join(text.splitlines())))
+        return _rules(toml.loads("\n".join(text.splitlines())))
     except OSError as error:
         raise AnalyzeError(f"{path}: {error.strerror}. Check the path given to --rules.") from None
-    except tomllib.TOMLDecodeError as error:
+    except toml.TOMLDecodeError as error:
         raise AnalyzeError(f"{path}: not valid TOML: {error}. Put regular expressions in 'single quotes'.") from None
     except ValueError as error:
         raise AnalyzeError(f"{path}: {error}") from None

@@ -63,7 +63,9 @@ def _paths(spans: Forest, names: list[str]) -> tuple[Index, list[str]]:
     name_id, paths = as_index(spans.spans["name_id"]), np.full(len(spans), -1)
     texts: list[str] = []
     for level in spans.levels:
-        distinct, ids = np.unique((take(paths, spans.parent[level]) + 1) * len(names) + name_id[level], return_inverse=True)
+        distinct, ids = np.unique(
+            (take(paths, spans.parent[level]) + 1) * len(names) + name_id[level], return_inverse=True
+        )
         paths[level] = len(texts) + ids
         for key in distinct.tolist():
             above, name = divmod(key, len(names))

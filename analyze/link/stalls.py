@@ -33,7 +33,7 @@ def find_stalls(host: Host, launches: pl.DataFrame) -> pl.DataFrame:
         ("allocator", trace.calls, trace.named(_ALLOCATING)),
         ("profiler", trace.overhead, trace.named("Buffer Request|Buffer Flush|Instrumentation")),
         ("queue_full", trace.overhead, trace.named("Command Buffer Full")),
-        ("sync", trace.calls, blocks),
+        ("sync", trace.calls, blocks & pl.col("thread").is_in(launches["thread"].unique().implode())),
         ("optimizer", trace.ranges, trace.named(OPTIMIZER_RANGE)),
         ("stream_wait", trace.calls, trace.named("StreamWait")),
     )

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from analyze.errors import AnalyzeError, UnreadableError
+from analyze.files import STANDARD_INPUT
 from analyze.notices import Notice, notice
 from analyze.read import foreign, limits
 from analyze.read.document import Document
@@ -15,8 +16,6 @@ from analyze.read.tables import TableBuilder
 from analyze.read.workers import cores
 from analyze.trace import Trace
 from analyze.words import counted, number
-
-STANDARD_INPUT = Path("-")
 
 
 def read_trace(

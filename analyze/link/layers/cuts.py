@@ -9,17 +9,21 @@ from analyze.link.layers.anchors import Group
 from analyze.link.layers.roles import ACTIVATION, ADD, HEAVY, NORM, POOL, PRODUCTS, count
 
 _REACH = 250  # ops between a layer's start and its mixer
-_END_OF_MLP = re.compile(f"(?s).*[ak][^{PRODUCTS}]*[{PRODUCTS}]|[^{PRODUCTS}]*[{PRODUCTS}]")
+_END_OF_MLP = re.compile(f"(?s).*?[ak][^{PRODUCTS}]*[{PRODUCTS}]|[^{PRODUCTS}]*[{PRODUCTS}]")
 
 
 def cut_between_mixers(text: str, groups: list[Group]) -> list[int]:
     """What precedes the first mixer shows how a layer begins, so each gap is cut where it best resembles that."""
     prefix = text[: groups[0][0]]
     gaps = [(left[-1] + 1, right[0]) for left, right in pairwise(groups)]
+    # A first norm that is followed by ops which no other norm has, such as dropout, belongs to the embedding.
+    normed = re.search(f"{NORM}[^{PRODUCTS}{NORM}]+[{PRODUCTS}]", prefix)
+    if normed and not re.search(f"{NORM}[{PRODUCTS}]", prefix) and normed[0] not in text[groups[0][0] : groups[-1][0]]:
+        prefix = prefix[normed.end() - 1 :]
     cuts = [end - _head_length(text[start:end], prefix[-_REACH:]) for start, end in gaps]
     head = text[cuts[0] : gaps[0][1]]
     scores = _similarity(head, prefix[-_REACH:])[-1]
-    first = len(prefix) - max(range(len(scores)), key=lambda length: (scores[length], -length))
+    first = groups[0][0] - max(range(len(scores)), key=lambda length: (scores[length], -length))
     tails = [text[start:cut] for (start, _), cut in zip(gaps, cuts, strict=True)]
     after_last = groups[-1][-1] + 1
     return [first, *cuts, after_last + _tail_length(text[after_last:], tails)]
@@ -29,8 +33,6 @@ def cut_between_mixers(text: str, groups: list[Group]) -> list[int]:
 def _head_length(gap: str, prefix: str) -> int:
     taken = _END_OF_MLP.match(gap)
     free = gap[taken.end() if taken else 0 :][-_REACH:]
-    if ACTIVATION in prefix[prefix.rfind(NORM) + 1 :]:  # here an activation comes before the mixer
-        free = gap[-_REACH:]
     fits = [max(row) for row in _similarity(free, prefix)]
 
     def score(length: int) -> float:

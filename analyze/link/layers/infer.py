@@ -61,10 +61,14 @@ def _stretches(work: pl.DataFrame, separator: str) -> list[_Stretch]:
     text = without_false_adds("".join(work["letters"].to_list()))
     rows = np.repeat(np.arange(work.height), lengths)
     widths = work["width"].fill_null(0).to_numpy()[rows]
-    stretch = work.select(pl.struct("phase", "step", separator).rle_id() if separator != "step" else pl.struct("phase", "step").rle_id())
+    stretch = work.select(
+        pl.struct("phase", "step", separator).rle_id() if separator != "step" else pl.struct("phase", "step").rle_id()
+    )
     edges = [0, *(np.flatnonzero(np.diff(stretch.to_series().to_numpy()[rows])) + 1), len(rows)]
     return [
-        _Stretch(work["phase"][int(rows[start])] or "other", text[start:end], rows[start:end], widths[start:end].tolist())
+        _Stretch(
+            work["phase"][int(rows[start])] or "other", text[start:end], rows[start:end], widths[start:end].tolist()
+        )
         for start, end in pairwise(edges)
         if end > start
     ]

@@ -1,0 +1,121 @@
+"""The Python interface, for notebooks and scripts."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from analyze import files
+from analyze.compare.diff import diff_report
+from analyze.compare.run import run_ranks, run_scaling
+from analyze.destination import destination
+from analyze.errors import AnalyzeError
+from analyze.options import Options
+from analyze.pipeline import analyze_trace
+from analyze.render.formats import Style, render
+from analyze.render.save import save
+from analyze.report import query
+from analyze.report.model import Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PathLike = str | os.PathLike[str]
+
+
+class Result:
+    """What `load`, `diff`, `scaling` and `ranks` return. Times are microseconds, and unknown is None."""
+
+    def __init__(self, report: Report, inputs: Iterable[Path]) -> None:
+        self._report = report
+        self._inputs = [found.absolute() for path in inputs for found in files.inputs_at(path)]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return dict(self._report.summary)
+
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        """Each has a `code` and a `message`."""
+        return [asdict(warning) for warning in self._report.warnings]
+
+    @property
+    def tables(self) -> list[str]:
+        """The names that `table` takes."""
+        return ["summary", *self._report.tables]
+
+    @property
+    def plots(self) -> list[str]:
+        """The names that `plot` takes."""
+        from analyze.render import plots
+
+        return plots.names(self._report)
+
+    def table(self, name: str) -> pl.DataFrame:
+        return self._report.frame(name).clone()
+
+    def plot(self, name: str) -> "Figure":
+        from analyze.render import plots
+
+        return plots.figure(self._report, name)
+
+    def sql(self, text: str) -> pl.DataFrame:
+        """Run polars SQL over the tables."""
+        return query.sql(self._report, text).frame
+
+    def save(self, path: PathLike) -> None:
+        """As `-o` does: by suffix, or a folder of tables and plots."""
+        save(self._report, None, destination(path, None, self._inputs), Style(bom=True))
+
+    def __repr__(self) -> str:
+        return f"<analyze.Result {self._report.title!r}: {self._report.verdict!r}>"
+
+    def _repr_markdown_(self) -> str:
+        return render(self._report, None, "md", Style()).decode()
+
+
+def load(
+    trace: PathLike,
+    *,
+    steps: str | int | None = None,
+    rules: PathLike | None = None,
+    layer_pattern: str | None = None,
+    peak_tflops: float | None = None,
+    flops_per_step: float | None = None,
+    params: float | None = None,
+    tokens_per_step: float | None = None,
+    cache: bool = True,
+) -> Result:
+    """Analyze a trace, or a folder that holds one. The arguments are the command's options of the same names."""
+    path, rules_path = Path(trace).expanduser(), None if rules is None else Path(rules).expanduser()
+    chosen = None if steps is None else str(steps)
+    options = Options(chosen, rules_path, layer_pattern, peak_tflops, flops_per_step, params, tokens_per_step)
+    return Result(analyze_trace(path, options, use_cache=cache), [path])
+
+
+def diff(base: Result | PathLike, new: Result | PathLike) -> Result:
+    """What changed per step. Pass results of `load` to set options."""
+    before, after = map(_loaded, (base, new))
+    return Result(diff_report(before._report, after._report), [*before._inputs, *after._inputs])
+
+
+def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float] | None = None) -> Result:
+    """How cost grows with size. Without `sizes`, they come from capture's metadata."""
+    paths = [Path(path).expanduser() for path in ([traces] if isinstance(traces, str | os.PathLike) else traces)]
+    return Result(run_scaling(paths, None if sizes is None else list(sizes), Options(), use_cache=True), paths)
+
+
+def ranks(folder: PathLike, *, jobs: int = 1, scheduler: str | None = None) -> Result:
+    """One trace per rank, side by side. With `jobs` above 1, a script needs the usual `__main__` guard."""
+    path = Path(folder).expanduser()
+    return Result(run_ranks(path, Options(), jobs, scheduler), [path])
+
+
+def _loaded(trace: Result | PathLike) -> Result:
+    result = trace if isinstance(trace, Result) else load(trace)
+    if result._report.kind != "trace":
+        raise AnalyzeError(f"{result._report.title}: it is not the result for one trace. Pass a result of load().")
+    return result

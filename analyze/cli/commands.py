@@ -1,0 +1,232 @@
+"""The commands: each parses its arguments, calls the library and hands the report on."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from analyze.cli import flags as shared
+from analyze.cli.delivery import Delivery, sources, warn
+from analyze.cli.streams import complain, emit, watch_ranks, watch_reading
+from analyze.compare.figures import FIGURES
+from analyze.destination import destination
+from analyze.errors import AnalyzeError
+
+if TYPE_CHECKING:
+    from analyze.report.model import Report
+
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+
+
+class _ReportByDefault(click.Group):
+    """`analyze TRACE` is the report; a first word that names another command runs that."""
+
+    def main(self, args: Any = None, *rest: Any, **named: Any) -> Any:
+        first = (sys.argv[1:] if args is None else args)[:1]
+        if first and first[0] in self.commands:
+            return super().main(args, *rest, **named)
+        return report.main(args, *rest, **named)
+
+
+command_line = _ReportByDefault(context_settings=_SETTINGS)
+
+
+def _reports(paths: list[Path], flags: dict[str, Any]) -> list["Report"]:
+    options = shared.options_of(flags)
+    from analyze.pipeline import analyze_traces
+
+    return analyze_traces(paths, options, use_cache=not flags["no_cache"], watch=watch_reading)
+
+
+@click.command(context_settings=_SETTINGS, no_args_is_help=True)
+@click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=shared.PATH)
+@shared.table
+@shared.output
+@shared.analysis
+@click.version_option(package_name="kinetoscope", prog_name="analyze")
+def report(traces: tuple[Path, ...], **flags: Any) -> int:
+    """Say where a PyTorch step went, and what to fix first.
+
+    TRACE is a profiler trace (plain, gzip, xz or zstd), a folder that holds one, or - for standard input.
+
+    \b
+      analyze trace.json                           the report
+      analyze trace.json -o report.html            or .xlsx, .md, .json, FOLDER/
+      analyze trace.json --table op_shapes --sort tflops
+      analyze a.json b.json --table summary --format csv
+
+    \b
+    Other commands, each with its own --help:
+      analyze diff BASE NEW        what changed, per step
+      analyze scaling TRACE...     how cost grows with size
+      analyze ranks FOLDER         the ranks of a job, and the straggler
+      analyze flame TRACE          folded stacks or a flame graph
+      analyze sql TRACE QUERY      SQL over the tables
+      analyze tables [NAME]        the tables and their columns
+
+    Exit status: 0 done, 1 a gate or --strict failed, 2 bad input or usage.
+    """
+    delivery = Delivery("trace", list(traces), flags)
+    first, *others = reports = _reports(list(traces), flags)
+    if not others:
+        return delivery.deliver(first)
+    from analyze.compare.parts import named_warnings
+    from analyze.report.query import stacked
+
+    title = f"{len(reports)} traces"
+    log = replace(first, title=title, verdict="", headline=[], notes=[], summary={}, warnings=named_warnings(reports))
+    return delivery.deliver(log, stacked(reports, delivery.table_name or "summary"))
+
+
+def _percentage(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        limit = float(text.strip().removesuffix("%")) / 100
+    except ValueError:
+        limit = -1
+    if not text.strip().endswith("%") or not 0 <= limit < float("inf"):  # 0.03 could mean 3% or 0.03%
+        raise click.BadParameter(f"{text!r} is not a percentage. Write it as 3%.")
+    return limit
+
+
+@command_line.command(no_args_is_help=True)
+@click.argument("base", type=shared.PATH)
+@click.argument("new", type=shared.PATH)
+@click.option("--fail-above", metavar="N%", callback=_percentage, help="Exit 1 if NEW is more than this much worse.")
+@click.option("--fail-on", metavar="FIGURE", type=click.Choice(FIGURES), help=f"Gate on one of {', '.join(FIGURES)}.")
+@shared.table
+@shared.output
+@shared.analysis
+def diff(base: Path, new: Path, fail_above: float | None, fail_on: str | None, **flags: Any) -> int:
+    """Explain the change in step time from BASE to NEW.
+
+    \b
+      analyze diff before.json after.json
+      analyze diff main.json pr.json --fail-above 3% -o comment.md
+      analyze diff main.json pr.json --fail-above 5% --fail-on peak_allocated_bytes
+    """
+    if fail_on and fail_above is None:
+        raise AnalyzeError("--fail-on needs a limit. Add one, as in --fail-above 3%.")
+    delivery = Delivery("diff", [base, new], flags)
+    from analyze.compare.diff import diff_report
+    from analyze.compare.gate import gate_failure
+
+    result = diff_report(*_reports([base, new], flags))
+    status = delivery.deliver(result)
+    if fail_above is not None and (failure := gate_failure(result, fail_above, fail_on)):
+        complain("gate failed", failure)
+        return 1
+    return status
+
+
+def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of numbers. Write it as 128,512,1024.") from None
+
+
+@command_line.command(no_args_is_help=True)
+@click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=shared.PATH)
+@click.option("--sizes", metavar="LIST", callback=_sizes, help="One per trace, in order. Default: capture's metadata.")
+@shared.table
+@shared.output
+@shared.analysis
+def scaling(traces: tuple[Path, ...], sizes: list[float] | None, **flags: Any) -> int:
+    """Show how cost grows with size.
+
+    \b
+      analyze scaling sweep/
+      analyze scaling s.json m.json l.json --sizes 128,512,1024
+    """
+    delivery, options = Delivery("scaling", list(traces), flags), shared.options_of(flags)
+    from analyze.compare.run import run_scaling
+
+    return delivery.deliver(run_scaling(list(traces), sizes, options, not flags["no_cache"], watch_reading))
+
+
+@command_line.command(no_args_is_help=True)
+@click.argument("folder", type=shared.PATH)
+@click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Local processes. Default: cores, up to 8.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the same paths.")
+@shared.table
+@shared.output
+@shared.analysis
+def ranks(folder: Path, jobs: int | None, scheduler: str | None, **flags: Any) -> int:
+    """Compare the ranks of a job, one trace each, and find the straggler.
+
+    \b
+      analyze ranks traces/
+      analyze ranks /shared/job/ --scheduler tcp://head:8786 -o ranks.html
+    """
+    delivery, options = Delivery("ranks", [folder], flags), shared.options_of(flags)
+    from analyze.compare.run import run_ranks
+    from analyze.read.workers import cores
+
+    return delivery.deliver(run_ranks(folder, options, jobs or min(cores(), 8), scheduler, watch_ranks))
+
+
+@command_line.command(no_args_is_help=True)
+@click.argument("trace", type=shared.PATH)
+@click.option("--by", type=click.Choice(["gpu", "cpu"]), help="The time to show. Default: GPU, if there is any.")
+@click.option("-o", "--output", metavar="PATH", help="A .svg picture, or .folded stacks.")
+@click.option("--format", "form", type=click.Choice(["folded", "svg"]), help="Default: folded.")
+@shared.analysis
+def flame(trace: Path, by: str | None, output: str | None, form: str | None, **flags: Any) -> int:
+    """Write folded stacks for flamegraph.pl and speedscope, in nanoseconds, or draw them.
+
+    \b
+      analyze flame trace.json > stacks.folded
+      analyze flame trace.json --by cpu -o flame.svg
+    """
+    form = form or ("folded" if output and output.endswith(".txt") else None)
+    to = destination(output, form, sources([trace], flags), ("", "folded", "svg")) if output else None
+    (result,) = _reports([trace], flags)
+    from analyze.render.flame import folded, svg
+
+    measure = by or ("gpu" if result.summary["devices"] else "cpu")
+    if not result.frame("flame")[f"{measure}_us"].sum():
+        raise AnalyzeError(f"{trace}: it has no {measure.upper()} time to draw. Change --by.")
+    status = warn(result, flags["strict"])
+    content = (svg if (to.form if to else form) == "svg" else folded)(result, measure)
+    if to:
+        to.write([(to.path, content)])
+    else:
+        emit(content)
+    return status
+
+
+@command_line.command(no_args_is_help=True)
+@click.argument("trace", type=shared.PATH)
+@click.argument("query")
+@shared.output
+@shared.analysis
+def sql(trace: Path, query: str, **flags: Any) -> int:
+    """Run polars SQL over a trace's tables.
+
+    \b
+      analyze sql trace.json "SELECT op, SUM(dur_us) AS gpu_us FROM launches WHERE layer = 3 GROUP BY op"
+    """
+    delivery = Delivery("trace", [trace], flags)
+    (result,) = _reports([trace], flags)
+    from analyze.report import query as queries
+
+    return delivery.deliver(result, queries.sql(result, query))
+
+
+@command_line.command()
+@click.argument("name", required=False)
+def tables(name: str | None) -> int:
+    """List the tables of every command, or explain the columns of those called NAME.
+
+    \b
+      analyze tables
+      analyze tables modules
+    """
+    from analyze.render.listing import listing
+
+    emit(listing(name).encode())
+    return 0

@@ -1,0 +1,58 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from analyze.destination import FORMATS
+from analyze.options import Options
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)  # our own messages say more than click's
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def analysis(command: Command) -> Command:
+    return _together(
+        click.option("--steps", metavar="LIST", help="Only these ProfilerStep numbers: 3, 3-5, 3- or 1,4-6."),
+        click.option("--rules", type=PATH, metavar="FILE", help="A TOML file with your own kernel classes."),
+        click.option("--layer-pattern", metavar="REGEX", help="Ranges that are layers; its first group is the index."),
+        click.option("--peak-tflops", type=float, metavar="N", help="One GPU's dense peak, for MFU."),
+        click.option("--flops-per-step", type=float, metavar="N", help="Model FLOPs per step in this trace."),
+        click.option("--params", type=float, metavar="N", help="Active parameters, such as 7e9, to estimate FLOPs."),
+        click.option("--tokens-per-step", type=float, metavar="N", help="Tokens per step in this trace."),
+        click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
+        click.option("--strict", is_flag=True, help="Exit 1 if there are warnings."),
+    )(command)
+
+
+def output(command: Command) -> Command:
+    return _together(
+        click.option("-o", "--output", metavar="PATH", help="A file, by its suffix; or FOLDER/ for tables and plots."),
+        click.option("--format", "form", type=click.Choice(FORMATS, case_sensitive=False), help="Default: text."),
+        click.option("--top", type=click.IntRange(min=1), metavar="N", help="Rows per table in text and Markdown."),
+        click.option("--decimal-comma", is_flag=True, help="CSV with semicolons and decimal commas."),
+        click.option("--bom/--no-bom", default=None, help="Mark CSV as UTF-8 for Excel. Default: in files only."),
+    )(command)
+
+
+def table(command: Command) -> Command:
+    return _together(
+        click.option("--table", metavar="NAME", help="One whole table; `analyze tables` lists them."),
+        click.option("--sort", metavar="COLUMN", help="Sort that table, largest first."),
+    )(command)
+
+
+def options_of(flags: dict[str, Any]) -> Options:
+    return Options(**{field.name: flags[field.name] for field in fields(Options)})

@@ -1,0 +1,1 @@
+"""Reports on several traces, built from the reports on each."""

@@ -1,0 +1,39 @@
+"""Tell a change from the spread between steps."""
+
+import math
+from statistics import variance
+
+import polars as pl
+
+SMALLEST_CHANGE = 0.02  # runs differ by about this much even when their steps agree
+OPEN_CHANGE = 0.10  # with one step, only a larger change is believed
+ENOUGH_STEPS = 5
+# Student's t at 97.5% for 1 to 10 degrees of freedom; beyond that, 1.96 + 2.6 / df is within 0.01.
+_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+
+
+def _critical(base_count: int, new_count: int) -> float:
+    degrees = base_count + new_count - 2
+    return _T[degrees - 1] if degrees <= len(_T) else 1.96 + 2.6 / degrees
+
+
+def half_width(base: list[float], new: list[float]) -> float | None:
+    """Of the 95% interval for the difference of the means; None if a side has one sample."""
+    if min(len(base), len(new)) < 2:
+        return None
+    return _critical(len(base), len(new)) * math.sqrt(variance(base) / len(base) + variance(new) / len(new))
+
+
+def half_width_of(base_variance: pl.Expr, base_count: int, new_variance: pl.Expr, new_count: int) -> pl.Expr:
+    if min(base_count, new_count) < 2:
+        return pl.lit(None, pl.Float64)
+    return _critical(base_count, new_count) * (base_variance / base_count + new_variance / new_count).sqrt()
+
+
+def judge(change: float, noise: float | None, fewest_steps: int) -> str:
+    if abs(change) > (OPEN_CHANGE if noise is None else max(noise, SMALLEST_CHANGE)):
+        return "slower" if change > 0 else "faster"
+    if noise is None:
+        return "unsure" if change else "same"
+    is_settled = abs(change) <= SMALLEST_CHANGE or noise <= OPEN_CHANGE / 2 or fewest_steps >= ENOUGH_STEPS
+    return "same" if is_settled else "unsure"

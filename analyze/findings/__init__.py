@@ -1,0 +1,1 @@
+"""The verdict, and the ranked list of what to fix."""

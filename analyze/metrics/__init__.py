@@ -1,0 +1,1 @@
+"""Pure functions from linked tables to the report's tables."""

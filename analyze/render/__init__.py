@@ -1,0 +1,1 @@
+"""Every output format. Each draws on the report object alone."""

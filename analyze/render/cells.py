@@ -1,0 +1,42 @@
+"""Headers and cells as people read them, for every format that is not raw data."""
+
+import re
+from typing import Any
+
+from analyze import words
+from analyze.report.schema import Column
+
+NONE = "(none)"
+UNKNOWN = "–"
+_SPELLINGS = {"gpu": "GPU", "cpu": "CPU", "gemm": "GEMM", "mfu": "MFU", "hfu": "HFU", "flops": "FLOPs", "id": ""}
+_SPELLINGS |= {"tflops": "TFLOP/s", "gbps": "GB/s", "dur": "duration", "us": "", "bytes": ""}
+_IDENTIFIERS = ("correlation", "step", "layer", "rank", "straggler", "stream", "device_id")
+# Control characters, and the marks that reorder text around them.
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def visible(text: str) -> str:
+    """Text from a trace with nothing in it that a terminal or a file format would act on."""
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def header(column: Column) -> str:
+    """The column's name in words, without a unit that its cells spell out."""
+    text = " ".join(filter(None, (_SPELLINGS.get(word, word) for word in column.name.split("_"))))
+    return text[:1].upper() + text[1:]
+
+
+def cell(value: Any, column: Column, is_label: bool = False) -> str:
+    """A null label means that the work belongs to none; any other null is unknown."""
+    if value is None:
+        return NONE if is_label else UNKNOWN
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return visible(value)
+    if column.name in _IDENTIFIERS:
+        return str(value)
+    if column.unit == "share":
+        return words.percent(value, signed=column.name.endswith("change"))
+    text = {"us": words.duration, "bytes": words.size, "flops": words.flops}.get(column.unit, words.number)(value)
+    return f"+{text}" if column.name.startswith("delta_") and value > 0 else text

@@ -1,0 +1,39 @@
+"""Formats for programs and spreadsheets: JSON, CSV, TSV and Parquet."""
+
+from io import BytesIO
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from analyze.report.model import Report
+
+SCHEMA = 1
+_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
+
+
+def report_json(report: Report) -> bytes:
+    tables = {name: table.frame.to_dicts() for name, table in report.tables.items() if not table.schema.per_event}
+    return _json({"schema": SCHEMA, "summary": report.summary, "warnings": report.warnings, "tables": tables})
+
+
+def rows_json(frame: pl.DataFrame) -> bytes:
+    return frame.write_json().encode() + b"\n"
+
+
+def _json(value: Any) -> bytes:
+    return msgspec.json.encode(value) + b"\n"  # unlike orjson, it writes FLOP counts beyond 64 bits
+
+
+def delimited(frame: pl.DataFrame, *, tabs: bool = False, decimal_comma: bool = False, bom: bool = False) -> bytes:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe in front."""
+    text = pl.col(pl.String).str.replace_all("\x00", r"\x00", literal=True).str.replace(_FORMULA, "'${1}")
+    separator = "\t" if tabs else ";" if decimal_comma else ","
+    body = frame.with_columns(text).write_csv(separator=separator, decimal_comma=decimal_comma, float_scientific=False)
+    return body.encode("utf-8-sig" if bom else "utf-8")
+
+
+def parquet(frame: pl.DataFrame) -> bytes:
+    file = BytesIO()
+    frame.write_parquet(file)
+    return file.getvalue()

@@ -1,0 +1,73 @@
+"""Choose the renderer for a format. Heavy libraries are imported only for the format that needs them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from io import StringIO
+from typing import TYPE_CHECKING
+
+from analyze.render import data
+from analyze.report.model import Report, Table
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+DEFAULT_TOP = 8
+_PAGE_WIDTH = 120
+
+
+@dataclass(frozen=True)
+class Style:
+    top: int | None = None  # rows per table in text and Markdown
+    decimal_comma: bool = False
+    bom: bool = False
+
+
+def render(report: Report, table: Table | None, form: str, style: Style) -> bytes:
+    """The whole report, or only `table`. Formats that hold one table take the summary by default."""
+    if form in ("csv", "tsv", "parquet"):
+        frame = (table or report.table("summary")).frame
+        if form == "parquet":
+            return data.parquet(frame)
+        return data.delimited(frame, tabs=form == "tsv", decimal_comma=style.decimal_comma, bom=style.bom)
+    if form == "json":
+        return data.rows_json(table.frame) if table else data.report_json(report)
+    if form == "md":
+        from analyze.render.markdown import report_markdown, table_markdown
+
+        return (
+            table_markdown(table, style.top) if table else report_markdown(report, style.top or DEFAULT_TOP)
+        ).encode()
+    if form == "text":
+        from rich.console import Console
+
+        text = StringIO()
+        show(Console(file=text, width=_PAGE_WIDTH, color_system=None), report, table, style)
+        return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines()).encode()
+    if table:
+        report = replace(report, tables={table.schema.name: table})
+    if form == "html":
+        from analyze.render.html import page
+
+        return page(report)
+    from analyze.render.xlsx import workbook
+
+    return workbook(report)
+
+
+def show(console: "Console", report: Report, table: Table | None, style: Style) -> None:
+    from analyze.render import terminal
+
+    if table:
+        terminal.show_table(console, table, style.top)
+    else:
+        terminal.show_report(console, report, style.top or DEFAULT_TOP)
+
+
+def folder_files(report: Report, form: str, style: Style) -> Iterator[tuple[str, bytes]]:
+    """A file per table, empty ones too so that none is left from an earlier run, and the plots."""
+    from analyze.render import plots
+
+    for name in dict.fromkeys(("summary", *report.tables)):
+        yield f"{name}.{form}", render(report, report.table(name), form, style)
+    for name in plots.names(report):
+        yield f"{name}.png", plots.png(report, name)

@@ -1,0 +1,51 @@
+"""A summary for a run folder or a pull request."""
+
+import re
+
+from analyze.render.cells import visible
+from analyze.render.excerpts import Excerpt, excerpts, saving, whole
+from analyze.report.model import Report, Table
+
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"}
+# An underscore inside a word is inert. The rest would start markup, math, a link, a mention or an emoji.
+_SYNTAX = re.compile(r"[<>&|\\`*\[\]~$#]|(?<![^\W_])_|_(?![^\W_])")
+_AUTOMATIC = re.compile(r"(?<=@)(?=\w)|(?<=#)(?=\d)|(?<=:)(?=//)|(?<=www)(?=\.)|(?<=(?<![:\w]):)(?=\w+:)")
+
+
+def escaped(text: str) -> str:
+    plain = _SYNTAX.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), visible(text))
+    return _AUTOMATIC.sub("&#8203;", plain)
+
+
+def report_markdown(report: Report, top: int) -> str:
+    figures = [[figure.label, figure.value, figure.detail] for figure in report.headline]
+    blocks = [
+        f"## {escaped(report.title)}",
+        f"**{escaped(report.verdict)}**",
+        _grid(Excerpt("", ["Figure", "Value", "Detail"], [False, True, False], figures, "")),
+        *(f"> **Warning ({escaped(warning.code)}):** {escaped(warning.message)}" for warning in report.warnings),
+    ]
+    if report.kind == "trace" and (findings := report.frame("findings").rows(named=True)):
+        items = (
+            f"{place}. **{finding['title']}**: {saving(finding)}. {escaped(finding['evidence'])} "
+            + escaped(finding["fix"] + (f" Overlaps {finding['overlaps']}." if finding["overlaps"] else ""))
+            for place, finding in enumerate(findings, 1)
+        )
+        blocks += ["### What to fix", "\n".join(items)]
+    for index, part in enumerate(excerpts(report, top)):
+        if index < 2:
+            blocks += [f"### {part.title}", _grid(part)]
+        else:  # folded, so that a pull request stays readable
+            blocks += [f"<details><summary>{part.title}</summary>", _grid(part), "</details>"]
+    return "\n\n".join([*blocks, *map(escaped, report.notes)]) + "\n"
+
+
+def table_markdown(table: Table, top: int | None) -> str:
+    return _grid(whole(table, top)) + "\n"
+
+
+def _grid(part: Excerpt) -> str:
+    rule = ["---:" if is_number else "---" for is_number in part.numeric]
+    rows = [list(map(escaped, part.headers)), rule, *(list(map(escaped, row)) for row in part.rows)]
+    grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return f"{grid}\n\n{escaped(part.left_out)}" if part.left_out else grid

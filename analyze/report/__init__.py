@@ -1,0 +1,1 @@
+"""The report object that every output draws on, and what its tables and columns mean."""

@@ -1,0 +1,73 @@
+"""One report, whatever the command."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from analyze.errors import AnalyzeError
+from analyze.notices import Notice
+from analyze.report.schema import Kind, TableSchema, no_such, schemas
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A headline figure, ready to print."""
+
+    label: str
+    value: str
+    detail: str = ""
+
+
+class Table:
+    def __init__(self, schema: TableSchema, load: Callable[[], pl.DataFrame]) -> None:
+        self.schema = schema
+        self._load = load
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        return self._load()
+
+
+@dataclass(frozen=True)
+class Report:
+    kind: Kind
+    title: str
+    verdict: str
+    headline: list[Figure]
+    notes: list[str]  # conventions, inferences and what is missing: to be shown with the figures
+    summary: dict[str, Any]
+    warnings: list[Notice]
+    tables: dict[str, Table]  # every table of the kind but `summary`, in order; any may be empty
+
+    def table(self, name: str) -> Table:
+        if name == "summary" and name not in self.tables:
+            return Table(schemas(self.kind)[name], lambda: pl.DataFrame([self.summary]))
+        if name not in self.tables:
+            raise AnalyzeError(no_such("table", name, schemas(self.kind)))
+        return self.tables[name]
+
+    def frame(self, name: str) -> pl.DataFrame:
+        return self.table(name).frame
+
+
+def tables_of(kind: Kind, frames: Mapping[str, pl.DataFrame]) -> dict[str, Table]:
+    """Each frame cut to its schema's columns. Nanoseconds become microseconds here and nowhere else."""
+    return {name: _table(schema, frames[name]) for name, schema in schemas(kind).items() if name != "summary"}
+
+
+def _table(schema: TableSchema, frame: pl.DataFrame) -> Table:
+    def column(name: str) -> pl.Expr:
+        if name not in frame.columns:
+            return (pl.col(f"{name.removesuffix('_us')}_ns") / 1000).round(3).alias(name)
+        dtype = frame.schema[name]
+        return pl.col(name).cast(pl.Int64) if dtype.is_unsigned_integer() else pl.col(name)
+
+    conformed = frame.select(column(entry.name) for entry in schema.columns)
+    return Table(schema, lambda: conformed)
+
+
+def summary_of(kind: Kind, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {column.name: values[column.name] for column in schemas(kind)["summary"].columns}

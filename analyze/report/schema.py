@@ -1,0 +1,59 @@
+"""Tables and columns as schema.toml describes them. Needs no polars, so that listing them is quick."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from analyze import toml
+
+Kind = Literal["trace", "diff", "scaling", "ranks"]
+Unit = Literal["us", "bytes", "share", "flops", "tflops", "gbps", ""]
+
+_SHARES = ("mfu", "hfu", "mfu_unprofiled", "kernel_efficiency", "profiler_overhead", "change", "gpu_change", "noise")
+_SUFFIXES: tuple[Unit, ...] = ("us", "bytes", "share", "flops", "tflops", "gbps")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    about: str = ""
+
+    @property
+    def unit(self) -> Unit:
+        """A share is a fraction of 1."""
+        if self.name in _SHARES:
+            return "share"
+        return next((unit for unit in _SUFFIXES if self.name.rpartition("_")[2] == unit), "")
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    name: str
+    title: str
+    about: str
+    columns: tuple[Column, ...]
+    per_event: bool = False
+
+
+@cache
+def schemas(kind: Kind) -> dict[str, TableSchema]:
+    document = toml.loads(Path(__file__).with_name("schema.toml").read_text(encoding="utf-8"))
+    return {
+        name: TableSchema(
+            name,
+            entry["title"],
+            entry["about"],
+            tuple(Column(column, document["columns"][column]) for column in entry["columns"].split()),
+            entry.get("per_event", False),
+        )
+        for name, entry in document[kind].items()
+    }
+
+
+def no_such(what: str, name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = difflib.get_close_matches(name.lower(), known, 1)
+    return f"There is no {what} {name!r}. " + (f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(known)}.")

@@ -1,0 +1,166 @@
+"""Assemble the report of one trace."""
+
+from typing import Any
+
+import polars as pl
+
+from analyze.findings.evidence import Evidence
+from analyze.findings.registry import findings_table
+from analyze.findings.verdict import verdict
+from analyze.linked import Linked
+from analyze.metrics import kernels, rollups, timeline
+from analyze.metrics.budget import budget_table
+from analyze.metrics.collectives import collective_table
+from analyze.metrics.common import IS_GEMM, IS_KERNEL, ratio, total
+from analyze.metrics.idle import idle_pieces, idle_tables
+from analyze.metrics.memory import memory_tables, peaks
+from analyze.metrics.roofline import roofline_table
+from analyze.metrics.scope import Scope
+from analyze.metrics.utilization import Utilization, efficiency_table, kernel_efficiency, utilization
+from analyze.options import Options
+from analyze.report.headline import headline, notes
+from analyze.report.model import Report, summary_of, tables_of
+
+
+def trace_report(linked: Linked, options: Options, title: str) -> Report:
+    scope = Scope(linked, options.step_spans())
+    found = utilization(scope, options)
+    wall, pieces = kernels.wall_weights(scope), idle_pieces(scope)
+    evidence = Evidence(scope, found, pieces)
+    device_steps, idle = timeline.device_step_table(scope), idle_tables(scope, pieces)
+    modules, categories = rollups.module_tables(scope)
+    frames = {
+        "findings": findings_table(evidence),
+        "classes": kernels.class_table(scope, wall),
+        "budget": budget_table(scope, wall, found, idle["idle"]),
+        "steps": timeline.step_table(scope, device_steps, found),
+        "phases": kernels.phase_table(scope),
+        "kernels": kernels.kernel_table(scope),
+        "ops": kernels.op_table(scope, by_shape=False),
+        "op_shapes": kernels.op_table(scope, by_shape=True),
+        "modules": modules,
+        "categories": categories,
+        "ranges": rollups.range_table(scope),
+        "devices": timeline.device_table(scope, device_steps),
+        "device_steps": device_steps,
+        "blocked": timeline.blocked_table(scope),
+        "efficiency": efficiency_table(found),
+        "roofline": roofline_table(scope, found),
+        "collectives": collective_table(scope),
+        "facts": _facts(linked),
+        "launches": kernels.launch_table(scope),
+        "host_timeline": timeline.host_timeline(scope),
+        "flame": kernels.flame_table(scope),
+        **rollups.layer_tables(scope),
+        **memory_tables(scope),
+        **idle,
+    }
+    bound, sentence = verdict(evidence, wall)
+    values = {"trace": title, "bound": bound, "verdict": sentence} | _times(scope, frames["steps"])
+    summary = summary_of("trace", values | _flops(scope, found) | _workload(scope, options, values["step_us"], found))
+    return Report(
+        kind="trace",
+        title=title,
+        verdict=sentence,
+        headline=headline(summary, found.is_partial),
+        notes=notes(scope.linked, summary, options),
+        summary=summary,
+        warnings=[*linked.notices, *found.notices],
+        tables=tables_of("trace", frames),
+    )
+
+
+def _us(ns: float | None) -> float | None:
+    return None if ns is None else round(ns / 1000, 3)
+
+
+def _times(scope: Scope, steps: pl.DataFrame) -> dict[str, Any]:
+    launches = scope.launches.select("kind", "class", "dur", "start", "end", "launch_start", "graph")
+    only_kernels = launches.filter(IS_KERNEL)
+    busy = sum(line.busy.length for line in scope.timelines)
+    wall = pl.col("wall_ns")
+    median, spread = steps.drop_nulls("step").select(wall.median(), spread=wall.std()).row(0)
+    return {
+        "steps": scope.steps,
+        "window_us": _us(scope.window.length),
+        "step_us": _us(scope.window.length / scope.steps),
+        "step_median_us": _us(median),
+        "step_spread_us": _us(spread),
+        "devices": len(scope.timelines),
+        "gpu_events": launches.height,
+        "gpu_time_us": _us(total(launches)),
+        "kernels": only_kernels.height,
+        "kernel_time_us": _us(total(only_kernels)),
+        "gpu_busy_us": _us(busy),
+        "gpu_idle_us": _us(scope.device_ns - busy),
+        "gpu_idle_share": ratio(scope.device_ns - busy, scope.device_ns),
+        "exposed_comm_us": _us(sum(line.exposed_comm.length for line in scope.timelines)),
+        "host_blocked_us": _us(scope.blocked.length),
+        "launch_latency_us": _us(launches.sort("start").select(timeline.LAUNCH_LATENCY.median()).item()),
+        "gemm_share": ratio(total(only_kernels.filter(IS_GEMM)), total(only_kernels)),
+    }
+
+
+def _flops(scope: Scope, found: Utilization) -> dict[str, Any]:
+    device_ns = scope.device_ns or scope.window.length
+    model, reruns = found.model_flops, found.recompute_flops
+    return {
+        "device": found.device,
+        "gemm_flops": found.executed["gemm"],
+        "conv_flops": found.executed["convolution"],
+        "attention_flops": found.executed["attention"],
+        "model_flops": model,
+        "recompute_flops": reruns,
+        "flops_source": found.source,
+        "unknown_flops_share": found.unknown_share,
+        "mfu": found.share_of_peak(model, device_ns),
+        "hfu": None if model is None or reruns is None else found.share_of_peak(model + reruns, device_ns),
+        "kernel_efficiency": found.work.select(kernel_efficiency()).item(),
+        "peak_tflops": found.peak_tflops,
+        "peak_source": found.peak_source,
+    }
+
+
+def _workload(scope: Scope, options: Options, step_us: float, found: Utilization) -> dict[str, Any]:
+    linked, header = scope.linked, scope.linked.header
+    unprofiled, tokens = header.unprofiled_step_us, options.tokens_per_step or header.tokens_per_step
+    seconds = (unprofiled or step_us) / 1e6
+    allocated, reserved = peaks(scope)
+    recorded = {
+        "ops": linked.has_ops,
+        "shapes": linked.has_shapes,
+        "stacks": linked.has_stacks,
+        "memory": scope.whole.memory.height > 0,
+        "module ranges": linked.module_source == "module ranges",
+    }
+    return {
+        "layers": linked.layers.height or None,
+        "layer_source": linked.layer_source,
+        "peak_allocated_bytes": allocated,
+        "peak_reserved_bytes": reserved,
+        "rank": header.rank,
+        "world_size": header.world_size,
+        "unprofiled_step_us": unprofiled,
+        "profiler_overhead": unprofiled and step_us / unprofiled - 1,
+        "mfu_unprofiled": unprofiled and found.share_of_peak(found.model_flops, unprofiled * 1000 * scope.device_steps),
+        "tokens_per_step": tokens,
+        "tokens_per_s": ratio(tokens, seconds),
+        "samples_per_s": ratio(header.samples_per_step, seconds),
+        "parameters": round(options.params) if options.params else header.parameters,
+        "size": header.size,
+        "profiler_options": ", ".join(name for name, is_there in recorded.items() if is_there),
+    }
+
+
+def _facts(linked: Linked) -> pl.DataFrame:
+    header = linked.header
+    facts = {
+        "torch_version": header.torch_version,
+        "label": header.label,
+        "trainable_parameters": header.trainable_parameters,
+        "samples_per_step": header.samples_per_step,
+        "unprofiled_steps_us": " ".join(f"{sample:.1f}" for sample in header.unprofiled_steps_us) or None,
+        **header.notes,
+    }
+    rows = [(name, str(value)) for name, value in facts.items() if value is not None]
+    return pl.DataFrame(rows, schema={"fact": pl.String, "text": pl.String}, orient="row")
