@@ -46,7 +46,7 @@ class UnprofiledSteps:
     def facts(self) -> dict[str, Any]:
         times_us = [round(began.ms_until(ended) * 1e3, 3) for began, ended in self._spans]
         return {
-            "unprofiled_step_us": statistics.median(times_us) if times_us else None,
+            "unprofiled_step_us": round(statistics.median(times_us), 3) if times_us else None,
             "unprofiled_steps_us": times_us,
             "unprofiled_after_profiler": self._after_profiler if times_us else None,
         }

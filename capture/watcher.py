@@ -45,6 +45,10 @@ class Watcher:
     def missed_window(self) -> bool:
         return self._run is None or self._run.missed
 
+    @property
+    def _trains(self) -> bool:
+        return (nn.Module, "_call_impl") not in self._originals
+
     def __enter__(self) -> Watcher:
         # Not `__call__`, whose code the profiler relies on to find modules in Python stacks.
         self._watch(nn.Module, "_call_impl", self._after_module_call)
@@ -52,16 +56,18 @@ class Watcher:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        trains = self._trains
         for owner, name in list(self._originals):
             self._unwatch(owner, name)
         self._busy = True  # for wrappers that others still hold, as learning-rate schedulers do
         if self._run:
             self._run.close()
-        else:
-            say(
-                "no trace was written: no optimizer stepped and no module with parameters was called on the main "
-                "thread, outside compiled code. If the loop is elsewhere, put a capture.Window around it."
-            )
+            return
+        cause = "the script's optimizer never stepped" if trains else "no module with parameters was called"
+        say(
+            f"found no steps to trace: {cause}. Other threads and processes are not watched, nor calls inside "
+            "compiled code. Put a capture.Window around the loop instead."
+        )
 
     def _watch(self, owner: type, name: str, after: Callable[[Any], None]) -> None:
         """Have `after` follow each call of the method that is not inside another watched call."""
@@ -87,8 +93,10 @@ class Watcher:
         setattr(owner, name, self._originals.pop((owner, name)))
 
     def _after_new_optimizer(self, optimizer: Optimizer) -> None:
-        if (nn.Module, "_call_impl") in self._originals:  # the program trains after all
+        if not self._trains:
             self._unwatch(nn.Module, "_call_impl")
+            if self._run and self._run.written:
+                say("the script has now made an optimizer; a trace of its steps will take the place of the one above")
             self._drop_run()
         if (type(optimizer), "step") not in self._originals:
             self._watch(type(optimizer), "step", self._after_optimizer_step)
@@ -108,7 +116,7 @@ class Watcher:
     def _after_module_call(self, module: nn.Module) -> None:
         if module not in self._sizes:
             self._sizes[module] = _size(module.parameters())
-        if self._sizes[module] > self._top_size:
+        if self._sizes[module] > self._top_size and not (self._run and self._run.written):
             self._top_size, self._pacer_id = self._sizes[module], id(module)
             self._drop_run()
             self._settings.model = _model_holding(module.parameters())

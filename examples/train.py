@@ -1,6 +1,6 @@
 """A training loop with a DataLoader, autocast and gradient accumulation, traced by a window.
 
-It has three common faults for `analyze` to find; --tuned mends them.
+It has three common faults, the costliest first; --tuned mends them.
 
     python examples/train.py traces/train
 """

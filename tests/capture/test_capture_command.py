@@ -88,6 +88,11 @@ def test_inference_steps_on_the_largest_module_called(run, result):
     assert len(result().named("nn.Module: Linear")) == 6
 
 
+def test_a_larger_module_called_after_the_window_changes_nothing(run, result):
+    assert run("for _ in range(5): model(x)\nnn.Linear(4, 99)(x)").exit_code == 0
+    assert result().facts["parameters"] == 30
+
+
 @pytest.mark.parametrize("target", ["job.py", "-m job"])
 def test_the_script_gets_its_own_arguments(run, result, target):
     options = "--start 1 --metadata commit=a=b --tokens-per-step 6"
@@ -114,7 +119,11 @@ def test_the_scripts_own_error_is_shown(run):
 
 @pytest.mark.parametrize(
     ("body", "message"),
-    [(TRAINING, "ended after 8 step(s), and the window starts at step 20"), ("x + 1", "no optimizer stepped")],
+    [
+        (TRAINING, "ended after 8 step(s), and the window starts at step 20"),
+        ("x + 1", "no module with parameters was called"),
+        ("torch.optim.SGD(model.parameters()); model(x)", "optimizer never stepped"),
+    ],
 )
 def test_never_reaching_the_window_is_a_failure_with_a_reason(run, body, message):
     done = run(body, "--start 20 job.py")
