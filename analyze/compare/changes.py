@@ -55,8 +55,8 @@ class Changes:
             pl.concat([*found, rest.with_columns(regrouped=False)]) for found, rest in zip(matched, left, strict=True)
         )
         table = self._compare(base, new, keys)
-        for side, rows in (("base", base), ("new", new)):
-            names = rows.group_by(keys).agg(_listed(pl.col("kernel")).alias(f"{side}_kernels"))
+        for prefix, rows in (("base", base), ("new", new)):
+            names = rows.group_by(keys).agg(_listed(pl.col("kernel")).alias(f"{prefix}_kernels"))
             table = table.join(names, on=keys, how="left", nulls_equal=True, maintain_order="left")
         kept = (
             pl.when("regrouped")

@@ -1,5 +1,6 @@
 """Explain the change in step time between two traces."""
 
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
@@ -131,7 +132,7 @@ def _sentence(summary: dict[str, Any], waterfall: pl.DataFrame) -> str:
 
 
 def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:
-    shown = {
+    shown: dict[str, tuple[str, Callable[[float], str]]] = {
         "step_us": ("Step", duration),
         "unprofiled_step_us": ("Unprofiled step", duration),
         "gpu_time_us": ("GPU time", duration),

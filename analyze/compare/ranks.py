@@ -47,7 +47,7 @@ def ranks_report(title: str, reduced: list[tuple[str, Rank]]) -> Report:
     ranks = ranks.sort("rank", "id", nulls_last=True)
     step_us: float = ranks.select(pl.col("step_us").median()).item()
     straggler, cost = _straggler(ranks, step_us)
-    lost = _lost_time(gathered("parts", _PARTS).join(counted_ids, on="id"), straggler and straggler["id"])
+    lost = _lost_time(gathered("parts", _PARTS).join(counted_ids, on="id"), straggler["id"] if straggler else None)
     part, excess = lost.select("part", "delta_us").row(0) if lost.height else (None, None)
     world_size = max((rank.summary["world_size"] or 0 for _, rank in read), default=0) or None
     verdict = _sentence(straggler, cost, part, excess, step_us, has_waits=waits.height > 0)

@@ -114,7 +114,7 @@ def _fastest(largest: pl.DataFrame) -> tuple[str | None, float | None]:
 def _growth_in_words(row: dict[str, Any]) -> str:
     if row["exponent"] is None:
         return ""
-    return f"{row['size_ratio']:.3g} times the size costs {row['ratio']:.3g} times as much (exponent {row['exponent']:.2f})"
+    return "{size_ratio:.3g} times the size costs {ratio:.3g} times as much (exponent {exponent:.2f})".format(**row)
 
 
 def _sentence(last: dict[str, Any], fastest: tuple[str | None, float | None]) -> str:

@@ -88,7 +88,7 @@ class Forest:
         return np.maximum(length - total_by(self.parent, length, len(self)), 0)
 
 
-def take(values: Index, rows: Index, default: int = -1) -> Index:
+def take(values: Index | Mask, rows: Index, default: int = -1) -> Index:
     """`values[rows]`, with the default where a row is -1."""
     if not len(values):
         return np.full(len(rows), default)

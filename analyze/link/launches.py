@@ -55,15 +55,14 @@ def _link_notices(trace: Trace, linked: pl.DataFrame, repeated: int) -> list[Not
         text = f"{counted(untrusted, 'GPU event')} with a zero or repeated correlation id."
         notices.append(notice("duplicate_correlation", text))
     if orphans.height:
-        took = duration(orphans["dur"].sum() / 1000)
+        took = duration(int(orphans["dur"].sum()) / 1000)
         notices.append(
             notice("missing_launch", f"{counted(orphans.height, 'GPU event')} ({took}) with no launch record.")
         )
     if early := linked.filter(_start + _CLOCK_SLACK_NS < pl.col("launch_start")).height:
         notices.append(notice("kernel_before_launch", f"{counted(early, 'GPU event')} that start before their launch."))
     launches = trace.calls.filter(trace.named(f"{_KERNEL_LAUNCH}|{_GRAPH_LAUNCH}") & (_correlation > 0))
-    lost = launches.filter(~_correlation.is_in(linked["correlation"].implode()))
-    if lost := _outside_captures(trace, lost, linked):
+    if lost := _outside_captures(trace, launches.filter(~_correlation.is_in(linked["correlation"].implode())), linked):
         notices.append(notice("missing_kernel", f"{counted(lost, 'launch', 'launches')} with no kernel."))
     if replayed := linked.filter("graph").height:
         notices.append(notice("graph_replay", f"{counted(replayed, 'GPU event')} replayed from graphs."))

@@ -15,8 +15,7 @@ def find_stacks(host: Host, launches: pl.DataFrame, launched: Moments) -> pl.Dat
     trace, ops = host.trace, host.ops
     frames = trace.frames.filter(~trace.named(_PLUMBING))
     outer = Forest(frames if frames.height else trace.ranges.filter(~trace.named(STEP_RANGE)))
-    names = trace.names.str.replace(r"^module/[^/]+/", "")
-    names = [*names.str.replace_all(r"[;\r\n]", " ").to_list(), ""]
+    names = [*trace.names.str.replace(r"^module/[^/]+/", "").str.replace_all(r"[;\r\n]", " ").to_list(), ""]
     paths, texts = _paths(outer, names)
     top = ops.outermost(ops.mask(trace.named("^aten::")))
     name_id = ops.spans["name_id"].to_numpy()

@@ -52,7 +52,7 @@ def _matrix_rows(found: Utilization, spent: dict[str, float]) -> list[tuple[str,
     if found.source != FROM_SHAPES:
         return [*rows, ("matrix inefficiency", "inefficiency", sum(spent.get(c, 0) for c in _NAMES) - found.ideal_ns)]
     needed = found.work.filter(pl.col("phase").ne_missing("recompute"))
-    ideal = {label: needed.filter(pl.col("class") == label)["ideal_ns"].sum() for label in _NAMES}
+    ideal = {label: float(needed.filter(pl.col("class") == label)["ideal_ns"].sum()) for label in _NAMES}
     scale = found.ideal_ns / (sum(ideal.values()) or 1)  # FLOPs at a precision with no peak are spread over the rest
     return rows + [
         (f"{name} inefficiency", "inefficiency", spent.get(label, 0) - scale * ideal[label])

@@ -18,7 +18,7 @@ WIDTH = 8
 NULL = -(1 << 63)
 OPEN = NULL + 1  # the duration of a begin record, until its end record is found
 
-_LATEST_US = decimal.Decimal(4e15)  # the year 2096; a start plus a duration still fits 64 bits
+_LATEST_US = decimal.Decimal("4e15")  # the year 2096; a start plus a duration still fits 64 bits
 _LONGEST_US = 4e15
 _THOUSAND = decimal.Decimal(1000)
 _OP, _CALL, _KERNEL, _MEMORY, _END, _NOT_WORK = map(

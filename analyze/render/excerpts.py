@@ -21,7 +21,8 @@ _MAIN = {
         "ops": "self_gpu_us: op calls self_cpu_us self_gpu_us total_gpu_us tflops",
         "categories": "self_gpu_us: category self_gpu_us total_gpu_us forward_gpu_us backward_gpu_us recompute_gpu_us",
         "ranges": "self_gpu_us: range calls total_gpu_us gpu_step_share total_cpu_us cpu_step_share",
-        "layer_profile": "gpu_per_layer_us: category phase stack launches_per_layer gemm_launches_per_layer gpu_per_layer_us",
+        "layer_profile": "gpu_per_layer_us: category phase stack launches_per_layer gemm_launches_per_layer "
+        "gpu_per_layer_us",
         "longest_gaps": ": dur_us step cause op before after",
         "memory_peak": "live_bytes: module phase live_bytes live_share",
     },

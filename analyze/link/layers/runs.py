@@ -40,7 +40,7 @@ def find_runs(text: str, widths: list[int], is_whole: bool) -> list[Run]:
         groups = residual_groups(text)
     parts = [part for whole in _at_embeddings(text, groups) for part in _at_new_kinds(whole)]
     runs = []
-    for part in (one for part in parts for one in _at_wraps(text, part, is_whole or len(parts) > 1)):
+    for part in (one for piece in parts for one in _at_wraps(text, piece, is_whole or len(parts) > 1)):
         if len(part.groups) < 2:
             continue
         own = text[part.start : part.end]
