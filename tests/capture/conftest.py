@@ -87,7 +87,7 @@ def x():
 def python(tmp_path):
     """Runs Python in the test's folder, with this checkout on its path."""
 
-    def run(*arguments, check=True, **environment):
+    def run(*arguments, **environment):
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         done = subprocess.run(
             [sys.executable, *map(str, arguments)],
@@ -97,7 +97,7 @@ def python(tmp_path):
             text=True,
             timeout=300,
         )
-        assert not check or done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stderr
         return done
 
     return run

@@ -3,6 +3,8 @@
 import gzip
 import json
 import re
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,21 @@ import capture
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES, SAMPLES = ROOT / "examples", ROOT / "sample_traces"
 LIVE = json.loads((SAMPLES / "live_figures.json").read_text())
-NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """Runs an example in this process, since starting torch takes seconds."""
+    if torch.cuda.is_available():
+        pytest.skip("the examples take their full size on a GPU")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+
+    return run
 
 
 def test_analyze_reads_a_window_with_no_flags(tmp_path, net, x, read, analyze):
@@ -33,8 +49,8 @@ def test_analyze_reads_a_window_with_no_flags(tmp_path, net, x, read, analyze):
     assert {warning["code"] for warning in report["warnings"]} <= {"no_gpu_events"}
 
 
-def test_the_training_example(python, analyze):
-    python(EXAMPLES / "train.py", "out", **NO_GPU)
+def test_the_training_example(example, analyze):
+    example("train.py", "out")
     summary = analyze("out")["summary"]
     tokens, width, vocabulary = 2 * 2 * 32, 64, 257
     weights = 2 * 12 * width**2 + width * vocabulary
@@ -42,8 +58,8 @@ def test_the_training_example(python, analyze):
     assert summary["gemm_flops"] == 3 * 6 * tokens * weights
 
 
-def test_the_length_sweep_is_ready_for_scaling(python, analyze):
-    python(EXAMPLES / "moe.py", "lengths", "out", **NO_GPU)
+def test_the_length_sweep_is_ready_for_scaling(example, analyze):
+    example("moe.py", "lengths", "out")
     assert [row["size"] for row in analyze("scaling", "out")["tables"]["sizes"]] == [16, 32, 64]
 
 
@@ -54,15 +70,16 @@ def test_the_length_sweep_is_ready_for_scaling(python, analyze):
         (["attention.py"], ["attention_compiled", "attention_masked"]),
     ],
 )
-def test_the_variant_examples_pass_their_checks(tmp_path, python, read, command, names):
+def test_the_variant_examples_pass_their_checks(tmp_path, example, read, command, names):
     # Inductor would take a minute on the CPU; test_capture_compiled.py covers compiled models.
-    python(EXAMPLES / command[0], *command[1:], "out", TORCH_COMPILE_DISABLE="1", **NO_GPU)
+    with torch.compiler.set_stance("force_eager"):
+        example(*command, "out")
     assert [read(path).facts["label"] for path in sorted(tmp_path.glob("out/*.gz"))] == names
 
 
 def test_each_rank_under_torchrun_writes_its_trace(tmp_path, python, read, analyze):
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
-    python(*torchrun, "-m", "capture", "--ranks", "all", EXAMPLES / "ddp.py", **NO_GPU)
+    python(*torchrun, "-m", "capture", "--ranks", "all", EXAMPLES / "ddp.py", CUDA_VISIBLE_DEVICES="")
     for rank in (0, 1):
         trace = read(tmp_path / "traces" / f"trace_rank{rank}.pt.trace.json.gz")
         assert (trace.facts["rank"], trace.facts["world_size"], trace.steps) == (rank, 2, [10, 11, 12])
@@ -85,8 +102,7 @@ def test_the_samples_are_small_and_hold_no_absolute_path():
     assert [path.name for path in traces if re.search(rb'"/\w', gzip.decompress(path.read_bytes()))] == []
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="would record the samples")
-def test_recording_samples_without_a_gpu_changes_nothing(tmp_path, python):
-    done = python(EXAMPLES / "record_samples.py", "samples", check=False)
-    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
-    assert "needs a GPU" in done.stderr
+def test_recording_samples_without_a_gpu_changes_nothing(tmp_path, example):
+    with pytest.raises(SystemExit, match="needs a GPU"):
+        example("record_samples.py", "samples")
+    assert not list(tmp_path.iterdir())
