@@ -40,6 +40,7 @@ class Header:
     peak_reserved_bytes: int | None = None
     unprofiled_step_us: float | None = None
     unprofiled_steps_us: list[float] = field(default_factory=list)
+    unprofiled_after_profiler: bool = False
     notes: dict[str, str] = field(default_factory=dict)
 
 

@@ -20,7 +20,7 @@ _RANKS = {"rank": pl.Int64, "trace": pl.String, "steps": pl.Int64, "bound": pl.S
 _STEPS = {"step": pl.Int64} | dict.fromkeys(("wall_us", "gpu_busy_us", "exposed_comm_us"), pl.Float64)
 _PARTS = {"part": pl.String, "group": pl.String, "per_step_us": pl.Float64}
 _COLLECTIVES = {"step": pl.Int64, "collective": pl.String, "process_group": pl.String, "group_size": pl.Int64}
-_COLLECTIVES |= {"message_bytes": pl.Int64, "calls": pl.Int64, "comm_us": pl.Float64}
+_COLLECTIVES |= {"message_bytes": pl.Int64, "calls": pl.Int64, "comm_us": pl.Float64, "wall_us": pl.Float64}
 _id, _time = pl.col("id"), pl.col("comm_us")
 
 
@@ -42,7 +42,8 @@ def ranks_report(title: str, reduced: list[tuple[str, Rank]]) -> Report:
     collectives = gathered("collectives", _COLLECTIVES).join(counted_ids, on="id")
     waits, unmatched = _waits(collectives, counted_ids.height)
     ranks = ranks.join(waits.group_by("id").agg(pl.col("wait_us").sum()), on="id", how="left").with_columns(
-        wait_per_step_us=pl.col("wait_us") / pl.col("steps")
+        (pl.col(f"{name}_us") / pl.col("steps")).round(3).alias(f"{name.removeprefix('gpu_')}_per_step_us")
+        for name in ("compute", "exposed_comm", "gpu_idle", "wait")
     )
     ranks = ranks.sort("rank", "id", nulls_last=True)
     step_us: float = ranks.select(pl.col("step_us").median()).item()
@@ -83,7 +84,7 @@ def _waits(collectives: pl.DataFrame, ranks: int) -> tuple[pl.DataFrame, list[No
     each = (
         collectives.drop_nulls("step")
         .group_by("id", *key[:-1])
-        .agg(pl.col("calls", "comm_us").sum())
+        .agg(pl.col("calls").sum(), comm_us=pl.col("wall_us").sum())
         .with_columns(peers=pl.len().over(key), wait_us=_time - _time.min().over(key))
     )
     waits = each.filter(pl.col("peers") > 1).group_by("id", "step").agg(pl.col("wait_us").sum().round(3))
@@ -158,7 +159,6 @@ def _headline(summary: dict[str, Any], ranks: pl.DataFrame) -> list[Figure]:
         low, middle, high = ranks.select(low=values.min(), middle=values.median(), high=values.max()).row(0)
         return text(middle), "" if middle is None else f"median; {text(low)} to {text(high)}"
 
-    steps = pl.col("steps")
     return [
         Figure(
             "Traces",
@@ -166,8 +166,8 @@ def _headline(summary: dict[str, Any], ranks: pl.DataFrame) -> list[Figure]:
             f"of {counted(summary['world_size'], 'rank')}" if summary["world_size"] else "",
         ),
         Figure("Step", *spread(pl.col("step_us"), duration)),
-        Figure("Exposed comm", *spread(pl.col("exposed_comm_us") / steps, duration)),
-        Figure("GPU idle", *spread(pl.col("gpu_idle_us") / steps, duration)),
+        Figure("Exposed comm", *spread(pl.col("exposed_comm_per_step_us"), duration)),
+        Figure("GPU idle", *spread(pl.col("idle_per_step_us"), duration)),
         Figure("MFU", *spread(pl.col("mfu"), percent)),
     ]
 

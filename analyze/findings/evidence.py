@@ -38,7 +38,7 @@ class Evidence:
         self.scope = scope
         self.linked = scope.linked
         self.found = found
-        self.pieces = pieces
+        self.pieces = pieces.drop("before", "after", "gap_start", "gap_end", "start", "end")
 
     @cached_property
     def launches(self) -> pl.DataFrame:
@@ -58,6 +58,13 @@ class Evidence:
 
     def idle(self, *causes: str) -> pl.DataFrame:
         return self.pieces.filter(pl.col("cause").is_in(causes))
+
+    def idle_ns(self, *causes: str) -> int:
+        return sum(self._idle_by_cause.get(cause, 0) for cause in causes)
+
+    @cached_property
+    def _idle_by_cause(self) -> dict[str, int]:
+        return dict(self.pieces.group_by("cause").agg(pl.col("dur").sum()).rows())
 
     def stalls(self, cause: str) -> pl.DataFrame:
         stalls = self.linked.stalls.filter(pl.col("cause") == cause)
@@ -94,7 +101,7 @@ class Evidence:
         """The share of host-side idle time that is left without the profiler."""
         if self.overhead_ns is None:
             return None
-        inflated = total(self.idle(*HOST_SIDE))
+        inflated = self.idle_ns(*HOST_SIDE)
         return max(1 - self.overhead_ns / inflated, 0) if inflated else 1
 
 

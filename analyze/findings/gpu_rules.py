@@ -169,14 +169,18 @@ def elementwise_chain(trace: Evidence) -> Finding | None:
 def exposed_communication(trace: Evidence) -> Finding | None:
     lines = trace.scope.timelines
     exposed, whole = sum(line.exposed_comm.length for line in lines), sum(line.comm.length for line in lines)
-    if not exposed:
+    on_host = trace.idle_ns("communication")
+    if not exposed + on_host:
         return None
+    how = "in collectives that run on the CPU" if on_host > exposed else f"{percent(exposed / whole)} of its time"
     return Finding(
         "Communication is not hidden behind compute",
-        f"For {trace.per_step(exposed)} a step, {percent(exposed / whole)} of communication time, nothing else runs.",
+        f"The GPU computes nothing during {trace.per_step(exposed + on_host)} of communication a step, {how}.",
         "Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then overlap more "
-        "(bucket_cap_mb, FSDP prefetch), reduce in bf16, or use no_sync() on accumulation steps.",
+        "(bucket_cap_mb, FSDP prefetch), reduce in bf16, or use no_sync() on accumulation steps."
+        + " Use the nccl backend for GPU tensors."
+        * (on_host > exposed),
         "collectives",
-        wait_ns=exposed,
+        wait_ns=exposed + on_host,
         is_upper_bound=True,
     )

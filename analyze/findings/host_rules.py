@@ -14,7 +14,7 @@ _is_pause = (pl.col("cause") == "host") & (pl.col("dur") > _PAUSE_NS)
 
 def dataloader(trace: Evidence) -> Finding | None:
     loading = trace.stalls("dataloader")
-    waited = total(trace.idle("dataloader")) if trace.scope.has_gpu else Intervals.of(loading).length
+    waited = trace.idle_ns("dataloader") if trace.scope.has_gpu else Intervals.of(loading).length
     in_process = loading["what"].str.contains("SingleProcess").any()
     first = "Load in worker processes: set num_workers" if in_process else "Raise num_workers and prefetch_factor"
     return Finding(
@@ -59,7 +59,7 @@ def allocator(trace: Evidence) -> Finding | None:
         "Remove torch.cuda.empty_cache() from the loop. If memory is nearly full or shapes vary, set "
         "PYTORCH_ALLOC_CONF=expandable_segments:True. If this was an early step, warm up for longer.",
         "idle_sources",
-        wait_ns=total(trace.idle("allocator")),
+        wait_ns=trace.idle_ns("allocator"),
     )
 
 
@@ -107,7 +107,7 @@ def host_pause(trace: Evidence) -> Finding | None:
         "Find what runs there by recording with stacks. Move logging, CPU preprocessing and checkpoint writes off the "
         "step; call gc.freeze() after set-up if it is garbage collection; warm up if it is a first call.",
         "longest_gaps",
-        wait_ns=total(pauses),
+        host_ns=total(pauses),
         is_upper_bound=True,
     )
 
@@ -169,7 +169,7 @@ def pageable_copy(trace: Evidence) -> Finding | None:
 
 
 def warmup(trace: Evidence) -> Finding | None:
-    compiling = total(trace.idle("compile"))
+    compiling = trace.idle_ns("compile")
     steps = trace.linked.steps.select(wall=pl.col("slot_end") - pl.col("slot_start"))["wall"].to_list()
     usual = sorted(steps[1:])[len(steps[1:]) // 2] if len(steps) > 1 else None
     excess = (steps[0] - usual) * max(len(trace.scope.timelines), 1) if usual and steps[0] > 1.5 * usual else 0
@@ -190,7 +190,7 @@ def warmup(trace: Evidence) -> Finding | None:
 
 
 def profiler_overhead(trace: Evidence) -> Finding | None:
-    added = max(trace.overhead_ns or 0, total(trace.idle("profiler")))
+    added = max(trace.overhead_ns or 0, trace.idle_ns("profiler"))
     if trace.share(added) < 0.1:
         return None
     return Finding(

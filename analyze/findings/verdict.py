@@ -10,6 +10,7 @@ from analyze.words import percent
 
 _ONE_STALL = 0.3  # of the step, for one kind of waiting to be the verdict
 _ALL_STALLS = 0.45
+_WORTH_A_WORD = 0.15
 # With no shapes, a matrix-vector kernel or a tile of 32 rows or fewer shows that the weights' traffic is the limit.
 _THIN_KERNEL = r"(?i)gemv|wvsplitk|skinny|_(8|16|32)x\d+x\d+|_MT(\d+x(16|32)|(16|32)x\d+)x|^nvjet\w*?_\d+x(8|16|24|32)_"
 
@@ -23,31 +24,35 @@ def verdict(trace: Evidence, wall: pl.Series) -> tuple[str, str]:
             return "input", f"Input-bound: loading data takes {percent(loading)} of the step. There is no GPU work."
         return "host", "Host-bound: the trace has no GPU work."
 
-    launches = scope.launches.with_columns(wall)
+    launches = scope.launches.select("kind", "name", "kernel", "class", "matrix_op", wall)
     transfers = total(launches.filter(~IS_KERNEL & pl.col("name").str.contains("HtoD|DtoH|Host")), "wall_ns")
-    loading, on_streams = total(trace.idle("dataloader")), total(trace.idle("stream_wait"))
-    comm = sum(line.exposed_comm.length for line in scope.timelines)
-    fake = total(trace.idle(*HOST_SIDE)) * (1 - (1 if trace.host_scale is None else trace.host_scale))
-    host = total(trace.pieces) - loading - on_streams * bool(comm) - fake
-    whole = (scope.device_ns - fake) or 1
-    waits = {"input": loading + transfers, "communication": comm + on_streams * bool(comm), "host": host}
+    loading = trace.idle_ns("dataloader")
+    comm = sum(line.exposed_comm.length for line in scope.timelines) + trace.idle_ns("communication")
+    behind_comm = trace.idle_ns("stream_wait") if comm else 0
+    # Idle time that the profiler made, or that the trace cannot explain, says nothing about the job.
+    inflation = trace.idle_ns(*HOST_SIDE) * (1 - (1 if trace.host_scale is None else trace.host_scale))
+    unexplained = trace.idle_ns("unknown") if 2 * trace.idle_ns("unknown") < scope.device_ns else 0
+    host = total(trace.pieces) - trace.idle_ns("dataloader", "communication") - behind_comm - inflation - unexplained
+    whole = (scope.device_ns - inflation - unexplained) or 1
+    step = "the step"
+    if inflation + unexplained > 0.05 * whole:
+        step = "the unprofiled step (an estimate)" if inflation > unexplained else "the time that the trace explains"
+
+    waits = {"input": loading + transfers, "communication": comm + behind_comm, "host": host}
     bound = max(waits, key=waits.__getitem__)
+    what = {"input": "data" if loading >= transfers else "copies from the host", "host": "the host"}.get(bound, bound)
+    waiting = f"waits for {what} for {percent(waits[bound] / whole)}"
     if waits[bound] >= _ONE_STALL * whole or sum(waits.values()) >= _ALL_STALLS * whole:
-        what = {
-            "input": "waits for data to be loaded" if loading >= transfers else "waits for copies from the host",
-            "communication": "does nothing but communicate",
-            "host": "waits for the host",
-        }[bound]
-        step = "the step without the profiler (an estimate)" if fake > 0.02 * whole else "the step"
-        return bound, f"{bound.capitalize()}-bound: the GPU {what} for {percent(waits[bound] / whole)} of {step}."
+        return bound, f"{bound.capitalize()}-bound: the GPU {waiting} of {step}."
 
     busy = total(launches.filter(pl.col("class") != "communication"), "wall_ns") - transfers
     computing, guessed = _compute_limited(trace, launches)
-    caveat = " Without shapes, this is inferred from kernel names." if 2 * guessed > busy else ""
+    asides = f" The GPU also {waiting}." * (waits[bound] >= _WORTH_A_WORD * whole)
+    asides += " Without shapes, this is inferred from kernel names." * (2 * guessed > busy)
     if 2 * computing >= busy:
-        return "compute", f"Compute-bound: large matrix work takes {percent(computing / whole)} of the step.{caveat}"
-    text = f"Memory-bound: kernels limited by memory bandwidth take {percent((busy - computing) / whole)} of the step."
-    return "memory", text + caveat
+        return "compute", f"Compute-bound: large matrix work takes {percent(computing / whole)} of {step}.{asides}"
+    streaming = percent((busy - computing) / whole)
+    return "memory", f"Memory-bound: kernels limited by memory bandwidth take {streaming} of {step}.{asides}"
 
 
 def _compute_limited(trace: Evidence, launches: pl.DataFrame) -> tuple[int, int]:

@@ -35,6 +35,7 @@ def find_stalls(host: Host, launches: pl.DataFrame) -> pl.DataFrame:
         ("queue_full", trace.overhead, trace.named("Command Buffer Full")),
         ("sync", trace.calls, blocks & pl.col("thread").is_in(launches["thread"].unique().implode())),
         ("optimizer", trace.ranges, trace.named(OPTIMIZER_RANGE)),
+        ("communication", trace.ranges, trace.named("^(gloo|mpi|ucc):")),
         ("stream_wait", trace.calls, trace.named("StreamWait")),
     )
     stalls = pl.concat(

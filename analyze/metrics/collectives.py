@@ -6,7 +6,8 @@ from analyze.metrics.common import share
 from analyze.metrics.scope import Scope
 
 KEYS = ("collective", "process_group", "group_size", "message_bytes")
-_ON_HOST = "^(gloo|mpi|ucc):"
+_IN_NAME = r"(?i)(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|sendrecv)"
+_start, _end = pl.col("start"), pl.col("end")
 
 
 def bus_bandwidth(call_ns: pl.Expr) -> pl.Expr:
@@ -24,27 +25,26 @@ def bus_bandwidth(call_ns: pl.Expr) -> pl.Expr:
 
 
 def collective_table(scope: Scope) -> pl.DataFrame:
-    from_name = pl.col("kernel").str.extract(
-        r"(?i)(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|sendrecv)"
-    )
     on_gpu = scope.launches.filter(pl.col("class") == "communication").select(
         "step",
         "group_size",
-        collective=pl.coalesce("collective", from_name.str.to_lowercase(), "kernel"),
+        "start",
+        "end",
+        "dur",
+        collective=pl.coalesce("collective", pl.col("kernel").str.extract(_IN_NAME).str.to_lowercase(), "kernel"),
         process_group="group",
         message_bytes="bytes",
-        calls=pl.lit(1, pl.UInt32),
-        comm_ns="dur",
     )
-    on_host = (
-        scope.linked.range_totals.filter(pl.col("range").str.contains(_ON_HOST))
-        .drop_nulls("calls")
-        .select("step", "calls", collective="range", comm_ns="cpu_ns")
+    on_host = scope.linked.stalls.filter(pl.col("cause") == "communication").select(
+        "step", "start", "end", dur=_end - _start, collective="what"
     )
+    uncovered = (_end - pl.max_horizontal(_start, _end.cum_max().shift())).clip(0)
     return (
         pl.concat([on_gpu, on_host], how="diagonal")
+        .sort("start", "end")
+        .with_columns(wall_ns=uncovered)
         .group_by("step", *KEYS)
-        .agg(pl.col("calls", "comm_ns").sum())
+        .agg(pl.col("wall_ns").sum(), calls=pl.len(), comm_ns=pl.col("dur").sum())
         .with_columns(bus_bandwidth(pl.col("comm_ns") / pl.col("calls")))
         .sort("step", *KEYS, nulls_last=True)
     )

@@ -9,9 +9,13 @@ from analyze.metrics.common import largest_first, share, total
 from analyze.metrics.scope import Scope, Timeline
 from analyze.report.vocabulary import IDLE_CAUSES
 
-_HOST_CAUSES = ("dataloader", "compile", "allocator", "profiler", "sync", "optimizer")  # the first that applies wins
+# The first that applies wins.
+_HOST_CAUSES = ("dataloader", "compile", "allocator", "profiler", "sync", "optimizer", "communication")
+
 _LAUNCH_CALL_NS = 10_000  # what a launch call takes beyond this is the host's doing
 _LATENCY_NS = 50_000  # launched work that waits longer on an idle GPU waits for something
+_UNEXPLAINED_NS = 1_000_000
+_WAITING_NS = 200_000  # between two ops for this long, the host is waiting and not just running Python
 _SYNC_RETURN_NS = 50_000
 _NEVER = 1 << 62
 _PLACE = ("op", "module_id", "line")
@@ -40,7 +44,14 @@ def _stalls(scope: Scope) -> pl.DataFrame:
     launched = np.append(scope.whole.launches["launch_start"].drop_nulls().to_numpy(), _NEVER)
     next_launch = pl.lit(pl.Series(launched[launched.searchsorted(stalls["end"].to_numpy())]))
     drained_until = pl.min_horizontal(next_launch, _end + pl.max_horizontal(_end - _start, _SYNC_RETURN_NS))
-    return stalls.with_columns(end=pl.when(_cause == "sync").then(drained_until).otherwise(_end))
+    stalls = stalls.with_columns(end=pl.when(_cause == "sync").then(drained_until).otherwise(_end))
+    # Collectives on the CPU run beside backward; only while no op runs does the host wait for them.
+    collectives = stalls.filter(_cause == "communication")
+    if collectives.is_empty():
+        return stalls
+    waiting = (Intervals.of(collectives) - Intervals.of(scope.whole.host_ops)).frame()
+    waiting = waiting.filter(_end - _start > _WAITING_NS).join_asof(collectives.drop("end"), on="start")
+    return pl.concat([stalls.filter(_cause != "communication"), waiting], how="diagonal")
 
 
 def _pieces(line: Timeline, stalls: pl.DataFrame) -> pl.DataFrame:
@@ -59,12 +70,15 @@ def _pieces(line: Timeline, stalls: pl.DataFrame) -> pl.DataFrame:
         waits_for_host -= active
     parts.append(waits_for_host.frame())
     has_dependencies = line.events["stream"].n_unique() > 1 or "stream_wait" in stalls["cause"]
-    waits = (pl.col("gap_end") - pl.col("issued") > _LATENCY_NS) & has_dependencies
-    queued = gaps.filter(pl.col("issued") < pl.col("gap_end")).select(
-        start="issued",
-        end="gap_end",
-        cause=pl.when(waits).then(pl.lit("stream_wait")).otherwise(pl.lit("launch_latency")),
+    waited = pl.col("gap_end") - pl.col("issued")
+    why = (
+        pl.when((waited > _LATENCY_NS) & pl.col("before").is_not_null() & has_dependencies)
+        .then(pl.lit("stream_wait"))
+        .when(waited > _UNEXPLAINED_NS)  # most often behind work from before the recording
+        .then(pl.lit("unknown"))
+        .otherwise(pl.lit("launch_latency"))
     )
+    queued = gaps.filter(pl.col("issued") < pl.col("gap_end")).select(start="issued", end="gap_end", cause=why)
     pieces = pl.concat([*parts, queued], how="diagonal").sort("start")
     from_stall = pl.col("what").is_not_null() & (_cause != "optimizer")
     return (

@@ -12,7 +12,7 @@ from analyze.read.events import Event, decode_event, decode_list
 from analyze.read.repair import mend
 from analyze.read.rows import Rows, to_rows
 
-_BROKEN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ArithmeticError)
+_BROKEN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SEPARATORS = re.compile(rb"[\s,]*")
 _AFTER_EVENT = re.compile(rb'[\s,]*(?:\{\s*(?:"|\}|\Z)|\]\s*(?:\Z|\}\s*\Z|,\s*"[^"\n]*"\s*:)|\Z)')
 _LIST_END = re.compile(rb'\}[\s,]*(?=\]\s*(?:\Z|\}\s*\Z|,\s*"[^"\n]*"\s*:))')

@@ -1,12 +1,12 @@
 """The fields of a trace event that we use, and what its category means."""
 
-from decimal import Decimal
 from enum import IntEnum
 from typing import Any
 
 import msgspec
 
 ABSENT = msgspec.Raw(b"")
+NULL = -(1 << 63)
 
 
 class Kind(IntEnum):
@@ -39,20 +39,20 @@ KIND_OF: dict[str | None, int] = {name: int(kind) for kind, names in _CATEGORIES
 
 
 class Args(msgspec.Struct, frozen=True, gc=False):
-    correlation: int | None = None
+    correlation: int | None = NULL
     device: int | None = None
     stream: int | None = None
-    sequence: int | None = msgspec.field(default=None, name="Sequence number")
-    forward_thread: int | None = msgspec.field(default=None, name="Fwd thread id")
+    sequence: int | None = msgspec.field(default=NULL, name="Sequence number")
+    forward_thread: int | None = msgspec.field(default=NULL, name="Fwd thread id")
     dims: msgspec.Raw = msgspec.field(default=ABSENT, name="Input Dims")
     old_dims: msgspec.Raw = msgspec.field(default=ABSENT, name="Input dims")
     types: msgspec.Raw = msgspec.field(default=ABSENT, name="Input type")
     values: msgspec.Raw = msgspec.field(default=ABSENT, name="Concrete Inputs")
-    copied: int | None = msgspec.field(default=None, name="bytes")
-    change: int | None = msgspec.field(default=None, name="Bytes")
-    allocated: int | None = msgspec.field(default=None, name="Total Allocated")
-    reserved: int | None = msgspec.field(default=None, name="Total Reserved")
-    address: int | None = msgspec.field(default=None, name="Addr")
+    copied: int | None = msgspec.field(default=NULL, name="bytes")
+    change: int | None = msgspec.field(default=NULL, name="Bytes")
+    allocated: int | None = msgspec.field(default=NULL, name="Total Allocated")
+    reserved: int | None = msgspec.field(default=NULL, name="Total Reserved")
+    address: int | None = msgspec.field(default=NULL, name="Addr")
     device_type: int | None = msgspec.field(default=None, name="Device Type")
     device_id: int | None = msgspec.field(default=None, name="Device Id")
     collective: str | None = msgspec.field(default=None, name="Collective name")
@@ -72,7 +72,7 @@ class Event(msgspec.Struct, gc=False):
     name: str | None = None
     pid: int | str | None = None
     tid: int | str | None = None
-    ts: Decimal | None = None  # epoch microseconds with three decimals are more than a float holds
+    ts: msgspec.Raw = ABSENT
     dur: float | None = None
     args: Args | None = None
 

@@ -54,6 +54,7 @@ def _header(keys: dict[str, Any]) -> Header:
         peak_reserved_bytes=_whole(facts.get("peak_reserved_bytes")),
         unprofiled_step_us=_positive(facts.get("unprofiled_step_us")),
         unprofiled_steps_us=[sample for sample in samples if sample],
+        unprofiled_after_profiler=facts.get("unprofiled_after_profiler") is True,
         notes={
             f"{group}.{key}": value if isinstance(value, str) else orjson.dumps(value).decode()
             for group in ("options", "allocator", "user")

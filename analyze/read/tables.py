@@ -10,12 +10,27 @@ import polars as pl
 from numpy.typing import NDArray
 
 from analyze.dtypes import element_bytes
-from analyze.read.events import Kind
-from analyze.read.rows import DUR, KIND, LINK, NAME, NULL, OPEN, START, TRACK, WIDTH, A, B, Interned, Rows
+from analyze.read.events import NULL, Kind
+from analyze.read.rows import (
+    DUR,
+    KIND,
+    LINK,
+    LONGEST_US,
+    NAME,
+    OPEN,
+    TIME_SEPARATOR,
+    TRACK,
+    WIDTH,
+    A,
+    B,
+    Interned,
+    Rows,
+)
 from analyze.trace import Header, Inputs, Trace
 
 Cells = NDArray[np.int64]
 
+START = WIDTH  # the column that `add` appends
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SPAN = {"name_id": NAME, "track": TRACK, "start": START, "dur": DUR}
 _GPU = _SPAN | {"kind": KIND, "correlation": LINK, "bytes": A, "detail": B}
@@ -47,14 +62,18 @@ class TableBuilder:
 
     def add(self, rows: Rows) -> None:
         self.unknown += rows.unknown
-        cells = np.frombuffer(rows.cells, dtype=np.int64).reshape(-1, WIDTH)
+        if not rows.cells:
+            return
+        cells = np.column_stack(
+            [np.frombuffer(rows.cells, dtype=np.int64).reshape(-1, WIDTH), _nanoseconds(rows.starts)]
+        )
         named = cells[:, KIND] != Kind.MEMORY
         detailed = named & (cells[:, B] != NULL)
         names = (_ADDRESS.sub("", name) if name and name[0] == "<" else name or "(no name)" for name in rows.names)
         cells[named, NAME] = _ids(self._names, names)[cells[named, NAME]]
         cells[:, TRACK] = _ids(self._tracks, rows.tracks)[cells[:, TRACK]]
         cells[detailed, B] = _ids(self._details, rows.details)[cells[detailed, B]]
-        halves = (cells[:, DUR] == OPEN) | (cells[:, KIND] == Kind.END)
+        halves = cells[:, DUR] == OPEN
         if halves.any():
             self._halves.append(cells[halves])
             cells = cells[~halves]
@@ -99,7 +118,7 @@ class TableBuilder:
         )
 
     def _flush(self) -> None:
-        cells = np.concatenate([np.empty((0, WIDTH), np.int64), *self._pending])
+        cells = np.concatenate([np.empty((0, WIDTH + 1), np.int64), *self._pending])
         self._pending.clear()
         for kind, columns in _COLUMNS.items():
             own = cells[cells[:, KIND] == kind]
@@ -146,7 +165,9 @@ class TableBuilder:
         """Distinct inputs whatever their spacing, and each detail's place among them."""
         distinct = Interned()
         ids = [
-            distinct[orjson.dumps([_json_list(part) for part in detail])] if isinstance(detail[0], bytes) else None
+            distinct[orjson.dumps([_json_list(part) for part in detail[0].split(b"\0")])]
+            if isinstance(detail[0], bytes)
+            else None
             for detail in self._details
         ]
         return [Inputs(*orjson.loads(text)) for text in distinct], pl.Series([*ids, None], dtype=pl.UInt32)
@@ -168,6 +189,13 @@ class TableBuilder:
             )
             .drop("detail", "moved")
         )
+
+
+def _nanoseconds(texts: bytes) -> Cells:
+    written = pl.Series(texts.decode(errors="replace").replace('"', "").split(TIME_SEPARATOR.decode()), dtype=pl.String)
+    exact = written.cast(pl.Decimal(38, 3), strict=False).to_physical().cast(pl.Int64, strict=False).fill_null(NULL)
+    times: Cells = exact.to_numpy()
+    return np.where((times > -LONGEST_US * 1000) & (times < LONGEST_US * 1000), times, NULL)
 
 
 def _ids(interned: Interned, keys: Any) -> Cells:

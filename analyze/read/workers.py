@@ -5,6 +5,7 @@ run the caller's script again.
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -94,6 +95,7 @@ def _start() -> "subprocess.Popen[bytes] | None":
 
 
 def serve() -> None:
+    gc.disable()  # decoding makes no cycles
     while True:
         try:
             decoded = decode_chunk(pickle.load(sys.stdin.buffer))

@@ -81,6 +81,9 @@ def notes(linked: Linked, summary: dict[str, Any], options: Options) -> list[str
         "The trace marks no steps, so all of it counts as one.": not linked.has_steps,
         "The profiler slows the host, so idle time and host-side savings are upper bounds. "
         "`capture` records the unprofiled step.": has_gpu and not summary["unprofiled_step_us"],
+        "The unprofiled step was timed after the profiler had run, which can leave the host slower.": bool(
+            summary["unprofiled_step_us"] and linked.header.unprofiled_after_profiler
+        ),
         "No modules: record with `capture`, or with stacks, for module tables.": linked.module_source is None,
         "Modules come from stack frames, and their categories from class names.": linked.module_source
         == "stack frames",

@@ -22,8 +22,9 @@ IDLE_CAUSES = {
     "profiler": "the profiler was flushing its buffers",
     "sync": "a host sync had drained the queue",
     "optimizer": "the optimizer was launching too slowly",
+    "communication": "the host was waiting in a collective that runs on the CPU",
     "host": "the host was too slow to launch",
     "stream_wait": "launched work was waiting on another stream or device",
     "launch_latency": "launched work was on its way to the GPU",
-    "unknown": "the next GPU event has no launch record",
+    "unknown": "the trace does not show why: a launch record, or earlier GPU work, is missing",
 }
