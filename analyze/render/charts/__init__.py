@@ -1,0 +1,52 @@
+"""Every chart, described once. Matplotlib, the page and the workbook each draw these descriptions."""
+
+from collections.abc import Callable
+
+from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, timeline
+from analyze.render.charts.model import Chart
+from analyze.render.extent import is_whole
+from analyze.report.model import Report
+from analyze.report.schema import Kind
+
+# The names are public: they name files, and `Result.plot` takes them. A chart with no data is None.
+CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
+    "trace": {
+        "classes": breakdown.classes,
+        "budget": breakdown.budget,
+        "category_phases": breakdown.category_phases,
+        "idle": breakdown.idle,
+        "step_time": breakdown.step_time,
+        "step_mfu": breakdown.step_mfu,
+        "layer_launches": layers.layer_launches,
+        "layer_gemm_launches": layers.layer_gemm_launches,
+        "layer_time": layers.layer_time,
+        "roofline": limits.roofline,
+        "roofline_loss": limits.roofline_loss,
+        "memory_timeline": limits.memory_timeline,
+        "memory_peak": limits.memory_peak,
+        "timeline": timeline.timeline,
+    },
+    "diff": {
+        "waterfall": comparisons.waterfall,
+        "module_changes": comparisons.module_changes,
+        "op_changes": comparisons.op_changes,
+        "kernel_changes": comparisons.kernel_changes,
+    },
+    "scaling": {
+        "class_growth": comparisons.class_growth,
+        "category_growth": comparisons.category_growth,
+        "memory_growth": comparisons.memory_growth,
+    },
+    "ranks": {
+        "rank_time": ranks.rank_time,
+        "straggler": ranks.straggler,
+        "rank_step_wait": ranks.rank_step_wait,
+        "rank_step_time": ranks.rank_step_time,
+    },
+}
+
+
+def charts(report: Report) -> dict[str, Chart]:
+    """The charts that this report has data for."""
+    builders = CHARTS[report.kind] if is_whole(report) else {}
+    return {name: chart for name, build in builders.items() if (chart := build(report)) is not None}

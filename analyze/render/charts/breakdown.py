@@ -1,0 +1,163 @@
+"""Where the time of one trace goes."""
+
+import polars as pl
+
+from analyze.metrics.utilization import FROM_SHAPES
+from analyze.render import palette
+from analyze.render.charts.model import (
+    Bars,
+    Columns,
+    Places,
+    Series,
+    label,
+    largest,
+    sentences,
+    share_axis,
+    time_axis,
+)
+from analyze.render.charts.shapes import columns, first_rows, stacked, waterfall
+from analyze.report.model import Report
+from analyze.words import duration, percent
+
+_SPLIT = ("forward", "backward", "recompute")
+_BUDGET_COLOURS = {
+    "GEMM": palette.CLASS["gemm"],
+    "matrix": palette.CLASS["gemm"],
+    "attention": palette.CLASS["attention"],
+    "convolution": palette.CLASS["convolution"],
+    "recompute": palette.ACTIVITY["recompute"],
+    "communication": palette.CLASS["communication"],
+    "copies": palette.CLASS["memory"],
+    "idle": palette.IDLE,
+}
+
+
+def classes(report: Report) -> Bars | None:
+    side, column = ("GPU", "gpu_us") if report.summary["devices"] else ("CPU", "self_cpu_us")
+    frame = report.frame("classes").select(label="class", time=pl.col(column) / report.summary["steps"])
+    colours = {name: palette.of_class(name) for name in frame["label"]}
+    note = "Summed over streams and devices." if side == "GPU" else "Self time of ops; the trace has no GPU work."
+    return _shares(f"{side} time by class", note, "classes", f"{side} time per step", frame, colours)
+
+
+def idle(report: Report) -> Bars | None:
+    frame = report.frame("idle").select(label="cause", time="per_step_us")
+    note = f"The GPU is idle for {percent(report.summary['gpu_idle_share'])} of the step; shares are of that time."
+    colours = dict.fromkeys(frame["label"], palette.IDLE)
+    return _shares("Why the GPU was idle", note, "idle", "Idle time per step and device", frame, colours)
+
+
+def _shares(
+    title: str, note: str, table: str, measure: str, frame: pl.DataFrame, colours: dict[str, str]
+) -> Bars | None:
+    rows = frame.filter(pl.col("time") > 0).sort("time", descending=True, maintain_order=True)
+    if rows.is_empty():
+        return None
+    names, times = rows["label"].to_list(), rows["time"].to_list()
+    axis, total = time_axis(measure, times[0]), sum(times)
+    values = Series("", axis.scaled(times), [colours[name] for name in names])
+    texts = [f"{duration(time)} · {percent(time / total)}" for time in times]
+    return Bars(title, note, table, axis, [label(name) for name in names], [values], texts)
+
+
+def mfu_caveat(report: Report) -> tuple[str, str]:
+    """The sign to put before an MFU that is partial or estimated, and why."""
+    source, unknown = report.summary["flops_source"] or "", report.summary["unknown_flops_share"]
+    if source == FROM_SHAPES and unknown:
+        return "≥ ", f"MFU is a lower bound: FLOPs are unknown for {percent(unknown)} of matrix time."
+    if source.startswith("estimate"):
+        return "≈ ", "MFU is an estimate: FLOPs come from the parameter count."
+    return "", ""
+
+
+def budget(report: Report) -> Bars | None:
+    frame = report.frame("budget").drop_nulls("step_share")
+    ideal = frame.filter(pl.col("group") == "ideal")
+    colours = {
+        part: next((colour for word, colour in _BUDGET_COLOURS.items() if word in part), palette.REST)
+        for part in frame["part"]
+    } | dict.fromkeys(frame.filter(pl.col("group") == "idle")["part"], palette.IDLE)
+    if ideal.is_empty():
+        parts = frame.select(label="part", time="per_step_us")
+        note = "MFU is unknown, so the ideal time is not split off."
+        return _shares("Parts of the step", note, "budget", "Time per step and device", parts, colours)
+    sign, caveat = mfu_caveat(report)
+    losses = frame.filter(pl.col("group") != "ideal").reverse().select("part", "step_share", "per_step_us").rows()
+    gains = "A plus is work that MFU counts and the kernels skip or beat." * any(share < 0 for _, share, _ in losses)
+    mfu, ideal_us = ideal.select("step_share", "per_step_us").row(0)
+    return waterfall(
+        f"From 100% to an MFU of {sign}{percent(mfu)}",
+        sentences("What is left is the time that the model's FLOPs would take at the peak.", gains, caveat),
+        "budget",
+        share_axis("Share of the step"),
+        [
+            ("whole step", 1, f"100% · {duration(report.summary['step_us'])}"),
+            ("ideal model time", mfu, f"{sign}{percent(mfu)} · {duration(ideal_us)}"),
+        ],
+        [
+            (part, -share, f"{percent(-share, signed=True)} · {duration(abs(time))}", colours[part])
+            for part, share, time in losses
+        ],
+        palette.BUSY,
+    )
+
+
+def category_phases(report: Report) -> Bars | None:
+    has_modules = report.frame("categories")["category"].count() > 0
+    side = "GPU" if report.summary["devices"] else "CPU"
+    table, title, key = ("categories", "Module categories by phase", "category")
+    if side == "GPU" and has_modules:
+        total, pattern, note = "self_gpu_us", "self_{}_gpu_us", "Self time; (none) is the work outside modules."
+    elif has_modules:
+        total, pattern, note = "total_cpu_us", "{}_cpu_us", "Total time: a category includes those inside it."
+    elif side == "GPU":
+        table, title, key = "classes", "Classes by phase", "class"
+        total, pattern, note = "gpu_us", "{}_gpu_us", "The trace has no modules, so classes stand in for categories."
+    else:
+        phases = report.frame("phases").select(label="phase", time=pl.col("cpu_us") / report.summary["steps"])
+        colours = {phase: palette.ACTIVITY.get(phase, palette.REST) for phase in phases["label"]}
+        return _shares("CPU time by phase", "The trace has no modules.", "phases", "CPU time per step", phases, colours)
+    steps = report.summary["steps"]
+    split = {phase: pl.col(pattern.format(phase)) / steps for phase in _SPLIT}
+    frame = report.frame(table).select(label=key, total=pl.col(total) / steps, **split).filter(pl.col("total") > 0)
+    if not frame.select(pl.sum_horizontal(_SPLIT).sum()).item():
+        return None
+    rest = (pl.col("total") - pl.sum_horizontal(_SPLIT)).round(2).clip(0).alias("other phases")
+    frame = first_rows(frame.sort("total", descending=True, maintain_order=True), "categories").with_columns(rest)
+    axis = time_axis(f"{side} time per step", largest(frame["total"]))
+    parts = stacked(frame, {phase: palette.ACTIVITY[phase] for phase in _SPLIT} | {"other phases": palette.REST}, axis)
+    return Bars(title, note, table, axis, frame["label"].to_list(), parts, [duration(time) for time in frame["total"]])
+
+
+def step_time(report: Report) -> Columns | None:
+    frame, places = _steps(report)
+    axis = time_axis("Wall time", largest(frame["wall_us"]))
+    note = f"Median {duration(report.summary['step_median_us'])}."
+    if not (devices := report.summary["devices"]):
+        frame, colours = frame.select(wall="wall_us"), {"wall": palette.BUSY}
+    else:
+        colours = {"GPU busy": palette.BUSY, "GPU idle": palette.IDLE}
+        frame = frame.select(pl.col(f"gpu_{state}_us").alias(f"GPU {state}") / devices for state in ("busy", "idle"))
+        note = sentences(note, f"Busy and idle are means over {devices} devices." * (devices > 1))
+    return columns("Step time", note, "steps", axis, places, frame, colours)
+
+
+def step_mfu(report: Report) -> Columns | None:
+    frame, places = _steps(report)
+    sign, caveat = mfu_caveat(report)
+    reruns = "recompute, which HFU adds"
+    frame = frame.select(pl.col("mfu").alias("MFU"), (pl.col("hfu") - pl.col("mfu")).round(9).alias(reruns))
+    return columns(
+        "MFU per step" + {"≥ ": " (lower bound)", "≈ ": " (estimate)", "": ""}[sign],
+        sentences(f"{sign}{percent(report.summary['mfu'])} over all steps.", caveat),
+        "steps",
+        share_axis("Share of the dense peak"),
+        places,
+        frame,
+        {"MFU": palette.BUSY, reruns: palette.ACTIVITY["recompute"]},
+    )
+
+
+def _steps(report: Report) -> tuple[pl.DataFrame, Places]:
+    frame = report.frame("steps").drop_nulls("step")
+    return frame, Places("Step", [str(step) for step in frame["step"]])

@@ -1,0 +1,138 @@
+"""Charts of a diff and of scaling."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from analyze.render import palette
+from analyze.render.charts.model import (
+    Axis,
+    Bars,
+    Curve,
+    Curves,
+    Series,
+    label,
+    largest,
+    sentences,
+    size_axis,
+    time_axis,
+)
+from analyze.render.charts.shapes import MOST_ROWS, first_rows
+from analyze.render.charts.shapes import waterfall as waterfall_of
+from analyze.report.model import Report
+from analyze.words import duration
+
+
+def signed(us: float) -> str:
+    return "+" * (us > 0) + duration(us)
+
+
+def part_colour(part: str, group: str | None) -> str:
+    return palette.IDLE if group == "idle" else palette.of_class(part)
+
+
+def waterfall(report: Report) -> Bars | None:
+    frame = report.frame("waterfall").select("group", "delta_us", label="part").drop_nulls("delta_us")
+    if frame.is_empty():
+        return None
+    base, new = report.summary["base_step_us"], report.summary["new_step_us"]
+    moves = first_rows(frame.filter(pl.col("delta_us") != 0), "parts").select("label", "group", "delta_us").rows()
+    return waterfall_of(
+        "From the old step to the new",
+        "Traced wall time by class and idle cause, largest change first.",
+        "waterfall",
+        time_axis("Time per step", max(base, new)),
+        [("base step", base, duration(base)), ("new step", new, duration(new))],
+        [(part, delta, signed(delta), part_colour(part, group)) for part, group, delta in moves],
+    )
+
+
+def module_changes(report: Report) -> Bars | None:
+    return _changes(report, "modules", "module") if report.frame("modules")["module"].count() else None
+
+
+def op_changes(report: Report) -> Bars | None:
+    return _changes(report, "ops", "op") if report.frame("ops")["op"].count() else None
+
+
+def kernel_changes(report: Report) -> Bars | None:
+    return _changes(report, "kernels", "kernel")
+
+
+def _changes(report: Report, table: str, key: str) -> Bars | None:
+    changed = report.frame(table).filter(pl.col("delta_us") != 0)
+    frame = changed.sort(pl.col("delta_us").abs(), descending=True, maintain_order=True).head(MOST_ROWS)
+    if frame.is_empty():
+        return None
+    rows = frame.select("delta_us", "within_noise").rows()
+    axis = time_axis("Change in time per step", largest(frame["delta_us"]))
+    colours = [palette.REST if is_noise else palette.WORSE if delta > 0 else palette.BETTER for delta, is_noise in rows]
+    note = sentences(
+        f"The {frame.height} largest of {changed.height:,} changes." * (frame.height < changed.height),
+        "Self GPU time, or CPU time if a trace has no GPU work.",
+        "Grey, marked ~, is within the noise." * (palette.REST in colours),
+    )
+    return Bars(
+        f"Largest changes by {key}",
+        note,
+        table,
+        axis,
+        [label(name) for name in frame[key]],
+        [Series("", axis.scaled(frame["delta_us"]), colours)],
+        ["~ " * bool(is_noise) + signed(delta) for delta, is_noise in rows],
+    )
+
+
+def class_growth(report: Report) -> Curves | None:
+    return _time_growth(report, "class")
+
+
+def category_growth(report: Report) -> Curves | None:
+    return _time_growth(report, "category") if "category" in report.frame("growth")["group"] else None
+
+
+def _time_growth(report: Report, group: str) -> Curves | None:
+    frame = report.frame("growth").filter(pl.col("per_step_us") > 0)
+    step = frame.filter(pl.col("group") == "step")
+    if step.is_empty():
+        return None
+    parts = frame.filter(pl.col("group") == group).partition_by("part", maintain_order=True)
+    axis = time_axis("Time per step", largest(step["per_step_us"]), log=True)
+    curves = [_curve(step, "per_step_us", axis, palette.INK)] + [
+        _curve(rows, "per_step_us", axis, palette.of_class(rows["part"][0]) if group == "class" else colour)
+        for rows, colour in zip(parts, palette.CATEGORIES, strict=False)
+    ]
+    note = sentences(
+        "In brackets, the exponent between the two largest sizes.",
+        f"The {len(curves) - 1} largest of {len(parts)} parts." * (len(parts) >= len(curves)),
+        "The step is unprofiled; its parts are as traced." * (report.summary["basis"] == "unprofiled"),
+    )
+    return Curves(f"Growth by {group}", note, "growth", _size_axis(report), axis, [*curves, *_guides(curves[0])])
+
+
+def memory_growth(report: Report) -> Curves | None:
+    rows = report.frame("growth").filter(pl.col("peak_allocated_bytes") > 0)
+    if rows.height < 2:
+        return None
+    axis = size_axis("Peak allocated memory", largest(rows["peak_allocated_bytes"]), log=True)
+    curve = _curve(rows, "peak_allocated_bytes", axis, palette.BUSY)
+    note = "In brackets, the exponent between the two largest sizes."
+    return Curves("Growth of peak memory", note, "growth", _size_axis(report), axis, [curve, *_guides(curve)])
+
+
+def _size_axis(report: Report) -> Axis:
+    return Axis("Size", log=True, ticks=report.frame("sizes")["size"].to_list())
+
+
+def _curve(rows: pl.DataFrame, column: str, axis: Axis, colour: str) -> Curve:
+    part, exponent = rows.select("part", "exponent").row(-1)
+    name = label(part, 30) + ("" if exponent is None else f" ({exponent:.2f})")
+    return Curve(name, colour, "line", rows["size"].to_list(), (rows[column] / axis.scale).to_list())
+
+
+def _guides(curve: Curve) -> list[Curve]:
+    ends, first = [curve.x[0], curve.x[-1]], curve.y[0]
+    return [
+        replace(curve, name=name, colour=colour, style="guide", x=ends, y=[first, first * (ends[1] / ends[0]) ** power])
+        for name, colour, power in (("linear (1)", "#7C8596", 1), ("quadratic (2)", "#B4BAC6", 2))
+    ]

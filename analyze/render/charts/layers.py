@@ -1,0 +1,107 @@
+"""Launches and time along the layers of one trace."""
+
+from collections import Counter, defaultdict
+
+import polars as pl
+
+from analyze.render import palette
+from analyze.render.charts.model import Axis, Columns, Heat, Places, label, largest, sentences, time_axis
+from analyze.render.charts.shapes import MOST_ROWS, columns
+from analyze.report.model import Report
+from analyze.words import duration, number
+
+_REST = "other categories"
+
+
+def layer_launches(report: Report) -> Columns | None:
+    return _launches(report, "launches", "Launches")
+
+
+def layer_gemm_launches(report: Report) -> Columns | None:
+    return _launches(report, "gemm_launches", "GEMM launches")
+
+
+def _launches(report: Report, column: str, noun: str) -> Columns | None:
+    colours = category_colours(report)
+    by_category = _by_category(report, column, list(colours))
+    if not by_category:
+        return None
+    outside = f"Outside the layers: {number(round(_outside(report, column), 1))} a step."
+    return columns(
+        f"{noun} per layer",
+        sentences(f"By {_split_by(report)}, all phases together.", outside, _inferred(report)),
+        "layer_categories",
+        Axis(f"{noun} per step"),
+        _places(report),
+        pl.DataFrame(by_category),
+        {name: colours.get(name, palette.REST) for name in by_category},
+    )
+
+
+def layer_time(report: Report) -> Heat | Columns | None:
+    if not report.summary["devices"]:
+        frame = _layers(report).select(CPU=pl.col("cpu_us") / report.summary["steps"])
+        axis = time_axis("CPU time per step", largest(frame["CPU"]))
+        colours = {"CPU": palette.BUSY}
+        return columns("CPU time per layer", _inferred(report), "layers", axis, _places(report), frame, colours)
+    by_category = _by_category(report, "gpu_us", _ranked(report)[:MOST_ROWS])
+    if not by_category:
+        return None
+    axis = time_axis("GPU time per step", max(map(largest, by_category.values())))
+    return Heat(
+        f"GPU time by layer and {_split_by(report)}",
+        sentences(f"Outside the layers: {duration(_outside(report, 'gpu_us'))} a step.", _inferred(report)),
+        "layer_categories",
+        axis,
+        _places(report),
+        "",
+        list(by_category),
+        [axis.scaled(times) for times in by_category.values()],
+    )
+
+
+def category_colours(report: Report) -> dict[str, str]:
+    if _split_by(report) == "class":
+        return {name: palette.of_class(name) for name in _ranked(report)}
+    return dict(zip(_ranked(report), palette.CATEGORIES, strict=False))
+
+
+def _ranked(report: Report) -> list[str]:
+    """The categories in layers, by the larger of their shares of time and of launches."""
+    frame = report.frame("layer_categories").drop_nulls("layer")
+    totals = frame.group_by("category", maintain_order=True).agg(pl.col("gpu_us", "launches").sum())
+    weight = pl.max_horizontal(pl.col(name) / pl.col(name).sum() for name in ("gpu_us", "launches"))
+    return list(dict.fromkeys(map(label, totals.sort(weight, descending=True, maintain_order=True)["category"])))
+
+
+def _by_category(report: Report, column: str, kept: list[str]) -> dict[str, list[float]]:
+    """Per step and layer. Categories that are not `kept` are summed."""
+    sums: defaultdict[str, Counter[tuple[str, int]]] = defaultdict(Counter)
+    frame = report.frame("layer_categories").drop_nulls("layer").filter(pl.col(column) > 0)
+    for category, stack, layer, value in frame.select("category", "stack", "layer", column).rows():
+        sums[label(category) if label(category) in kept else _REST][stack, layer] += value
+    layers, steps = _layers(report).select("stack", "layer").rows(), report.summary["steps"]
+    return {name: [sums[name][layer] / steps for layer in layers] for name in (*kept, _REST) if name in sums}
+
+
+def _layers(report: Report) -> pl.DataFrame:
+    return report.frame("layers").drop_nulls("layer")
+
+
+def _places(report: Report) -> Places:
+    layers = _layers(report)
+    firsts = layers.with_row_index().filter(pl.col("stack").is_first_distinct()).select("index", "stack").rows()
+    sections = [(index, label(stack, 24)) for index, stack in firsts] if len(firsts) > 1 else []
+    return Places("Layer", [str(layer) for layer in layers["layer"]], sections)
+
+
+def _outside(report: Report, column: str) -> float:
+    return float(report.frame("layers").filter(pl.col("layer").is_null())[column].sum() / report.summary["steps"])
+
+
+def _split_by(report: Report) -> str:
+    return "category" if report.frame("categories")["category"].count() else "class"
+
+
+def _inferred(report: Report) -> str:
+    return "Layers are inferred." if report.summary["layer_source"] == "inferred" else ""

@@ -1,0 +1,130 @@
+"""One trace against the device's limits: the roofline, and memory."""
+
+import polars as pl
+
+from analyze.render import palette
+from analyze.render.charts.model import Axis, Bars, Curve, Curves, label, largest, sentences, size_axis, time_axis
+from analyze.render.charts.shapes import first_rows, stacked
+from analyze.report.model import Report
+from analyze.report.vocabulary import PHASES
+from analyze.words import counted, duration, number, percent, size
+
+_MOST_DOTS = 300
+_ROOF_COLOURS = (palette.INK, "#7C8596", "#B4BAC6")
+
+
+def roofline(report: Report) -> Curves | None:
+    drawable = report.frame("roofline").filter(pl.col("intensity") > 0, pl.col("tflops") > 0)
+    dots = drawable.sort("gpu_us", descending=True, maintain_order=True).head(_MOST_DOTS)
+    if dots.is_empty():
+        return None
+    heaviest = largest(dots["gpu_us"])
+    curves = [
+        Curve(
+            label(name),
+            palette.of_class(name),
+            "dots",
+            rows["intensity"].to_list(),
+            rows["tflops"].to_list(),
+            [time / heaviest for time in rows["gpu_us"]],
+            [
+                f"{label(op, 80)} {label(shapes or '', 120)}: {duration(time)}"
+                for op, shapes, time in rows.select("op", "shapes", "gpu_us").rows()
+            ],
+        )
+        for rows in dots.partition_by("class", maintain_order=True)
+        for name in rows["class"].head(1)
+    ]
+    roofs, total = _roofs(dots), report.summary["gpu_time_us"]
+    covered = f", {percent(float(dots['gpu_us'].sum()) / total)} of GPU time" if total else ""
+    note = sentences(
+        f"A dot is one op and shape with FLOPs, its area its time: {counted(dots.height, 'dot')}{covered}.",
+        "Bytes are estimates.",
+        "The device's limits are unknown." * (not roofs),
+    )
+    x, y = Axis("Arithmetic intensity", "FLOP/byte", log=True), Axis("Achieved rate", "TFLOP/s", log=True)
+    return Curves("Roofline", note, "roofline", x, y, [*curves, *roofs])
+
+
+def _roofs(dots: pl.DataFrame) -> list[Curve]:
+    intensities = dots["intensity"].to_list()
+    limits = dots.drop_nulls("peak_tflops").unique("peak_tflops", keep="first", maintain_order=True)
+    roofs = []
+    rows = limits.select("precision", "peak_tflops", "peak_gbps").rows()
+    for index, (precision, peak, gbps) in enumerate(rows):
+        ridges = [1000 * other / gbps for _, other, _ in rows] if gbps else []
+        left, right = min(intensities + ridges) / 2, max(intensities + ridges) * 2
+        x = [left, ridges[index], right] if gbps else [left, right]
+        y = [min(peak, intensity * gbps / 1000) if gbps else peak for intensity in x]
+        name = f"{label(precision)} limit: {number(peak)} TFLOP/s" + (f", {number(gbps)} GB/s" if gbps else "")
+        roofs.append(Curve(name, _ROOF_COLOURS[index % len(_ROOF_COLOURS)], "guide", x, y))
+    return roofs
+
+
+def roofline_loss(report: Report) -> Bars | None:
+    lost, gpu = pl.col("lost_us").sum() / report.summary["steps"], pl.col("gpu_us").sum() / report.summary["steps"]
+    frame = (
+        report.frame("roofline")
+        .drop_nulls("lost_us")
+        .group_by(label="op", maintain_order=True)
+        .agg((gpu - lost).alias("time at the limit"), lost=lost, total=gpu)
+        .sort("lost", descending=True, maintain_order=True)
+    )
+    if not frame["lost"].sum():
+        return None
+    frame = first_rows(frame, "ops")
+    axis = time_axis("GPU time per step", largest(frame["total"]))
+    return Bars(
+        "Time lost to the roofline",
+        "GPU time beyond what the compute or bandwidth limit allows, for ops where that can be estimated.",
+        "roofline",
+        axis,
+        frame["label"].to_list(),
+        stacked(frame, {"time at the limit": palette.REST, "lost": palette.WORSE}, axis),
+        [f"{duration(time)} lost" for time in frame["lost"]],
+    )
+
+
+def memory_timeline(report: Report) -> Curves | None:
+    frame = report.frame("memory_timeline").drop_nulls("start_us")
+    on_gpu = frame["device_id"].count() > 0
+    frame = frame.drop_nulls("device_id") if on_gpu else frame
+    if frame.is_empty():
+        return None
+    x = time_axis("Time", largest(frame["start_us"]))
+    y = size_axis("Memory", largest([*frame["allocated_bytes"], *frame["reserved_bytes"]]))
+    devices, curves = frame.partition_by("device_id", maintain_order=True), []
+    for index, rows in enumerate(devices):
+        prefix = f"GPU {rows['device_id'][0]} " * (len(devices) > 1)
+        own = palette.CATEGORIES[index % len(palette.CATEGORIES)]
+        for level, colour in (("allocated", own), ("reserved", f"{own}66" if prefix else palette.TOTAL)):
+            known = rows.drop_nulls(f"{level}_bytes")
+            times, sizes = (known["start_us"] / x.scale).to_list(), (known[f"{level}_bytes"] / y.scale).to_list()
+            curves += [Curve(prefix + level, colour, "level", times, sizes)] * bool(times)
+    peak = report.summary["peak_allocated_bytes"] if on_gpu else largest(frame["allocated_bytes"])
+    note = f"Peak {size(peak)} allocated. The lows and highs of each slice of time."
+    return Curves(f"{'GPU' if on_gpu else 'Host'} memory over time", note, "memory_timeline", x, y, curves)
+
+
+def memory_peak(report: Report) -> Bars | None:
+    live, phase = pl.col("live_bytes"), pl.col("phase").fill_null("unknown")
+    colours = {name: palette.ACTIVITY[name] for name in PHASES} | {"unknown": palette.TOTAL}
+    frame = (
+        report.frame("memory_peak")
+        .group_by(label="module", maintain_order=True)
+        .agg(total=live.sum(), **{name: live.filter(phase == name).sum() for name in colours})
+        .sort("total", descending=True, maintain_order=True)
+    )
+    if not (everything := float(frame["total"].sum())):
+        return None
+    frame = first_rows(frame, "modules")
+    axis = size_axis("Live memory", largest(frame["total"]))
+    return Bars(
+        "Live at the memory peak",
+        f"{size(everything)}, by the module and phase that allocated it; (none) is outside modules.",
+        "memory_peak",
+        axis,
+        frame["label"].to_list(),
+        stacked(frame, colours, axis),
+        [f"{size(total)} · {percent(total / everything)}" for total in frame["total"]],
+    )

@@ -1,0 +1,144 @@
+"""What a chart shows, whoever draws it. Values are in the unit of their axis, and None is unknown."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import polars as pl
+
+from analyze.render.cells import NONE, visible
+
+_LONGEST_LABEL = 46
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    unit: str = ""
+    scale: float = 1  # table units in one unit of the axis
+    log: bool = False
+    ticks: list[float] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return f"{self.label} ({self.unit})" if self.unit else self.label
+
+    def scaled(self, values: Iterable[float | None]) -> list[float | None]:
+        return [None if value is None else value / self.scale for value in values]
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str  # empty if it is alone and the axis says it all
+    values: list[float | None]
+    colours: list[str]  # one for each value
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    colour: str
+    style: Literal["line", "level", "dots", "guide"]  # a level holds its value until the next point
+    x: list[float]
+    y: list[float]
+    weights: list[float] = field(default_factory=list)  # a dot's area, from 0 to 1
+    labels: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Places:
+    """Layers, steps or ranks along an axis."""
+
+    title: str
+    labels: list[str]
+    sections: list[tuple[int, str]] = field(default_factory=list)  # where each stack of layers starts
+
+    def full_labels(self) -> list[str]:
+        names, stack, starts = [], "", dict(self.sections)
+        for index, label in enumerate(self.labels):
+            stack = starts.get(index, stack)
+            names.append(f"{stack} {label}".strip())
+        return names
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    note: str
+    table: str  # where the figures are
+
+
+@dataclass(frozen=True)
+class Bars(Chart):
+    """A labelled row for each thing, series stacked. With `starts` it is a waterfall."""
+
+    axis: Axis
+    labels: list[str]
+    series: list[Series]
+    texts: list[str]
+    starts: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Columns(Chart):
+    """A column for each place, series stacked."""
+
+    axis: Axis
+    places: Places
+    series: list[Series]
+
+
+@dataclass(frozen=True)
+class Curves(Chart):
+    x: Axis
+    y: Axis
+    curves: list[Curve]
+
+
+@dataclass(frozen=True)
+class Heat(Chart):
+    axis: Axis
+    places: Places
+    row_title: str
+    rows: list[str]
+    values: list[list[float | None]]  # by row, then place
+
+
+@dataclass(frozen=True)
+class Timeline(Chart):
+    spans: pl.DataFrame  # see timeline.py
+    steps: list[tuple[int, int]]  # number and start in ns
+    window_ns: int
+
+
+def time_axis(label: str, largest_us: float, log: bool = False) -> Axis:
+    unit, scale = ("s", 1e6) if largest_us >= 5e6 else ("ms", 1e3) if largest_us >= 1e3 else ("µs", 1)
+    return Axis(label, unit, scale, log)
+
+
+def size_axis(label: str, largest_bytes: float, log: bool = False) -> Axis:
+    power = sum(largest_bytes >= 1024**step for step in (1, 2, 3))
+    return Axis(label, ("B", "KiB", "MiB", "GiB")[power], 1024**power, log)
+
+
+def share_axis(label: str) -> Axis:
+    return Axis(label, "%", 0.01)
+
+
+def series(name: str, colour: str, values: list[float | None]) -> Series:
+    return Series(name, values, [colour] * len(values))
+
+
+def label(text: object, longest: int = _LONGEST_LABEL) -> str:
+    """A name from a trace, short enough for an axis. Paths differ at both ends, so the middle goes."""
+    shown = NONE if text is None else visible(str(text))
+    head = longest // 3
+    return shown if len(shown) <= longest else f"{shown[:head]}…{shown[head + 1 - longest :]}"
+
+
+def largest(values: Iterable[float | None]) -> float:
+    return max((abs(value) for value in values if value is not None), default=0)
+
+
+def sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))

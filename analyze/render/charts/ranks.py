@@ -1,0 +1,89 @@
+"""Charts of the ranks of one job."""
+
+import polars as pl
+
+from analyze.render import palette
+from analyze.render.charts.comparisons import part_colour, signed
+from analyze.render.charts.model import Bars, Columns, Heat, Places, Series, label, largest, sentences, time_axis
+from analyze.render.charts.shapes import MOST_COLUMNS, columns, first_rows, runs
+from analyze.report.model import Report
+
+_MOST_STEPS = 64
+
+
+def rank_time(report: Report) -> Columns | None:
+    busy, exposed, compute = (pl.col(f"{name}_us") for name in ("gpu_busy", "exposed_comm", "compute"))
+    parts = {
+        "compute": (compute, palette.BUSY),
+        "exposed communication": (exposed, palette.CLASS["communication"]),
+        "exposed copies": ((busy - compute - exposed).round(2).clip(0), palette.CLASS["memory"]),
+        "GPU idle": (pl.col("gpu_idle_us"), palette.IDLE),
+    }
+    # Busy and idle are summed over steps and devices, so their shares of the two together split one step.
+    whole, step = busy + pl.col("gpu_idle_us"), pl.col("step_us")
+    frame = report.frame("ranks").select(
+        *(pl.when(whole > 0).then(time / whole * step).alias(name) for name, (time, _) in parts.items()),
+        pl.when(whole.fill_null(0) <= 0).then(step).alias("no GPU work"),
+    )
+    colours = {name: colour for name, (_, colour) in parts.items()} | {"no GPU work": palette.REST}
+    axis = time_axis("Time per step", largest(report.frame("ranks")["step_us"]))
+    return columns(
+        "The step on each rank", _named(report), "ranks", axis, Places("Rank", _ranks(report)), frame, colours
+    )
+
+
+def rank_step_time(report: Report) -> Heat | None:
+    return _heat(report, "Step time by rank and step", "", "Wall time", pl.col("wall_us").max(), "longest")
+
+
+def rank_step_wait(report: Report) -> Heat | None:
+    note = sentences("The palest rank waits least: it arrives last.", _named(report))
+    return _heat(report, "Waiting in collectives, by rank and step", note, "Wait", pl.col("wait_us").min(), "shortest")
+
+
+def _heat(report: Report, title: str, note: str, measure: str, extreme: pl.Expr, word: str) -> Heat | None:
+    """Where cells must be shared, they keep the extreme, which a mean would hide."""
+    frame = report.frame("rank_steps").drop_nulls("step")
+    steps = frame.select(pl.col("step").unique().sort()).with_row_index("row")
+    traces = report.frame("ranks").select("rank", "trace").with_row_index("place")
+    height, rows = runs([str(step) for step in steps["step"]], _MOST_STEPS)
+    width, places = runs(_ranks(report), MOST_COLUMNS)
+    cells = (
+        frame.join(steps, on="step")
+        .join(traces, on=["rank", "trace"], nulls_equal=True)
+        .group_by(pl.col("row") // height, pl.col("place") // width)
+        .agg(time=extreme)
+    )
+    if not cells["time"].count():
+        return None
+    axis, times = time_axis(measure, largest(cells["time"])), {(row, place): time for row, place, time in cells.rows()}
+    values = [axis.scaled(times.get((row, place)) for place in range(len(places))) for row in range(len(rows))]
+    shared = f"A cell is the {word} of {width} × {height} ranks and steps." * (width * height > 1)
+    return Heat(title, sentences(note, shared), "rank_steps", axis, Places("Rank", places), "Step", rows, values)
+
+
+def straggler(report: Report) -> Bars | None:
+    frame = report.frame("straggler").select("group", "delta_us", label="part").filter(pl.col("delta_us") != 0)
+    if frame.is_empty():
+        return None
+    frame = first_rows(frame.sort(pl.col("delta_us").abs(), descending=True, maintain_order=True), "parts")
+    axis = time_axis("Difference per step", largest(frame["delta_us"]))
+    colours = [part_colour(part, group) for part, group in frame.select("label", "group").rows()]
+    return Bars(
+        "Where the straggler lost the time",
+        sentences(_named(report), "Its step against the median of the other ranks."),
+        "straggler",
+        axis,
+        frame["label"].to_list(),
+        [Series("", axis.scaled(frame["delta_us"]), colours)],
+        [signed(delta) for delta in frame["delta_us"]],
+    )
+
+
+def _ranks(report: Report) -> list[str]:
+    rows = report.frame("ranks").select("rank", "trace").rows()
+    return [label(trace, 16) if rank is None else str(rank) for rank, trace in rows]
+
+
+def _named(report: Report) -> str:
+    return "" if report.summary["straggler"] is None else f"Rank {report.summary['straggler']} is the straggler."

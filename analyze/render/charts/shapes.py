@@ -1,0 +1,69 @@
+"""The few shapes that charts of several kinds of report share."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from math import ceil
+
+import polars as pl
+
+from analyze.render import palette
+from analyze.render.charts.model import Axis, Bars, Columns, Places, Series, label, sentences, series
+
+MOST_COLUMNS = 512
+MOST_ROWS = 14
+
+
+def stacked(frame: pl.DataFrame, colours: Mapping[str, str], axis: Axis) -> list[Series]:
+    """A series for each column of `colours` that holds anything."""
+    return [
+        series(name, colour, axis.scaled(frame[name]))
+        for name, colour in colours.items()
+        if (frame[name].abs() > 0).any()
+    ]
+
+
+def first_rows(frame: pl.DataFrame, noun: str) -> pl.DataFrame:
+    """The first rows of a `label` and numbers, and one more that sums the rest."""
+    frame = frame.with_columns(label=pl.Series([label(text) for text in frame["label"]], dtype=pl.String))
+    if frame.height <= MOST_ROWS:
+        return frame
+    rest = frame.slice(MOST_ROWS - 1)
+    total = rest.select(pl.selectors.numeric().sum()).with_columns(label=pl.lit(f"{rest.height:,} other {noun}"))
+    return pl.concat([frame.head(MOST_ROWS - 1), total], how="diagonal_relaxed")
+
+
+def runs(labels: Sequence[str], most: int) -> tuple[int, list[str]]:
+    """How many neighbours must share a place for there to be at most `most`, and the labels of those places."""
+    length = max(ceil(len(labels) / most), 1)
+    groups = (labels[start : start + length] for start in range(0, len(labels), length))
+    return length, [group[0] if len(group) == 1 else f"{group[0]}–{group[-1]}" for group in groups]
+
+
+def columns(
+    title: str, note: str, table: str, axis: Axis, places: Places, frame: pl.DataFrame, colours: Mapping[str, str]
+) -> Columns | None:
+    """A column for each row of `frame`; too many are averaged with their neighbours."""
+    length, labels = runs(places.labels, MOST_COLUMNS)
+    if length > 1:
+        frame = frame.group_by(pl.int_range(pl.len()) // length, maintain_order=True).agg(pl.col(list(colours)).mean())
+        places = Places(places.title, labels, [(start // length, name) for start, name in places.sections])
+        note = sentences(note, f"Each column is the mean of {length} neighbours.")
+    parts = stacked(frame, colours, axis)
+    return Columns(title, note, table, axis, places, parts) if parts else None
+
+
+def waterfall(
+    title: str,
+    note: str,
+    table: str,
+    axis: Axis,
+    ends: Sequence[tuple[str, float, str]],
+    moves: Sequence[tuple[str, float, str, str]],
+    end_colour: str = palette.TOTAL,
+) -> Bars:
+    """From one total to another. An end is a label, value and text; a move has a colour too."""
+    first, last = ends
+    rows = [(*first, palette.TOTAL), *moves, (*last, end_colour)]
+    labels, values, texts, colours = (list(column) for column in zip(*rows, strict=True))
+    starts = [0, *accumulate(value / axis.scale for value in values[:-2]), 0]
+    return Bars(title, note, table, axis, labels, [Series("", axis.scaled(values), colours)], texts, starts)

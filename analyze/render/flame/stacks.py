@@ -1,0 +1,66 @@
+"""The `flame` table as stacks, and those as boxes side by side."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import polars as pl
+
+from analyze.render import palette
+from analyze.render.cells import visible
+from analyze.report.model import Report
+
+NO_STACK = "(no stack)"
+_FRAME_COLOURS = ("#DCE3EE", "#CFD8E7")
+
+
+class Box(NamedTuple):
+    name: str
+    colour: str
+    depth: int
+    start_ns: int
+    width_ns: int
+
+
+@dataclass
+class _Node:
+    ns: int = 0
+    children: dict[str, "_Node"] = field(default_factory=dict)
+
+
+def stacks(report: Report, measure: str) -> list[tuple[str, int]]:
+    ns = (pl.col(f"{measure}_us") * 1000).round().cast(pl.Int64)
+    rows = report.frame("flame").select("call_stack", ns=ns).filter(pl.col("ns") > 0).rows()
+    return [(visible(stack or NO_STACK), time) for stack, time in rows]
+
+
+def folded(report: Report, measure: str) -> bytes:
+    """A line for each stack with its nanoseconds, as flamegraph.pl and speedscope read them."""
+    return "".join(f"{stack} {ns}\n" for stack, ns in stacks(report, measure)).encode()
+
+
+def boxes(report: Report, measure: str, most: int) -> tuple[list[Box], int]:
+    """The `most` widest boxes, each before its children, and the number left out. Their time stays in the parent."""
+    root = _Node()
+    for stack, ns in stacks(report, measure):
+        node = root
+        node.ns += ns
+        for name in stack.split(";"):
+            node = node.children.get(name) or node.children.setdefault(name, _Node())
+            node.ns += ns
+    # A kernel in two classes takes the colour of the one that comes first, where it spends most.
+    kernels = report.frame("kernels").select("kernel", "class").reverse().rows() if measure == "gpu" else []
+    classes = {visible(kernel or "").replace(";", " "): palette.of_class(name) for kernel, name in kernels}
+    phases = {f"[{phase}]": colour for phase, colour in palette.ACTIVITY.items()}
+    found: list[Box] = []
+    pending = [("all", root, 0, 0)] if root.ns else []
+    while pending:
+        name, node, depth, start = pending.pop()
+        colour = (None if node.children else classes.get(name)) or phases.get(name, _FRAME_COLOURS[depth % 2])
+        found.append(Box(name, colour, depth, start, node.ns))
+        children = []
+        for child_name, child in sorted(node.children.items(), key=lambda pair: (-pair[1].ns, pair[0])):
+            children.append((child_name, child, depth + 1, start))
+            start += child.ns
+        pending += reversed(children)
+    widest = sorted(range(len(found)), key=lambda index: -found[index].width_ns)[:most]
+    return [found[index] for index in sorted(widest)], len(found) - len(widest)

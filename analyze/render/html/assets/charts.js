@@ -1,0 +1,170 @@
+// The shapes of charts/model.py as SVG. Each takes a chart and a width, and gives a height and its parts.
+
+const AXIS_HEIGHT = 40;
+
+function drawBars(chart, width) {
+  // On a phone there is no room beside a bar, so its label goes above it.
+  const isNarrow = width < 420;
+  const pitch = isNarrow ? 34 : 24;
+  const left = isNarrow ? 4 : Math.min(Math.max(...chart.labels.map(textWidth)) + 10, width * 0.42);
+  const starts = chart.labels.map((_, row) => chart.starts[row] ?? 0);
+  const ends = starts.map((start, row) => start + sum(chart.series.map((part) => part.values[row])));
+  const right = width - 8 - (isNarrow ? 0 : Math.max(...chart.texts.map(textWidth)));
+  const x = scale(chart.axis, Math.min(0, ...ends), Math.max(0, ...ends), left, right, 45);
+  const bottom = pitch * chart.labels.length + 2;
+  const rows = chart.labels.map((name, row) => {
+    const [top, thickness] = isNarrow ? [pitch * row + 18, 12] : [pitch * row + 4, 16];
+    const middle = isNarrow ? top - 9 : top + 8;
+    let edge = starts[row];
+    const bars = chart.series.map((part) => {
+      const [from, to] = [x.at(edge), x.at((edge += part.values[row] ?? 0))];
+      const box = { x: Math.min(from, to), y: top, width: Math.max(Math.abs(to - from), 1), height: thickness };
+      const words = `${name}${part.name && `, ${part.name}`}: ${inUnit(part.values[row], chart.axis)}`;
+      return part.values[row] ? svg("rect", { ...box, fill: part.colours[row] }, tip(words)) : null;
+    });
+    const text = chart.texts[row];
+    if (isNarrow) {
+      return [bars, label(0, middle, fitted(name, width - textWidth(text) - 12)), label(width, middle, text, "end")];
+    }
+    const hasNext = chart.starts.length && row < chart.labels.length - 1;
+    return [
+      hasNext ? rule(x.at(edge), top, x.at(edge), top + pitch + thickness, "edge") : null,
+      bars,
+      label(left - 8, middle, [fitted(name, left - 9), tip(name)], "end"),
+      label(x.at(Math.max(starts[row], edge)) + 6, middle, text),
+    ];
+  });
+  const zero = isNarrow ? null : rule(x.at(0), 0, x.at(0), bottom, "edge");
+  return [bottom + AXIS_HEIGHT, bottomAxis(chart.axis, x, isNarrow ? bottom - 4 : 0, bottom), zero, rows];
+}
+
+function drawColumns(chart, width) {
+  const { places, axis } = chart;
+  const [top, bottom] = [places.sections.length ? 36 : 22, 215];
+  const totals = places.labels.map((_, place) => {
+    const values = chart.series.map((part) => part.values[place]);
+    return values.every((value) => value === null) ? null : sum(values);
+  });
+  const y = scale(axis, 0, Math.max(...totals) * 1.1, bottom, top, 32);
+  const margin = leftMargin(y);
+  const pitch = Math.min((width - margin) / totals.length, 110);
+  const left = (margin + width - pitch * totals.length) / 2;
+  const gap = pitch > 4 ? pitch * 0.1 : 0;
+  const hasRoom = Math.max(...totals.map((total) => textWidth(figure(total)))) + 6 < pitch;
+  const columns = totals.map((total, place) => {
+    let edge = 0;
+    const bars = chart.series.map((part) => {
+      const [from, to] = [y.at(edge), y.at((edge += part.values[place] ?? 0))];
+      const box = { x: left + pitch * place + gap, y: to, width: pitch - 2 * gap, height: from - to };
+      const words = `${placeName(places, place)}, ${part.name}: ${inUnit(part.values[place], axis)}`;
+      return from > to ? svg("rect", { ...box, fill: part.colours[place], "shape-rendering": "crispEdges" }, tip(words)) : null;
+    });
+    return [bars, hasRoom && label(left + pitch * (place + 0.5), y.at(edge) - 9, figure(total), "middle")];
+  });
+  return [bottom + AXIS_HEIGHT, leftAxis(axis, y, margin, width), columns, placeAxis(places, left, pitch, top, bottom)];
+}
+
+function drawCurves(chart, width) {
+  const [top, bottom] = [22, chart.y.log ? 290 : 215];
+  const extent = (side) => {
+    const values = chart.curves.flatMap((curve) => curve[side]);
+    const [low, high] = [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
+    if (!chart[side].log) return [Math.min(low, 0), high * (side === "y" ? 1.05 : 1)];
+    const slack = Math.max((high / low) ** 0.06, 1.15);
+    return [low / slack, high * slack];
+  };
+  const y = scale(chart.y, ...extent("y"), bottom, top, 30);
+  const x = scale(chart.x, ...extent("x"), leftMargin(y), width - 12, 55);
+  const curves = chart.curves.map((curve) => {
+    const points = curve.x.map((value, index) => [x.at(value), y.at(curve.y[index])]);
+    const path = points.map(([px, py], index) => (!index ? `M${px} ${py}` : curve.style === "level" ? `H${px}V${py}` : `L${px} ${py}`));
+    const stroke = { d: path.join(""), fill: "none", stroke: curve.colour, "stroke-width": curve.style === "line" ? 2 : 1.4 };
+    const line = svg("path", { ...stroke, "stroke-dasharray": curve.style === "guide" ? "5 4" : undefined }, tip(curve.name));
+    if (curve.style === "level" || curve.style === "guide") return line;
+    const dots = points.map(([cx, cy], index) => {
+      const where = `${inUnit(curve.y[index], chart.y)} at ${inUnit(curve.x[index], chart.x)}`;
+      const r = Math.sqrt(12 + 130 * (curve.weights[index] ?? 0));
+      const look = { fill: curve.colour, "fill-opacity": curve.style === "dots" ? 0.75 : 1, stroke: "#fff" };
+      return svg("circle", { cx, cy, r, ...look }, tip(`${curve.labels[index] ?? curve.name}\n${where}`));
+    });
+    return [curve.style === "line" && line, dots];
+  });
+  return [bottom + AXIS_HEIGHT, leftAxis(chart.y, y, x.from, x.to), bottomAxis(chart.x, x, top, bottom), curves];
+}
+
+function heatRange(chart) {
+  const known = chart.values.flat().filter((value) => value !== null);
+  return [known.reduce((a, b) => Math.min(a, b)), known.reduce((a, b) => Math.max(a, b))];
+}
+
+function heatColour(ramp, share) {
+  const position = share * (ramp.length - 1);
+  const index = Math.min(Math.floor(position), ramp.length - 2);
+  const [from, to] = [channels(ramp[index]), channels(ramp[index + 1])];
+  const mixed = from.map((channel, at) => Math.round(channel + (to[at] - channel) * (position - index)));
+  return `#${mixed.map((channel) => channel.toString(16).padStart(2, "0")).join("")}`;
+}
+
+function drawHeat(chart, width, ramp) {
+  const { places, axis, values } = chart;
+  const rows = chart.rows.map((row) => `${chart.row_title} ${row}`.trim());
+  const [low, high] = heatRange(chart);
+  const left = Math.min(Math.max(...rows.map(textWidth)) + 10, width * 0.35);
+  const [pitch, rowPitch] = [(width - left) / places.labels.length, clamp(380 / rows.length, 5, 28)];
+  const top = places.sections.length ? 16 : 0;
+  const bottom = top + rowPitch * rows.length;
+  // One pixel a cell: thousands of rectangles would slow the whole page.
+  const pixels = html("canvas", { width: places.labels.length, height: rows.length }).getContext("2d");
+  const texts = [];
+  values.forEach((line, row) =>
+    line.forEach((value, place) => {
+      const colour = value === null ? "#e1e5ec" : heatColour(ramp, (value - low) / (high - low || 1));
+      pixels.fillStyle = colour;
+      pixels.fillRect(place, row, 1, 1);
+      if (pitch < 42 || rowPitch < 16) return;
+      const text = figure(value === null ? null : Number(value.toFixed(3)));
+      texts.push(label(left + pitch * (place + 0.5), top + rowPitch * (row + 0.5), text, "middle", { fill: textOn(colour) }));
+    }),
+  );
+  const words = tip("");
+  const onpointermove = (event) => {
+    const origin = event.currentTarget.ownerSVGElement.getBoundingClientRect();
+    const place = clamp(Math.floor((event.clientX - origin.left - left) / pitch), 0, places.labels.length - 1);
+    const row = clamp(Math.floor((event.clientY - origin.top - top) / rowPitch), 0, rows.length - 1);
+    words.textContent = `${placeName(places, place)}, ${rows[row]}: ${inUnit(values[row][place], axis)}`;
+  };
+  const box = { x: left, y: top, width: width - left, height: bottom - top, preserveAspectRatio: "none" };
+  const cells = svg("g", { onpointermove }, words, svg("image", { ...box, href: pixels.canvas.toDataURL() }), texts);
+  const names = thinned([...rows.entries()], (bottom - top) / 15).map(([row, name]) =>
+    label(left - 8, top + rowPitch * (row + 0.5), [fitted(name, left - 9), tip(name)], "end"),
+  );
+  return [bottom + AXIS_HEIGHT, cells, names, placeAxis(places, left, pitch, top, bottom)];
+}
+
+function chartLegend(shape, chart, ramp) {
+  if (shape === "Curves") return legend(chart.curves);
+  if (shape === "Heat") {
+    const [low, high] = heatRange(chart);
+    const strip = html("i", { class: "ramp", style: { background: `linear-gradient(to right, ${ramp})` } });
+    const ends = html("li", {}, figure(low), strip, figure(high));
+    return html("ul", { class: "legend" }, html("li", {}, axisTitle(chart.axis)), ends);
+  }
+  return chart.series[0].name && legend(chart.series.map(({ name, colours }) => ({ name, colour: colours[0] })));
+}
+
+function plotCard({ name, shape, chart }, ramp) {
+  const draw = { Bars: drawBars, Columns: drawColumns, Curves: drawCurves, Heat: drawHeat }[shape];
+  const drawing = html("div", { class: "drawing" });
+  onWidth(drawing, (width) => {
+    const [height, ...parts] = draw(chart, width, ramp);
+    drawing.replaceChildren(svg("svg", { width, height, role: "img", "aria-label": chart.title }, parts));
+  });
+  const link = html("a", { href: `#table-${chart.table}`, "aria-label": `Table for ${chart.title}` }, "Table");
+  return html(
+    "figure",
+    { id: `plot-${name}`, class: `card plot${chart.places?.labels.length > 64 ? " wide" : ""}` },
+    html("figcaption", {}, html("div", { class: "plot-head" }, html("h3", {}, chart.title), link), note(chart.note)),
+    chartLegend(shape, chart, ramp),
+    drawing,
+  );
+}

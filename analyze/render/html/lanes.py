@@ -1,0 +1,107 @@
+"""The timeline's spans in lanes, few enough for a browser."""
+
+from typing import Any
+
+import polars as pl
+
+from analyze.render.cells import header, visible
+from analyze.render.charts.model import Timeline, sentences
+from analyze.render.charts.timeline import DETAILS
+from analyze.report.schema import Column
+from analyze.report.vocabulary import IDLE_CAUSES
+from analyze.words import duration, number
+
+_MOST_STREAMS = 6  # on one device; the quieter ones share a lane
+_LANE = ("side", "device_id", "lane_stream")
+_LOOK = ("side", "kind", "colour", *DETAILS)
+_KINDS = {"host": "Activity", "gpu": "Class", "idle": "Cause"}
+_start, _end, _busy = pl.col("start"), pl.col("end"), pl.col("busy")
+
+
+def timeline_data(chart: Timeline, most: int) -> dict[str, Any]:
+    spans = _with_lanes(chart.spans.with_columns(busy=_end - _start, count=pl.lit(1, pl.Int64)))
+    spans, note = _merged(spans, most, chart.window_ns)
+    looks = spans.select(_LOOK).unique(maintain_order=True).with_row_index("look")
+    spans = spans.join(looks, on=_LOOK, nulls_equal=True, maintain_order="left").sort(
+        pl.col("side") != "host", "device_id", "side", "lane_stream", "start", nulls_last=True, maintain_order=True
+    )
+    lanes = [
+        {
+            "label": _label(rows),
+            "side": rows["side"][0],
+            # Differences are small and repeat, so they compress well.
+            "advance": rows.select(_start - _start.shift(fill_value=0)).to_series().to_list(),
+            "slack": (rows["end"] - rows["start"] - rows["busy"]).to_list(),
+            **{name: rows[name].to_list() for name in ("busy", "count", "look")},
+        }
+        for rows in spans.partition_by(_LANE, maintain_order=True)
+    ]
+    return {
+        "title": chart.title,
+        "note": sentences(note, chart.note),
+        "window": chart.window_ns,
+        "steps": chart.steps,
+        "lanes": lanes,
+        "looks": [_look(row) for row in looks.rows(named=True)],
+    }
+
+
+def _with_lanes(spans: pl.DataFrame) -> pl.DataFrame:
+    busiest = (
+        spans.drop_nulls("stream")
+        .group_by("device_id", "stream")
+        .agg(_busy.sum())
+        .sort(-_busy, "stream")
+        .filter(pl.int_range(pl.len()).over("device_id") < _MOST_STREAMS)
+        .select("device_id", "stream", lane_stream="stream")
+    )
+    return spans.join(busiest, on=["device_id", "stream"], how="left", nulls_equal=True, maintain_order="left")
+
+
+def _merged(spans: pl.DataFrame, most: int, window_ns: int) -> tuple[pl.DataFrame, str]:
+    """The longest spans as they are. The others are summed by lane, kind and slice of time, so no time is lost."""
+    if spans.height <= most:
+        return spans, ""
+    ordered = spans.sort("busy", descending=True, maintain_order=True)
+    long, short = ordered.head(most // 2), ordered.slice(most // 2)
+    keys = (*_LANE, "kind", "colour")
+    slices = max(most // 2 // short.select(keys).n_unique(), 1)
+    width = window_ns // slices + 1
+    merged = (
+        short.group_by(*keys, (_start // width).alias("slice"), maintain_order=True)
+        .agg(
+            _start.min(),
+            _end.max(),
+            pl.col("busy", "count").sum(),
+            *(pl.col(name).first() for name in DETAILS),
+        )
+        .with_columns(pl.when(pl.col("count") == 1).then(name).alias(name) for name in DETAILS)
+        .drop("slice")
+    )
+    note = (
+        f"To keep the page small, {number(short.height)} of {number(spans.height)} events, those of up to "
+        f"{duration(short['busy'][0] / 1000)}, are summed in slices of {duration(width / 1000)}. "
+        "Choose fewer steps with --steps to see each one."
+    )
+    return pl.concat([long, merged], how="diagonal_relaxed"), note
+
+
+def _label(rows: pl.DataFrame) -> str:
+    side, device, stream = rows.select(_LANE).row(0)
+    if side == "host":
+        return "CPU"
+    gpu = "GPU" if device is None else f"GPU {device}"
+    return f"{gpu} idle" if side == "idle" else f"{gpu} other" if stream is None else f"{gpu} stream {stream}"
+
+
+def _look(row: dict[str, Any]) -> dict[str, Any]:
+    side, kind = row["side"], row["kind"] or "unknown"
+    meaning = f"{kind}: {IDLE_CAUSES[kind]}" if side == "idle" and kind in IDLE_CAUSES else kind
+    facts = [(header(Column(name)), visible(row[name])) for name in DETAILS[1:] if row[name] is not None]
+    return {
+        "name": visible(row["kernel"] or kind),
+        "group": "GPU idle" if side == "idle" else visible(kind),
+        "side": side,
+        "colour": row["colour"],
+        "facts": [(_KINDS[side], visible(meaning)), *facts],
+    }

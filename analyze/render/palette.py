@@ -1,0 +1,49 @@
+"""The colours of every picture, from Paul Tol's and Okabe and Ito's schemes for colour-blind readers."""
+
+INK = "#1C2330"
+MUTED = "#586174"
+RULE = "#E1E5EC"
+REST = "#BBBBBB"  # whatever is lumped together, or belongs to nothing
+BUSY = "#4477AA"
+IDLE = "#EE7733"
+WORSE = "#CC3311"
+BETTER = "#0077BB"
+TOTAL = "#586174"
+
+CLASS = {
+    "gemm": "#332288",
+    "attention": "#CC6677",
+    "convolution": "#117733",
+    "communication": "#882255",
+    "normalisation": "#44AA99",
+    "elementwise": "#88CCEE",
+    "reduction": "#999933",
+    "indexing": "#DDCC77",
+    "optimizer": "#AA4499",
+    "memory": "#555555",
+    "other": REST,
+}
+# Phases, and what else the host can be doing.
+ACTIVITY = {
+    "forward": "#6699CC",
+    "backward": "#004488",
+    "recompute": "#EECC66",
+    "optimizer": CLASS["optimizer"],
+    "data": "#997700",
+    "dataloader": "#997700",
+    "blocked": "#EE99AA",
+    "other": REST,
+}
+# Module categories are the user's own words, so they take these in turn.
+CATEGORIES = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
+HEAT = ("#FFFFE5", "#FEE391", "#FB9A29", "#CC4C02", "#662506")
+
+
+def of_class(name: str | None) -> str:
+    return CLASS.get(name or "", REST)
+
+
+def text_on(colour: str) -> str:
+    """White or ink, whichever reads better on `colour`."""
+    red, green, blue = bytes.fromhex(colour[1:7])
+    return "#FFFFFF" if 0.299 * red + 0.587 * green + 0.114 * blue < 135 else INK

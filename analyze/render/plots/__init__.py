@@ -1,0 +1,42 @@
+"""Charts as matplotlib figures and PNG files. Matplotlib is imported only once one is drawn."""
+
+from typing import TYPE_CHECKING
+
+from analyze.errors import AnalyzeError
+from analyze.render.charts import CHARTS, charts
+from analyze.render.charts.model import Chart
+from analyze.render.extent import is_whole
+from analyze.report.model import Report
+from analyze.report.schema import no_such
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def names(report: Report) -> list[str]:
+    """The plots that this report has data for."""
+    return list(charts(report))
+
+
+def figure(report: Report, name: str) -> "Figure":
+    chart = _chart(report, name)
+    from analyze.render.plots.draw import drawn
+
+    return drawn(chart)
+
+
+def png(report: Report, name: str) -> bytes:
+    chart = _chart(report, name)
+    from analyze.render.plots.draw import drawn
+
+    return drawn(chart).png()
+
+
+def _chart(report: Report, name: str) -> Chart:
+    builders = CHARTS[report.kind]
+    if name not in builders:
+        raise AnalyzeError(no_such("plot", name, names(report) or builders))
+    if not is_whole(report) or (chart := builders[name](report)) is None:
+        others = f"Use {', '.join(known)}." if (known := names(report)) else "It has none for any other plot either."
+        raise AnalyzeError(f"{report.title}: it has no data for the plot {name!r}. {others}")
+    return chart

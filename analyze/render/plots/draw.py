@@ -1,0 +1,181 @@
+"""Draw each shape of chart with matplotlib."""
+
+from functools import singledispatch
+from itertools import pairwise
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis as Ruler
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from numpy.typing import NDArray
+
+from analyze.render import palette
+from analyze.render.charts.model import Axis, Bars, Chart, Columns, Curves, Heat, Places, Series, Timeline
+from analyze.render.plots.occupancy import draw_timeline
+from analyze.render.plots.sheet import Sheet, house_style, legend, plain, sheet
+from analyze.words import number
+
+_TICK_CHARACTERS = 70  # that fit along the bottom
+_STRIDES = (1, 2, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
+_MOST_PRINTED = 16  # places that still have room for their values
+
+
+def drawn(chart: Chart) -> Sheet:
+    with house_style():
+        return draw_timeline(chart) if isinstance(chart, Timeline) else _draw(chart)
+
+
+@singledispatch
+def _draw(chart: Chart) -> Sheet:
+    raise TypeError(f"No way to draw {type(chart).__name__}")
+
+
+@_draw.register
+def _bars(chart: Bars) -> Sheet:
+    count = len(chart.labels)
+    figure, axes = sheet(chart, 0.75 + 0.29 * max(count, len(chart.series)))
+    rows = np.arange(count)
+    starts = ends = np.array(chart.starts or [0.0] * count)
+    for part in chart.series:
+        axes.barh(rows, _known(part), 0.68, ends, color=part.colours)
+        ends = ends + _known(part)
+    if chart.starts:
+        axes.vlines(ends[:-1], rows[:-1] - 0.34, rows[1:] + 0.34, color=palette.MUTED, linewidth=0.6)
+    rights = np.maximum(starts, ends)
+    for row, text in enumerate(chart.texts):
+        axes.annotate(plain(text), (rights[row], row), (5, 0), textcoords="offset points", va="center", size=9)
+    low, high = min(ends.min(), 0), rights.max()
+    axes.set_xlim(low * 1.03, high + 0.26 * ((high - low) or 1))
+    axes.set_xticks([tick for tick in axes.get_xticks() if low * 1.03 <= tick <= high + 0.05 * (high - low)])
+    axes.set_ylim(count - 0.4, -0.6)
+    axes.set_yticks(rows, [plain(text) for text in chart.labels])
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.axvline(0, color=palette.REST, linewidth=0.8)
+    _measure(axes.xaxis, chart.axis)
+    _series_legend(axes, chart.series)
+    return figure
+
+
+@_draw.register
+def _columns(chart: Columns) -> Sheet:
+    figure, axes = sheet(chart, 3.6)
+    count = len(chart.places.labels)
+    places, tops = np.arange(count), np.zeros(count)
+    for part in chart.series:
+        if count > 128:  # gaps this thin would only shimmer
+            edges = np.arange(count + 1) - 0.5
+            axes.stairs(tops + _known(part), edges, baseline=tops, fill=True, color=part.colours[0], linewidth=0)
+        else:
+            axes.bar(places, _known(part), 0.8, tops, color=part.colours)
+        tops = tops + _known(part)
+    for place in range(count if count <= _MOST_PRINTED else 0):
+        is_known = any(part.values[place] is not None for part in chart.series)
+        text = number(tops[place] if is_known else None)
+        axes.annotate(text, (place, tops[place]), (0, 3), textcoords="offset points", ha="center", size=9)
+    slack = max(6 - count, 0) / 2 + 0.6
+    axes.set(xlim=(-slack, count - 1 + slack), ylim=(0, tops.max() * 1.1 or 1))
+    _places(axes, chart.places)
+    _measure(axes.yaxis, chart.axis)
+    _series_legend(axes, chart.series[::-1])
+    return figure
+
+
+@_draw.register
+def _curves(chart: Curves) -> Sheet:
+    figure, axes = sheet(chart, max(4.4 if chart.y.log else 3.6, 0.8 + 0.21 * len(chart.curves)))
+    handles: list[Artist] = []
+    for curve in chart.curves:
+        if curve.style == "dots":
+            areas = [14 + 330 * weight for weight in curve.weights]
+            axes.scatter(curve.x, curve.y, areas, curve.colour, alpha=0.75, edgecolors="white", zorder=3)
+            handles.append(Line2D([], [], color=curve.colour, marker="o", linestyle=""))
+        elif curve.style == "level":
+            handles += axes.step(curve.x, curve.y, where="post", color=curve.colour, linewidth=1.4)
+        elif curve.style == "guide":
+            handles += axes.plot(curve.x, curve.y, "--", color=curve.colour, linewidth=1.2, zorder=1.8)
+        else:
+            handles += axes.plot(curve.x, curve.y, "o-", color=curve.colour, linewidth=1.8, markersize=4.5)
+    axes.set(xscale="log" if chart.x.log else "linear", yscale="log" if chart.y.log else "linear")
+    if not chart.y.log:
+        axes.set_ylim(bottom=0)
+        axes.margins(x=0)
+    else:
+        axes.margins(0.06, 0.08)
+    _measure(axes.xaxis, chart.x)
+    _measure(axes.yaxis, chart.y)
+    legend(axes, handles, [curve.name for curve in chart.curves])
+    return figure
+
+
+@_draw.register
+def _heat(chart: Heat) -> Sheet:
+    figure, axes = sheet(chart, min(max(1 + 0.32 * len(chart.rows), 2.3), 6))
+    values = np.array(chart.values, dtype=float)
+    ramp = LinearSegmentedColormap.from_list("heat", palette.HEAT).with_extremes(bad=palette.RULE)
+    image = axes.imshow(values, ramp, aspect="auto", interpolation="nearest")
+    low, high = np.nanmin(values), np.nanmax(values)
+    image.set_clim(low, high if high > low else low + 1)
+    if len(chart.places.labels) <= _MOST_PRINTED and len(chart.rows) <= _MOST_PRINTED:
+        for row, line in enumerate(chart.values):
+            for place, value in enumerate(line):
+                ink = "white" if value is not None and value - low > 0.6 * (high - low) else palette.INK
+                text = "–" if value is None else number(round(value, 3))
+                axes.text(place, row, text, ha="center", va="center", size=8, color=ink)
+    stride = -(-len(chart.rows) // 24)
+    axes.set_yticks(range(0, len(chart.rows), stride), [plain(text) for text in chart.rows[::stride]])
+    axes.set_ylabel(chart.row_title)
+    _places(axes, chart.places)
+    axes.spines[:].set_visible(False)
+    scale = figure.colorbar(image, label=chart.axis.title, format=FuncFormatter(_tick), pad=0.01, aspect=16)
+    scale.ax.spines[:].set_visible(False)
+    return figure
+
+
+def _known(part: Series) -> NDArray[np.float64]:
+    return np.array([value or 0.0 for value in part.values])
+
+
+def _tick(value: float, _: int | None) -> str:
+    return f"{value:,.10g}" if abs(value) > 1e-12 else "0"
+
+
+def _measure(ruler: Ruler, axis: Axis) -> None:
+    ruler.set_label_text(axis.title)
+    ruler.grid(True)
+    if axis.log:
+        low, high = ruler.get_view_interval()
+        ruler.set_major_locator(LogLocator(subs=(1,) if high / low > 100 else (1, 2, 5)))
+        ruler.set_minor_locator(NullLocator())
+    if axis.ticks:
+        ruler.set_ticks(axis.ticks[:: -(-len(axis.ticks) // 8)])
+    ruler.set_major_formatter(FuncFormatter(_tick))
+
+
+def _places(axes: Axes, places: Places) -> None:
+    count = len(places.labels)
+    needed = count * (max(map(len, places.labels)) + 1.5) / _TICK_CHARACTERS
+    stride = next((stride for stride in _STRIDES if stride >= needed), int(needed) + 1)
+    bounds = [*(start for start, _ in places.sections or [(0, "")]), count]
+    ticks = [
+        tick for start, end in pairwise(bounds) for tick in range(start, end - stride // 2 * (end < count), stride)
+    ]
+    axes.set_xticks(ticks, [plain(places.labels[tick]) for tick in ticks])
+    axes.set_xlabel(places.title)
+    for start in bounds[1:-1]:
+        axes.axvline(start - 0.5, color=palette.INK, linewidth=0.8)
+    if places.sections:
+        above = axes.secondary_xaxis("top")
+        middles = [(start + end - 1) / 2 for start, end in pairwise(bounds)]
+        above.set_xticks(middles, [plain(name) for _, name in places.sections])
+        above.tick_params(length=0)
+        above.spines[:].set_visible(False)
+
+
+def _series_legend(axes: Axes, parts: list[Series]) -> None:
+    if parts[0].name:
+        legend(axes, [Patch(color=part.colours[0]) for part in parts], [part.name for part in parts])

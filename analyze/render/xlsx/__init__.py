@@ -1,0 +1,34 @@
+"""The report as an Excel workbook."""
+
+from io import BytesIO
+
+from analyze.render.charts import charts
+from analyze.render.extent import is_whole
+from analyze.render.xlsx.book import Book
+from analyze.render.xlsx.front import Entry, write_definitions, write_summary
+from analyze.render.xlsx.native_charts import write_charts
+from analyze.render.xlsx.tables import write_table
+from analyze.report.model import Report
+
+MOST_EVENT_ROWS = 20_000  # beyond this, a per-event table makes the workbook slow to write and to open
+_MOST_CELLS_IN_MEMORY = 2_000_000
+
+
+def workbook(report: Report) -> bytes:
+    whole, file = is_whole(report), BytesIO()
+    tables = list(report.tables.values())
+    book = Book(file, streams=not whole and sum(t.frame.height * t.frame.width for t in tables) > _MOST_CELLS_IN_MEMORY)
+    # A whole report opens on its summary; a single table opens on itself.
+    front = book.sheet("Summary") if whole else None
+    drawn = list(charts(report).values())
+    gallery = book.sheet("Charts") if drawn else None
+    entries = []
+    for table in tables:
+        is_left_out = whole and table.schema.per_event and table.frame.height > MOST_EVENT_ROWS
+        entries.append(Entry(table, [] if is_left_out else write_table(book, table)))
+    if gallery:
+        write_charts(book, gallery, drawn)
+    write_summary(book, front or book.sheet("About"), report, entries)
+    write_definitions(book, [entry for entry in entries if entry.sheets])
+    book.close()
+    return file.getvalue()

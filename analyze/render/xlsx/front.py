@@ -1,0 +1,110 @@
+"""The sheets that explain the rest: the summary, and the definitions of columns."""
+
+from dataclasses import dataclass
+from math import ceil
+
+from analyze.render.excerpts import saving
+from analyze.render.extent import is_whole
+from analyze.render.xlsx.book import Book, Sheet, write_text
+from analyze.render.xlsx.tables import heading, number_format, write_value
+from analyze.report.model import Report, Table
+from analyze.report.schema import schemas
+from analyze.words import counted
+
+_WIDTHS = (34, 26, 90)  # characters
+_LINE = 15  # points
+
+
+@dataclass(frozen=True)
+class Entry:
+    table: Table
+    sheets: list[str]  # none if it was left out
+
+
+class _Page:
+    """Three columns, written from the top down."""
+
+    def __init__(self, book: Book, sheet: Sheet) -> None:
+        self.book, self.sheet, self.row = book, sheet, 0
+        sheet.hide_gridlines(2)
+        for column, width in enumerate(_WIDTHS):
+            sheet.set_column(column, column, width)
+
+    def across(self, text: str, style: str) -> None:
+        """Excel does not fit the height of merged cells, so that is estimated."""
+        lines = ceil(len(text) * (1.25 if style == "verdict" else 1) / sum(_WIDTHS))
+        self.sheet.set_row(self.row, max(lines, 1) * _LINE + {"title": 10, "section": 5}.get(style, 2))
+        self.sheet.merge_range(self.row, 0, self.row, 2, "", self.book.style(style))
+        write_text(self.sheet, self.row, 0, text, self.book.style(style))
+        self.row += 1
+
+    def section(self, title: str) -> None:
+        self.row += 1
+        self.across(title, "section")
+
+    def line(self, name: str, value: object, detail: str, link: str = "", number: str = "General") -> None:
+        if link:
+            self.sheet.write_url(self.row, 0, f"internal:'{link}'!A1", self.book.style("link"), "")
+        write_text(self.sheet, self.row, 0, name, self.book.style("link" if link else "bold"))
+        write_value(self.sheet, self.row, 1, value, self.book.style("wrapped", num_format=number, align="right"))
+        write_text(self.sheet, self.row, 2, detail, self.book.style("muted", indent=1))
+        self.row += 1
+
+
+def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[Entry]) -> None:
+    page = _Page(book, sheet)
+    page.across(report.title, "title")
+    if report.verdict:
+        page.across(report.verdict, "verdict")
+    for warning in report.warnings:
+        page.across(f"Warning ({warning.code}): {warning.message}", "warning")
+    page.row += 1
+    for figure in report.headline:
+        page.line(figure.label, figure.value, figure.detail)
+    if report.kind == "trace" and is_whole(report) and (findings := report.frame("findings").rows(named=True)):
+        page.section("What to fix")
+        for finding in findings:
+            overlaps = f" Its saving overlaps that of {finding['overlaps']}." if finding["overlaps"] else ""
+            page.line(finding["title"], saving(finding), f"{finding['evidence']} {finding['fix']}{overlaps}")
+    page.section("Notes")
+    for note in (*report.notes, "An empty cell is unknown. In a column of names, it is work that belongs to none."):
+        page.across(note, "muted")
+    page.section("Sheets")
+    for entry in entries:
+        _contents(page, entry)
+    if is_whole(report):
+        page.section("All figures")
+        for column in schemas(report.kind)["summary"].columns:
+            value = report.summary[column.name]
+            if value != report.verdict:
+                number = number_format(column, isinstance(value, int))
+                page.line(heading(column), value, column.about, number=number)
+
+
+def _contents(page: _Page, entry: Entry) -> None:
+    schema, rows = entry.table.schema, counted(entry.table.frame.height, "row")
+    if not entry.sheets:
+        remedy = f"Left out for its size. Write it alone with --table {schema.name} -o {schema.name}.xlsx."
+        page.line(schema.name, rows, remedy)
+        return
+    split = f" Split over {len(entry.sheets)} sheets at Excel's row limit." * (len(entry.sheets) > 1)
+    page.line(entry.sheets[0], rows, f"{schema.title}. {schema.about}{split}", link=entry.sheets[0])
+
+
+def write_definitions(book: Book, entries: list[Entry]) -> None:
+    sheet = book.sheet("Columns")
+    rows = [
+        (entry.sheets[0], heading(column), column.name, column.about)
+        for entry in entries
+        for column in entry.table.schema.columns
+    ]
+    for index, (title, width) in enumerate(
+        (("Sheet", 20), ("Column", 32), ("Name in CSV and SQL", 28), ("Meaning", 110))
+    ):
+        sheet.set_column(index, index, width)
+        write_text(sheet, 0, index, title, book.style("header"))
+    for row, texts in enumerate(rows, 1):
+        for index, text in enumerate(texts):
+            write_text(sheet, row, index, text)
+    sheet.freeze_panes(1, 0)
+    sheet.autofilter(0, 0, len(rows), 3)

@@ -1,0 +1,133 @@
+"""Charts that Excel draws itself, from a sheet of their data. Names reach a chart only through cells."""
+
+import textwrap
+from collections.abc import Sequence
+from math import floor, log10
+from typing import Any
+
+from analyze.render import palette
+from analyze.render.charts.model import Axis, Bars, Chart, Columns, Curves, Heat, Series
+from analyze.render.xlsx.book import Book, Sheet, write_text
+from analyze.render.xlsx.tables import write_value
+
+_WIDTH, _HEIGHT = 680, 420  # pixels
+_ROWS, _COLUMNS = 25, 11  # cells of the default size that a chart and its note cover
+_FONT = {"size": 9, "color": palette.INK}
+_AXIS_NAME = {"size": 9, "bold": False, "color": palette.MUTED}
+Range = list[str | int]
+Block = list[tuple[str, Sequence[Any]]]  # columns, each with its heading
+
+
+class _Data:
+    """The sheet behind the charts: a block of columns for each, one below the other."""
+
+    def __init__(self, book: Book) -> None:
+        self.book, self.sheet, self.row = book, book.sheet("Chart data"), 0
+        self.sheet.set_column(0, 0, 44)
+        self.sheet.set_column(1, 30, 16)
+
+    def block(self, title: str, columns: Block) -> list[tuple[Range, Range]]:
+        """For each column, where its name and its values are."""
+        write_text(self.sheet, self.row, 0, title, self.book.style("section"))
+        head, name, places = self.row + 1, self.sheet.name, []
+        for index, (heading, values) in enumerate(columns):
+            write_text(self.sheet, head, index, heading, self.book.style("header"))
+            for row, value in enumerate(values, head + 1):
+                write_value(self.sheet, row, index, value, self.book.style(num_format="#,##0.000"))
+            places.append(([name, head, index], [name, head + 1, index, head + len(values), index]))
+        self.row = head + max(len(values) for _, values in columns) + 2
+        return places
+
+
+def write_charts(book: Book, gallery: Sheet, charts: list[Chart]) -> None:
+    """A heat map becomes coloured cells among the data. The timeline has no counterpart in Excel."""
+    data, place = _Data(book), 0
+    gallery.hide_gridlines(2)
+    for chart in charts:
+        if isinstance(chart, Heat):
+            _heat(data, chart)
+        elif isinstance(chart, Bars | Columns | Curves):
+            native = _curves(data, chart) if isinstance(chart, Curves) else _stacks(data, chart)
+            native.set_title({"name": chart.title, "name_font": {"size": 13, "color": palette.INK}})
+            native.set_size({"width": _WIDTH, "height": _HEIGHT})
+            native.set_chartarea({"border": {"color": palette.RULE}})
+            row, column = place // 2 * _ROWS, place % 2 * _COLUMNS
+            gallery.insert_chart(row, column, native, {"x_offset": 8, "y_offset": 8, "description": chart.title})
+            for line, text in enumerate(textwrap.wrap(chart.note, 105), row + _ROWS - 3):
+                write_text(gallery, line, column, text, book.style("caption", indent=1))
+            place += 1
+    gallery.set_h_pagebreaks(list(range(2 * _ROWS, (place + 1) // 2 * _ROWS, 2 * _ROWS)))
+
+
+def _stacks(data: _Data, chart: Bars | Columns) -> Any:
+    is_bars = isinstance(chart, Bars)
+    native = data.book.native.add_chart({"type": "bar" if is_bars else "column", "subtype": "stacked"})
+    parts, title, starts = chart.series, f"{chart.title}: {chart.axis.title}", []
+    if isinstance(chart, Bars):
+        labels = [f"{label}  ({text})" for label, text in zip(chart.labels, chart.texts, strict=True)]
+        places: dict[str, Any] = {"reverse": True, "interval_unit": 1}
+        if chart.starts:  # Excel has no floating bar, so each stands on an invisible one
+            moves = [value or 0 for value in parts[0].values]
+            starts = [("starts at", [start + min(move, 0) for start, move in zip(chart.starts, moves, strict=True)])]
+            parts = [Series("", [abs(move) for move in moves], parts[0].colours)]
+    else:
+        labels, places = chart.places.full_labels(), {"name": chart.places.title, "name_font": _AXIS_NAME}
+    columns: Block = [("", labels), *starts, *((part.name or chart.axis.title, part.values) for part in parts)]
+    (_, categories), *ranges = data.block(title, columns)
+    looks: list[dict[str, Any]] = [{"fill": {"none": True}}] * len(starts)
+    for part in parts:
+        points = [{"fill": {"color": colour}} for colour in part.colours] if len(set(part.colours)) > 1 else []
+        looks.append({"fill": {"color": part.colours[0]}, "points": points})
+    for (name, values), look in zip(ranges, looks, strict=True):
+        native.add_series({"name": name, "categories": categories, "values": values, "gap": 35, **look})
+    places |= {"num_font": _FONT, "label_position": "low", "line": {"color": palette.REST}}
+    measure = _axis(chart.axis)
+    if not any(value < 0 for part in parts for value in part.values if value):
+        measure["min"] = 0  # Excel would cut the axis where the bars are much alike
+    # With the rows reversed, the scale would be on top unless it crosses at the last.
+    native.set_x_axis(measure if is_bars else places)
+    native.set_y_axis(places | {"crossing": "max"} if is_bars else measure)
+    native.set_legend({"position": "bottom", "font": _FONT} if parts[0].name else {"none": True})
+    return native
+
+
+def _curves(data: _Data, chart: Curves) -> Any:
+    native = data.book.native.add_chart({"type": "scatter", "subtype": "straight_with_markers"})
+    columns: Block = [pair for curve in chart.curves for pair in ((chart.x.title, curve.x), (curve.name, curve.y))]
+    ranges = data.block(f"{chart.title}: {chart.y.title}", columns)
+    for curve, (_, x), (name, y) in zip(chart.curves, ranges[::2], ranges[1::2], strict=True):
+        colour = curve.colour[:7]
+        line = {"color": colour, "width": 1.5, "dash_type": "dash" if curve.style == "guide" else "solid"}
+        dot = {"type": "circle", "size": 6, "fill": {"color": colour}, "border": {"color": colour}}
+        look = {
+            "line": {"none": True} if curve.style == "dots" else line,
+            "marker": dot if curve.style in ("dots", "line") else {"type": "none"},
+        }
+        native.add_series({"name": name, "categories": x, "values": y, **look})
+    for side, axis, set_axis in (("x", chart.x, native.set_x_axis), ("y", chart.y, native.set_y_axis)):
+        least = min(min(getattr(curve, side)) for curve in chart.curves)
+        # A logarithmic axis would start at 1, and the other axis would cross it there.
+        start = 10.0 ** floor(log10(least)) if axis.log else 0
+        set_axis(_axis(axis) | {"min": start, "crossing": start} | ({"log_base": 10} if axis.log else {}))
+    native.set_legend({"position": "bottom", "font": _FONT})
+    return native
+
+
+def _heat(data: _Data, chart: Heat) -> None:
+    rows = [f"{chart.row_title} {row}".strip() for row in chart.rows]
+    columns: Block = [(chart.places.title, chart.places.full_labels()), *zip(rows, chart.values, strict=True)]
+    ranges = data.block(f"{chart.title}: {chart.axis.title}. {chart.note}", columns)
+    (_, first), (_, last) = ranges[1], ranges[-1]
+    scale = {"type": "2_color_scale", "min_color": palette.HEAT[0], "max_color": palette.HEAT[2]}
+    data.sheet.conditional_format(*first[1:3], *last[3:5], scale)
+
+
+def _axis(axis: Axis) -> dict[str, Any]:
+    return {
+        "name": axis.title,
+        "name_font": _AXIS_NAME,
+        "num_font": _FONT,
+        "num_format": "General",
+        "line": {"color": palette.REST},
+        "major_gridlines": {"visible": True, "line": {"color": palette.RULE}},
+    }
