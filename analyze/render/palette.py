@@ -35,12 +35,18 @@ ACTIVITY = {
     "other": REST,
 }
 # Module categories are the user's own words, so they take these in turn.
-CATEGORIES = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
+CATEGORIES = ("#0072B2", "#E69F00", "#009E73", "#56B4E9", "#F0E442", "#D55E00", "#CC79A7")
 HEAT = ("#FFFFE5", "#FEE391", "#FB9A29", "#CC4C02", "#662506")
 
 
 def of_class(name: str | None) -> str:
     return CLASS.get(name or "", REST)
+
+
+def of_categories(names: list[str]) -> dict[str, str]:
+    """Colours for as many of the first names as can be told apart. One that is also a class keeps that colour."""
+    spare = iter(CATEGORIES)
+    return {name: CLASS.get(name) or next(spare) for name in names[: len(CATEGORIES)]}
 
 
 def text_on(colour: str) -> str:

@@ -98,10 +98,8 @@ def _time_growth(report: Report, group: str) -> Curves | None:
         return None
     parts = frame.filter(pl.col("group") == group).partition_by("part", maintain_order=True)
     axis = time_axis("Time per step", largest(step["per_step_us"]), log=True)
-    curves = [_curve(step, "per_step_us", axis, palette.INK)] + [
-        _curve(rows, "per_step_us", axis, palette.of_class(rows["part"][0]) if group == "class" else colour)
-        for rows, colour in zip(parts, palette.CATEGORIES, strict=False)
-    ]
+    colours = [palette.INK, *palette.of_categories([rows["part"][0] for rows in parts]).values()]
+    curves = [_curve(rows, "per_step_us", axis, colour) for rows, colour in zip([step, *parts], colours, strict=False)]
     note = sentences(
         "In brackets, the exponent between the two largest sizes.",
         f"The {len(curves) - 1} largest of {len(parts)} parts." * (len(parts) >= len(curves)),

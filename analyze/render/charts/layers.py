@@ -22,7 +22,7 @@ def layer_gemm_launches(report: Report) -> Columns | None:
 
 
 def _launches(report: Report, column: str, noun: str) -> Columns | None:
-    colours = category_colours(report)
+    colours = _colours(report)
     by_category = _by_category(report, column, list(colours))
     if not by_category:
         return None
@@ -60,10 +60,10 @@ def layer_time(report: Report) -> Heat | Columns | None:
     )
 
 
-def category_colours(report: Report) -> dict[str, str]:
+def _colours(report: Report) -> dict[str, str]:
     if _split_by(report) == "class":
         return {name: palette.of_class(name) for name in _ranked(report)}
-    return dict(zip(_ranked(report), palette.CATEGORIES, strict=False))
+    return palette.of_categories(_ranked(report))
 
 
 def _ranked(report: Report) -> list[str]:

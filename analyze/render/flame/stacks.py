@@ -8,9 +8,11 @@ import polars as pl
 from analyze.render import palette
 from analyze.render.cells import visible
 from analyze.report.model import Report
+from analyze.report.vocabulary import PHASES
 
 NO_STACK = "(no stack)"
-_FRAME_COLOURS = ("#DCE3EE", "#CFD8E7")
+_FRAME_COLOURS = ("#DCE3EE", "#CFD8E7")  # pale, so that the kernels' classes stand out
+_PHASE_COLOUR = "#A6B4CC"
 
 
 class Box(NamedTuple):
@@ -50,7 +52,7 @@ def boxes(report: Report, measure: str, most: int) -> tuple[list[Box], int]:
     # A kernel in two classes takes the colour of the one that comes first, where it spends most.
     kernels = report.frame("kernels").select("kernel", "class").reverse().rows() if measure == "gpu" else []
     classes = {visible(kernel or "").replace(";", " "): palette.of_class(name) for kernel, name in kernels}
-    phases = {f"[{phase}]": colour for phase, colour in palette.ACTIVITY.items()}
+    phases = {f"[{phase}]": _PHASE_COLOUR for phase in PHASES}
     found: list[Box] = []
     pending = [("all", root, 0, 0)] if root.ns else []
     while pending:

@@ -14,7 +14,7 @@ from analyze.render.html.overview import overview
 from analyze.render.html.payload import Limits, payload
 from analyze.report.model import Report
 
-MOST_BYTES = 4_800_000  # mail servers that stop at 5 MB are still about
+MOST_BYTES = 4_800_000  # small enough to mail
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("dom", "axes", "charts", "timeline", "tree", "flame", "tables", "main")
 

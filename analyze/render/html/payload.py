@@ -114,7 +114,7 @@ def _tree(report: Report, most: int) -> dict[str, Any] | None:
     ]
     note = f"{side.upper()} time per step. Backward work goes to the module that made it."
     if left_out := frame.height - kept.height:
-        note += f" Left out, with their time kept in their parents: the {counted(left_out, 'quickest module')}."
+        note += f" The quickest are left out ({counted(left_out, 'row')}); their time stays in their parents."
     return {
         "note": note,
         "whole": (frame[f"self_{side}_us"].sum() or 0) / steps,
@@ -129,7 +129,7 @@ def _flames(report: Report, most: int) -> list[dict[str, Any]]:
     for measure in ("gpu", "cpu"):
         found, left_out = boxes(report, measure, most)
         if found:
-            note = f"Left out, with their time kept in their callers: the {counted(left_out, 'thinnest frame')}."
+            note = f"The thinnest are left out ({counted(left_out, 'frame')}); their time stays in their callers."
             used = {box.colour for box in found if measure == "gpu"}
             legend = [{"name": name, "colour": colour} for name, colour in palette.CLASS.items() if colour in used]
             flames.append({"measure": measure.upper(), "note": note * bool(left_out), "legend": legend, "boxes": found})

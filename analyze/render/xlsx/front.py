@@ -1,7 +1,7 @@
 """The sheets that explain the rest: the summary, and the definitions of columns."""
 
+import textwrap
 from dataclasses import dataclass
-from math import ceil
 
 from analyze.render.excerpts import saving
 from analyze.render.extent import is_whole
@@ -11,7 +11,7 @@ from analyze.report.model import Report, Table
 from analyze.report.schema import schemas
 from analyze.words import counted
 
-_WIDTHS = (34, 26, 90)  # characters
+_WIDTHS = (36, 30, 100)  # characters
 _LINE = 15  # points
 
 
@@ -31,9 +31,8 @@ class _Page:
             sheet.set_column(column, column, width)
 
     def across(self, text: str, style: str) -> None:
-        """Excel does not fit the height of merged cells, so that is estimated."""
-        lines = ceil(len(text) * (1.25 if style == "verdict" else 1) / sum(_WIDTHS))
-        self.sheet.set_row(self.row, max(lines, 1) * _LINE + {"title": 10, "section": 5}.get(style, 2))
+        lines = _lines(text, sum(_WIDTHS) * (0.8 if style == "verdict" else 1))
+        self.sheet.set_row(self.row, lines * _LINE + {"title": 10, "section": 5}.get(style, 2))
         self.sheet.merge_range(self.row, 0, self.row, 2, "", self.book.style(style))
         write_text(self.sheet, self.row, 0, text, self.book.style(style))
         self.row += 1
@@ -43,12 +42,19 @@ class _Page:
         self.across(title, "section")
 
     def line(self, name: str, value: object, detail: str, link: str = "", number: str = "General") -> None:
+        texts = (name, value if isinstance(value, str) else "", detail)
+        self.sheet.set_row(self.row, max(map(_lines, texts, _WIDTHS)) * _LINE + 1)
         if link:
             self.sheet.write_url(self.row, 0, f"internal:'{link}'!A1", self.book.style("link"), "")
         write_text(self.sheet, self.row, 0, name, self.book.style("link" if link else "bold"))
         write_value(self.sheet, self.row, 1, value, self.book.style("wrapped", num_format=number, align="right"))
-        write_text(self.sheet, self.row, 2, detail, self.book.style("muted", indent=1))
+        write_text(self.sheet, self.row, 2, detail, self.book.style("muted", align="left", indent=2))
         self.row += 1
+
+
+def _lines(text: str, width: float) -> int:
+    """Spreadsheets do not reliably fit a row to wrapped text, so its height is estimated."""
+    return max(len(textwrap.wrap(text, int(0.93 * width))), 1)
 
 
 def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[Entry]) -> None:

@@ -54,7 +54,7 @@ def write_charts(book: Book, gallery: Sheet, charts: list[Chart]) -> None:
             row, column = place // 2 * _ROWS, place % 2 * _COLUMNS
             gallery.insert_chart(row, column, native, {"x_offset": 8, "y_offset": 8, "description": chart.title})
             for line, text in enumerate(textwrap.wrap(chart.note, 105), row + _ROWS - 3):
-                write_text(gallery, line, column, text, book.style("caption", indent=1))
+                write_text(gallery, line, column, text, book.style("caption", align="left", indent=1))
             place += 1
     gallery.set_h_pagebreaks(list(range(2 * _ROWS, (place + 1) // 2 * _ROWS, 2 * _ROWS)))
 

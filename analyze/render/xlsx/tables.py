@@ -18,6 +18,7 @@ MOST_CHARACTERS = 32_767  # in UTF-16 units, of which an emoji takes two
 _UNITS = {"us": "µs", "bytes": "bytes"}  # `header` spells out the others
 _FORMATS = {"us": "#,##0.0", "bytes": "#,##0", "share": "0.0%", "flops": "0.00E+00", "tflops": "#,##0.0"}
 _FORMATS |= {"gbps": "#,##0.0"}
+_TEXT: dict[str, Any] = {"align": "left", "indent": 1}
 _WIDEST = 60
 
 
@@ -57,7 +58,9 @@ def write_table(book: Book, table: Table) -> list[str]:
         )
     frame = pl.DataFrame([part.alias(str(index)) for index, (_, _, part) in enumerate(columns)])
     styles = [
-        book.style(num_format=number_format(column, _is_whole(part))) if part.dtype.is_numeric() else None
+        book.style(num_format=number_format(column, _is_whole(part)))
+        if part.dtype.is_numeric()
+        else book.style(**_TEXT)
         for _, column, part in columns
     ]
     names = []
@@ -65,7 +68,8 @@ def write_table(book: Book, table: Table) -> list[str]:
         sheet, rows = book.sheet(table.schema.name), frame.slice(first, MOST_ROWS)
         for index, (title, column, part) in enumerate(columns):
             sheet.set_column(index, index, _width(title, column, part))
-            write_text(sheet, 0, index, title, book.style("header"))
+            side = {"align": "right", "indent": 2} if part.dtype.is_numeric() else _TEXT  # clear of the filter button
+            write_text(sheet, 0, index, title, book.style("header", **side))
         sheet.set_row(0, 32)
         sheet.freeze_panes(1, 0)
         sheet.repeat_rows(0)
@@ -104,4 +108,4 @@ def _width(title: str, column: Column, values: pl.Series) -> float:
         content = max(map(len, values.head(1000).cast(pl.String).drop_nulls()), default=0)
     words = title.split() or [""]
     two_lines = min(max(len(" ".join(words[:cut])), len(" ".join(words[cut:]))) for cut in range(len(words)))
-    return min(max(content + 2, two_lines * 1.1 + 4), _WIDEST)
+    return min(max(content + 3, two_lines * 1.1 + 5), _WIDEST)

@@ -162,7 +162,7 @@ function plotCard({ name, shape, chart }, ramp) {
   const link = html("a", { href: `#table-${chart.table}`, "aria-label": `Table for ${chart.title}` }, "Table");
   return html(
     "figure",
-    { id: `plot-${name}`, class: `card plot${chart.places?.labels.length > 64 ? " wide" : ""}` },
+    { id: `plot-${name}`, class: `card plot${shape === "Heat" || chart.places?.labels.length > 64 ? " wide" : ""}` },
     html("figcaption", {}, html("div", { class: "plot-head" }, html("h3", {}, chart.title), link), note(chart.note)),
     chartLegend(shape, chart, ramp),
     drawing,

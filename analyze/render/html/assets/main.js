@@ -33,7 +33,9 @@ document.getElementById("status").remove();
 for (const redraw of redraws) redraw();
 reveal(location.hash);
 addEventListener("hashchange", () => reveal(location.hash));
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", (event) => {
   // Following the same link twice changes no hash.
-  if (target.matches("a") && target.hash === location.hash) reveal(target.hash);
+  if (!event.target.matches("a") || event.target.hash !== location.hash) return;
+  event.preventDefault();
+  reveal(location.hash);
 });

@@ -1,6 +1,7 @@
 // Sortable, filterable tables. Each is built when it is first opened, and grows a page of rows at a time.
 
 const PAGE_ROWS = 100;
+const LONG_TEXT = 30; // characters
 const collator = new Intl.Collator("en", { numeric: true });
 
 function download(table) {
@@ -26,7 +27,8 @@ function tableView(table) {
 
   function cell({ texts, values }, row) {
     if (values) return html("td", { class: "number", title: values[row] ?? undefined }, texts[row]);
-    return texts[row].length > 40 ? html("td", { class: "long" }, html("div", {}, texts[row])) : html("td", {}, texts[row]);
+    if (texts[row].length <= LONG_TEXT) return html("td", {}, texts[row]);
+    return html("td", { class: "long", title: texts[row] }, html("div", {}, texts[row]));
   }
 
   function extend() {
@@ -59,8 +61,12 @@ function tableView(table) {
   filter.addEventListener("input", refresh);
   refresh();
   const grid = html("table", {}, html("thead", {}, html("tr", {}, headers)), body);
+  const toggleWrap = () => wrap.setAttribute("aria-pressed", grid.classList.toggle("wrapped"));
+  const wrap = button("Wrap long text", toggleWrap, { "aria-pressed": false });
+  wrap.hidden = !columns.some(({ texts }) => texts.some((text) => text.length > LONG_TEXT));
+  if (everyRow.length <= 10 || columns.length <= 3) toggleWrap();
   return [
-    html("div", { class: "controls" }, filter, button("Download CSV", () => download(table)), more, count),
+    html("div", { class: "controls" }, filter, button("Download CSV", () => download(table)), wrap, more, count),
     html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": table.title }, grid),
   ];
 }

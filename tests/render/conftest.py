@@ -1,0 +1,89 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+import analyze
+from tests.builders import SAMPLES
+from tests.render.made import hostile_trace, small_trace
+
+
+def program(setting, *names):
+    found = os.environ.get(setting) or next(filter(None, map(shutil.which, names)), None)
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{names[0]} is not on PATH. Install it, or set {setting}."
+        )
+    return found
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    return small_trace().load(tmp_path_factory.mktemp("small"))
+
+
+@pytest.fixture(scope="session")
+def hostile(tmp_path_factory):
+    return hostile_trace().load(tmp_path_factory.mktemp("hostile"), "$x^$ & 'y'.json")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """A report of each kind."""
+    return {
+        "trace": analyze.load(SAMPLES / "train.pt.trace.json.gz"),
+        "diff": analyze.diff(SAMPLES / "unpadded.pt.trace.json.gz", SAMPLES / "padded.pt.trace.json.gz"),
+        "scaling": analyze.scaling(SAMPLES / "scaling"),
+        "ranks": analyze.ranks(SAMPLES / "ranks"),
+    }
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = program("CHROMIUM", "chromium", "chromium-browser", "google-chrome")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=path)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a page with the network off. The test fails on any error, dialog or request."""
+    context, trouble = browser.new_context(offline=True), []
+    context.set_default_timeout(20_000)
+
+    def open_page(content, width=1280):
+        path = tmp_path / f"page{len(context.pages)}.html"
+        path.write_bytes(content)
+        tab = context.new_page()
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.on("console", lambda message: message.type in ("error", "warning") and trouble.append(message.text))
+        tab.on("pageerror", trouble.append)
+        tab.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        own = (path.as_uri(), "data:", "blob:")
+        tab.on("request", lambda request: request.url.startswith(own) or trouble.append(request.url))
+        tab.goto(path.as_uri())
+        tab.locator("#tables").wait_for()
+        return tab
+
+    yield open_page
+    context.close()
+    assert trouble == []
+
+
+@pytest.fixture(scope="session")
+def libreoffice(tmp_path_factory):
+    """Opens a file in Calc and saves it as a workbook."""
+    path, profile = program("SOFFICE", "soffice", "libreoffice"), tmp_path_factory.mktemp("profile")
+
+    def convert(source, *options):
+        folder = source.parent / "converted"
+        command = [path, f"-env:UserInstallation={profile.as_uri()}", "--headless", *options, "--convert-to", "xlsx"]
+        subprocess.run([*command, "--outdir", folder, source], check=True, capture_output=True, timeout=180)
+        return folder / f"{source.stem}.xlsx"
+
+    return convert

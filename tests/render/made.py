@@ -1,0 +1,68 @@
+"""Traces and reports for the renderers' tests."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from analyze.report.model import Table
+from analyze.report.schema import Column, TableSchema
+from tests.builders import TraceBuilder
+
+MARKUP = "</script><img src=x onerror=alert(1)><b>x</b>"
+HOSTILE = (
+    MARKUP,
+    "=1+2",
+    "@op",
+    "+层 µ",
+    r"$\frac{$ and $x$",
+    "_hidden",
+    "https://example.invalid/a",
+    "<r>&</r>",
+    "{=A1}",
+    "bell\a",
+)
+
+
+def small_trace():
+    """Two steps of 1,000 µs. In each, layer N runs a GEMM of 100 × (N + 1) µs and an add of 20 µs."""
+    trace = TraceBuilder()
+    for step in range(2):
+        trace.step(step + 1, 1000 * step, 1000)
+        for layer in range(2):
+            at = 1000 * step + 400 * layer
+            trace.range(f"module/layer/layers.{layer}", at + 10, 300)
+            trace.range(f"module/mlp/layers.{layer}.mlp", at + 20, 50)
+            trace.op("aten::mm", at + 30, 20, dims=[[1000, 1000], [1000, 1560]])
+            trace.kernel("gemm_kernel", at + 50, 100 * (layer + 1), launch=at + 40)
+            trace.op("aten::add", at + 260, 20, dims=[[8, 8], [8, 8]])
+            trace.kernel("add_kernel", at + 280, 20, launch=at + 270)
+    return trace
+
+
+def hostile_trace():
+    trace = TraceBuilder(host_name="secret-host", traceName="/home/secret-user/trace.json")
+    for layer, name in enumerate(HOSTILE):
+        category = name.replace("/", "")
+        with trace.inside(f"module/layer/layers.{layer}"), trace.inside(f"module/{category}/layers.{layer}.{name}"):
+            trace.run(name, kernel=name, gpu=30 - layer, host=50)
+    return trace
+
+
+def report_of(result):
+    return result._report
+
+
+def with_frames(report, **frames):
+    tables = {name: Table(report.tables[name].schema, lambda frame=frame: frame) for name, frame in frames.items()}
+    return replace(report, tables=report.tables | tables)
+
+
+def table_of(name, /, **columns):
+    frame = pl.DataFrame(columns)
+    described = tuple(Column(column, f"About {column}.") for column in columns)
+    return Table(TableSchema(name, name.capitalize(), f"One of the {name}.", described), lambda: frame)
+
+
+def alone(report, table):
+    """What a renderer gets for several traces: one table, and nothing else."""
+    return replace(report, verdict="", headline=[], notes=[], summary={}, tables={table.schema.name: table})

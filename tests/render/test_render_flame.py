@@ -1,0 +1,64 @@
+from xml.etree import ElementTree
+
+import polars as pl
+from pytest import approx
+
+from analyze.render import flame, palette
+from analyze.render.flame.stacks import boxes
+from tests.render.made import MARKUP, report_of, with_frames
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def with_stacks(result, *rows):
+    frame = pl.DataFrame(list(rows), schema={"call_stack": pl.String, "gpu_us": float, "cpu_us": float}, orient="row")
+    return with_frames(report_of(result), flame=frame)
+
+
+def drawn(picture):
+    groups = ElementTree.fromstring(picture).iter(f"{SVG}g")
+    return {group.find(f"{SVG}title").text: group.find(f"{SVG}rect").attrib for group in groups}
+
+
+def test_folded_stacks_are_whole_nanoseconds_with_no_zeros(small):
+    report = with_stacks(small, ("", 1.5, 0), ("a;b", 0.007, 2), ("a;new\nline", 0, 3))
+    assert flame.folded(report, "gpu") == b"(no stack) 1500\na;b 7\n"
+    assert flame.folded(report, "cpu") == b"a;b 2000\na;new\\nline 3000\n"
+
+
+def test_folded_stacks_add_up_to_the_gpu_time(small):
+    lines = flame.folded(report_of(small), "gpu").decode().splitlines()
+    assert sum(int(line.rpartition(" ")[2]) for line in lines) == 680_000
+
+
+def test_boxes_lie_under_their_callers_and_kernels_have_their_class_colour(small):
+    found = drawn(flame.svg(with_stacks(small, ("a", 10, 0), ("a;gemm_kernel", 50, 0), ("b", 40, 0)), "gpu"))
+    assert list(found) == [
+        "all: 100 µs, 100.0%",
+        "a: 60.0 µs, 60.0%",
+        "gemm_kernel: 50.0 µs, 50.0%",
+        "b: 40.0 µs, 40.0%",
+    ]
+    whole, a, kernel, b = found.values()
+    assert float(kernel["width"]) / float(whole["width"]) == approx(0.5, abs=0.001)
+    assert float(b["x"]) - float(a["x"]) == approx(0.6 * float(whole["width"]), abs=1)
+    assert kernel["x"] == a["x"] and int(kernel["y"]) > int(a["y"]) == int(b["y"])
+    assert kernel["fill"] == palette.CLASS["gemm"]
+
+
+def test_thin_frames_are_counted_when_left_out(small):
+    report = with_stacks(small, ("a;wide", 1e6, 0), ("a;thin", 1, 0), ("b;c", 2, 0))
+    kept, left_out = boxes(report, "gpu", 4)
+    assert ([box.name for box in kept], left_out) == (["all", "a", "wide", "b"], 2)
+    assert b"3 frames too thin to draw" in flame.svg(report, "gpu")
+
+
+def test_names_stay_text_in_the_picture(hostile):
+    picture = flame.svg(report_of(hostile), "gpu")
+    tags = {element.tag.removeprefix(SVG) for element in ElementTree.fromstring(picture).iter()}
+    assert tags == {"svg", "g", "rect", "text", "title"}
+    assert any(title.startswith(MARKUP) for title in drawn(picture))
+
+
+def test_no_stacks_make_an_empty_picture(small):
+    assert flame.folded(with_stacks(small), "gpu") == b"" and drawn(flame.svg(with_stacks(small), "gpu")) == {}
