@@ -32,6 +32,7 @@ class Linked:
     stalls: pl.DataFrame
     memory: pl.DataFrame
     stacks: pl.DataFrame
+    stack_texts: pl.DataFrame  # call_stack; `stack_id` in `stacks` is a row of this
 
     def module(self, column: str = "module") -> pl.Expr:
         return pl.lit(self.modules[column]).gather(pl.col("module_id")).alias(column)

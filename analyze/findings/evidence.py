@@ -9,7 +9,7 @@ import polars as pl
 from analyze import words
 from analyze.findings.patterns import expert_loops
 from analyze.intervals import Intervals
-from analyze.link.forest import as_index
+from analyze.link.forest import Mask, as_index
 from analyze.metrics.common import total
 from analyze.metrics.scope import Scope
 from analyze.metrics.utilization import Utilization
@@ -46,7 +46,9 @@ class Evidence:
 
         A kernel holds the step up only while later work is queued behind it or the host waits for it.
         """
-        launches = self.scope.launches
+        launches = self.scope.launches.drop(
+            "correlation", "collective", "group", "group_size", "launch_end", "layer_id"
+        )
         next_launch = pl.col("launch_start").shift(-1).over("device")
         queued = (pl.col("end") - next_launch).clip(0, pl.col("dur")).fill_null(pl.col("dur"))
         awaited = self.scope.blocked.within(as_index(launches["start"]), as_index(launches["end"]))
@@ -109,7 +111,7 @@ def critical_share(launches: pl.DataFrame) -> float:
     return total(launches, "critical_ns") / (total(launches) or 1)
 
 
-def made_in(spans: Intervals, rows: pl.DataFrame) -> "np.typing.NDArray[np.bool_]":
+def made_in(spans: Intervals, rows: pl.DataFrame) -> Mask:
     """Rows launched within these stretches of host time, or that are the backward of an op within them."""
     is_backward = rows["phase"].eq_missing("backward").to_numpy()
     return spans.contains(np.where(is_backward, as_index(rows["origin_time"]), as_index(rows["launch_start"])))

@@ -149,8 +149,14 @@ def elementwise_chain(trace: Evidence) -> Finding | None:
         & ~pl.col("kernel").str.contains("^(triton|multi_tensor)")
         & pl.col("phase").is_in(["forward", "backward", "recompute"]).fill_null(True)
     )
-    kernels = trace.launches.filter(IS_KERNEL).with_columns(chain=pl.struct(fusable, "phase", "stream").rle_id())
-    chained = kernels.filter(fusable).filter(pl.len().over("chain") >= _CHAIN)
+    chained = (
+        trace.launches.lazy()
+        .filter(IS_KERNEL)
+        .select("dur", "critical_ns", "module_id", "line", "phase", "stream", fusable=fusable)
+        .with_columns(chain=pl.struct("fusable", "phase", "stream").rle_id())
+        .filter(pl.col("fusable") & (pl.len().over("chain") >= _CHAIN))
+        .collect()
+    )
     if chained.is_empty():
         return None
     # Fused, a chain still makes about two passes over its largest tensor.

@@ -1,5 +1,6 @@
 """What the host was in the middle of at a moment on a thread."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from analyze.trace import Trace
 PHASES = pl.Series("phase", ["forward", "backward", "recompute", "optimizer", "data", "other"])
 FORWARD, BACKWARD, RECOMPUTE, OPTIMIZER, DATA, OTHER = range(6)
 
+_SLICE = 1 << 17
 OPTIMIZER_RANGE = r"^Optimizer\.\w+#"
 DATA_RANGE = (
     r"(?i)^enumerate\(DataLoader\)#|(?:^|[^a-z])(?:data[ _-]?load(?:er|ing)?|(?:next|get|load)[ _]batch)(?:$|[^a-z])"
@@ -45,6 +47,7 @@ class Host:
         outer_first = pl.when(trace.named("^autograd::engine")).then(0).otherwise(pl.col("sequence").is_null() + 1)
         self.ops = Forest(trace.ops, tie_break=outer_first)
         trace.ops = self.ops.spans  # one copy of the largest table
+        self.outermost_aten = self.ops.outermost(self.ops.mask(trace.named("^aten::")))
         self.autograd = trace_autograd(trace, self.ops)
         self.modules = find_modules(trace)
         self.steps, self.has_steps = find_steps(trace)
@@ -74,6 +77,17 @@ class Host:
             FORWARD,
         )
         return Moments(thread, time, op, phase, node_start, take(self.ops.thread, origin), take(self.ops.start, origin))
+
+    def at_ops(self, rows: Index) -> Iterator[tuple[Index, Moments]]:
+        """The starts of these ops, a slice at a time to bound the memory that takes."""
+        for first in range(0, max(len(rows), 1), _SLICE):
+            some = rows[first : first + _SLICE]
+            yield some, self.at(self.ops.thread[some], self.ops.start[some], some)
+
+    def known_op(self, op: Index) -> Index:
+        """The outermost aten op around each: people know `aten::item`, not the op inside it that does the work."""
+        outer = take(self.outermost_aten, op)
+        return np.where(outer >= 0, outer, op)
 
     def owner(self, spans: Forest, moments: Moments, reruns_inherit: bool = False) -> Index:
         """The innermost of these spans that answers for each moment: in backward, the one around its origin."""

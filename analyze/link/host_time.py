@@ -10,7 +10,6 @@ from analyze.link.modules import MODULE_RANGE
 from analyze.link.rules import Rule, classify
 from analyze.link.steps import STEP_RANGE
 
-_SLICE = 1 << 18  # ops placed at a time, which bounds the memory that takes
 _PLACE = ["module_id", "layer_id", "phase", "step"]
 
 
@@ -33,9 +32,15 @@ def op_totals(host: Host, launches: pl.DataFrame, rules: list[Rule]) -> pl.DataF
         .agg(pl.all().sum(), calls=pl.len())
         .with_columns(op=host.trace.name())
     )
-    labels = {op: classify(op, "", False, rules) for op in totals["op"].unique()} if not launches.height else {}
-    label = pl.col("op").replace_strict(labels, default=None, return_dtype=pl.String) if labels else None
-    return totals.with_columns(pl.lit(label, pl.String).alias("class") if label is None else label.alias("class"))
+    return totals.join(
+        op_classes(totals["op"].clear() if launches.height else totals["op"], rules), on="op", how="left"
+    )
+
+
+def op_classes(names: pl.Series, rules: list[Rule]) -> pl.DataFrame:
+    """With no GPU there are no kernels to class, so ops are."""
+    rows = [(op, classify(op, "", False, rules)) for op in names.unique()]
+    return pl.DataFrame(rows, schema={"op": pl.String, "class": pl.String}, orient="row")
 
 
 def place_totals(host: Host, layers: Layers) -> pl.DataFrame:
@@ -67,10 +72,7 @@ def place_totals(host: Host, layers: Layers) -> pl.DataFrame:
     in_range[take(calls.end, in_range) < ops.end] = -1
     ranged_children = total_by(np.where(in_range >= 0, ops.parent, -1), ops.end - ops.start, len(ops))
     own = np.maximum(own + ranged_children - total_by(holder, (calls.end - calls.start)[roots], len(ops)), 0)
-    outside = np.flatnonzero(in_range < 0)
-    for first in range(0, len(outside), _SLICE):
-        rows = outside[first : first + _SLICE]
-        moments = host.at(ops.thread[rows], ops.start[rows], rows)
+    for rows, moments in host.at_ops(np.flatnonzero(in_range < 0)):
         parts.append(summed(moments, host.module_id(moments), own[rows], 0))
     totals = pl.concat(parts).group_by(_PLACE).agg(pl.all().sum())
     return totals.with_columns(phase=pl.lit(PHASES).gather(pl.col("phase")))
@@ -116,5 +118,5 @@ def outermost_ops(host: Host) -> pl.DataFrame:
     """What the timeline shows of the host."""
     ops = host.ops
     roots = np.flatnonzero(ops.parent < 0)
-    phase = host.at(ops.thread[roots], ops.start[roots], roots).phase
+    phase = np.concatenate([moments.phase for _, moments in host.at_ops(roots)])
     return ops.spans.select("start", "end")[roots].with_columns(phase=PHASES.gather(nullable(phase)))

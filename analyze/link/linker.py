@@ -8,7 +8,7 @@ from analyze.link.context import Host
 from analyze.link.forest import as_index, nullable, take
 from analyze.link.launches import join_launches, locate, with_classes
 from analyze.link.layers import placement
-from analyze.link.rules import Rule, classify
+from analyze.link.rules import Rule
 from analyze.link.stacks import find_stacks
 from analyze.link.stalls import find_stalls
 from analyze.link.steps import with_slots
@@ -56,6 +56,7 @@ def link(trace: Trace, rules: list[Rule], layer_pattern: str | None) -> Linked:
         pl.when(has_place).then(pl.col(name)) for name in ("module_id", "layer_id")
     )
 
+    stacks, stack_texts = find_stacks(host, launches, moments)
     return Linked(
         header=trace.header,
         notices=notices,
@@ -77,8 +78,9 @@ def link(trace: Trace, rules: list[Rule], layer_pattern: str | None) -> Linked:
         host_ops=host_time.outermost_ops(host),
         stalls=find_stalls(host, launches),
         memory=_memory(host),
-        stacks=find_stacks(host, launches, moments),
-        launches=launches.drop("name_id", "accumulates"),
+        stacks=stacks,
+        stack_texts=stack_texts,
+        launches=launches.drop("name_id", "accumulates", "thread", "op_row"),
     )
 
 
@@ -95,11 +97,7 @@ def _cpu_work(host: Host, rules: list[Rule]) -> pl.DataFrame:
     heavy = np.flatnonzero((counted == inner) & (top >= 0))
     inner[top[heavy]] = heavy
     work = host.describe(host.at(ops.thread[rows], ops.start[rows], inner[rows]))
-    labels = pl.DataFrame(
-        [(op, classify(op, "", False, rules)) for op in work["op"].unique()],
-        schema={"op": pl.String, "class": pl.String},
-        orient="row",
-    )
+    labels = host_time.op_classes(work["op"], rules)
     return work.with_columns(
         kernel=pl.lit(""), graph=False, thread=ops.thread[rows], time=ops.start[rows], op_row=nullable(inner[rows])
     ).join(labels, on="op", maintain_order="left")
@@ -108,7 +106,5 @@ def _cpu_work(host: Host, rules: list[Rule]) -> pl.DataFrame:
 def _memory(host: Host) -> pl.DataFrame:
     events = host.trace.memory.sort("start", "change", "address")
     moments = host.at(as_index(events["thread"]), as_index(events["start"]))
-    # Allocations happen in `aten::empty`; the op that wanted the memory is further out.
-    outer = take(host.ops.outermost(host.ops.mask(host.trace.named("^aten::"))), moments.op)
-    op = host.op_name(np.where(outer >= 0, outer, moments.op))
+    op = host.op_name(host.known_op(moments.op))
     return events.drop("thread").hstack(host.describe(moments).drop("line")).with_columns(op=op)

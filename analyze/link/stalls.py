@@ -1,10 +1,9 @@
 """Stretches in which the host does something that can leave the GPU waiting."""
 
-import numpy as np
 import polars as pl
 
 from analyze.link.context import DATA_RANGE, OPTIMIZER_RANGE, Host
-from analyze.link.forest import as_index, take
+from analyze.link.forest import as_index
 
 _DATA_FRAME = r"data/dataloader\.py\(\d+\): __(next|iter)__"
 _COMPILING = (
@@ -43,7 +42,5 @@ def find_stalls(host: Host, launches: pl.DataFrame) -> pl.DataFrame:
         for cause, spans, matches in sources
     ).sort("start", "end", "cause", "what")
     moments = host.at(as_index(stalls["thread"]), as_index((stalls["start"] + stalls["end"]) // 2))
-    # People know `aten::item`, not the `aten::_local_scalar_dense` inside it.
-    outer = take(host.ops.outermost(host.ops.mask(trace.named("^aten::"))), moments.op)
-    op = host.op_name(np.where(outer >= 0, outer, moments.op))
+    op = host.op_name(host.known_op(moments.op))
     return stalls.drop("thread").hstack(host.describe(moments)).with_columns(op=op)

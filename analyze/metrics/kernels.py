@@ -129,5 +129,7 @@ def launch_table(scope: Scope) -> pl.DataFrame:
 
 
 def flame_table(scope: Scope) -> pl.DataFrame:
-    stacks = scope.linked.stacks.group_by("call_stack").agg(pl.col("gpu_ns", "cpu_ns").sum())
+    stacks = scope.linked.stacks.group_by("stack_id").agg(pl.col("gpu_ns", "cpu_ns").sum())
+    stacks = stacks.with_columns(scope.linked.stack_texts["call_stack"].gather(stacks["stack_id"]))
+    stacks = stacks.group_by("call_stack").agg(pl.col("gpu_ns", "cpu_ns").sum())  # names can shorten to the same text
     return stacks.filter(pl.col("gpu_ns") + pl.col("cpu_ns") > 0).sort("call_stack")

@@ -11,6 +11,11 @@ from analyze.intervals import Intervals
 from analyze.linked import Linked
 from analyze.metrics.common import IS_KERNEL
 
+_ON_TIMELINE = (
+    *("device", "stream", "start", "end", "kind", "class", "kernel"),
+    *("op", "module_id", "line", "phase", "launch_start", "launch_end", "origin_time"),
+)
+
 
 @dataclass(frozen=True)
 class Timeline:
@@ -39,7 +44,9 @@ class Scope:
         self.has_gpu = whole.launches.height > 0
         self.timelines = [
             self._timeline(device, events)
-            for (device,), events in sorted(whole.launches.partition_by("device", as_dict=True).items())
+            for (device,), events in sorted(
+                whole.launches.select(_ON_TIMELINE).partition_by("device", as_dict=True).items()
+            )
         ]
         self.device_ns = self.window.length * len(self.timelines)
         self.device_steps = self.steps * max(len(self.timelines), 1)

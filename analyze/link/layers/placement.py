@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from analyze.link.context import Host, Moments
-from analyze.link.forest import Forest, Index, as_index, nullable, take
+from analyze.link.forest import Forest, Index, Mask, as_index, nullable, take
 from analyze.link.layers.infer import infer_layers
 
 _SCHEMA = {"stack": pl.String, "layer": pl.Int32}
@@ -63,11 +63,11 @@ def from_order(host: Host, work: pl.DataFrame) -> Layers:
     """`work` is in launch order: kernel, class, phase, step, width, graph, thread, time and op_row."""
     ops, trace = host.ops, host.trace
     op = np.where(work["graph"].to_numpy(), -1, as_index(work["op_row"]))
-    unit = take(ops.outermost(ops.mask(trace.named("^aten::"))), op)
-    unit = np.where(unit >= 0, unit, op)
+    unit = host.known_op(op)
     time = as_index(work["time"])
     origin = take(host.autograd.origin, take(host.autograd.node, as_index(work["op_row"])))
     syncs = trace.calls.filter(trace.named("DeviceSynchronize"))["start"].sort().to_numpy()
+    work = work.select("kernel", "class", "phase", "step", "width", "graph", "thread", "op_row")
     work = work.with_row_index().with_columns(
         op=host.op_name(op),
         unit=host.op_name(unit),
@@ -124,11 +124,11 @@ def _spans(placed: pl.DataFrame) -> pl.DataFrame:
     return runs.drop_nulls("thread").select("thread", "start", "end", "layer_id")
 
 
-def _in_one_span(spans: Forest, placed: pl.DataFrame) -> "np.typing.NDArray[np.bool_]":
+def _in_one_span(spans: Forest, placed: pl.DataFrame) -> Mask:
     """Backward work whose forward op lies within one layer, so that its sequence number is all it takes."""
     start, end = placed["origin_start"].to_numpy(), placed["origin_end"].to_numpy()
     cuts = np.sort(spans.end)
     crosses = cuts.searchsorted(end) > cuts.searchsorted(start, side="right")
     is_backward = (placed["phase"] == "backward").fill_null(False).to_numpy()
-    inherits: np.typing.NDArray[np.bool_] = is_backward & (start >= 0) & ~crosses & ~placed["graph"].to_numpy()
+    inherits: Mask = is_backward & (start >= 0) & ~crosses & ~placed["graph"].to_numpy()
     return inherits

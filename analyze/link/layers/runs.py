@@ -6,7 +6,7 @@ from statistics import mode
 
 from analyze.link.layers.anchors import Group, are_residual_blocks, explains_all, mixer_groups, residual_groups
 from analyze.link.layers.cuts import cut_between_mixers, cut_residual_blocks
-from analyze.link.layers.roles import CONV, CONV_1D, EMBEDDING, HEAVY, PRODUCTS, count, only
+from analyze.link.layers.roles import CONV, CONV_1D, EMBEDDING, HEAVY, PRODUCTS, TOP_K, count, only
 
 
 class UnsureError(Exception):
@@ -102,9 +102,12 @@ def _at_wraps(text: str, part: _Part, is_whole: bool) -> list[_Part]:
         return [part]
     suffix, prefix = text[groups[-1][-1] + 1 : part.end], text[part.start : groups[0][0]]
     gaps = [text[left[-1] + 1 : right[0]] for left, right in pairwise(groups)]
-    for letters in (HEAVY, None):
+    for letters in (HEAVY + EMBEDDING, None):
         wrap, *forms = (only(gap, letters) if letters else gap for gap in (suffix + prefix, *gaps))
         wraps = [index for index, form in enumerate(forms, 1) if form == wrap]
+        # Every n-th layer may hold experts, and with no stem or head that looks just like a new pass.
+        if TOP_K in suffix and TOP_K not in gaps[0] and wraps and not only(prefix, EMBEDDING):
+            raise UnsureError
         if wraps and wraps[0] >= 2 and [*wraps, len(groups)] == list(range(wraps[0], len(groups) + 1, wraps[0])):
             places = {index: max(groups[index][0] - len(prefix), groups[index - 1][-1] + 1) for index in wraps}
             return _split(part, {index: (place, place) for index, place in places.items()})
