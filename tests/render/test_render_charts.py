@@ -8,8 +8,8 @@ from pytest import approx
 
 import analyze
 from analyze.render import palette
-from analyze.render.charts import charts
-from tests.builders import TraceBuilder
+from analyze.render.charts import CHARTS, charts
+from tests.builders import SAMPLES, TraceBuilder
 from tests.render.made import report_of, small_trace, with_frames
 
 
@@ -27,7 +27,8 @@ def test_classes_are_per_step_in_their_own_colours(small):
 def test_layers_and_steps(small):
     found = charts(report_of(small))
     assert stacks(found["layer_launches"]) == {"mlp": [1, 1], "layer": [1, 1]}
-    assert stacks(found["layer_gemm_launches"]) == {"mlp": [1, 1]}
+    assert found["layer_profile"].labels == ["mlp, forward", "layer, forward"]
+    assert found["layer_profile"].texts == ["1 · 1 GEMM", "1"]
     assert dict(zip(found["layer_time"].rows, found["layer_time"].values, strict=True)) == {
         "mlp": [100, 200],
         "layer": [20, 20],
@@ -133,3 +134,8 @@ def test_the_straggler_stays_visible_among_many_ranks(samples, count, places, pl
 def test_a_single_table_has_no_charts(small):
     report = report_of(small)
     assert charts(replace(report, tables={"classes": report.tables["classes"]})) == {}
+
+
+def test_the_manual_names_every_plot():
+    manual = (SAMPLES.parent / "docs" / "outputs.md").read_text(encoding="utf-8")
+    assert [name for names in CHARTS.values() for name in names if f"`{name}`" not in manual] == []

@@ -18,7 +18,7 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
         "step_time": breakdown.step_time,
         "step_mfu": breakdown.step_mfu,
         "layer_launches": layers.layer_launches,
-        "layer_gemm_launches": layers.layer_gemm_launches,
+        "layer_profile": layers.layer_profile,
         "layer_time": layers.layer_time,
         "roofline": limits.roofline,
         "roofline_loss": limits.roofline_loss,

@@ -145,11 +145,12 @@ def step_time(report: Report) -> Columns | None:
 def step_mfu(report: Report) -> Columns | None:
     frame, places = _steps(report)
     sign, caveat = mfu_caveat(report)
-    reruns = "recompute, which HFU adds"
+    reruns = "recompute"
     frame = frame.select(pl.col("mfu").alias("MFU"), (pl.col("hfu") - pl.col("mfu")).round(9).alias(reruns))
+    whole_is_hfu = "A whole column is the HFU." * bool(frame[reruns].sum())
     return columns(
         "MFU per step" + {"≥ ": " (lower bound)", "≈ ": " (estimate)", "": ""}[sign],
-        sentences(f"{sign}{percent(report.summary['mfu'])} over all steps.", caveat),
+        sentences(f"{sign}{percent(report.summary['mfu'])} over all steps.", whole_is_hfu, caveat),
         "steps",
         share_axis("Share of the dense peak"),
         places,

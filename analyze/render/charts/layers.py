@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 import polars as pl
 
 from analyze.render import palette
-from analyze.render.charts.model import Axis, Columns, Heat, Places, label, largest, sentences, time_axis
-from analyze.render.charts.shapes import MOST_ROWS, columns
+from analyze.render.cells import NONE
+from analyze.render.charts.model import Axis, Bars, Columns, Heat, Places, label, largest, sentences, time_axis
+from analyze.render.charts.shapes import MOST_ROWS, columns, first_rows, stacked
 from analyze.report.model import Report
 from analyze.words import duration, number
 
@@ -14,27 +15,42 @@ _REST = "other categories"
 
 
 def layer_launches(report: Report) -> Columns | None:
-    return _launches(report, "launches", "Launches")
-
-
-def layer_gemm_launches(report: Report) -> Columns | None:
-    return _launches(report, "gemm_launches", "GEMM launches")
-
-
-def _launches(report: Report, column: str, noun: str) -> Columns | None:
     colours = _colours(report)
-    by_category = _by_category(report, column, list(colours))
+    by_category = _by_category(report, "launches", list(colours))
     if not by_category:
         return None
-    outside = f"Outside the layers: {number(round(_outside(report, column), 1))} a step."
+    outside = f"Outside the layers: {number(round(_outside(report, 'launches'), 1))} a step."
     return columns(
-        f"{noun} per layer",
+        "Launches per layer",
         sentences(f"By {_split_by(report)}, all phases together.", outside, _inferred(report)),
         "layer_categories",
-        Axis(f"{noun} per step"),
+        Axis("Launches per step"),
         _places(report),
         pl.DataFrame(by_category),
         {name: colours.get(name, palette.REST) for name in by_category},
+    )
+
+
+def layer_profile(report: Report) -> Bars | None:
+    frame, total, gemm = report.frame("layer_profile"), pl.col("launches_per_layer"), pl.col("gemm_launches_per_layer")
+    if frame.is_empty():
+        return None
+    stack = ["stack"] * (frame["stack"].n_unique() > 1)
+    name = pl.concat_str(*stack, pl.col("category").fill_null(NONE), "phase", separator=", ", ignore_nulls=True)
+    frame = frame.select(label=name, total=total, GEMM=gemm, other=total - gemm)
+    frame = first_rows(frame.sort("total", descending=True, maintain_order=True), "parts")
+    axis = Axis("Launches per layer and step")
+    return Bars(
+        "Launches in the average layer",
+        sentences(f"By {_split_by(report)} and phase.", _inferred(report)),
+        "layer_profile",
+        axis,
+        frame["label"].to_list(),
+        stacked(frame, {"GEMM": palette.CLASS["gemm"], "other": palette.REST}, axis),
+        [
+            number(count) + f" · {number(gemms)} GEMM" * bool(gemms)
+            for count, gemms in frame.select("total", "GEMM").rows()
+        ],
     )
 
 

@@ -1,5 +1,6 @@
 """The top of the page as plain markup, so that a mail preview with no script still shows the answer."""
 
+import re
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -7,6 +8,9 @@ from analyze.render.cells import visible
 from analyze.render.excerpts import saving
 from analyze.render.extent import is_whole
 from analyze.report.model import Report
+
+_LONG_VALUE = 12  # characters
+_UNIT_SPACE = re.compile(r"(?<=\d) (?=\w)")
 
 
 def overview(report: Report) -> str:
@@ -18,10 +22,11 @@ def overview(report: Report) -> str:
         _add(_add(root, "p", "warning"), "strong", text=f"Warning ({warning.code}): ").tail = visible(warning.message)
     if report.headline:
         figures = _add(root, "dl", "figures")
+        size = "value long" if any(len(figure.value) > _LONG_VALUE for figure in report.headline) else "value"
         for figure in report.headline:
             card = _add(figures, "div")
             _add(card, "dt", text=figure.label)
-            _add(card, "dd", "value", figure.value)
+            _add(card, "dd", size, _UNIT_SPACE.sub("\N{NO-BREAK SPACE}", figure.value))
             _add(card, "dd", "detail", figure.detail)
     if report.kind == "trace" and is_whole(report):
         _findings(root, report)

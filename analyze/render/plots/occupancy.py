@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from analyze.intervals import Intervals
 from analyze.render import palette
@@ -25,7 +26,8 @@ def draw_timeline(chart: Timeline) -> Sheet:
     keys += [(str(side), str(kind)) for side, kind in groups if (side, kind) not in keys]
     note = sentences(
         f"A row's height is its share of each {duration(chart.window_ns / 1000 / (len(edges) - 1))};",
-        "on the right, its share of the window. A gap goes to its main cause.",
+        "on the right, its share of the window.",
+        "A gap goes to its main cause." * any(side == "idle" for side, _ in keys),
         f"GPU rows are means over {devices} devices." * (devices > 1),
         chart.note,
     )
@@ -56,7 +58,7 @@ def draw_timeline(chart: Timeline) -> Sheet:
     return figure
 
 
-def _covered(spans: pl.DataFrame, edges: "np.typing.NDArray[np.int64]") -> "np.typing.NDArray[np.float64]":
+def _covered(spans: pl.DataFrame, edges: NDArray[np.int64]) -> NDArray[np.float64]:
     """Nanoseconds between each pair of edges in which a span runs, summed over devices."""
     each = [Intervals.of(rows).within(edges[:-1], edges[1:]) for rows in spans.partition_by("device_id")]
     return np.asarray(np.sum(each, axis=0), dtype=np.float64)

@@ -10,7 +10,7 @@ function drawBars(chart, width) {
   const starts = chart.labels.map((_, row) => chart.starts[row] ?? 0);
   const ends = starts.map((start, row) => start + sum(chart.series.map((part) => part.values[row])));
   const right = width - 8 - (isNarrow ? 0 : Math.max(...chart.texts.map(textWidth)));
-  const x = scale(chart.axis, Math.min(0, ...ends), Math.max(0, ...ends), left, right, 45);
+  const x = scale(chart.axis, Math.min(0, ...ends), Math.max(0, ...ends), left, right, Math.max(45, width / 14));
   const bottom = pitch * chart.labels.length + 2;
   const rows = chart.labels.map((name, row) => {
     const [top, thickness] = isNarrow ? [pitch * row + 18, 12] : [pitch * row + 4, 16];
@@ -49,7 +49,7 @@ function drawColumns(chart, width) {
   const margin = leftMargin(y);
   const pitch = Math.min((width - margin) / totals.length, 110);
   const left = (margin + width - pitch * totals.length) / 2;
-  const gap = pitch > 4 ? pitch * 0.1 : 0;
+  const gap = pitch > 7 ? pitch * 0.1 : 0;
   const hasRoom = Math.max(...totals.map((total) => textWidth(figure(total)))) + 6 < pitch;
   const columns = totals.map((total, place) => {
     let edge = 0;
