@@ -17,10 +17,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 # TRACE=path benchmarks your own trace; without it, one is generated.
-bench: $(VENV)/.installed .venv-hta/.installed
+bench: $(VENV)/.bench .venv-hta/.installed
 	$(BIN)/python -m benchmarks.speed --hta-python .venv-hta/bin/python $(TRACE)
 
-bench-ranks: $(VENV)/.installed
+bench-ranks: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.ranks
 
 # Needs a CUDA GPU and a Python with torch; nothing is installed.
@@ -34,6 +34,10 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/python -m pip install -q torch==2.13.0 -e '.[dev]'
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.installed
+	$(BIN)/python -m pip install -q -e '.[bench]'
 	touch $@
 
 .venv-hta/.installed:

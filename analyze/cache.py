@@ -68,7 +68,8 @@ class Entry:
             "header": msgspec.convert(facts["header"], Header),
             "notices": [Notice(**n) for n in facts["notices"]],
         }
-        return Linked(**facts | {name: _frame(blob) for name, blob in blobs.items()})
+        facts |= {name: _frame(blob) for name, blob in blobs.items()}
+        return Linked(**facts)
 
     def store_linked(self, linked: Linked) -> None:
         parts = {field.name: getattr(linked, field.name) for field in fields(linked)}

@@ -20,7 +20,7 @@ class TraceBuilder:
         self.header = {"deviceProperties": [device] if device else [], **header}
         self.events = []
         self.now = 0
-        self._gpu_free = 0
+        self._gpu_free = -EPOCH
         self._correlation = 0
 
     def event(self, cat, name, ts, dur, tid=MAIN, pid=100, **args):

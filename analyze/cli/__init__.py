@@ -1,5 +1,6 @@
 """The `analyze` command. Nothing heavy is imported before a command runs."""
 
+import gc
 import os
 import sys
 
@@ -13,6 +14,7 @@ from analyze.errors import AnalyzeError
 def main() -> None:
     """The one place where failures become messages and exit statuses. Bugs keep their tracebacks."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread per core, and we use none
+    gc.set_threshold(100_000)  # imports and big lists make many objects and few cycles
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a console's code page may lack a character

@@ -8,7 +8,7 @@ import polars as pl
 from analyze.compare import noise
 from analyze.compare.changes import Changes
 from analyze.compare.figures import FIGURES, SUMMED
-from analyze.compare.parts import named_warnings, step_parts
+from analyze.compare.parts import in_words, named_warnings, step_parts
 from analyze.metrics.common import outer_join, ratio
 from analyze.notices import Notice, notice
 from analyze.report.model import Figure, Report, summary_of, tables_of
@@ -125,9 +125,9 @@ def _sentence(summary: dict[str, Any], waterfall: pl.DataFrame) -> str:
     with_it = waterfall.filter(pl.col("delta_us") * summary["change"] > 0).head(1)
     against = waterfall.filter(pl.col("delta_us") * summary["change"] < 0).head(1)
     against = against.filter(pl.col("delta_us").abs() > 0.05 * summary["base_step_us"])
-    for lead, rows in ((". The largest part is", with_it), ("; against it goes", against)):
+    for lead, rows in ((", most of all through", with_it), (", partly offset by", against)):
         for part, delta in rows.select("part", "delta_us").rows():
-            text += f"{lead} {part} ({'+' * (delta > 0)}{duration(delta)})"
+            text += f"{lead} {in_words(part)} ({'+' * (delta > 0)}{duration(delta)})"
     return f"{text}."
 
 
@@ -145,7 +145,7 @@ def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:
     for name, before, after, _, change in figures.drop_nulls(["base_value", "new_value"]).rows():
         if name in shown and (before or after):
             label, text = shown[name]
-            steps = f"; {summary['base_steps']} against {summary['new_steps']} steps" * (name == "step_us")
+            steps = f"; steps traced: {summary['base_steps']} and {summary['new_steps']}" * (name == "step_us")
             headline.append(Figure(label, f"{text(before)} → {text(after)}", percent(change, signed=True) + steps))
     return headline
 

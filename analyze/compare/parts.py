@@ -25,5 +25,10 @@ def step_parts(report: Report) -> pl.DataFrame:
     return pl.concat([parts, pl.DataFrame({"part": [name], "group": ["other"], "per_step_us": [rest]})])
 
 
+def in_words(part: str) -> str:
+    cause = part.removeprefix("idle: ")
+    return part if cause == part else f"{cause} idle time"
+
+
 def named_warnings(reports: list[Report]) -> list[Notice]:
     return [Notice(one.code, f"{report.title}: {one.message}") for report in reports for one in report.warnings]

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from analyze.compare.parts import in_words
 from analyze.compare.reduce import Rank
 from analyze.errors import AnalyzeError
 from analyze.metrics.collectives import KEYS, bus_bandwidth
@@ -150,7 +151,7 @@ def _sentence(
     who = straggler["trace"] if straggler["rank"] is None else f"Rank {straggler['rank']}"
     return (
         f"{who} is the straggler: the others wait {duration(cost)} a step longer in collectives "
-        f"({percent(cost / step_us)} of the step). It loses most in {part} (+{duration(excess)})."
+        f"({percent(cost / step_us)} of the step). It loses most in {in_words(part or '')} (+{duration(excess)})."
     )
 
 

@@ -49,7 +49,7 @@ class Evidence:
         launches = self.scope.launches.drop(
             "correlation", "collective", "group", "group_size", "launch_end", "layer_id"
         )
-        next_launch = pl.col("launch_start").shift(-1).over("device")
+        next_launch = pl.col("launch_start").shift(-1, fill_value=self.linked.host_ops["end"].max()).over("device")
         queued = (pl.col("end") - next_launch).clip(0, pl.col("dur")).fill_null(pl.col("dur"))
         awaited = self.scope.blocked.within(as_index(launches["start"]), as_index(launches["end"]))
         return launches.with_columns(critical_ns=pl.max_horizontal(queued, pl.lit(pl.Series(awaited))))

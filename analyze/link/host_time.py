@@ -115,8 +115,15 @@ def _waiting_thread(moments: Moments) -> int:
 
 
 def outermost_ops(host: Host) -> pl.DataFrame:
-    """What the timeline shows of the host."""
+    """What the timeline shows of the host: those ops, and the reruns inside them."""
     ops = host.ops
     roots = np.flatnonzero(ops.parent < 0)
     phase = np.concatenate([moments.phase for _, moments in host.at_ops(roots)])
-    return ops.spans.select("start", "end")[roots].with_columns(phase=PHASES.gather(nullable(phase)))
+    reruns = np.flatnonzero(host.autograd.rerun_end >= 0)
+    return pl.DataFrame(
+        {
+            "start": np.concatenate([ops.start[roots], host.autograd.rerun_start[reruns]]),
+            "end": np.concatenate([ops.end[roots], host.autograd.rerun_end[reruns]]),
+            "phase": PHASES.gather(nullable(np.concatenate([phase, np.full(len(reruns), RECOMPUTE)]))),
+        }
+    )

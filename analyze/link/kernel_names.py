@@ -5,7 +5,7 @@ import re
 _LONGEST = 72
 _WRAPPER = re.compile(r"elementwise|^(reduce_kernel|multi_tensor_apply_kernel|Kernel2?|device_kernel|kernel|kentry)$")
 _FUNCTOR = re.compile(
-    r"\b(\w+_(?:kernel_)?(?:cuda|impl|kernel)\w*|\w*Functor\w*|\w+_functor|launch_\w+|\w+Ops?|cutlass\w+|Gemm\w+|Flash\w+)\b"
+    r"\b(\w+_(?:kernel_)?(?:cuda|impl|kernel)\w*|\w*Functor\w*|\w+_functor|launch_\w+|\w+KernelImpl\w*|\w+Ops?|cutlass\w+|Gemm\w+|Flash\w+)\b"
 )
 _PLUMBING = re.compile(r"^(gpu_\w+|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|\w*elementwise\w*)$")
 _PRECISIONS = (

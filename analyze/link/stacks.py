@@ -20,11 +20,11 @@ def find_stacks(host: Host, launches: pl.DataFrame, launched: Moments) -> tuple[
     paths, texts = _paths(outer, names)
     name_id = ops.spans["name_id"].to_numpy()
 
-    def summed(path: Index, time: Index, **columns: object) -> pl.DataFrame:
+    def summed(path: Index, time: Index, **columns: pl.Series | Index) -> pl.DataFrame:
         rows = pl.DataFrame({"path": path, "step": host.step(time)}).with_columns(**columns)
         return rows.group_by(pl.exclude("gpu_ns", "cpu_ns")).sum()
 
-    def in_ops(moments: Moments, **columns: object) -> pl.DataFrame:
+    def in_ops(moments: Moments, **columns: pl.Series | Index) -> pl.DataFrame:
         phase = np.where((moments.phase == BACKWARD) | (moments.phase == RECOMPUTE), moments.phase, -1)
         op = nullable(take(name_id, host.known_op(moments.op)))
         return summed(take(paths, host.owner(outer, moments)), moments.time, phase=nullable(phase), op=op, **columns)
@@ -59,7 +59,7 @@ def _between_ops(outer: Forest, ops: Forest) -> Index:
     holder = outer.innermost(ops.thread[roots], ops.start[roots])
     between = outer.self_time() - total_by(holder, ops.end[roots] - ops.start[roots], len(outer))
     between[ops.innermost(outer.thread, outer.start) >= 0] = 0
-    return np.maximum(between, 0)
+    return between.clip(0)
 
 
 def _paths(spans: Forest, names: list[str]) -> tuple[Index, list[str]]:

@@ -5,7 +5,7 @@ import polars as pl
 
 from analyze.intervals import Intervals
 from analyze.link.forest import nullable
-from analyze.metrics.common import largest_first, share, total
+from analyze.metrics.common import largest_first, rank_in, share, total
 from analyze.metrics.scope import Scope, Timeline
 from analyze.report.vocabulary import IDLE_CAUSES
 
@@ -132,10 +132,15 @@ def idle_tables(scope: Scope, pieces: pl.DataFrame) -> dict[str, pl.DataFrame]:
 def _gap_table(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
     gap = ["device", "gap_start"]
     slots = scope.linked.steps.select("step", "slot_end", gap_start="slot_start")
-    gaps = (
-        pieces.with_columns(cause_ns=pl.col("dur").sum().over(*gap, "cause"))
-        .sort("gap_start", "device", "cause_ns", "dur", "start")
+    # Sorting is slow on wide rows, so each gap's main piece is chosen among numbers alone.
+    main = (
+        pieces.select(*gap, "dur", kind=rank_in("cause", tuple(IDLE_CAUSES)))
+        .with_row_index()
+        .sort("gap_start", "device", pl.col("dur").sum().over(*gap, "kind"), "dur", "index")
         .unique(gap, keep="last", maintain_order=True)
+    )
+    gaps = (
+        pieces[main["index"]]
         .join_asof(slots, on="gap_start")
         .with_columns(
             scope.linked.module(),

@@ -109,6 +109,7 @@ def host_timeline(scope: Scope) -> pl.DataFrame:
     taken = scope.blocked | loading
     for phase in PHASES:
         activities[phase] = (Intervals.of(whole.host_ops.filter(pl.col("phase") == phase)) & scope.window) - taken
+    activities["backward"] -= activities["recompute"]
     spans = pl.concat(span.frame().with_columns(activity=pl.lit(name)) for name, span in activities.items())
     return spans.sort("start", "activity").with_columns(
         start_ns=pl.col("start") - scope.origin, dur_ns=pl.col("end") - pl.col("start")

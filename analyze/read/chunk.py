@@ -14,7 +14,7 @@ from analyze.read.rows import Rows, to_rows
 
 _BROKEN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SEPARATORS = re.compile(rb"[\s,]*")
-_AFTER_EVENT = re.compile(rb'[\s,]*(?:\{\s*(?:"|\}|\Z)|\]\s*(?:\Z|\}\s*\Z|,\s*"[^"\n]*"\s*:)|\Z)')
+_AFTER_EVENT = re.compile(rb'[\s,]*(?:\{\s*(?:"|\}|\Z)|\]\s*(?:\Z|\}|,\s*"[^"\n]*"\s*:)|\Z)')
 _LIST_END = re.compile(rb'\}[\s,]*(?=\]\s*(?:\Z|\}\s*\Z|,\s*"[^"\n]*"\s*:))')
 _MENDABLE_BYTES = 1 << 18
 
@@ -71,7 +71,7 @@ class _Salvage:
     def _event(self, start: int) -> int:
         data = self._data
         boundary = BETWEEN_OBJECTS.search(data, start)
-        if boundary and self._keep(data[start : boundary.start() + 1]):
+        if boundary and b'"ts"' in (text := data[start : boundary.start() + 1]) and self._keep(text):
             return boundary.start() + 1
         try:
             found = strict_value(data, start)
@@ -82,25 +82,33 @@ class _Salvage:
         if found and _AFTER_EVENT.match(data, found[1]):
             if found[1] == len(data) and not self._last:
                 raise IncompleteError  # a raw quote in a name can look like the event's end
+            lacks_time = isinstance(found[0], dict) and found[0].get("ph") == "X" and "ts" not in found[0]
+            if lacks_time and (end := self._mended_event(start, b'"ts":')):
+                return end
             if self._keep(data[start : found[1]]):
                 return found[1]
-        return self._damaged_event(start)
-
-    def _damaged_event(self, start: int) -> int:
-        data = self._data
-        following = next_event(data, start)
-        if following is None and not self._last and len(data) - start < _MENDABLE_BYTES:
-            raise IncompleteError
-        piece = data[start : min(following or len(data), start + _MENDABLE_BYTES)]
-        mended = mend(piece, lambda text, end: text[:1] == b"{" and bool(_AFTER_EVENT.match(data, start + end)))
-        if mended and self._keep(mended[0]):
-            self._result.repaired += 1
-            return start + mended[1]
+        if end := self._mended_event(start, b'"ts":') or self._mended_event(start, b""):
+            return end
         resume = BETWEEN_OBJECTS.search(data, start) or _LIST_END.search(data, start)
         if resume is None:
             raise IncompleteError
         self._result.lost += 1
         return resume.start() + 1
+
+    def _mended_event(self, start: int, needed: bytes) -> int | None:
+        data = self._data
+        following = next_event(data, start)
+        if following is None and not self._last and len(data) - start < _MENDABLE_BYTES:
+            raise IncompleteError
+        piece = data[start : min(following or len(data), start + _MENDABLE_BYTES)]
+
+        def is_event(text: bytes, end: int) -> bool:
+            return text.startswith(b"{") and needed in text and bool(_AFTER_EVENT.match(data, start + end))
+
+        if not ((mended := mend(piece, is_event)) and self._keep(mended[0])):
+            return None
+        self._result.repaired += 1
+        return start + mended[1]
 
     def _keep(self, text: bytes) -> bool:
         if len(text) > limits.EVENT_BYTES:

@@ -18,6 +18,7 @@ _BY_START = (
     (rb"(?i)<(!doctype|html|\?xml)", "a web page, perhaps from a failed download. Download the raw file."),
     (rb"(?s).{0,64}brain\.Event", "a TensorBoard event file. Pass the *.pt.trace.json file from the same run."),
     (rb"(?s)(?![{\[]\s*[\"{]).{0,64}[\x00-\x08]", f"binary, perhaps a Perfetto or XPlane protobuf. {HOW_TO_RECORD}"),
+    (rb"\[\s*[^\s{\]]", f"a list of something other than events. {HOW_TO_RECORD}"),
     (rb"[^{\[]", f"text that is not JSON. {HOW_TO_RECORD}"),
 )
 _BY_CONTENT = (

@@ -59,7 +59,7 @@ def to_rows(events: list[Event]) -> Rows:
             continue
         if phase == "X" and 0 <= kind < _MEMORY:
             length = event.dur
-            dur = round(length * 1000) if length is not None and -LONGEST_US < length < LONGEST_US else NULL
+            dur = round(length * 1000) if length is not None and -LONGEST_US < length < LONGEST_US else _odd(length)
         elif (kind := _unusual(event, kind, unknown)) >= 0:
             dur = OPEN
         else:
@@ -79,6 +79,11 @@ def to_rows(events: list[Event]) -> Rows:
                 collective = details[(args.collective, *sizes, args.group_size, args.group)]
             cells += (kind, names[name], track, dur, args.correlation, args.copied, collective)
     return Rows(_packed(cells), TIME_SEPARATOR.join(starts), list(names), list(tracks), list(details), unknown)
+
+
+def _odd(length: float | None) -> int:
+    """An op that never finished can have an overflowed duration, which is long and not unknown."""
+    return int(LONGEST_US * 1000) if length is not None and length > 0 else NULL
 
 
 def _unusual(event: Event, kind: int, unknown: Counter[str]) -> int:

@@ -32,13 +32,13 @@ def settle_times(trace: Trace, unopened_ends: int) -> None:
         misplaced, endless, unknown = spans.select(
             a=(~placed).sum(), b=(placed & runaway).sum(), c=(placed & unusable).sum()
         ).row(0)
-        faults["events with a negative, missing or overflowed duration, taken as 0"] += unknown
+        faults["events with a negative or missing duration, taken as 0"] += unknown
         length = pl.when(unusable).then(0).otherwise(_dur)
         if name == "gpu":
             faults["GPU events with a zero or far-off start, counted but not on the timeline"] += misplaced
             faults["GPU events with a runaway duration, taken as 0"] += endless
             faults["kernels that last no time"] += spans.filter(placed & (_dur == 0), kind="kernel").height
-            length = pl.when(runaway | (_dur > _HOUR * 24)).then(0).otherwise(length)
+            length = pl.when((placed & runaway) | (_dur > 24 * _HOUR)).then(0).otherwise(length)
             spans = spans.with_columns(start=pl.when(placed).then(_start), dur=length).with_columns(end=_start + _dur)
         else:
             faults["host events with a zero or far-off start, left out"] += misplaced

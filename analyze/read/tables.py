@@ -30,7 +30,7 @@ from analyze.trace import Header, Inputs, Trace
 
 Cells = NDArray[np.int64]
 
-START = WIDTH  # the column that `add` appends
+START = WIDTH  # the column that `_flush` appends
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SPAN = {"name_id": NAME, "track": TRACK, "start": START, "dur": DUR}
 _GPU = _SPAN | {"kind": KIND, "correlation": LINK, "bytes": A, "detail": B}
@@ -55,6 +55,7 @@ class TableBuilder:
     def __init__(self) -> None:
         self._names, self._tracks, self._details = Interned(), Interned(), Interned()
         self._pending: list[Cells] = []
+        self._pending_starts: list[bytes] = []
         self._halves: list[Cells] = []
         self._parts: defaultdict[Kind, list[pl.DataFrame]] = defaultdict(list)
         self.unknown: Counter[str] = Counter()
@@ -64,28 +65,22 @@ class TableBuilder:
         self.unknown += rows.unknown
         if not rows.cells:
             return
-        cells = np.column_stack(
-            [np.frombuffer(rows.cells, dtype=np.int64).reshape(-1, WIDTH), _nanoseconds(rows.starts)]
-        )
+        cells = np.frombuffer(rows.cells, dtype=np.int64).reshape(-1, WIDTH).copy()
         named = cells[:, KIND] != Kind.MEMORY
         detailed = named & (cells[:, B] != NULL)
         names = (_ADDRESS.sub("", name) if name and name[0] == "<" else name or "(no name)" for name in rows.names)
         cells[named, NAME] = _ids(self._names, names)[cells[named, NAME]]
         cells[:, TRACK] = _ids(self._tracks, rows.tracks)[cells[:, TRACK]]
         cells[detailed, B] = _ids(self._details, rows.details)[cells[detailed, B]]
-        halves = cells[:, DUR] == OPEN
-        if halves.any():
-            self._halves.append(cells[halves])
-            cells = cells[~halves]
         self._pending.append(cells)
+        self._pending_starts.append(rows.starts)
         if sum(map(len, self._pending)) > _PENDING_ROWS:
             self._flush()
 
     def finish(self, header: Header) -> Trace:
         """Spans still have `dur` here; `sanity` turns it into `end`."""
-        if self._halves:
-            self._pending.append(self._paired(np.concatenate(self._halves)))
         self._flush()
+        self._file(self._paired(np.concatenate([np.empty((0, WIDTH + 1), np.int64), *self._halves])))
         names = pl.Series("name", list(self._names) or [""], dtype=pl.String)
         tracks = self._track_table()
         inputs, inputs_ids = self._inputs()
@@ -118,10 +113,22 @@ class TableBuilder:
         )
 
     def _flush(self) -> None:
-        cells = np.concatenate([np.empty((0, WIDTH + 1), np.int64), *self._pending])
-        self._pending.clear()
+        if not self._pending:
+            return
+        cells = np.column_stack(
+            [np.concatenate(self._pending), _nanoseconds(TIME_SEPARATOR.join(self._pending_starts))]
+        )
+        self._pending, self._pending_starts = [], []
+        if (halves := cells[:, DUR] == OPEN).any():
+            self._halves.append(cells[halves])
+            cells = cells[~halves]
+        self._file(cells)
+
+    def _file(self, cells: Cells) -> None:
         for kind, columns in _COLUMNS.items():
             own = cells[cells[:, KIND] == kind]
+            if not len(own) and self._parts[kind]:
+                continue
             frame = pl.DataFrame({name: own[:, index].copy() for name, index in columns.items()})
             self._parts[kind].append(
                 frame.select(

@@ -1,5 +1,6 @@
 """Headers and cells as people read them, for every format that is not raw data."""
 
+import math
 import re
 from typing import Any
 
@@ -32,8 +33,8 @@ def cell(value: Any, column: Column, is_label: bool = False) -> str:
         return NONE if is_label else UNKNOWN
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, str):
-        return visible(value)
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        return visible(str(value))
     if column.name in _IDENTIFIERS:
         return str(value)
     if column.unit == "share":

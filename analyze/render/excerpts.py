@@ -51,7 +51,8 @@ _MAIN = {
         "growth": ": group part size per_step_us ratio exponent",
     },
     "ranks": {
-        "ranks": ": rank steps step_us compute_per_step_us exposed_comm_per_step_us idle_per_step_us wait_per_step_us mfu",
+        "ranks": ": rank steps step_us compute_per_step_us exposed_comm_per_step_us idle_per_step_us "
+        "wait_per_step_us mfu",
         "straggler": ": part per_step_us others_us delta_us",
         "collectives": ": collective message_bytes calls min_us max_us bus_gbps",
     },

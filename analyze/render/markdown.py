@@ -6,15 +6,15 @@ from analyze.render.cells import visible
 from analyze.render.excerpts import Excerpt, excerpts, saving, whole
 from analyze.report.model import Report, Table
 
-_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"}
+_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;", "\u200b": "&#8203;"}
 # An underscore inside a word is inert. The rest would start markup, math, a link, a mention or an emoji.
-_SYNTAX = re.compile(r"[<>&|\\`*\[\]~$#]|(?<![^\W_])_|_(?![^\W_])")
+_SYNTAX = re.compile(r"[<>&|\\`*\[\]~$#\u200b]|(?<![^\W_])_|_(?![^\W_])")
 _AUTOMATIC = re.compile(r"(?<=@)(?=\w)|(?<=#)(?=\d)|(?<=:)(?=//)|(?<=www)(?=\.)|(?<=(?<![:\w]):)(?=\w+:)")
 
 
 def escaped(text: str) -> str:
-    plain = _SYNTAX.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), visible(text))
-    return _AUTOMATIC.sub("&#8203;", plain)
+    unlinked = _AUTOMATIC.sub("\u200b", visible(text))
+    return _SYNTAX.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), unlinked)
 
 
 def report_markdown(report: Report, top: int) -> str:

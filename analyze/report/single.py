@@ -56,7 +56,7 @@ def trace_report(linked: Linked, options: Options, title: str) -> Report:
         **idle,
     }
     bound, sentence = verdict(evidence, wall)
-    values = _times(scope, frames["steps"]) | {"trace": title, "bound": bound, "verdict": sentence}
+    values: dict[str, Any] = _times(scope, frames["steps"]) | {"trace": title, "bound": bound, "verdict": sentence}
     summary = summary_of("trace", values | _flops(scope, found) | _workload(scope, options, values["step_us"], found))
     return Report(
         kind="trace",

@@ -9,7 +9,7 @@ from analyze.link.layers.roles import ACTIVATION, ADD, ATTENTION, CONV, HEAVY, N
 Group = list[int]  # positions of one layer's landmarks
 
 _FUSED = re.compile("A(?:[^GBCcN]*A)*")
-_UNFUSED = re.compile("B[^GBACck]*?(s)[^GBACckN]*(?=B)")
+_UNFUSED = re.compile("B[^GBACck]*?(s)[^GBACckNL+]*(?=B)")
 _STATE_SPACE = re.compile("[GB][^Nkscm]*(m|c(?=[^N]*[GBm]))")
 _BLOCK = re.compile("[^N]+")
 _MLP = re.compile("[GB][^Ns]*a[^Ns]*[GB]")

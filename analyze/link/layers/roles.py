@@ -4,6 +4,7 @@ import re
 
 GEMM, BATCHED, ATTENTION, CONV, CONV_1D = "G", "B", "A", "C", "c"
 NORM, ADD, ACTIVATION, SOFTMAX, EMBEDDING, SCAN, TOP_K, POOL = "N", "+", "a", "s", "e", "m", "k", "p"
+LOSS = "L"
 PRODUCTS = GEMM + BATCHED
 HEAVY = PRODUCTS + ATTENTION + CONV + CONV_1D
 ACTIVATION_NAME = r"(?i)gelu|silu|relu|swiglu|geglu|act_and_mul|clamp_min|mish|hardswish|_activation"
@@ -12,7 +13,8 @@ _LOOKUP = "(?<!rotary_)embedding"
 _BY_NAME = (
     (SCAN, r"(?i)selective_scan|chunk_scan|state_update|mamba|causal_conv1d|delta_rule|wkv|aten::cumsum"),
     (TOP_K, f"{TOP_K_NAME}|sort|histc|bincount|argmax|one_hot"),
-    (SOFTMAX, r"(?i)^(?!.*(log_?softmax|true, false>)).*softmax"),
+    (LOSS, r"nll_loss|cross_entropy"),
+    (SOFTMAX, r"(?i)^(?!.*log_?softmax).*softmax"),
     (ACTIVATION, f"{ACTIVATION_NAME}|tanh|^ .*clamp_scalar"),
     (NORM, r"rsqrt"),
     (POOL, r"(?i)pool"),

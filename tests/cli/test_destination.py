@@ -1,0 +1,33 @@
+"""A failure part-way leaves no half-written output."""
+
+import subprocess
+import sys
+
+import pytest
+
+from analyze.destination import destination
+from tests.builders import SAMPLES
+
+
+def test_an_interrupt_leaves_things_as_they_were(tmp_path):
+    def files(folder):
+        yield folder / "old.csv", b"new"
+        raise KeyboardInterrupt
+
+    (tmp_path / "old.csv").write_text("old")
+    for folder in (tmp_path, tmp_path / "new" / "folder"):
+        with pytest.raises(KeyboardInterrupt):
+            destination(f"{folder}/", None, []).write(files(folder))
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.csv": "old"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+def test_a_write_that_runs_out_of_room(tmp_path):
+    (tmp_path / "report.json").write_text("old")
+    limited = (
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)); import analyze.cli as c; c.main()"
+    )
+    arguments = [SAMPLES / "train.pt.trace.json.gz", "-o", tmp_path / "report.json"]
+    done = subprocess.run([sys.executable, "-B", "-c", limited, *arguments], capture_output=True, text=True)
+    assert (done.returncode, "Nothing was written" in done.stderr) == (2, True)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"report.json": "old"}

@@ -1,0 +1,92 @@
+import pytest
+
+import analyze
+from analyze.link.kernel_names import precision, short_name
+from analyze.link.rules import classify
+from tests.builders import TraceBuilder, by
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel", "label"),
+    [
+        (None, "nvjet_sm90_tst_128x256", "gemm"),
+        (None, "Cijk_Alik_Bljk_BBS_BH", "gemm"),
+        (None, "splitKreduce_kernel", "gemm"),
+        (None, "triton_tem_fused_addmm_convolution_0", "gemm"),
+        (None, "triton_poi_fused_addmm_gelu_1", "elementwise"),
+        (None, "sm90_xmma_fprop_implicit_gemm_bf16", "convolution"),
+        (None, "cudnn_generated_fort_native_sdpa_sm90_flash_fprop", "attention"),
+        (None, "cudnn::bn_fw_tr_1C11_kernel", "normalisation"),
+        (None, "multimem_all_reduce_kernel", "communication"),
+        (None, "reshape_and_cache_flash_kernel", "memory"),
+        (None, "fbgemm_gpu::permute_pooled_embs_kernel", "indexing"),
+        (None, "mystery", "other"),
+        ("aten::cudnn_convolution", "volta_sgemm_128x64_nn", "convolution"),
+        ("aten::mm", "mystery", "gemm"),
+        ("aten::mm", "ncclDevKernel_AllGather", "communication"),
+    ],
+)
+def test_built_in_rules(op, kernel, label):
+    assert classify(op, kernel, False, []) == label
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        (
+            "void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>>(int)",
+            "elementwise<FillFunctor>",
+        ),
+        ("void at::native::(anonymous namespace)::cunn_SoftMaxForward<8, float>(float*)", "cunn_SoftMaxForward"),
+        ("void cutlass::Kernel2<cutlass_80_simt_sgemm_align1>(Params)", "cutlass_80_simt_sgemm_align1"),
+        ("_ZN4vllm15rms_norm_kernelIfEEvPT_", "rms_norm_kernel"),
+        ("Memcpy HtoD (Pinned -> Device)", "Memcpy HtoD (Pinned -> Device)"),
+    ],
+)
+def test_short_names(name, short):
+    assert short_name(name) == short
+
+
+def test_precision_from_names():
+    names = (
+        "sm80_xmma_gemm_f32f32_tf32f32_f32",
+        "cutlass_80_tensorop_s1688gemm_64x64",
+        "ampere_sgemm_128x64",
+        "mystery",
+    )
+    assert list(map(precision, names)) == ["tf32", "tf32", "fp32", None]
+
+
+def with_rules(tmp_path, text, encoding="utf-8"):
+    trace = TraceBuilder()
+    trace.run("aten::mm", "mine")
+    trace.run("aten::mm", "theirs")
+    (tmp_path / "rules.toml").write_bytes(text.encode(encoding))
+    return trace.load(tmp_path, rules=tmp_path / "rules.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_own_rules_of_format_1_come_first(tmp_path, encoding):
+    text = "version = 1\r\n[[rule]]\r\nclass = 'Attention'\r\nop = 'mm$'\r\nkernel = '^MINE'\r\n"
+    assert by(with_rules(tmp_path, text, encoding), "launches", "name", "class") == {
+        "mine": "attention",
+        "theirs": "gemm",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("[[rule]", "not valid TOML"),
+        ("version = 2", "Upgrade"),
+        ("", r"no \[\[rule\]\]"),
+        ("[[rules]]", "unknown key 'rules'"),
+        ("[[rule]]\nclass = 'gem'\nop = 'x'", "Did you mean gemm"),
+        ("[[rule]]\nclass = 'gemm'", "would match everything"),
+        ("[[rule]]\nclass = 'gemm'\nkernel = '('", "rule 1's kernel is not a regular expression"),
+        ("[[rule]]\nclass = 'gemm'\nname = 'x'", "unknown key 'name'"),
+    ],
+)
+def test_bad_rules(tmp_path, text, says):
+    with pytest.raises(analyze.AnalyzeError, match=rf"rules\.toml: .*{says}"):
+        with_rules(tmp_path, text)

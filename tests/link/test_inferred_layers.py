@@ -1,0 +1,99 @@
+"""Layers from the order of work alone. Each model is spelled as letters, one per op."""
+
+import gzip
+import json
+
+import pytest
+
+import analyze
+from tests.builders import SAMPLES, TraceBuilder
+
+OPS = {
+    "e": ("aten::embedding", "indexSelectLargeIndex"),
+    "N": ("aten::native_layer_norm", "layer_norm_kernel"),
+    "G": ("aten::mm", "sgemm"),
+    "B": ("aten::bmm", "sgemm"),
+    "A": ("aten::_flash_attention_forward", "flash_fwd_kernel"),
+    "s": ("aten::_softmax", "softmax_warp_forward"),
+    "a": ("aten::gelu", "elementwise_kernel<GeluCUDAKernelImpl>"),
+    "+": ("aten::add", "elementwise_kernel<CUDAFunctor_add>"),
+    "C": ("aten::cudnn_convolution", "xmma_fprop"),
+    "p": ("aten::max_pool2d", "max_pool_forward"),
+    "k": ("aten::topk", "gatherTopK"),
+    "i": ("aten::index_add_", "indexFunc"),
+    "m": ("selective_scan", "selective_scan_fwd_kernel"),
+    "x": ("aten::mul", "elementwise_kernel<MulFunctor>"),
+}
+MLP = "NGaG+"
+LAYER, UNFUSED, DECODER = f"NGAG+{MLP}", f"NGBsBG+{MLP}", f"NGAG+NGGAG+{MLP}"
+
+
+def moe(experts):
+    return f"NGAG+NGsk{'GaGi' * experts}+"
+
+
+def inferred(tmp_path, parts, with_ops=True):
+    """Each part's (stack, layer), or None; a part that is split between layers fails."""
+    trace = TraceBuilder()
+    for letter in "".join(parts):
+        trace.run(*OPS[letter])
+    trace.events = [event for event in trace.events if with_ops or event["cat"] != "cpu_op"]
+    places = iter(trace.load(tmp_path).table("launches").select("stack", "layer").rows())
+    found = [{next(places) for _ in part} for part in parts]
+    assert all(len(one) == 1 for one in found), found
+    return [place if place[1] is not None else None for (place,) in found]
+
+
+def layers(count, stack="layers"):
+    return [(stack, index) for index in range(count)]
+
+
+@pytest.mark.parametrize("with_ops", [True, False])
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        pytest.param(["e", *[LAYER] * 3, "NG"], [None, *layers(3), None], id="decoder"),
+        pytest.param(["e", *[UNFUSED] * 3, "NG"], [None, *layers(3), None], id="unfused attention"),
+        pytest.param(["e", *[LAYER] * 2, "N" + "Gxs+" * 5], [None, *layers(2), None], id="chunked loss"),
+        pytest.param(["e", moe(9), moe(4), moe(7), "NG"], [None, *layers(3), None], id="expert loops"),
+        pytest.param(["e", LAYER, moe(5), LAYER, moe(5), "N"], [None, *layers(4), None], id="every other layer sparse"),
+        pytest.param(["e", LAYER, LAYER, "NG"] * 3, [None, *layers(2), None] * 3, id="several passes"),
+        pytest.param(["G", LAYER, LAYER, "NG"] * 3, [None, *layers(2), None] * 3, id="passes with no embedding"),
+        pytest.param([LAYER, LAYER, "N"] * 3, [*layers(2), None] * 3, id="passes with only a final norm"),
+        pytest.param(
+            ["e", LAYER, LAYER, "Ne", DECODER, DECODER, DECODER, "NG"],
+            [None, *layers(2, "encoder"), None, *layers(3, "decoder"), None],
+            id="two stacks",
+        ),
+        pytest.param(["e", *[f"NGmG+{MLP}", LAYER] * 2, "NG"], [None, *layers(4), None], id="state-space hybrid"),
+        pytest.param(["e", *[f"NGxxG+{MLP}", LAYER] * 2, "NG"], [None, *layers(4), None], id="unknown mixer"),
+        pytest.param(["CNap", "CNaCN+a", "CNaCNCN+a", "CNaCN+a", "pG"], [None, *layers(3), None], id="residual blocks"),
+    ],
+)
+def test_structures(tmp_path, parts, expected, with_ops):
+    assert inferred(tmp_path, parts, with_ops) == expected
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(LAYER * 6, id="six layers, or passes through fewer"),
+        pytest.param("CapCapCapGaG", id="no repeating block"),
+        pytest.param("CNa" + "CNaCN+" * 2 + "CNaCN" * 2 + "CNaCN+" * 2, id="blocks without a residual"),
+        pytest.param("e" + (MLP * 4 + LAYER) * 2 + "NG", id="layers of an unknown kind"),
+    ],
+)
+def test_no_answer_rather_than_a_wrong_one(tmp_path, model):
+    assert inferred(tmp_path, [model]) == [None]
+
+
+@pytest.mark.parametrize("name", ["train", "moe_loop", "moe_grouped", "padded"])
+def test_inference_agrees_with_module_ranges(tmp_path, name):
+    sample = SAMPLES / f"{name}.pt.trace.json.gz"
+    document = json.loads(gzip.decompress(sample.read_bytes()))
+    document["traceEvents"] = [e for e in document["traceEvents"] if not e.get("name", "").startswith("module/")]
+    (tmp_path / "bare.json").write_text(json.dumps(document))
+    ranged, bare = analyze.load(sample), analyze.load(tmp_path / "bare.json")
+    assert (bare.summary["layers"], bare.summary["layer_source"]) == (ranged.summary["layers"], "inferred")
+    told, found = ranged.table("launches")["layer"], bare.table("launches")["layer"]
+    assert told.eq_missing(found).filter(told.is_not_null()).mean() > 0.97

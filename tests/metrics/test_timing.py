@@ -1,0 +1,128 @@
+import pytest
+
+import analyze
+from tests.builders import TraceBuilder, by
+
+
+def test_busy_time_is_a_union_and_exposed_time_ignores_copies(tmp_path):
+    trace = TraceBuilder()
+    trace.step(1, 0, 100)
+    trace.kernel("sgemm", 10, 30, launch=1)
+    trace.kernel("ncclAllReduce", 30, 30, launch=2, stream=8)
+    trace.kernel("Memcpy", 50, 20, launch=3, stream=9, cat="gpu_memcpy")
+    trace.kernel("sgemm", 10, 10, launch=4, device=1)
+    trace.event("gpu_user_annotation", "ProfilerStep#1", 10, 90, pid=0, tid=7)
+    result = trace.load(tmp_path)
+    expected = {"gpu_time_us": 90, "kernel_time_us": 70, "gpu_busy_us": 70, "gpu_idle_us": 130, "exposed_comm_us": 20}
+    assert {key: result.summary[key] for key in expected} == expected
+    assert (result.summary["steps"], result.summary["gemm_share"]) == (1, 4 / 7)
+    assert by(result, "devices", "device_id", "stream_overlap_us") == {0: 20, 1: 0}
+    assert by(result, "classes", "class", "wall_us") == {"gemm": 40, "communication": 20, "memory": 10}
+
+
+@pytest.fixture
+def lagging():
+    """The host is done at 30; the GPU takes until 305."""
+    trace = TraceBuilder()
+    for step, (start, dur) in enumerate([(5, 100), (105, 80), (185, 120)]):
+        trace.step(step + 4, 10 * step, 10)
+        trace.kernel("k", start, dur, launch=10 * step + 1)
+    return trace
+
+
+def test_steps_take_their_work_by_launch_time(lagging, tmp_path):
+    result = lagging.load(tmp_path)
+    assert result.table("steps").select("step", "gpu_us", "wall_us").rows() == [
+        (4, 100, 105),
+        (5, 80, 80),
+        (6, 120, 120),
+    ]
+    assert result.summary["step_median_us"] == 105
+
+
+@pytest.mark.parametrize(("steps", "expected"), [("5", (1, 80, 0)), ("5-", (2, 200, 0)), ("4,6", (2, 225, 5))])
+def test_choosing_steps_invents_no_idle_time(lagging, tmp_path, steps, expected):
+    summary = lagging.load(tmp_path, steps=steps).summary
+    assert (summary["steps"], summary["window_us"], summary["gpu_idle_us"]) == expected
+
+
+def test_a_step_that_is_not_there(lagging, tmp_path):
+    with pytest.raises(analyze.AnalyzeError, match="has steps 4 to 6"):
+        lagging.load(tmp_path, steps="1")
+
+
+def test_every_idle_microsecond_has_a_cause(tmp_path):
+    trace = TraceBuilder()
+    trace.step(1, 0, 2000)
+    trace.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 0, 100)
+    trace.call("cudaMalloc", 100, 40)
+    trace.kernel("a", 155, 345, launch=150)  # 10 of the host, 5 of latency
+    trace.event("python_function", "train.py(7): log", 190, 400)
+    trace.op("aten::item", 195, 320)
+    trace.op("aten::_local_scalar_dense", 196, 318)
+    trace.call("cudaStreamSynchronize", 200, 310)
+    trace.kernel("b", 605, 95, launch=600)  # 100 after the sync, 5 of latency
+    trace.op("entire_frame_compile (dynamo_timed)", 700, 200)
+    trace.range("Optimizer.step#SGD.step", 900, 100)
+    trace.kernel("c", 1500, 500, launch=960, stream=8)
+    result = trace.load(tmp_path)
+    assert by(result, "idle", "cause", "idle_us") == {
+        "dataloader": 100,
+        "allocator": 40,
+        "host": 10,
+        "launch_latency": 10,
+        "sync": 100,
+        "compile": 200,
+        "optimizer": 60,
+        "stream_wait": 540,
+    }
+    assert result.table("idle_sources").filter(cause="sync").select("op", "line").row(0) == (
+        "aten::item",
+        "train.py(7): log",
+    )
+    assert result.table("longest_gaps").select("dur_us", "cause", "before", "after").row(0) == (
+        800,
+        "stream_wait",
+        "b",
+        "c",
+    )
+    assert result.summary["host_blocked_us"] == 310
+
+
+def test_memory(tmp_path):
+    trace = TraceBuilder()
+    with trace.inside("module/mlp/mlp"):
+        trace.run("aten::mm")
+    trace.memory(3, 300, 1300, address=1)
+    trace.memory(4, 50, 1350, address=2)
+    trace.memory(5, -50, 1300, address=2)
+    trace.memory(20, 200, 1500, address=2, reserved=8192)
+    trace.memory(21, -300, 1200, address=1)
+    trace.memory(22, 9000, 9000, address=3, device_type=0)
+    result = trace.load(tmp_path)
+    assert (result.summary["peak_allocated_bytes"], result.summary["peak_reserved_bytes"]) == (1500, 8192)
+    assert by(result, "memory_peak", "module", "live_bytes") == {
+        "(allocated before recording)": 1000,
+        "mlp": 300,
+        None: 200,
+    }
+    assert result.table("memory_ops").rows() == [("aten::mm", 2, 350, 0), (None, 2, 200, 9000)]
+
+
+def test_roofline(tmp_path):
+    trace = TraceBuilder()
+    trace.run("aten::mm", dims=[[3900, 2000], [2000, 2000]], gpu=250)  # 31.2 GFLOP at 312 TFLOP/s
+    trace.run("aten::add", dims=[[1555, 10_000], [1]], gpu=50)  # 2 × 31.1 MB at 1555 GB/s
+    rows = trace.load(tmp_path).table("roofline").select("op", "limit", "limit_us", "lost_us").rows()
+    assert rows == [("aten::mm", "compute", 100, 150), ("aten::add", "bandwidth", 40, 10)]
+
+
+def test_call_stacks_put_backward_under_its_forward(tmp_path):
+    trace = TraceBuilder()
+    with trace.inside("train.py(1): step", cat="python_function"):
+        trace.run("aten::mm", "a;b", seq=1)
+    trace.node("MmBackward0", trace.now, 20, seq=1)
+    trace.now += 1
+    trace.run("aten::mm", "k", gpu=7, tid=2)
+    stacks = {stack: time for stack, time in by(trace.load(tmp_path), "flame", "call_stack", "gpu_us").items() if time}
+    assert stacks == {"train.py(1): step;aten::mm;a b": 5, "train.py(1): step;[backward];aten::mm;k": 7}
