@@ -23,7 +23,8 @@ from analyze.report.model import Figure, Report, Table
 from analyze.report.schema import schemas
 from analyze.trace import Header
 
-SMALLEST_TRACE_BYTES = 2 << 20
+SMALLEST_PACKED_BYTES = 1 << 20
+SMALLEST_PLAIN_BYTES = 16 << 20
 MOST_BYTES = 512 << 20
 _SAMPLE_BYTES = 1 << 16
 _ABANDONED_S = 3600
@@ -41,10 +42,12 @@ def fingerprint(trace: Path) -> str | None:
     """Changes with the file and with our code. None for what is not worth caching."""
     try:
         state = trace.stat()
-        if not trace.is_file() or state.st_size < SMALLEST_TRACE_BYTES:
+        if not trace.is_file() or state.st_size < SMALLEST_PACKED_BYTES:
             return None
         with trace.open("rb") as file:
             start = file.read(_SAMPLE_BYTES)
+            if start.lstrip()[:1] in (b"{", b"[") and state.st_size < SMALLEST_PLAIN_BYTES:
+                return None
             file.seek(-_SAMPLE_BYTES, os.SEEK_END)
             sample = hashlib.sha256(start + file.read()).hexdigest()
         sources = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".toml"))

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from analyze.read.source import Source
-from benchmarks.generate import generate
+from benchmarks.generate import SAMPLE, generate
 from benchmarks.measure import ANALYZE, Run, measure
 
+SMALL = SAMPLE.with_name("moe_loop.pt.trace.json.gz")
 JSON_LOAD = "import json, sys; json.load(open(sys.argv[1]))"
 HTA = """
 import sys
@@ -84,8 +85,7 @@ def main() -> None:
             show(layout, cold(scratch / "other.json"), ours, "cold")
         if args.hta_python:
             show("HTA", measure(args.hta_python, "-c", HTA, trace.parent), ours, "cold")
-            (scratch / "small").mkdir()
-            small = generate(scratch / "small" / "trace.json", 1)
+            small = unpacked(SMALL, scratch / "small" / "trace.json")
             theirs = best(args.hta_python, "-c", HTA, small.parent)
             show(f"HTA, {small.stat().st_size / 1e6:.0f} MB", theirs, theirs, "HTA")
             show("`analyze` on that, cold", cold(small), theirs, "HTA")

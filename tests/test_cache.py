@@ -10,7 +10,7 @@ from tests.builders import TraceBuilder
 
 
 def write(path, gpu):
-    trace = TraceBuilder(padding="x" * cache.SMALLEST_TRACE_BYTES)
+    trace = TraceBuilder(padding="x" * cache.SMALLEST_PLAIN_BYTES)
     for step in range(2):
         with trace.inside(f"ProfilerStep#{step}"):
             trace.run("aten::mm", gpu=gpu, dims=[[2, 3], [3, 4]])

@@ -30,4 +30,5 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         complain("error", "Interrupted.")
         status = 130
+    gc.freeze()  # or the exit walks every object once more
     sys.exit(status)

@@ -64,7 +64,8 @@ def utilization(scope: Scope, options: Options) -> Utilization:
 
     model_flops, source = _model_flops(scope, options, known, unknown_share)
     reruns = work.filter(_is_rerun)
-    recompute_flops = None if reruns.height and not reruns["flops"].count() else _flops(reruns)
+    hides_reruns = not linked.has_ops or 2 * scope.launches["graph"].sum() > scope.launches.height
+    recompute_flops = None if hides_reruns or (reruns.height and not reruns["flops"].count()) else _flops(reruns)
     weights = known.filter(~_is_rerun).group_by("precision").agg(weight=known_sum("flops"))
     if source != FROM_SHAPES and (unknown_share is None or unknown_share > 0.5):
         weights = (

@@ -7,6 +7,7 @@ import msgspec
 
 ABSENT = msgspec.Raw(b"")
 NULL = -(1 << 63)
+LEGACY_HOST, LEGACY_GPU = "CPU functions", "CUDA functions"  # pids of the autograd profiler, which has no categories
 
 
 class Kind(IntEnum):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from analyze.errors import UnreadableError
+from analyze.read.events import LEGACY_GPU
 
 HOW_TO_RECORD = "Record with `capture`, or with torch.profiler and export_chrome_trace()."
 
@@ -48,7 +49,7 @@ def without_events(data: bytes, otherwise: str | None = None) -> UnreadableError
     return UnreadableError(otherwise or f"it has no traceEvents list, so it is not a profiler trace. {HOW_TO_RECORD}")
 
 
-def refuse_by_categories(unknown: Counter[str], names: list[str], has_host: bool, has_gpu: bool) -> None:
+def refuse_by_categories(unknown: Counter[str], has_host: bool, has_gpu: bool) -> None:
     """Device work that we cannot read must not pass as a CPU-only run."""
     if has_gpu:
         return
@@ -59,14 +60,16 @@ def refuse_by_categories(unknown: Counter[str], names: list[str], has_host: bool
         )
     if "cuda_profiler_range" in categories:
         raise UnreadableError("it holds CUPTI counters in place of kernels. Record again without profiler_metrics.")
+    if LEGACY_GPU in unknown:
+        raise UnreadableError(
+            f"it is from the legacy autograd profiler, which records no real kernels. {HOW_TO_RECORD}"
+        )
     if has_host:
         return
     if not unknown:
         raise UnreadableError("it holds no events. Check that the profiler's schedule reached its active steps.")
     if re.search(r"toplevel|devtools|blink|v8|disabled-by-default", categories):
         what = "a browser trace"
-    elif any(re.match(r"aten::", name) for name in names):
-        what = "from the legacy autograd profiler, which records no real kernels"
     elif set(unknown) == {""}:
         what = "from JAX, TensorFlow or another tool whose events have no category"
     else:

@@ -46,7 +46,7 @@ def _read(source: Source, jobs: int) -> Trace:
     has_host = any(table.height for table in (trace.ops, trace.ranges, trace.calls, trace.frames))
     if not (has_host or trace.gpu.height or builder.unknown or ended):
         raise UnreadableError("it ends before its first whole event. Copy or record it again.")
-    foreign.refuse_by_categories(builder.unknown, trace.names.to_list(), has_host, trace.gpu.height > 0)
+    foreign.refuse_by_categories(builder.unknown, has_host, trace.gpu.height > 0)
 
     if source.damage or not ended:
         cause = f"The compressed stream {source.damage}." if source.damage else "The file ends early."

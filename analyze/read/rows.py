@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from analyze.read.events import ABSENT, KIND_OF, NO_ARGS, NULL, Event, Kind
+from analyze.read.events import ABSENT, KIND_OF, LEGACY_GPU, LEGACY_HOST, NO_ARGS, NULL, Event, Kind
 
 # Columns of a row. Where the kind decides the meaning:
 #   op:      LINK is the sequence number, A the forward thread, B the inputs
@@ -57,6 +57,8 @@ def to_rows(events: list[Event]) -> Rows:
             cells += (_MEMORY, device, track, args.change, args.address, args.allocated, args.reserved)
             starts.append(event.ts)
             continue
+        if kind < 0 and event.pid == LEGACY_HOST:
+            kind = _OP
         if phase == "X" and 0 <= kind < _MEMORY:
             length = event.dur
             dur = round(length * 1000) if length is not None and -LONGEST_US < length < LONGEST_US else _odd(length)
@@ -92,7 +94,7 @@ def _unusual(event: Event, kind: int, unknown: Counter[str]) -> int:
         return _END
     is_work = 0 <= kind < _MEMORY
     if kind < 0 and event.ph in ("X", "B"):
-        unknown[event.cat or ""] += 1
+        unknown[LEGACY_GPU if event.pid == LEGACY_GPU else event.cat or ""] += 1
     if event.ph == "B":
         return kind if is_work else _NOT_WORK  # kept, so that its end record closes nothing else
     if is_work and event.ph not in _INSTANTS:

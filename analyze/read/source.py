@@ -2,15 +2,13 @@
 
 import bz2
 import codecs
-import gzip
 import io
 import lzma
-import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from analyze.errors import UnreadableError
-from analyze.read import limits
+from analyze.read import gunzip, limits
 
 Progress = Callable[[int], None]
 
@@ -93,7 +91,7 @@ class Source:
 def _decompressor(file: "io.BufferedReader[Any]") -> tuple[Callable[[int], bytes], tuple[type[Exception], ...]]:
     magic = file.peek(6)
     if magic.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=file).read1, (EOFError, zlib.error, gzip.BadGzipFile)
+        return gunzip.Gunzip(file).read, gunzip.ERRORS
     if magic.startswith(b"\xfd7zXZ\x00"):
         return lzma.LZMAFile(file).read1, (EOFError, lzma.LZMAError)
     if magic.startswith(b"BZh"):

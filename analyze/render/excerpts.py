@@ -20,7 +20,9 @@ _MAIN = {
         "kernels": "gpu_us: kernel class launches gpu_us gpu_share tflops",
         "ops": "self_gpu_us: op calls self_cpu_us self_gpu_us total_gpu_us tflops",
         "categories": "self_gpu_us: category self_gpu_us total_gpu_us forward_gpu_us backward_gpu_us recompute_gpu_us",
+        "modules": "self_gpu_us: module calls self_gpu_us total_gpu_us forward_gpu_us backward_gpu_us",
         "ranges": "self_gpu_us: range calls total_gpu_us gpu_step_share total_cpu_us cpu_step_share",
+        "layers": "gpu_us: layer stack launches_per_step gemm_launches_per_step gpu_us",
         "layer_profile": "gpu_per_layer_us: category phase stack launches_per_layer gemm_launches_per_layer "
         "gpu_per_layer_us",
         "longest_gaps": ": dur_us step cause op before after",
@@ -32,7 +34,7 @@ _MAIN = {
         "ops": "self_cpu_us: op calls self_cpu_us total_cpu_us flops tflops",
         "categories": "self_cpu_us: category self_cpu_us total_cpu_us forward_cpu_us backward_cpu_us recompute_cpu_us",
         "modules": "self_cpu_us: module calls self_cpu_us total_cpu_us",
-        "layers": ": stack layer cpu_us",
+        "layers": ": layer stack cpu_us",
         "ranges": ": range calls total_cpu_us cpu_step_share",
         "memory_peak": "live_bytes: module phase live_bytes live_share",
     },

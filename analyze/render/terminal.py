@@ -12,7 +12,7 @@ from analyze.report.model import Report, Table
 
 FIRST_SCREEN_FINDINGS = 3
 _NARROWEST_TEXT = 12
-_PROSE = ("Meaning", "Evidence", "Fix", "Value", "Verdict", "Text", "About")
+_PROSE = ("Meaning", "Evidence", "Fix", "Value", "Verdict", "Text", "Shapes", "Base shapes", "New shapes")
 
 
 def show_report(console: Console, report: Report, top: int) -> None:
@@ -27,6 +27,8 @@ def show_report(console: Console, report: Report, top: int) -> None:
     console.print(figures)
     if report.kind == "trace":
         _show_findings(console, report)
+        if (steps := report.summary["steps"]) > 1:
+            console.print(Text(f"\nTables cover all {steps} steps unless they say per step.", style="dim"))
     for part in excerpts(report, top):
         console.print()
         _show(console, part)

@@ -60,6 +60,7 @@ def _mfu(summary: dict[str, Any], is_partial: bool) -> Figure:
         )
     sign = "≥ " if is_partial else "≈ " if summary["flops_source"].startswith("estimate") else ""
     details = {
+        "FLOPs estimated from parameters": sign == "≈ ",
         f"FLOPs unknown for {percent(summary['unknown_flops_share'])} of matrix time": is_partial,
         f"{percent(summary['mfu_unprofiled'])} unprofiled": summary["mfu_unprofiled"] is not None,
         f"HFU {percent(summary['hfu'])}": True,

@@ -119,6 +119,7 @@ def events(*fields):
         (events({"name": "RunTask", "cat": "toplevel"}), "browser"),
         (events({"name": "aten::mm", "cat": "cpu_op"}, {"name": "job", "cat": "mtia_ccp_events"}), "MTIA"),
         (events({"name": "aten::mm", "cat": "cpu_op"}, {"name": "k", "cat": "cuda_profiler_range"}), "counters"),
+        (events({"name": "mm", "pid": "CPU functions"}, {"name": "mm", "pid": "CUDA functions"}), "legacy"),
         (three_kernels() * 2, "several traces"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

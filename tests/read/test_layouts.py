@@ -80,6 +80,11 @@ def test_bare_array(tmp_path):
     assert analyze.load(tmp_path / "trace.json").summary["kernel_time_us"] == 9.125
 
 
+def test_the_legacy_profiler_on_a_cpu(tmp_path):
+    (tmp_path / "trace.json").write_text('[{"name":"mm","ph":"X","ts":0,"dur":4,"tid":1,"pid":"CPU functions"}]')
+    assert by(analyze.load(tmp_path / "trace.json"), "ops", "op", "self_cpu_us") == {"mm": 4}
+
+
 def test_begin_and_end_pairs(tmp_path):
     trace = two_kernels()
     trace.event("gpu_user_annotation", "not work", 3, 15, tid=7, pid=0)
