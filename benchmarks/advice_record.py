@@ -14,7 +14,7 @@ import moe
 import torch
 import torch.nn.functional as F
 from gpt import GPT, HEAD_SIZE, Attention
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
@@ -77,8 +77,9 @@ def build(name: str) -> capture.Case:
         return moe.make_case(grouped=not faulty)
     width, batch, length = {"launch_bound": (256, 2, 128), "attention_mask": (1024, 2, 8192)}.get(code, (2048, 8, 1024))
     vocabulary = (50257 if faulty else 50304) if code == "misaligned_gemm" else 16384
-    model: nn.Module = GPT(layers=6, width=width, vocabulary=vocabulary, length=length)
-    model.to("cuda", torch.float32 if code == "no_tensor_cores" else torch.bfloat16)
+    with torch.device("cuda"):
+        model = GPT(layers=6, width=width, vocabulary=vocabulary, length=length)
+    model.to(torch.float32 if code == "no_tensor_cores" else torch.bfloat16)
     change_layers(model, code, faulty, length)
     fused = None if code == "unfused_optimizer" and faulty else True
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=fused, capturable=code == "launch_bound")

@@ -41,7 +41,9 @@ def render(report: Report, table: Table | None, form: str, style: Style) -> byte
         from rich.console import Console
 
         text = StringIO()
-        show(Console(file=text, width=_PAGE_WIDTH, color_system=None), report, table, style)
+        show(
+            Console(file=text, width=2 * _PAGE_WIDTH if table else _PAGE_WIDTH, color_system=None), report, table, style
+        )
         return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines()).encode()
     if table:
         report = replace(report, tables={table.schema.name: table})
