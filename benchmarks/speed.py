@@ -79,8 +79,11 @@ def main() -> None:
         load, ours = best(sys.executable, "-c", JSON_LOAD, trace), cold(trace)
         show(f"`json.load`, {trace.stat().st_size / 1e6:.0f} MB", load, load, "`json.load`")
         show("`analyze`, cold", ours, load, "`json.load`")
-        show("another table, cached", measure(*ANALYZE, trace, "--table", "ops", cache=cache), ours, "cold")
-        show("new options, cached", measure(*ANALYZE, trace, "--peak-tflops", "500", cache=cache), ours, "cold")
+        for what, flag, values in (
+            ("another table, cached", "--table", ("ops", "layers", "idle")),
+            ("new options, cached", "--peak-tflops", ("500", "600", "700")),
+        ):
+            show(what, min(measure(*ANALYZE, trace, flag, value, cache=cache) for value in values), ours, "cold")
         for layout in layouts(trace, scratch / "other.json"):
             show(layout, cold(scratch / "other.json"), ours, "cold")
         if args.hta_python:

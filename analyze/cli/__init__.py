@@ -10,11 +10,21 @@ from analyze.cli.commands import command_line
 from analyze.cli.streams import complain
 from analyze.errors import AnalyzeError
 
+_MOST_THREADS = 6
+
+
+def _tune_libraries() -> None:
+    """Only the command does this: a library must leave its host's settings alone."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread per core, and we use none
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:200,muzzy_decay_ms:0")  # polars frees memory sooner
+    if (os.cpu_count() or 1) > _MOST_THREADS:  # each thread holds memory, and the tables are too small for more
+        os.environ.setdefault("POLARS_MAX_THREADS", str(_MOST_THREADS))
+    gc.set_threshold(100_000)  # imports and big lists make many objects and few cycles
+
 
 def main() -> None:
     """The one place where failures become messages and exit statuses. Bugs keep their tracebacks."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread per core, and we use none
-    gc.set_threshold(100_000)  # imports and big lists make many objects and few cycles
+    _tune_libraries()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a console's code page may lack a character
