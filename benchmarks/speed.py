@@ -21,6 +21,8 @@ from hta.trace_analysis import TraceAnalysis
 analysis = TraceAnalysis(trace_dir=sys.argv[1])
 analysis.get_temporal_breakdown(visualize=False)
 analysis.get_gpu_kernel_breakdown(visualize=False)
+analysis.get_comm_comp_overlap(visualize=False)
+analysis.get_gpu_user_annotation_breakdown(visualize=False)
 analysis.get_idle_time_breakdown(ranks=list(analysis.t.traces), visualize=False)
 analysis.get_cuda_kernel_launch_stats(ranks=list(analysis.t.traces), visualize=False)
 """
@@ -89,9 +91,11 @@ def main() -> None:
         if args.hta_python:
             show("HTA", measure(args.hta_python, "-c", HTA, trace.parent), ours, "cold")
             small = unpacked(SMALL, scratch / "small" / "trace.json")
-            theirs = best(args.hta_python, "-c", HTA, small.parent)
+            # Short runs are noisy, so they take turns.
+            commands = (args.hta_python, "-c", HTA, small.parent), (*ANALYZE, small, "--format", "json", "--no-cache")
+            theirs, ours = map(min, zip(*([measure(*one) for one in commands] for _ in range(9)), strict=True))
             show(f"HTA, {small.stat().st_size / 1e6:.0f} MB", theirs, theirs, "HTA")
-            show("`analyze` on that, cold", cold(small), theirs, "HTA")
+            show("`analyze` on that, cold", ours, theirs, "HTA")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def _tune_libraries() -> None:
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:200,muzzy_decay_ms:0")  # polars frees memory sooner
     if (os.cpu_count() or 1) > _MOST_THREADS:  # each thread holds memory, and the tables are too small for more
         os.environ.setdefault("POLARS_MAX_THREADS", str(_MOST_THREADS))
-    gc.set_threshold(100_000)  # imports and big lists make many objects and few cycles
+    gc.set_threshold(1_000_000)  # imports and big lists make many objects and few cycles
 
 
 def main() -> None:
@@ -40,5 +40,7 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         complain("error", "Interrupted.")
         status = 130
-    gc.freeze()  # or the exit walks every object once more
-    sys.exit(status)
+    if "multiprocessing.resource_tracker" in sys.modules:  # worker pools clean up at exit
+        sys.exit(status)
+    sys.stderr.flush()
+    os._exit(status)  # everything is written, and tearing the interpreter down takes a tenth of a short run

@@ -48,7 +48,7 @@ def trace_autograd(trace: Trace, ops: Forest) -> Autograd:
     origin[pairs["row"].to_numpy()] = pairs["origin"].to_numpy()
 
     rerun = np.flatnonzero(made_graph & (node >= 0))
-    rerun = rerun[~np.isin(node[rerun], _differentiated_nodes(ops, node, origin))]
+    rerun = rerun[~_differentiated(ops, node, origin)[node[rerun]]]
     rerun_start, rerun_end = np.full(len(ops), _NEVER), np.full(len(ops), -1)
     np.minimum.at(rerun_start, node[rerun], ops.start[rerun])
     np.maximum.at(rerun_end, node[rerun], ops.end[rerun])
@@ -82,11 +82,13 @@ def _origins(nodes: pl.DataFrame, forward: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _differentiated_nodes(ops: Forest, node: Index, origin: Index) -> Index:
+def _differentiated(ops: Forest, node: Index, origin: Index) -> Mask:
     """Nodes run with create_graph=True. Their ops carry numbers as reruns do, but a later backward uses them."""
     users = np.flatnonzero(origin >= 0)
     makers = node[origin[users]]
-    return np.unique(makers[(makers >= 0) & (ops.start[users] >= ops.end[makers])])
+    found = np.zeros(len(ops), dtype=bool)
+    found[makers[(makers >= 0) & (ops.start[users] >= ops.end[makers])]] = True
+    return found
 
 
 def _borrow_origins(ops: Forest, nodes: Index, accumulates: Mask, origin: Index) -> None:

@@ -1,5 +1,7 @@
 """The linking stage, start to end."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import polars as pl
 
@@ -16,6 +18,7 @@ from analyze.linked import Linked
 from analyze.notices import notice
 from analyze.trace import Trace
 
+_MOST_OPS_AT_ONCE = 1_000_000  # beyond this, two things at a time cost more memory than the time is worth
 _VIEWS = (
     r"^aten::(_?(unsafe_)?(view|reshape|split|chunk)|t$|transpose|permute|expand|slice|select|narrow|(un)?squeeze"
     r"|unbind|(un)?flatten|as_strided|detach|alias|empty|size|is_|item|result_type|lift_fresh|numpy_T|resolve_|dropout)"
@@ -56,7 +59,14 @@ def link(trace: Trace, rules: list[Rule], layer_pattern: str | None) -> Linked:
         pl.when(has_place).then(pl.col(name)) for name in ("module_id", "layer_id")
     )
 
-    stacks, stack_texts = find_stacks(host, launches, moments)
+    with ThreadPoolExecutor(1) as helper:  # polars and numpy release the GIL, so the halves overlap
+        pending = helper.submit(lambda: (*find_stacks(host, launches, moments), find_stalls(host, launches)))
+        if len(host.ops) > _MOST_OPS_AT_ONCE:
+            pending.result()
+        streaming_work, memory = costs.streaming_work(trace, launches), _memory(host)
+        op_totals, place_totals = host_time.op_totals(host, launches, rules), host_time.place_totals(host, layers)
+        range_totals, host_ops = host_time.range_totals(host, launches, moments), host_time.outermost_ops(host)
+        stacks, stack_texts, stalls = pending.result()
     return Linked(
         header=trace.header,
         notices=notices,
@@ -71,13 +81,13 @@ def link(trace: Trace, rules: list[Rule], layer_pattern: str | None) -> Linked:
         layers=layers.table,
         shapes=costs.shape_texts(trace).to_frame(),
         matrix_work=matrix_work,
-        streaming_work=costs.streaming_work(trace, launches),
-        op_totals=host_time.op_totals(host, launches, rules).drop("name_id"),
-        place_totals=host_time.place_totals(host, layers),
-        range_totals=host_time.range_totals(host, launches, moments),
-        host_ops=host_time.outermost_ops(host),
-        stalls=find_stalls(host, launches),
-        memory=_memory(host),
+        streaming_work=streaming_work,
+        op_totals=op_totals.drop("name_id"),
+        place_totals=place_totals,
+        range_totals=range_totals,
+        host_ops=host_ops,
+        stalls=stalls,
+        memory=memory,
         stacks=stacks,
         stack_texts=stack_texts,
         launches=launches.drop("name_id", "accumulates", "thread", "op_row"),

@@ -129,13 +129,7 @@ class TableBuilder:
             own = cells[cells[:, KIND] == kind]
             if not len(own) and self._parts[kind]:
                 continue
-            frame = pl.DataFrame({name: own[:, index].copy() for name, index in columns.items()})
-            self._parts[kind].append(
-                frame.select(
-                    pl.when(pl.col(name) != NULL).then(name).cast(_NARROW.get(name, pl.Int64), strict=False)
-                    for name in columns
-                )
-            )
+            self._parts[kind].append(pl.DataFrame([_column(name, own[:, index]) for name, index in columns.items()]))
 
     def _paired(self, halves: Cells) -> Cells:
         """Begin records with the duration that their end records give. Only converters write these."""
@@ -196,6 +190,13 @@ class TableBuilder:
             )
             .drop("detail", "moved")
         )
+
+
+def _column(name: str, cells: Cells) -> pl.Series:
+    column = pl.Series(name, cells.copy())
+    if len(nulls := np.flatnonzero(cells == NULL)):
+        column = column.scatter(nulls, None)
+    return column.cast(_NARROW.get(name, pl.Int64), strict=False)
 
 
 def _nanoseconds(texts: bytes) -> Cells:

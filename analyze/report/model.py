@@ -59,14 +59,15 @@ def tables_of(kind: Kind, frames: Mapping[str, pl.DataFrame]) -> dict[str, Table
 
 
 def _table(schema: TableSchema, frame: pl.DataFrame) -> Table:
+    dtypes = frame.schema
+
     def column(name: str) -> pl.Expr:
-        if name not in frame.columns:
+        if name not in dtypes:
             return (pl.col(f"{name.removesuffix('_us')}_ns") / 1000).round(3).alias(name)
-        dtype = frame.schema[name]
+        dtype = dtypes[name]
         return pl.col(name).cast(pl.Int64) if dtype.is_unsigned_integer() else pl.col(name)
 
-    conformed = frame.select(column(entry.name) for entry in schema.columns)
-    return Table(schema, lambda: conformed)
+    return Table(schema, frame.lazy().select(column(entry.name) for entry in schema.columns).collect)
 
 
 def summary_of(kind: Kind, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Assemble the report of one trace."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import polars as pl
@@ -24,15 +25,33 @@ from analyze.report.model import Report, summary_of, tables_of
 
 def trace_report(linked: Linked, options: Options, title: str) -> Report:
     scope = Scope(linked, options.step_spans())
-    found = utilization(scope, options)
-    wall, pieces = kernels.wall_weights(scope), idle_pieces(scope)
-    evidence = Evidence(scope, found, pieces)
-    device_steps, idle = timeline.device_step_table(scope), idle_tables(scope, pieces)
+    found, wall = utilization(scope, options), kernels.wall_weights(scope)
+    with ThreadPoolExecutor(1) as helper:  # polars and numpy release the GIL, so the halves overlap
+        descriptive = helper.submit(_where_time_went, scope, found, wall)
+        pieces = idle_pieces(scope)
+        evidence, frames = Evidence(scope, found, pieces), idle_tables(scope, pieces)
+        frames |= {"findings": findings_table(evidence), "budget": budget_table(scope, wall, found, frames["idle"])}
+        bound, sentence = verdict(evidence, wall)
+        frames |= descriptive.result()
+    values: dict[str, Any] = _times(scope, frames["steps"]) | {"trace": title, "bound": bound, "verdict": sentence}
+    summary = summary_of("trace", values | _flops(scope, found) | _workload(scope, options, values["step_us"], found))
+    return Report(
+        kind="trace",
+        title=title,
+        verdict=sentence,
+        headline=headline(summary, found.is_partial),
+        notes=notes(scope.linked, summary, options),
+        summary=summary,
+        warnings=[*linked.notices, *found.notices],
+        tables=tables_of("trace", frames),
+    )
+
+
+def _where_time_went(scope: Scope, found: Utilization, wall: pl.Series) -> dict[str, pl.DataFrame]:
+    device_steps = timeline.device_step_table(scope)
     modules, categories = rollups.module_tables(scope)
-    frames = {
-        "findings": findings_table(evidence),
+    return {
         "classes": kernels.class_table(scope, wall),
-        "budget": budget_table(scope, wall, found, idle["idle"]),
         "steps": timeline.step_table(scope, device_steps, found),
         "phases": kernels.phase_table(scope),
         "kernels": kernels.kernel_table(scope),
@@ -47,27 +66,13 @@ def trace_report(linked: Linked, options: Options, title: str) -> Report:
         "efficiency": efficiency_table(found),
         "roofline": roofline_table(scope, found),
         "collectives": collective_table(scope),
-        "facts": _facts(linked),
+        "facts": _facts(scope.linked),
         "launches": kernels.launch_table(scope),
         "host_timeline": timeline.host_timeline(scope),
         "flame": kernels.flame_table(scope),
         **rollups.layer_tables(scope),
         **memory_tables(scope),
-        **idle,
     }
-    bound, sentence = verdict(evidence, wall)
-    values: dict[str, Any] = _times(scope, frames["steps"]) | {"trace": title, "bound": bound, "verdict": sentence}
-    summary = summary_of("trace", values | _flops(scope, found) | _workload(scope, options, values["step_us"], found))
-    return Report(
-        kind="trace",
-        title=title,
-        verdict=sentence,
-        headline=headline(summary, found.is_partial),
-        notes=notes(scope.linked, summary, options),
-        summary=summary,
-        warnings=[*linked.notices, *found.notices],
-        tables=tables_of("trace", frames),
-    )
 
 
 def _us(ns: float | None) -> float | None:
