@@ -78,5 +78,7 @@ def _savings(trace: Evidence, finding: Finding) -> tuple[float, float | None]:
     if trace.host_scale is None:
         return traced, None
     critical = 1 - (1 - finding.critical) * trace.host_scale
-    unprofiled = finding.host_ns * trace.host_scale + finding.wait_ns + finding.gpu_ns * critical
-    return traced, min(unprofiled, whole - (trace.overhead_ns or 0))
+    unprofiled = whole - (trace.overhead_ns or 0)
+    spare = max(unprofiled - sum(line.compute.length for line in trace.scope.timelines), 0)
+    waiting = min(finding.host_ns * trace.host_scale + finding.wait_ns, spare)  # the kernels still have to run
+    return traced, min(waiting + finding.gpu_ns * critical, unprofiled)

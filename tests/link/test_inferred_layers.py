@@ -6,10 +6,11 @@ import json
 import pytest
 
 import analyze
-from tests.builders import SAMPLES, TraceBuilder
+from tests.builders import AUTOGRAD, SAMPLES, TraceBuilder
 
 OPS = {
     "e": ("aten::embedding", "indexSelectLargeIndex"),
+    "g": ("aten::index", "vectorized_gather_kernel"),
     "N": ("aten::native_layer_norm", "layer_norm_kernel"),
     "G": ("aten::mm", "sgemm"),
     "B": ("aten::bmm", "sgemm"),
@@ -67,6 +68,10 @@ def layers(count, stack="layers"):
         ),
         pytest.param(["e", *[f"NGmG+{MLP}", LAYER] * 2, "NG"], [None, *layers(4), None], id="state-space hybrid"),
         pytest.param(["e", *[f"NGxxG+{MLP}", LAYER] * 2, "NG"], [None, *layers(4), None], id="unknown mixer"),
+        pytest.param(
+            ["e", *[f"NGmG+{MLP}", f"NGNGNGAG+{MLP}"] * 2, "NG"], [None, *layers(4), None], id="normed queries"
+        ),
+        pytest.param(["e", *[LAYER, "NGAG+NGskgGaGg+"] * 2, "NG"], [None, *layers(4), None], id="gathers for experts"),
         pytest.param(["CNap", "CNaCN+a", "CNaCNCN+a", "CNaCN+a", "pG"], [None, *layers(3), None], id="residual blocks"),
     ],
 )
@@ -85,6 +90,26 @@ def test_structures(tmp_path, parts, expected, with_ops):
 )
 def test_no_answer_rather_than_a_wrong_one(tmp_path, model):
     assert inferred(tmp_path, [model]) == [None]
+
+
+def test_reentrant_reruns_and_their_backward(tmp_path):
+    trace = TraceBuilder()
+    for layer in range(3):
+        trace.op("CheckpointFunction", trace.now - 0.5, 10 * len(LAYER), seq=layer)
+        for letter in LAYER:
+            trace.run(*OPS[letter])
+        trace.now += 1
+    for layer in (2, 1, 0):
+        trace.node("CheckpointFunctionBackward", trace.now, 10 * len(LAYER) + 30, seq=layer)
+        trace.now += 1
+        for letter in LAYER:
+            trace.run(*OPS[letter], tid=AUTOGRAD, seq=100 + layer if letter == "G" else 200)
+        trace.node("MmBackward0", trace.now, 14, seq=100 + layer, forward_thread=2)
+        trace.now += 1
+        trace.run(*OPS["G"], tid=AUTOGRAD)
+        trace.now += 30
+    counts = trace.load(tmp_path).table("layers").drop_nulls("layer").select("recompute_launches", "backward_launches")
+    assert counts.rows() == [(len(LAYER), 1)] * 3
 
 
 @pytest.mark.parametrize("name", ["train", "moe_loop", "moe_grouped", "padded"])

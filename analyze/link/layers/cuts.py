@@ -10,6 +10,7 @@ from analyze.link.layers.roles import ACTIVATION, ADD, HEAVY, NORM, POOL, PRODUC
 
 _REACH = 250  # ops between a layer's start and its mixer
 _END_OF_MLP = re.compile(f"(?s).*?[ak][^{PRODUCTS}]*[{PRODUCTS}]|[^{PRODUCTS}]*[{PRODUCTS}]")
+_AFTER_LAST_MLP = re.compile(rf"(?s).*[ak][^{PRODUCTS}]*[{PRODUCTS}].*?\{ADD}(?=[^{HEAVY}]*{NORM})")
 
 
 def cut_between_mixers(text: str, groups: list[Group]) -> list[int]:
@@ -20,7 +21,11 @@ def cut_between_mixers(text: str, groups: list[Group]) -> list[int]:
     normed = re.search(f"{NORM}[^{PRODUCTS}{NORM}]+[{PRODUCTS}]", prefix)
     if normed and not re.search(f"{NORM}[{PRODUCTS}]", prefix) and normed[0] not in text[groups[0][0] : groups[-1][0]]:
         prefix = prefix[normed.end() - 1 :]
-    cuts = [end - _head_length(text[start:end], prefix[-_REACH:]) for start, end in gaps]
+    # In a hybrid, that says nothing about layers with another kind of mixer.
+    cuts = [
+        end - _head_length(text[start:end], prefix[-_REACH:] if text[end] == text[groups[0][0]] else "")
+        for start, end in gaps
+    ]
     head = text[cuts[0] : gaps[0][1]]
     scores = _similarity(head, prefix[-_REACH:])[-1]
     first = groups[0][0] - max(range(len(scores)), key=lambda length: (scores[length], -length))
@@ -33,6 +38,8 @@ def cut_between_mixers(text: str, groups: list[Group]) -> list[int]:
 def _head_length(gap: str, prefix: str) -> int:
     taken = _END_OF_MLP.match(gap)
     free = gap[taken.end() if taken else 0 :][-_REACH:]
+    if not prefix and (joined := _AFTER_LAST_MLP.match(gap)):
+        return len(gap) - joined.end()
     fits = [max(row) for row in _similarity(free, prefix)]
 
     def score(length: int) -> float:

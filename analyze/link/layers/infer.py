@@ -144,7 +144,9 @@ def _carry(work: pl.DataFrame, stretches: list[_Stretch], ids: Index) -> None:
         if stretch.phase == "forward":
             last_forward = stretch
         elif stretch.phase == "recompute" and following and len(next_heavy := _rows_of(following, HEAVY)):
-            reached = np.searchsorted(heavy_start, origin_end[next_heavy[0]])
+            # Reentrant checkpointing differentiates the rerun itself, so there the node around it tells where we are.
+            is_reentrant = origin_end[next_heavy[0]] > start[stretch.rows[0]]
+            reached = np.searchsorted(heavy_start, origin_end[stretch.rows[0] if is_reentrant else next_heavy[0]])
             _carry_to_rerun(stretch, ids[heavy[:reached]], ids)
         elif stretch.phase == "backward":
             origins = origin_start[stretch.rows]

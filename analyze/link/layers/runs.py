@@ -1,12 +1,29 @@
 """Split a stretch of forward work into runs of layers: one run per stack per forward pass."""
 
+import re
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from statistics import mode
 
 from analyze.link.layers.anchors import Group, are_residual_blocks, explains_all, mixer_groups, residual_groups
 from analyze.link.layers.cuts import cut_between_mixers, cut_residual_blocks
-from analyze.link.layers.roles import CONV, CONV_1D, EMBEDDING, HEAVY, PRODUCTS, TOP_K, count, only
+from analyze.link.layers.roles import (
+    ACTIVATION,
+    CONV,
+    CONV_1D,
+    EMBEDDING,
+    GEMM,
+    HEAVY,
+    NORM,
+    PRODUCTS,
+    TOP_K,
+    count,
+    only,
+)
+
+_LOOKUP = re.compile(f"({EMBEDDING})")
+# By kernel name a lookup is any gather, and those of experts or position biases lie inside a sublayer.
+_LOOKUP_BY_NAME = re.compile(f"{NORM}[^{NORM}{ACTIVATION}{TOP_K}]*?({EMBEDDING})[^{HEAVY}]*{NORM}")
 
 
 class UnsureError(Exception):
@@ -77,10 +94,11 @@ def _split(part: _Part, before: dict[int, tuple[int, int]]) -> list[_Part]:
 
 
 def _at_embeddings(text: str, groups: list[Group]) -> list[_Part]:
+    lookup = _LOOKUP if GEMM in text else _LOOKUP_BY_NAME
     found = {
-        index: (at, at)
+        index: (at.start(1), at.start(1))
         for index, (left, right) in enumerate(pairwise(groups), 1)
-        if (at := text.find(EMBEDDING, left[-1], right[0])) >= 0
+        if (at := lookup.search(text, left[-1], right[0]))
     }
     in_every_layer = 2 * len(found) >= len(groups)
     return _split(_Part(0, len(text), groups), {} if in_every_layer else found)
