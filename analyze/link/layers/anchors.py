@@ -80,10 +80,11 @@ def are_residual_blocks(text: str, groups: list[Group], widths: list[int]) -> bo
     """Blocks differ by a projection at most; any more and some block has no add, so the count would be wrong."""
     spans = [(left[0] + 1, right[0]) for left, right in pairwise(groups)]
     sizes = [count(text[start:end], HEAVY) for start, end in spans]
-    if ATTENTION in text or min(sizes) < 2 or max(sizes) > min(sizes) + 1:
+    first_size = count(text[: groups[0][0]], HEAVY)
+    if ATTENTION in text or not first_size or min(sizes) < 2 or max(sizes) > min(sizes) + 1:
         return False
     if all(CONV in text[start:end] for start, end in spans):
-        return count(text[: groups[0][0]], HEAVY) <= min(sizes) + 4
+        return first_size <= min(sizes) + 4
     # Without convolutions, two different blocks may be halves of one layer, and only shapes can rule that out.
     forms = {tuple(filter(None, widths[start:end])) for start, end in spans}
     return len(forms) == 1 and len(forms.pop()) == sizes[0]
