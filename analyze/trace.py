@@ -26,7 +26,6 @@ class Header:
     devices: list[Device] = field(default_factory=list)
     rank: int | None = None
     world_size: int | None = None
-    base_ns: int = 0
     # The rest comes from capture's metadata.
     newer_format: bool = False
     torch_version: str | None = None

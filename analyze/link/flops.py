@@ -8,8 +8,6 @@ from math import prod
 
 from analyze.trace import Inputs
 
-Shape = list[int]
-
 
 @dataclass(frozen=True)
 class Cost:

@@ -7,7 +7,7 @@ import polars as pl
 
 from analyze.link import costs, host_time
 from analyze.link.context import Host
-from analyze.link.forest import as_index, nullable, take
+from analyze.link.forest import Index, as_index, nullable, take
 from analyze.link.launches import join_launches, locate, with_classes
 from analyze.link.layers import placement
 from analyze.link.rules import Rule
@@ -46,7 +46,7 @@ def link(trace: Trace, rules: list[Rule], layer_pattern: str | None) -> Linked:
     if layers.source is None and layer_pattern is not None:
         notices.append(notice("no_layer_match", "No range matches --layer-pattern with a number in its first group."))
     elif layers.source is None:
-        work = launches.with_columns(time=moments.time) if launches.height else _cpu_work(host, rules)
+        work = launches.with_columns(time=moments.time) if launches.height else _cpu_work(host, counted, rules)
         work = work.with_columns(matrix_op=nullable(take(counted, as_index(work["op_row"]))))
         widths = matrix_work.select("matrix_op", "width")
         layers = placement.from_order(host, work.join(widths, on="matrix_op", how="left", maintain_order="left"))
@@ -94,7 +94,7 @@ def link(trace: Trace, rules: list[Rule], layer_pattern: str | None) -> Linked:
     )
 
 
-def _cpu_work(host: Host, rules: list[Rule]) -> pl.DataFrame:
+def _cpu_work(host: Host, counted: Index, rules: list[Rule]) -> pl.DataFrame:
     """With no GPU, the outermost aten ops that compute stand in for launches."""
     ops, trace = host.ops, host.trace
     # Attention's math path is looked into, as it is on a GPU.
@@ -102,7 +102,6 @@ def _cpu_work(host: Host, rules: list[Rule]) -> pl.DataFrame:
     top = ops.outermost(ops.mask(is_unit))
     rows = np.flatnonzero((top == np.arange(len(ops))) & ~ops.mask(trace.named(_VIEWS)))
     rows = rows[np.argsort(ops.start[rows], kind="stable")]
-    counted = costs.matrix_ops(host)
     inner = np.arange(len(ops))
     heavy = np.flatnonzero((counted == inner) & (top >= 0))
     inner[top[heavy]] = heavy

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from analyze.metrics.common import IS_KERNEL, share
+from analyze.metrics.common import IS_KERNEL, IS_RERUN, share
 from analyze.metrics.scope import Scope
 from analyze.metrics.utilization import FROM_SHAPES, Utilization
 from analyze.report.vocabulary import MATRIX_CLASSES
@@ -51,7 +51,7 @@ def _matrix_rows(found: Utilization, spent: dict[str, float]) -> list[tuple[str,
     rows: list[tuple[str, str, float | None]] = [("ideal model time", "ideal", found.ideal_ns)]
     if found.source != FROM_SHAPES:
         return [*rows, ("matrix inefficiency", "inefficiency", sum(spent.get(c, 0) for c in _NAMES) - found.ideal_ns)]
-    needed = found.work.filter(pl.col("phase").ne_missing("recompute"))
+    needed = found.work.filter(~IS_RERUN)
     ideal = {label: float(needed.filter(pl.col("class") == label)["ideal_ns"].sum()) for label in _NAMES}
     scale = found.ideal_ns / (sum(ideal.values()) or 1)  # FLOPs at a precision with no peak are spread over the rest
     return rows + [

@@ -7,6 +7,8 @@ from analyze.report.vocabulary import PHASES
 SPLIT_PHASES = PHASES[:3]
 IS_GEMM = pl.col("class") == "gemm"
 IS_KERNEL = pl.col("kind") == "kernel"
+IS_RERUN = pl.col("phase").eq_missing("recompute")
+BLOCKS_HOST = pl.col("cause").is_in(["sync", "queue_full"])
 LAUNCH_TOTALS = {"launches": pl.len(), "gemm_launches": IS_GEMM.sum(), "gpu_ns": pl.col("dur").sum()}
 
 

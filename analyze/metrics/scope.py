@@ -9,7 +9,7 @@ import polars as pl
 from analyze.errors import UnreadableError
 from analyze.intervals import Intervals
 from analyze.linked import Linked
-from analyze.metrics.common import IS_KERNEL
+from analyze.metrics.common import BLOCKS_HOST, IS_KERNEL
 
 _ON_TIMELINE = (
     *("device", "stream", "start", "end", "kind", "class", "kernel"),
@@ -54,7 +54,7 @@ class Scope:
     @cached_property
     def blocked(self) -> Intervals:
         """When the host waits for the GPU: in a sync, or because the launch queue is full."""
-        return Intervals.of(self.whole.stalls.filter(pl.col("cause").is_in(["sync", "queue_full"]))) & self.window
+        return Intervals.of(self.whole.stalls.filter(BLOCKS_HOST)) & self.window
 
     def by_step(self, intervals: Intervals) -> pl.Series:
         """Length in each step's slot, and last what is left outside the steps."""

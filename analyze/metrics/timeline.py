@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.intervals import Intervals
-from analyze.metrics.common import LAUNCH_TOTALS, known_sum, largest_first, share
+from analyze.metrics.common import BLOCKS_HOST, IS_RERUN, LAUNCH_TOTALS, known_sum, largest_first, share
 from analyze.metrics.scope import Scope
 from analyze.metrics.utilization import FROM_SHAPES, Utilization, kernel_efficiency
 from analyze.report.vocabulary import PHASES
@@ -57,10 +57,9 @@ def device_table(scope: Scope, device_steps: pl.DataFrame) -> pl.DataFrame:
 
 
 def step_table(scope: Scope, device_steps: pl.DataFrame, found: Utilization) -> pl.DataFrame:
-    is_rerun = pl.col("phase").eq_missing("recompute")
     flops = pl.col("flops").cast(pl.Float64)
     work = found.work.group_by("step").agg(
-        kernel_efficiency(), known_sum("flops"), rerun_flops=flops.filter(is_rerun).sum()
+        kernel_efficiency(), known_sum("flops"), rerun_flops=flops.filter(IS_RERUN).sum()
     )
     table = scope.step_rows().with_columns(
         wall_ns=scope.by_step(scope.window), host_blocked_ns=scope.by_step(scope.blocked)
@@ -91,7 +90,7 @@ def step_table(scope: Scope, device_steps: pl.DataFrame, found: Utilization) -> 
 
 
 def blocked_table(scope: Scope) -> pl.DataFrame:
-    stalls = scope.linked.stalls.filter(pl.col("cause").is_in(["sync", "queue_full"]))
+    stalls = scope.linked.stalls.filter(BLOCKS_HOST)
     inside = scope.window.within(stalls["start"].to_numpy(), stalls["end"].to_numpy())
     table = (
         stalls.with_columns(scope.linked.module(), call="what", blocked_ns=inside)

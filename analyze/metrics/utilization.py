@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from analyze.metrics.common import IS_KERNEL, known_sum, ratio, share, total
+from analyze.metrics.common import IS_KERNEL, IS_RERUN, known_sum, ratio, share, total
 from analyze.metrics.hardware import Hardware, device_in_use, identify
 from analyze.metrics.scope import Scope
 from analyze.notices import Notice, notice
@@ -15,7 +15,6 @@ from analyze.words import percent
 FROM_SHAPES = "shapes"
 _FLOPS_PER_NS = 1000  # at 1 TFLOP/s
 _NEGLIGIBLE = 0.01
-_is_rerun = pl.col("phase").eq_missing("recompute")
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,10 @@ def utilization(scope: Scope, options: Options) -> Utilization:
         return None if ran_unseen or not linked.has_shapes else _flops(own)
 
     model_flops, source = _model_flops(scope, options, known, unknown_share)
-    reruns = work.filter(_is_rerun)
+    reruns = work.filter(IS_RERUN)
     hides_reruns = not linked.has_ops or 2 * scope.launches["graph"].sum() > scope.launches.height
     recompute_flops = None if hides_reruns or (reruns.height and not reruns["flops"].count()) else _flops(reruns)
-    weights = known.filter(~_is_rerun).group_by("precision").agg(weight=known_sum("flops"))
+    weights = known.filter(~IS_RERUN).group_by("precision").agg(weight=known_sum("flops"))
     if source != FROM_SHAPES and (unknown_share is None or unknown_share > 0.5):
         weights = (
             timed.drop_nulls("precision").group_by("precision").agg(weight=pl.col("dur").sum()).top_k(1, by="weight")
@@ -112,7 +111,7 @@ def _peak_by_precision(hardware: Hardware | None, given: float | None) -> pl.Exp
 def _model_flops(
     scope: Scope, options: Options, known: pl.DataFrame, unknown_share: float | None
 ) -> tuple[int | None, str | None]:
-    header, needed = scope.linked.header, known.filter(~_is_rerun)
+    header, needed = scope.linked.header, known.filter(~IS_RERUN)
     if options.flops_per_step:
         return round(options.flops_per_step * scope.steps), "--flops-per-step"
     params, tokens = options.params or header.parameters, options.tokens_per_step or header.tokens_per_step

@@ -11,8 +11,7 @@ from analyze.trace import Device, Header
 
 CAPTURE_KEY = "kinetoscope"
 CAPTURE_FORMAT = 1
-_FLAGS = ("record_shapes", "with_stack", "profile_memory")
-_KEYS = ("deviceProperties", "distributedInfo", "baseTimeNanoseconds", CAPTURE_KEY, *_FLAGS)
+_KEYS = ("deviceProperties", "distributedInfo", CAPTURE_KEY)
 
 
 def read_header(head: bytes, tail: bytes) -> tuple[Header, bool]:
@@ -41,7 +40,6 @@ def _header(keys: dict[str, Any]) -> Header:
         devices=[_device(_object(entry)) for entry in _list(keys.get("deviceProperties"))],
         rank=rank,
         world_size=_whole(job.get("world_size", facts.get("world_size"))),
-        base_ns=_whole(keys.get("baseTimeNanoseconds")) or 0,
         newer_format=(_whole(facts.get("format")) or 0) > CAPTURE_FORMAT,
         torch_version=_text(facts.get("torch_version")),
         label=_text(facts.get("label")),

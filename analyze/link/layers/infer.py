@@ -30,12 +30,12 @@ def infer_layers(work: pl.DataFrame, is_marked: bool) -> tuple[Index, list[tuple
     """Each row's place in the list of (stack, layer), or -1.
 
     `work` is in launch order, one row per op: unit, op, kernel, class, phase, step, width, start, origin_start,
-    origin_end and syncs (a running count). Eager backward is left out, as sequence numbers place it exactly.
+    origin_end and syncs (a running count). Eager backward gets -1, as sequence numbers place it exactly.
     """
-    for separator in ("step", "syncs"):
-        stretches = _stretches(work, separator)
+    for separators in (["phase", "step"], ["phase", "step", "syncs"]):
+        stretches = _stretches(work, separators)
         try:
-            runs = _runs(stretches, is_marked or (separator == "syncs" and len(stretches) > 1))
+            runs = _runs(stretches, is_marked or ("syncs" in separators and len(stretches) > 1))
             first_ids, layers = _stacks([run for found in runs for run in found])
         except UnsureError:
             continue
@@ -50,7 +50,7 @@ def infer_layers(work: pl.DataFrame, is_marked: bool) -> tuple[Index, list[tuple
     return np.full(work.height, -1), []
 
 
-def _stretches(work: pl.DataFrame, separator: str) -> list[_Stretch]:
+def _stretches(work: pl.DataFrame, separators: list[str]) -> list[_Stretch]:
     alphabet, keys = Alphabet(), ["unit", "op", "kernel", "class"]
     kinds = work.select(keys).unique(maintain_order=True)
     kinds = kinds.with_columns(letters=pl.Series([alphabet.spell(*row) for row in kinds.rows()], dtype=pl.String))
@@ -61,9 +61,7 @@ def _stretches(work: pl.DataFrame, separator: str) -> list[_Stretch]:
     text = without_false_adds("".join(work["letters"].to_list()))
     rows = np.repeat(np.arange(work.height), lengths)
     widths = work["width"].fill_null(0).to_numpy()[rows]
-    stretch = work.select(
-        pl.struct("phase", "step", separator).rle_id() if separator != "step" else pl.struct("phase", "step").rle_id()
-    )
+    stretch = work.select(pl.struct(separators).rle_id())
     edges = [0, *(np.flatnonzero(np.diff(stretch.to_series().to_numpy()[rows])) + 1), len(rows)]
     return [
         _Stretch(

@@ -7,15 +7,16 @@ NORM, ADD, ACTIVATION, SOFTMAX, EMBEDDING, SCAN, TOP_K, POOL = "N", "+", "a", "s
 LOSS = "L"
 PRODUCTS = GEMM + BATCHED
 HEAVY = PRODUCTS + ATTENTION + CONV + CONV_1D
-ACTIVATION_NAME = r"(?i)gelu|silu|relu|swiglu|geglu|act_and_mul|clamp_min|mish|hardswish|_activation"
-TOP_K_NAME = r"(?i)topk|top_k|routing"
 _LOOKUP = "(?<!rotary_)embedding"
 _BY_NAME = (
     (SCAN, r"(?i)selective_scan|chunk_scan|state_update|mamba|causal_conv1d|delta_rule|wkv|aten::cumsum"),
-    (TOP_K, f"{TOP_K_NAME}|sort|histc|bincount|argmax|one_hot"),
+    (TOP_K, r"(?i)topk|top_k|routing|sort|histc|bincount|argmax|one_hot"),
     (LOSS, r"nll_loss|cross_entropy"),
     (SOFTMAX, r"(?i)^(?!.*log_?softmax).*softmax"),
-    (ACTIVATION, f"{ACTIVATION_NAME}|tanh|^ .*clamp_scalar"),
+    (
+        ACTIVATION,
+        r"(?i)gelu|silu|relu|swiglu|geglu|act_and_mul|clamp_min|mish|hardswish|_activation|tanh|^ .*clamp_scalar",
+    ),
     (NORM, r"rsqrt"),
     (POOL, r"(?i)pool"),
     (ADD, r"^(?!.*OnSelf_add)(aten::add_? |.*Functor_add|.*triton_poi_fused(_\w+)?_add(_\d+)?$)"),
