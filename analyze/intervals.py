@@ -7,11 +7,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 Times = NDArray[np.int64]
+_EVER = np.iinfo(np.int64)
 
 
 @dataclass(frozen=True)
 class Intervals:
-    """Sorted, disjoint and not empty."""
+    """Sorted, not empty and not touching."""
 
     starts: Times
     ends: Times
@@ -42,10 +43,18 @@ class Intervals:
         return Intervals.union(np.concatenate([self.starts, other.starts]), np.concatenate([self.ends, other.ends]))
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        return self._keep(other, inside=True)
+        if len(other.starts) < len(self.starts):  # search for the few among the many
+            return other & self
+        first = np.searchsorted(other.ends, self.starts, side="right")
+        counts = np.searchsorted(other.starts, self.ends) - first
+        ours = np.repeat(np.arange(len(counts)), counts)
+        theirs = np.arange(len(ours)) + np.repeat(first + counts - np.cumsum(counts), counts)
+        return Intervals(
+            np.maximum(self.starts[ours], other.starts[theirs]), np.minimum(self.ends[ours], other.ends[theirs])
+        )
 
     def __sub__(self, other: "Intervals") -> "Intervals":
-        return self._keep(other, inside=False)
+        return self & Intervals(np.append(_EVER.min, other.ends), np.append(other.starts, _EVER.max))
 
     def contains(self, times: Times) -> NDArray[np.bool_]:
         opened: Times = np.searchsorted(self.starts, times, side="right")
@@ -63,8 +72,3 @@ class Intervals:
         overhang = np.where(opened > 0, np.maximum(self.ends[opened - 1] - times, 0), 0)
         length: Times = whole[opened] - overhang
         return length
-
-    def _keep(self, other: "Intervals", inside: bool) -> "Intervals":
-        edges = np.sort(np.concatenate([self.starts, self.ends, other.starts, other.ends]), kind="stable")
-        kept = self.contains(edges[:-1]) & (other.contains(edges[:-1]) == inside)
-        return Intervals.union(edges[:-1][kept], edges[1:][kept])

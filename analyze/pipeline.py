@@ -42,9 +42,9 @@ def analyze_trace(
         report = trace_report(linked, options, files.label(path))
     except UnreadableError as error:
         raise AnalyzeError(f"{path}: {error}") from None
-    if fingerprint and fingerprint == cache.fingerprint(path):  # it may have been written to meanwhile
-        if not cached:
-            linked_entry.store_linked(linked)
+    # A report from cached links is quick to make, and storing it would only slow this answer.
+    if fingerprint and not cached and fingerprint == cache.fingerprint(path):  # it may have been written to meanwhile
+        linked_entry.store_linked(linked)
         report_entry.store_report(report)
     return report
 

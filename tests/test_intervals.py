@@ -26,6 +26,7 @@ def test_intervals_agree_with_sets(left, right):
         expected = getattr(moments(left), operation)(moments(right))
         assert moments(found.frame().rows()) == expected
         assert found.length == len(expected)
+        assert found.starts.tolist() == sorted(moment for moment in expected if moment - 1 not in expected)
     starts, ends = np.array(right, dtype=np.int64).reshape(-1, 2).T
     assert intervals(left).within(starts, ends).tolist() == [len(moments(left) & moments([pair])) for pair in right]
 

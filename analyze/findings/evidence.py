@@ -8,8 +8,8 @@ import polars as pl
 
 from analyze import words
 from analyze.findings.patterns import expert_loops
+from analyze.indices import Mask, as_index
 from analyze.intervals import Intervals
-from analyze.link.forest import Mask, as_index
 from analyze.metrics.common import total
 from analyze.metrics.scope import Scope
 from analyze.metrics.utilization import Utilization
@@ -85,7 +85,8 @@ class Evidence:
     def place(self, rows: pl.DataFrame) -> str:
         """Where most of these rows' time goes, as ", mostly OP in MODULE at LINE"."""
         place = [pl.col("op"), self.linked.module().str.replace_all(r"([._])\d+", "${1}N"), pl.col("line")]
-        places = rows.group_by(place).agg(pl.col("dur").sum()).sort("dur", "op", "module", "line", descending=True)
+        places = rows.group_by("op", "module_id", "line").agg(pl.col("dur").sum())  # the pattern is slow on every row
+        places = places.group_by(place).agg(pl.col("dur").sum()).sort("dur", "op", "module", "line", descending=True)
         if places.is_empty():
             return ""
         op, module, line, time = places.row(0)

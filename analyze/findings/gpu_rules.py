@@ -6,6 +6,7 @@ from analyze.findings.evidence import Evidence, Finding, critical_share, made_in
 from analyze.findings.patterns import unfused_attentions
 from analyze.metrics.common import IS_KERNEL, total
 from analyze.metrics.memory import peaks
+from analyze.metrics.utilization import at_peak
 from analyze.words import number, percent, size
 
 _ATTAINABLE = 0.6  # of the dense peak, for a large, well-formed GEMM
@@ -68,7 +69,7 @@ def misaligned_gemm(trace: Evidence) -> Finding | None:
     gemms = _with_work(trace, trace.launches.filter(pl.col("class") == "gemm"))
     is_half = pl.coalesce("op_precision", "precision").is_in(["bf16", "fp16", "tf32"])
     says_so = pl.col("kernel").str.contains(r"align[12]\b") & pl.col("aligned").ne_missing(True)
-    compute_ns = pl.col("executed") / pl.col("peak_tflops") / 1000
+    compute_ns = at_peak("executed")
     is_large = (compute_ns > 20_000) & (pl.col("executed") > 400 * pl.col("moved"))
     slow = gemms.filter(is_half & (says_so | (~pl.col("aligned") & is_large & (compute_ns < 0.3 * _dur))))
     if slow.is_empty():

@@ -5,6 +5,7 @@ import polars as pl
 from analyze.findings.evidence import HOST_SIDE, Evidence
 from analyze.intervals import Intervals
 from analyze.metrics.common import IS_KERNEL, total
+from analyze.metrics.utilization import at_peak
 from analyze.report.vocabulary import MATRIX_CLASSES
 from analyze.words import percent
 
@@ -60,7 +61,7 @@ def _compute_limited(trace: Evidence, launches: pl.DataFrame) -> tuple[int, int]
     hardware = trace.found.hardware
     bandwidth = pl.lit(hardware.rates["gbps"] if hardware else None, pl.Float64)
     # Half the ridge, since real kernels get closer to the memory's peak than to the tensor cores'.
-    above_ridge = 2 * pl.col("executed") / pl.col("peak_tflops") / 1000 >= pl.col("bytes") / bandwidth
+    above_ridge = 2 * at_peak("executed") >= pl.col("bytes") / bandwidth
     matrix = launches.filter(pl.col("class").is_in(MATRIX_CLASSES)).join(
         trace.found.work.select("matrix_op", above_ridge=above_ridge), on="matrix_op", how="left"
     )

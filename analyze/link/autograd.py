@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analyze.link.forest import Forest, Index, Mask, as_index, take
+from analyze.indices import Index, Mask, as_index, take
+from analyze.link.forest import Forest
 from analyze.trace import Trace
 
 EVALUATE = "^autograd::engine::evaluate_function"

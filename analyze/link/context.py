@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from analyze.indices import Index, as_index, nullable, take
 from analyze.intervals import Intervals
 from analyze.link.autograd import trace_autograd
-from analyze.link.forest import Forest, Index, as_index, nullable, take
+from analyze.link.forest import Forest
 from analyze.link.modules import find_modules
 from analyze.link.steps import find_steps, step_at
 from analyze.trace import Trace

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from analyze.dtypes import element_bytes, short_name
+from analyze.indices import Index, Mask, as_index, nullable, take, total_by
 from analyze.link.context import RECOMPUTE, Host
 from analyze.link.flops import FORMULAS
-from analyze.link.forest import Index, Mask, as_index, nullable, take, total_by
 from analyze.link.traffic import bytes_moved
 from analyze.trace import Inputs, Trace
 

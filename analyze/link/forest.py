@@ -4,10 +4,8 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-Index = NDArray[np.int64]  # rows of `Forest.spans`; -1 is none
-Mask = NDArray[np.bool_]
+from analyze.indices import Index, Mask, total_by
 
 
 class Forest:
@@ -86,26 +84,3 @@ class Forest:
     def self_time(self) -> Index:
         length = self.end - self.start
         return np.maximum(length - total_by(self.parent, length, len(self)), 0)
-
-
-def take(values: Index | Mask, rows: Index, default: int = -1) -> Index:
-    """`values[rows]`, with the default where a row is -1."""
-    if not len(values):
-        return np.full(len(rows), default)
-    return np.where(rows >= 0, values[rows].astype(np.int64), default)
-
-
-def total_by(rows: Index, values: Index, count: int) -> Index:
-    total = np.zeros(count + 1, dtype=np.int64)  # the spare last slot takes row -1
-    np.add.at(total, rows, values)
-    return total[:-1]
-
-
-def nullable(rows: Index) -> pl.Series:
-    """Rows as polars indices, with null for -1."""
-    return pl.Series(rows).cast(pl.UInt32, strict=False)
-
-
-def as_index(column: pl.Series) -> Index:
-    rows: Index = column.cast(pl.Int64).fill_null(-1).to_numpy()
-    return rows

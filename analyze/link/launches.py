@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
+from analyze.indices import as_index, nullable, take
 from analyze.link.context import Host, Moments
-from analyze.link.forest import as_index, nullable, take
 from analyze.link.kernel_names import precision, short_name
 from analyze.link.rules import Rule, classify
 from analyze.notices import Notice, notice

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 
+from analyze.indices import Index, as_index, nullable, take
 from analyze.link import costs, host_time
 from analyze.link.context import Host
-from analyze.link.forest import Index, as_index, nullable, take
 from analyze.link.launches import join_launches, locate, with_classes
 from analyze.link.layers import placement
 from analyze.link.rules import Rule

@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
+from analyze.indices import Index, as_index, nullable, take, total_by
 from analyze.link.context import BACKWARD, PHASES, RECOMPUTE, Host, Moments
-from analyze.link.forest import Forest, Index, as_index, nullable, take, total_by
+from analyze.link.forest import Forest
 from analyze.link.steps import STEP_RANGE
 
 _PLUMBING = r"^torch/nn/modules/module\.py\(\d+\): (_(wrapped_)?call_impl|inner)$|^<built-in "

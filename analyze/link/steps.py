@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from analyze.link.forest import Index, nullable
+from analyze.indices import Index, nullable
 from analyze.trace import Trace
 
 STEP_RANGE = r"^ProfilerStep#[0-9]{1,9}$"

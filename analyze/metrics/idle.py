@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
+from analyze.indices import nullable
 from analyze.intervals import Intervals
-from analyze.link.forest import nullable
 from analyze.metrics.common import largest_first, rank_in, share, total
 from analyze.metrics.scope import Scope, Timeline
 from analyze.report.vocabulary import IDLE_CAUSES

@@ -4,7 +4,7 @@ import polars as pl
 
 from analyze.metrics.common import known_sum, largest_first, share
 from analyze.metrics.scope import Scope
-from analyze.metrics.utilization import Utilization, rate
+from analyze.metrics.utilization import Utilization, at_peak, rate
 
 _KEYS = ("op", "shapes", "class", "precision")
 
@@ -13,7 +13,7 @@ def roofline_table(scope: Scope, found: Utilization) -> pl.DataFrame:
     bandwidth = pl.lit(found.hardware.rates["gbps"] if found.hardware else None, pl.Float64)
     matrix = found.work.drop_nulls(["flops", "gpu_ns"]).with_columns(calls=pl.lit(1, pl.UInt32))
     others = scope.linked.streaming_work.with_columns(bytes=pl.col("bytes").cast(pl.Float64) * pl.col("calls"))
-    compute_ns = pl.col("executed_flops") / pl.col("peak_tflops") / 1000
+    compute_ns = at_peak("executed_flops")
     bandwidth_ns = pl.col("moved_bytes") / bandwidth
     is_known = bandwidth_ns.is_not_null() & (pl.col("executed_flops").is_null() | compute_ns.is_not_null())
     table = (

@@ -49,9 +49,7 @@ def utilization(scope: Scope, options: Options) -> Utilization:
     device = device_in_use(linked.header.devices, [line.device for line in scope.timelines]) if scope.has_gpu else None
     hardware = identify(device)
     peak = _peak_by_precision(hardware, options.peak_tflops)
-    work = linked.matrix_work.with_columns(peak_tflops=peak).with_columns(
-        ideal_ns=pl.col("flops") / pl.col("peak_tflops") / _FLOPS_PER_NS
-    )
+    work = linked.matrix_work.with_columns(peak_tflops=peak).with_columns(ideal_ns=at_peak("flops"))
     known = work.drop_nulls("flops")
     timed = _matrix_time(scope, known)
     unknown_share = ratio(total(timed.filter(~pl.col("known"))), total(timed))
@@ -174,8 +172,13 @@ def _notices(scope: Scope, found: Utilization, has_matrix_work: bool) -> list[No
 
 def kernel_efficiency() -> pl.Expr:
     """An aggregate over rows of `Utilization.work`."""
-    at_peak = pl.col("executed") / pl.col("peak_tflops") / _FLOPS_PER_NS
-    return share(at_peak.sum(), pl.col("gpu_ns").filter(at_peak.is_not_null()).sum()).alias("kernel_efficiency")
+    needed = at_peak("executed")
+    return share(needed.sum(), pl.col("gpu_ns").filter(needed.is_not_null()).sum()).alias("kernel_efficiency")
+
+
+def at_peak(flops: str) -> pl.Expr:
+    """Nanoseconds that a column of FLOPs takes at the row's `peak_tflops`."""
+    return pl.col(flops) / pl.col("peak_tflops") / _FLOPS_PER_NS
 
 
 def rate(flops: str, time_ns: str) -> pl.Expr:

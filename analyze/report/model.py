@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -10,6 +10,8 @@ import polars as pl
 from analyze.errors import AnalyzeError
 from analyze.notices import Notice
 from analyze.report.schema import Kind, TableSchema, no_such, schemas
+
+Rows = pl.DataFrame | Callable[[], pl.DataFrame]  # a function puts the work off until the table is asked for
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,14 @@ class Report:
         return self.table(name).frame
 
 
-def tables_of(kind: Kind, frames: Mapping[str, pl.DataFrame]) -> dict[str, Table]:
+def tables_of(kind: Kind, frames: Mapping[str, Rows]) -> dict[str, Table]:
     """Each frame cut to its schema's columns. Nanoseconds become microseconds here and nowhere else."""
-    return {name: _table(schema, frames[name]) for name, schema in schemas(kind).items() if name != "summary"}
+    wanted = {name: schema for name, schema in schemas(kind).items() if name != "summary"}
+    return {name: Table(schema, partial(_in_schema, schema, frames[name])) for name, schema in wanted.items()}
 
 
-def _table(schema: TableSchema, frame: pl.DataFrame) -> Table:
+def _in_schema(schema: TableSchema, rows: Rows) -> pl.DataFrame:
+    frame = rows() if callable(rows) else rows
     dtypes = frame.schema
 
     def column(name: str) -> pl.Expr:
@@ -67,7 +71,7 @@ def _table(schema: TableSchema, frame: pl.DataFrame) -> Table:
         dtype = dtypes[name]
         return pl.col(name).cast(pl.Int64) if dtype.is_unsigned_integer() else pl.col(name)
 
-    return Table(schema, frame.lazy().select(column(entry.name) for entry in schema.columns).collect)
+    return frame.select(column(entry.name) for entry in schema.columns)
 
 
 def summary_of(kind: Kind, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Assemble the report of one trace."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -20,7 +21,7 @@ from analyze.metrics.scope import Scope
 from analyze.metrics.utilization import Utilization, efficiency_table, kernel_efficiency, utilization
 from analyze.options import Options
 from analyze.report.headline import headline, notes
-from analyze.report.model import Report, summary_of, tables_of
+from analyze.report.model import Report, Rows, summary_of, tables_of
 
 
 def trace_report(linked: Linked, options: Options, title: str) -> Report:
@@ -43,7 +44,7 @@ def trace_report(linked: Linked, options: Options, title: str) -> Report:
         notes=notes(scope.linked, summary, options),
         summary=summary,
         warnings=[*linked.notices, *found.notices],
-        tables=tables_of("trace", frames),
+        tables=tables_of("trace", frames | _per_event(scope)),
     )
 
 
@@ -67,11 +68,16 @@ def _where_time_went(scope: Scope, found: Utilization, wall: pl.Series) -> dict[
         "roofline": roofline_table(scope, found),
         "collectives": collective_table(scope),
         "facts": _facts(scope.linked),
-        "launches": kernels.launch_table(scope),
-        "host_timeline": timeline.host_timeline(scope),
-        "flame": kernels.flame_table(scope),
         **rollups.layer_tables(scope),
         **memory_tables(scope),
+    }
+
+
+def _per_event(scope: Scope) -> dict[str, Rows]:
+    return {
+        "launches": partial(kernels.launch_table, scope),
+        "host_timeline": partial(timeline.host_timeline, scope),
+        "flame": partial(kernels.flame_table, scope),
     }
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from analyze.link.forest import Index, as_index
+from analyze.indices import Index, as_index
 from analyze.link.layers.anchors import attentions
 from analyze.link.layers.roles import ATTENTION, EMBEDDING, HEAVY, Alphabet, count, without_false_adds
 from analyze.link.layers.runs import Run, UnsureError, find_runs

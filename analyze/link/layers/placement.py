@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from analyze.indices import Index, Mask, as_index, nullable, take
 from analyze.link.context import Host, Moments
-from analyze.link.forest import Forest, Index, Mask, as_index, nullable, take
+from analyze.link.forest import Forest
 from analyze.link.layers.infer import infer_layers
 
 _SCHEMA = {"stack": pl.String, "layer": pl.Int32}
