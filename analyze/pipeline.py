@@ -5,6 +5,7 @@ The stages are imported where they run, so that a cached answer does not pay for
 
 import contextlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -34,10 +35,12 @@ def analyze_trace(
     if fingerprint and (report := report_entry.load_report()):
         return _titled(report, files.label(path))
 
-    cached = linked_entry.load_linked() if fingerprint else None
-    linked = cached or _link(path, rules, options, watch, jobs)
-    from analyze.report.single import trace_report
+    with ThreadPoolExecutor(1) as helper:  # unpacking the cache releases the GIL, so it overlaps the import
+        loading = helper.submit(linked_entry.load_linked) if fingerprint else None
+        from analyze.report.single import trace_report
 
+    cached = loading.result() if loading else None
+    linked = cached or _link(path, rules, options, watch, jobs)
     try:
         report = trace_report(linked, options, files.label(path))
     except UnreadableError as error:

@@ -152,6 +152,8 @@ def expert_loop(trace: Evidence) -> Finding | None:
 
 def pageable_copy(trace: Evidence) -> Finding | None:
     copies = trace.launches.filter(pl.col("kind") == "copy", pl.col("name").str.contains("Pageable"))
+    if copies.is_empty():
+        return None
     exposed = sum(
         (Intervals.of(copies.filter(pl.col("device") == line.device)) & (line.busy - line.compute)).length
         for line in trace.scope.timelines

@@ -17,6 +17,7 @@ _LATENCY_NS = 50_000  # launched work that waits longer on an idle GPU waits for
 _UNEXPLAINED_NS = 1_000_000
 _WAITING_NS = 200_000  # between two ops for this long, the host is waiting and not just running Python
 _SYNC_RETURN_NS = 50_000
+_LONGEST_GAPS = 20
 _NEVER = 1 << 62
 _PLACE = ("op", "module_id", "line")
 _start, _end, _cause = pl.col("start"), pl.col("end"), pl.col("cause")
@@ -120,16 +121,16 @@ def idle_tables(scope: Scope, pieces: pl.DataFrame) -> dict[str, pl.DataFrame]:
         .agg(idle_ns=pl.col("dur").sum(), occurrences=pl.len())
         .with_columns(idle_share, scope.linked.module())
     )
-    gaps = _gap_table(scope, pieces)
+    length = pl.col("gap_end") - pl.col("gap_start")
+    shortest_shown = length.filter(_start == pl.col("gap_start")).top_k(_LONGEST_GAPS).min()
     return {
         "idle": largest_first(causes, "idle_ns", ties=("cause",)),
         "idle_sources": largest_first(sources, "idle_ns", ties=("cause", "op", "module", "line")),
-        "gaps": gaps,
-        "longest_gaps": gaps.head(20),
+        "longest_gaps": gap_table(scope, pieces.filter(length >= shortest_shown)).head(_LONGEST_GAPS),
     }
 
 
-def _gap_table(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
+def gap_table(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
     gap = ["device", "gap_start"]
     slots = scope.linked.steps.select("step", "slot_end", gap_start="slot_start")
     # Sorting is slow on wide rows, so each gap's main piece is chosen among numbers alone.

@@ -14,7 +14,7 @@ from analyze.metrics import kernels, rollups, timeline
 from analyze.metrics.budget import budget_table
 from analyze.metrics.collectives import collective_table
 from analyze.metrics.common import IS_GEMM, IS_KERNEL, ratio, total
-from analyze.metrics.idle import idle_pieces, idle_tables
+from analyze.metrics.idle import gap_table, idle_pieces, idle_tables
 from analyze.metrics.memory import memory_tables, peaks
 from analyze.metrics.roofline import roofline_table
 from analyze.metrics.scope import Scope
@@ -44,7 +44,7 @@ def trace_report(linked: Linked, options: Options, title: str) -> Report:
         notes=notes(scope.linked, summary, options),
         summary=summary,
         warnings=[*linked.notices, *found.notices],
-        tables=tables_of("trace", frames | _per_event(scope)),
+        tables=tables_of("trace", frames | _per_event(scope, pieces)),
     )
 
 
@@ -73,9 +73,10 @@ def _where_time_went(scope: Scope, found: Utilization, wall: pl.Series) -> dict[
     }
 
 
-def _per_event(scope: Scope) -> dict[str, Rows]:
+def _per_event(scope: Scope, pieces: pl.DataFrame) -> dict[str, Rows]:
     return {
         "launches": partial(kernels.launch_table, scope),
+        "gaps": partial(gap_table, scope, pieces),
         "host_timeline": partial(timeline.host_timeline, scope),
         "flame": partial(kernels.flame_table, scope),
     }
