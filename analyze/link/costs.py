@@ -80,7 +80,7 @@ def _cost(op: str, inputs: Inputs) -> tuple[object, ...]:
         return formula.kind, short_name(spelling), None, None, None, None, None, None
     size = element_bytes(spelling)
     moved = cost.elements * size if size else None
-    width = min(inputs.shape(formula.operand)[-1], _LARGEST) if formula.kind == "gemm" else None
+    width = cost.width and min(cost.width, _LARGEST)
     return formula.kind, short_name(spelling), cost.flops, cost.executed, moved, cost.aligned, cost.masked, width
 
 

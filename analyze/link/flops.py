@@ -16,6 +16,7 @@ class Cost:
     elements: int  # read and written, if each is touched once
     aligned: bool = True  # the dimensions that a GEMM reads along are multiples of 8
     masked: bool = False
+    width: int | None = None  # features or channels that each output sums over
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def _matmul(inputs: Inputs, first: int) -> Cost | None:
     outputs = rows * columns * (left[0] if len(left) == len(right) == 3 else 1)
     flops = 2 * outputs * inner
     aligned = all(size % 8 == 0 or size == 1 for size in (rows, inner, columns))
-    return Cost(flops, flops, prod(left) + prod(right) + outputs, aligned)
+    return Cost(flops, flops, prod(left) + prod(right) + outputs, aligned, width=inner)
 
 
 def _numbers(text: str, count: int) -> list[int] | None:
@@ -56,7 +57,8 @@ def _convolution(inputs: Inputs, stride: int, padding: int, dilation: int, trans
         positions = image[0] * prod((n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in sides)
         written = positions * weight[0]
     flops = 2 * positions * prod(weight)
-    return Cost(flops, flops, prod(image) + prod(weight) + written)
+    width = weight[1] if image[1] > 1 else None  # so that 1 means depthwise, and not a grey picture
+    return Cost(flops, flops, prod(image) + prod(weight) + written, width=width)
 
 
 def _convolution_backward(inputs: Inputs) -> Cost | None:

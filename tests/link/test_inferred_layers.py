@@ -6,7 +6,7 @@ import json
 import pytest
 
 import analyze
-from tests.builders import AUTOGRAD, SAMPLES, TraceBuilder
+from tests.builders import AUTOGRAD, MAIN, SAMPLES, TraceBuilder
 
 OPS = {
     "e": ("aten::embedding", "indexSelectLargeIndex"),
@@ -19,12 +19,14 @@ OPS = {
     "a": ("aten::gelu", "elementwise_kernel<GeluCUDAKernelImpl>"),
     "+": ("aten::add", "elementwise_kernel<CUDAFunctor_add>"),
     "C": ("aten::cudnn_convolution", "xmma_fprop"),
+    "D": ("aten::_conv_depthwise2d", "conv_depthwise2d_forward_kernel"),
     "p": ("aten::max_pool2d", "max_pool_forward"),
     "k": ("aten::topk", "gatherTopK"),
     "i": ("aten::index_add_", "indexFunc"),
     "m": ("selective_scan", "selective_scan_fwd_kernel"),
     "x": ("aten::mul", "elementwise_kernel<MulFunctor>"),
 }
+WEIGHTS = {"C": [8, 8, 1, 1], "D": [8, 1, 3, 3]}
 MLP = "NGaG+"
 LAYER, UNFUSED, DECODER = f"NGAG+{MLP}", f"NGBsBG+{MLP}", f"NGAG+NGGAG+{MLP}"
 
@@ -33,11 +35,15 @@ def moe(experts):
     return f"NGAG+NGsk{'GaGi' * experts}+"
 
 
-def inferred(tmp_path, parts, with_ops=True):
+def inferred(tmp_path, parts, with_ops=True, with_shapes=False):
     """Each part's (stack, layer), or None; a part that is split between layers fails."""
     trace = TraceBuilder()
     for letter in "".join(parts):
-        trace.run(*OPS[letter])
+        if with_shapes and letter in WEIGHTS:
+            dims, values = [[2, 8, 16, 16], WEIGHTS[letter]], {3: "[1, 1]", 4: "[0, 0]", 5: "[1, 1]"}
+            trace.op("aten::convolution", trace.now - 0.25, 5, dims=dims, values=values)
+        trace.run(*OPS[letter], host=4)
+        trace.now += 1
     trace.events = [event for event in trace.events if with_ops or event["cat"] != "cpu_op"]
     places = iter(trace.load(tmp_path).table("launches").select("stack", "layer").rows())
     found = [{next(places) for _ in part} for part in parts]
@@ -90,6 +96,34 @@ def test_structures(tmp_path, parts, expected, with_ops):
 )
 def test_no_answer_rather_than_a_wrong_one(tmp_path, model):
     assert inferred(tmp_path, [model]) == [None]
+
+
+@pytest.mark.parametrize(
+    ("blocks", "is_told"),
+    [
+        pytest.param(["DNaCNa"] * 3, True, id="separable"),
+        pytest.param(["DNaCN", "CNaDNaCN", "CNaDNaCNx+"], True, id="inverted residuals"),
+        pytest.param(["DNapCaCxCN", "CNaDNaCN", "CNaDNapCaCxCN+"], True, id="squeeze and excite"),
+        pytest.param(["DNCNaCNaDNCNa", "CNaDNCNa", "CNaDNCNa"], False, id="two branches"),
+        pytest.param(["CNa+", "CNaCNCNaCN+", "CNaDNaCN", "CNaDNaCN+"], False, id="early blocks of another form"),
+    ],
+)
+def test_depthwise_blocks_over_two_passes(tmp_path, blocks, is_told):
+    expected = [None, *(layers(len(blocks)) if is_told else [None] * len(blocks)), None]
+    assert inferred(tmp_path, ["CNa", *blocks, "CNapG"] * 2, with_shapes=True) == expected * 2
+
+
+@pytest.mark.parametrize(("stem", "block"), [("C+Nap", "C+NaC+N+a"), ("Cp", "+NaC+NaC+")])
+def test_batch_norm_counters_on_the_cpu_are_no_residuals(tmp_path, stem, block):
+    trace = TraceBuilder(device=None)
+    for letter in stem + block * 3 + "pG":
+        trace.op(OPS[letter][0], trace.now, 5)
+        trace.now += 10
+    for name in ("convolution_backward", "native_batch_norm_backward"):  # here nothing lies between the two
+        trace.node(name, trace.now, 8, seq=1, tid=MAIN)
+        trace.op(f"aten::{name}", trace.now + 1, 5)
+        trace.now += 10
+    assert trace.load(tmp_path).summary["layers"] == 3
 
 
 def test_reentrant_reruns_and_their_backward(tmp_path):

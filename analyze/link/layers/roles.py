@@ -42,6 +42,8 @@ class Alphabet:
             return EMBEDDING
         if label == "normalisation":
             return NORM
+        if re.search("relu6|hardtanh", unit or ""):  # on a GPU they run as a plain clamp
+            return ACTIVATION
         text = f"{op or ''} {kernel}"
         role = next((role for role, pattern in _BY_NAME if re.search(pattern, text)), None)
         name = re.sub(r"_\d+$", "", op or kernel)
@@ -49,8 +51,9 @@ class Alphabet:
 
 
 def without_false_adds(text: str) -> str:
-    """Adds that join no residual stream: batch norm's counter, when every convolution is followed by one."""
-    return text if CONV + NORM in text else text.replace(CONV + ADD + NORM, f"{CONV}.{NORM}")
+    """In a convolutional network, an add before every norm is batch norm's counter and joins no residual stream."""
+    are_counters = text.count(ADD + NORM) == text.count(NORM) and text.count(CONV) > count(text, PRODUCTS)
+    return text.replace(ADD + NORM, f".{NORM}") if are_counters else text
 
 
 def only(text: str, letters: str) -> str:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from statistics import mode
+from typing import NamedTuple
 
 from analyze.link.layers.anchors import Group, are_residual_blocks, explains_all, mixer_groups, residual_groups
 from analyze.link.layers.cuts import cut_between_mixers, cut_residual_blocks
@@ -20,6 +21,7 @@ from analyze.link.layers.roles import (
     count,
     only,
 )
+from analyze.link.layers.separable import separable_passes
 
 _LOOKUP = re.compile(f"({EMBEDDING})")
 # By kernel name a lookup is any gather, and those of experts or position biases lie inside a sublayer.
@@ -30,16 +32,25 @@ class UnsureError(Exception):
     """There are layers, but any count would be a guess."""
 
 
+class Kind(NamedTuple):
+    """What tells the passes through one stack from those through another."""
+
+    mixers: int
+    width: int
+    has_conv_stem: bool
+    layers: int
+
+
 @dataclass(frozen=True)
 class Run:
     cuts: list[int]  # layer i is text[cuts[i]:cuts[i + 1]]
-    mixers: int  # per layer; 0 in a residual network
+    mixers: int  # per layer; 0 in a convolutional or plain residual network
     width: int  # 0 without shapes
     has_conv_stem: bool
 
     @property
-    def layers(self) -> int:
-        return len(self.cuts) - 1
+    def kind(self) -> Kind:
+        return Kind(self.mixers, self.width, self.has_conv_stem, len(self.cuts) - 1)
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,8 @@ def find_runs(text: str, widths: list[int], is_whole: bool) -> list[Run]:
     groups = mixer_groups(text)
     residual = not groups
     if residual:
+        if passes := separable_passes(text, widths):
+            return [Run(cuts, mixers=0, width=0, has_conv_stem=True) for cuts in passes]
         groups = residual_groups(text)
     parts = [part for whole in _at_embeddings(text, groups) for part in _at_new_kinds(whole)]
     runs = []
