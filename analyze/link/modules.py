@@ -17,13 +17,14 @@ _CATEGORY_BY_CLASS = (
     ("embedding", "Embed"),
     ("attention", "Att(entio)?n"),
     ("router", "Router|Gate$"),
-    ("experts", "Expert|Mo[Ee]"),
+    ("experts", "Expert|Mo[Ee](Block|Layer)?$"),  # a model's name, such as Qwen3Moe, is in all of its classes
     ("mlp", "MLP|Mlp|FeedForward|FFN|FF$|ActDense"),
     ("head", "Head$"),
     ("loss", "Loss$"),
 )
 _TRANSPARENT = re.compile("^(Sequential|ModuleList|FullyShardedDataParallel|OptimizedModule)$|Wrapper$|Stage$")
 _LAYER_CLASS = re.compile(r"(Layer|Block|Bottleneck|Residual)\w{0,2}$")
+_ONE_CONVOLUTION = re.compile(r"Conv(\dd)?(Layer|Norm|B[Nn])")  # a stem or a part of a block, whatever its name
 _SCHEMA = {"module": pl.String, "category": pl.String, "parent": pl.String, "stack": pl.String, "layer": pl.Int32}
 
 
@@ -152,7 +153,8 @@ def _number_repeated_classes(modules: dict[str, _Module]) -> None:
     parents = {module.parent for module in modules.values()}
     members: defaultdict[str | None, list[str]] = defaultdict(list)
     for path, module in modules.items():
-        if path in parents and not _TRANSPARENT.search(_class_of(path)):
+        name = _class_of(path)
+        if path in parents and not (_TRANSPARENT.search(name) or _ONE_CONVOLUTION.search(name)):
             holders = [above for above in _lineage(module.parent, modules) if not _TRANSPARENT.search(_class_of(above))]
             members[holders[-1] if holders else None].append(path)
 
@@ -178,6 +180,8 @@ def _number_repeated_classes(modules: dict[str, _Module]) -> None:
         stack = holder.rpartition(".")[2] if holder else "layers"
         places |= {path: (stack, index) for index, path in enumerate(layers)}
         holders_left += [path for path in members[holder] if path not in places]
+    for holder in {above for path in places for above in _lineage(modules[path].parent, modules)}:
+        modules[holder].category = _class_of(holder)  # an EmbeddingModel is no embedding
     for path, module in modules.items():
         if path in places:
             module.category = "layer"

@@ -100,6 +100,8 @@ def excerpt(table: Table, frame: pl.DataFrame, names: list[str], top: int | None
         if weight and (everything := table.frame[weight].sum()):
             left_out += f", {percent(float(shown[weight].sum()) / float(everything))} of {weight}"
         left_out += f"; all with --table {table.schema.name}"
+    if {"kernel", "name"} <= set(shown.columns) and shown["kernel"].n_unique() < shown["name"].n_unique():
+        left_out += f"{'. ' * bool(left_out)}Kernels named alike differ in type or layout; CSV has their full names"
     return Excerpt(
         title=table.schema.title,
         headers=[header(column) for column in columns],

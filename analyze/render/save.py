@@ -11,4 +11,7 @@ def save(report: Report, table: Table | None, to: Destination, style: Style) -> 
     elif table:
         to.write([(to.path / f"{table.schema.name}.{to.form}", render(report, table, to.form, style))])
     else:
+        from analyze.render import plots
+
         to.write((to.path / name, content) for name, content in folder_files(report, to.form, style))
+        plots.remove_stale(report, to.path)

@@ -134,3 +134,20 @@ def test_layers_from_stack_frames_look_into_stacks_but_not_into_experts(tmp_path
                                 trace.run("aten::mm")
     layers = trace.load(tmp_path).table("layers").select("stack", "layer", "gemm_launches")
     assert layers.drop_nulls().rows() == [(f"Tower_{stack}", layer, 3) for stack in (0, 1) for layer in (0, 1)]
+
+
+def test_a_models_name_in_its_classes_is_no_category_and_its_stem_no_layer(tmp_path):
+    trace = TraceBuilder()
+
+    def call(outer, *inner):
+        with trace.inside(f"nn.Module: {outer}", cat="python_function"):
+            call(*inner) if inner else trace.run("aten::mm")
+
+    with trace.inside("nn.Module: TinyMoeEmbeddingModel_0", cat="python_function"):
+        call("TinyMoeConvLayer_0", "Conv2d_0")
+        call("TinyMoeLayer_0", "TinyMoeMLP_0")
+        call("TinyMoeLayer_1", "TinyMoeSparseMoeBlock_0")
+    result = trace.load(tmp_path)
+    totals = by(result, "categories", "category", "total_gpu_us")
+    assert (totals["mlp"], totals["experts"], totals["layer"], totals.get("embedding")) == (5, 5, 10, None)
+    assert result.summary["layers"] == 2

@@ -1,5 +1,7 @@
 """Charts as matplotlib figures and PNG files. Matplotlib is imported only once one is drawn."""
 
+import contextlib
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from analyze.errors import AnalyzeError
@@ -11,6 +13,8 @@ from analyze.report.schema import no_such
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+SIGNATURE = "Kinetoscope"  # in each PNG's Software field
 
 
 def names(report: Report) -> list[str]:
@@ -30,6 +34,15 @@ def png(report: Report, name: str) -> bytes:
     from analyze.render.plots.draw import drawn
 
     return drawn(chart).png()
+
+
+def remove_stale(report: Report, folder: Path) -> None:
+    """A plot of an earlier trace would pass for one of this trace. Pictures that we did not draw stay."""
+    for name in CHARTS[report.kind].keys() - names(report):
+        path = folder / f"{name}.png"
+        with contextlib.suppress(OSError):
+            if path.is_file() and f"Software\0{SIGNATURE}".encode() in path.read_bytes():
+                path.unlink()
 
 
 def _chart(report: Report, name: str) -> Chart:

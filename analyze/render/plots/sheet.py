@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from analyze.render import palette
 from analyze.render.cells import visible
 from analyze.render.charts.model import Chart
+from analyze.render.plots import SIGNATURE
 
 WIDTH = 9.0  # inches, as are the sizes below
 _MARGIN = 0.15
@@ -47,7 +48,7 @@ class Sheet(Figure):
     def png(self) -> bytes:
         file = BytesIO()
         with house_style():
-            self.savefig(file, format="png", dpi=130, metadata={"Software": None})
+            self.savefig(file, format="png", dpi=130, metadata={"Software": SIGNATURE})
         return file.getvalue()
 
     _repr_png_ = png  # a notebook shows it even if pyplot was never imported
