@@ -23,15 +23,15 @@ _RULES = [
         ("shared_expert", r"shared_(experts?|mlp)", r"SharedExperts?"),
         ("experts", r"(routed_|local_)?experts(\.(expert_)?\d+)?", r"Experts"),
         ("router", r"router|(moe|block_sparse_moe)\.gate", r"Router|Mo[eE]Gate|Gating"),
-        ("norm", r"(?!)", r"Norm(\dd)?"),
+        ("norm", r"(?!)", r"Norm(\d[dP]|Gated)?"),
         ("embedding", r"(patch|pos)_embed|conv_proj", r"Embed(dings?)?|EmbeddingBag"),
         ("attention", r"(self_|cross_)?(attn|attention)", r"Attention|Attn|MLA"),
-        ("mlp", r"mlp|ffn|feed_forward|moe", r"MLP|Mlp|FeedForward|FFN?|Mo[eE](Block)?"),
+        ("mlp", r"mlp|ffn|feed_forward|moe", r"MLP|Mlp|FeedForward|FFN?|FFNLayer|Mo[eE](Block)?"),
         ("head", r"lm_head|^(heads?|classifier|fc|score|output)", r"LMHead|ClassificationHead"),
     ]
 ]
 _NUMBERED = re.compile(r"(^|\.|layer_?|block_?)\d+$")
-_NOT_A_LAYER = re.compile(r"Conv(\dd)?(Layer|Norm|B[Nn])|PatchMerging|Downsample")
+_NOT_A_LAYER = re.compile(r"Conv(\dd)?(Layer|Norm|B[Nn])|PatchMerging|Downsample|SE(Layer|Module)|SqueezeExcit")
 _IN_LAYER_LIST = re.compile(r"(^|\.)(layers|blocks)\.\d+$")
 
 
