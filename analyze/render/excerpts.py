@@ -138,3 +138,8 @@ def saving(finding: dict[str, Any]) -> str:
     text = f"{'up to' if finding['estimate'] == 'upper bound' else 'about'} {duration(traced)} a step ({share:.0%})"
     differs = unprofiled is not None and abs(unprofiled - traced) > 0.05 * traced
     return f"{text}, {duration(unprofiled)} unprofiled" if differs else text
+
+
+def overlaps(finding: dict[str, Any]) -> str:
+    """A sentence to append, or nothing."""
+    return f" Overlaps {finding['overlaps']}." if finding["overlaps"] else ""

@@ -3,7 +3,7 @@
 import re
 
 from analyze.render.cells import visible
-from analyze.render.excerpts import Excerpt, excerpts, saving, whole
+from analyze.render.excerpts import Excerpt, excerpts, overlaps, saving, whole
 from analyze.report.model import Report, Table
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;", "\u200b": "&#8203;"}
@@ -28,7 +28,7 @@ def report_markdown(report: Report, top: int) -> str:
     if report.kind == "trace" and (findings := report.frame("findings").rows(named=True)):
         items = (
             f"{place}. **{finding['title']}**: {saving(finding)}. {escaped(finding['evidence'])} "
-            + escaped(finding["fix"] + (f" Overlaps {finding['overlaps']}." if finding["overlaps"] else ""))
+            + escaped(finding["fix"] + overlaps(finding))
             for place, finding in enumerate(findings, 1)
         )
         blocks += ["### What to fix", "\n".join(items)]

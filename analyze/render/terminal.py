@@ -7,7 +7,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from analyze.render.cells import visible
-from analyze.render.excerpts import Excerpt, excerpts, saving, whole
+from analyze.render.excerpts import Excerpt, excerpts, overlaps, saving, whole
 from analyze.report.model import Report, Table
 
 FIRST_SCREEN_FINDINGS = 3
@@ -50,8 +50,7 @@ def _show_findings(console: Console, report: Report) -> None:
     for place, finding in enumerate(findings, 1):
         console.print(Text.assemble((f"{place}. {finding['title']}", "bold"), ": ", (saving(finding), "green")))
         if place <= FIRST_SCREEN_FINDINGS:
-            overlaps = f" Overlaps {finding['overlaps']}." if finding["overlaps"] else ""
-            body = Text.assemble((visible(finding["evidence"]) + overlaps, "dim"), "\n", finding["fix"])
+            body = Text.assemble((visible(finding["evidence"]) + overlaps(finding), "dim"), "\n", finding["fix"])
             console.print(Padding(body, (0, 0, 0, 3), expand=False))
     if len(findings) > FIRST_SCREEN_FINDINGS:
         console.print(Text("   Details for all: --table findings", style="dim"))

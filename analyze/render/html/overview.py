@@ -5,7 +5,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from analyze.render.cells import visible
-from analyze.render.excerpts import saving
+from analyze.render.excerpts import overlaps, saving
 from analyze.render.extent import is_whole
 from analyze.report.model import Report
 
@@ -55,8 +55,7 @@ def _finding(item: Element, finding: dict[str, Any], report: Report) -> None:
     evidence = _add(item, "p", text=f"{finding['evidence']} ")
     if table := report.tables.get(finding["evidence_table"]):
         _add(evidence, "a", text=f"Evidence: {table.schema.title}").set("href", f"#table-{table.schema.name}")
-    overlaps = f" Its saving overlaps that of {finding['overlaps']}." if finding["overlaps"] else ""
-    _add(_add(item, "p"), "strong", text="Fix: ").tail = visible(finding["fix"] + overlaps)
+    _add(_add(item, "p"), "strong", text="Fix: ").tail = visible(finding["fix"] + overlaps(finding))
 
 
 def _add(parent: Element, tag: str, css_class: str = "", text: str = "") -> Element:

@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 
-from analyze.render.excerpts import saving
+from analyze.render.excerpts import overlaps, saving
 from analyze.render.extent import is_whole
 from analyze.render.xlsx.book import Book, Sheet, write_text
 from analyze.render.xlsx.tables import heading, number_format, write_value
@@ -70,8 +70,7 @@ def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[Entry]
     if report.kind == "trace" and is_whole(report) and (findings := report.frame("findings").rows(named=True)):
         page.section("What to fix")
         for finding in findings:
-            overlaps = f" Its saving overlaps that of {finding['overlaps']}." if finding["overlaps"] else ""
-            page.line(finding["title"], saving(finding), f"{finding['evidence']} {finding['fix']}{overlaps}")
+            page.line(finding["title"], saving(finding), f"{finding['evidence']} {finding['fix']}{overlaps(finding)}")
     page.section("Notes")
     for note in (*report.notes, "An empty cell is unknown. In a column of names, it is work that belongs to none."):
         page.across(note, "muted")
