@@ -91,11 +91,25 @@ def test_structures(tmp_path, parts, expected, with_ops):
         pytest.param(LAYER * 6, id="six layers, or passes through fewer"),
         pytest.param("CapCapCapGaG", id="no repeating block"),
         pytest.param("CNa" + "CNaCN+" * 2 + "CNaCN" * 2 + "CNaCN+" * 2, id="blocks without a residual"),
+        pytest.param(f"e{LAYER * 3}NG" + f"e{LAYER * 2}NG" * 2, id="one pass deeper than the others"),
         pytest.param("e" + (MLP * 4 + LAYER) * 2 + "NG", id="layers of an unknown kind"),
     ],
 )
 def test_no_answer_rather_than_a_wrong_one(tmp_path, model):
     assert inferred(tmp_path, [model]) == [None]
+
+
+@pytest.mark.parametrize("text_passes", [1, 3])
+@pytest.mark.parametrize("vision_passes", [1, 2])
+def test_a_vision_tower_stays_apart_however_often_it_runs(tmp_path, vision_passes, text_passes):
+    vision, text = ["Ce", LAYER, LAYER, "NG"], ["e", LAYER, LAYER, LAYER, "NG"]
+    expected = [None, *layers(2, "stack 0"), None] + [None, *layers(3, "stack 1"), None] * text_passes
+    assert inferred(tmp_path, (vision + text * text_passes) * vision_passes) == expected * vision_passes
+
+
+def test_sampling_between_passes_hides_no_unknown_mixer(tmp_path):
+    model = ["e", f"NGxxG+{MLP}", LAYER, f"NGxxG+{MLP}", LAYER, "NGk"]
+    assert inferred(tmp_path, model * 3) == [None, *layers(4), None] * 3
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,20 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from analyze.link.layers.roles import ACTIVATION, ADD, ATTENTION, CONV, HEAVY, NORM, PRODUCTS, TOP_K, count, only
+from analyze.link.layers.roles import (
+    ACTIVATION,
+    ADD,
+    ATTENTION,
+    CONV,
+    EMBEDDING,
+    GEMM,
+    HEAVY,
+    NORM,
+    PRODUCTS,
+    TOP_K,
+    count,
+    only,
+)
 
 Group = list[int]  # positions of one layer's landmarks
 
@@ -51,6 +64,8 @@ def _unnamed_mixers(text: str, mixers: list[int]) -> list[int]:
     usual = following.most_common(1)[0][0]
     found, start = [], 0
     for block in (block for block, form in mlps if form == usual):
+        if GEMM in text:  # with ops, a lookup opens a pass, and the sampling before it is no part of a mixer
+            start = max(start, text.rfind(EMBEDDING, start, block.start()))
         between = text[start : block.start()]
         products = [start + at for at, letter in enumerate(between) if letter in PRODUCTS]
         is_sublayer = len(products) >= 2 and TOP_K not in between and ADD in text[products[-1] : block.start()]

@@ -51,7 +51,7 @@ def _runs(stretches: list[Stretch], is_marked: bool) -> list[list[Run]]:
 def _stacks(runs: list[Run]) -> tuple[dict[Kind, int], list[tuple[str, int]]]:
     """Runs that look alike are passes through one stack. Gives each stack's first place in the list of layers."""
     passes = Counter(run.kind for run in runs)
-    kinds = [kind for kind in passes if not _is_cut_short(kind, passes)]
+    kinds = [kind for kind in passes if not _is_stray(kind, passes)]
     names = [f"stack {index}" for index in range(len(kinds))]
     if len(kinds) == 1 or [kind.mixers for kind in kinds] == [1, 2]:
         names = ["layers"] if len(kinds) == 1 else ["encoder", "decoder"]
@@ -63,11 +63,18 @@ def _stacks(runs: list[Run]) -> tuple[dict[Kind, int], list[tuple[str, int]]]:
     return first_ids, layers
 
 
-def _is_cut_short(kind: Kind, passes: Counter[Kind]) -> bool:
-    """Whether this is a part of a more frequent pass, caught by the start or the end of the recording."""
+def _is_stray(kind: Kind, passes: Counter[Kind]) -> bool:
+    """Whether this is a more frequent pass that the recording cut short, or several of them run together."""
     rivals = [other for other in passes if other != kind and other.mixers == kind.mixers]
     other_depths = [other for other in rivals if other._replace(layers=kind.layers) == kind]
-    if passes[kind] == 1 and any(passes[other] == 1 for other in other_depths):
+    if passes[kind] > 1:
+        rivals = other_depths
+    elif any(passes[other] == 1 for other in other_depths):
         raise UnsureError
-    # Seen once, it may also have lost its stem or the layer that its width is taken from.
-    return any(passes[other] > passes[kind] for other in (rivals if passes[kind] == 1 else other_depths))
+    # Seen once, it may have lost its stem or its shapes. But with a stem and a size of its own it is a vision tower.
+    if kind.has_conv_stem:
+        rivals = [other for other in rivals if other.has_conv_stem or other == kind._replace(has_conv_stem=False)]
+    wholes = [other for other in rivals if passes[other] > passes[kind]]
+    if wholes and not any(kind.layers < other.layers or kind.layers % other.layers == 0 for other in wholes):
+        raise UnsureError
+    return bool(wholes)

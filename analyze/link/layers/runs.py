@@ -23,7 +23,8 @@ from analyze.link.layers.roles import (
 )
 from analyze.link.layers.separable import separable_passes
 
-_LOOKUP = re.compile(f"({EMBEDDING})")
+# In a vision or audio tower, a convolutional stem comes before the lookup of positions.
+_LOOKUP = re.compile(f"((?:[{CONV}{CONV_1D}][^{HEAVY}{NORM}{EMBEDDING}]*)*{EMBEDDING})")
 # By kernel name a lookup is any gather, and those of experts or position biases lie inside a sublayer.
 _LOOKUP_BY_NAME = re.compile(f"{NORM}[^{NORM}{ACTIVATION}{TOP_K}]*?({EMBEDDING})[^{HEAVY}]*{NORM}")
 
