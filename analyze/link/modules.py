@@ -118,11 +118,16 @@ def _number_indexed_paths(modules: dict[str, _Module]) -> None:
         for path in modules
     }
     values = Counter(stack for stack, _ in {place for places in indexed.values() for place in places})
-    for path, places in indexed.items():
-        for stack, index in places:
-            if values[stack] > 1:
-                modules[path].stack, modules[path].layer = stack or "layers", index
-                break
+    placed = {path: place for path in modules if (place := next((p for p in indexed[path] if values[p[0]] > 1), None))}
+    order = list(dict.fromkeys(placed.values()))  # of first calls
+    # Lists that take turns, as in attentions.0, mlps.0, attentions.1, hold the parts of one stack's layers.
+    names: dict[str, str] = {}
+    for at, (stack, index) in enumerate(order):
+        before = order[at - 1]
+        takes_turns = at and before[1] == index and (before[0], index + 1) in order[at:]
+        names.setdefault(stack, names[before[0]] if takes_turns else stack or "layers")
+    for path, (stack, index) in placed.items():
+        modules[path].stack, modules[path].layer = names[stack], index
 
 
 def _from_frames(trace: Trace, calls: Forest) -> tuple[pl.Series, dict[str, _Module]]:

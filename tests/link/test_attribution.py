@@ -151,3 +151,12 @@ def test_a_models_name_in_its_classes_is_no_category_and_its_stem_no_layer(tmp_p
     totals = by(result, "categories", "category", "total_gpu_us")
     assert (totals["mlp"], totals["experts"], totals["layer"], totals.get("embedding")) == (5, 5, 10, None)
     assert result.summary["layers"] == 2
+
+
+def test_lists_that_take_turns_are_one_stack_and_lists_that_follow_each_other_two(tmp_path):
+    trace = TraceBuilder()
+    for path in ("attentions.0", "mlps.0", "attentions.1", "mlps.1", "heads.0", "heads.1"):
+        with trace.inside(f"module/part/{path}"):
+            trace.run("aten::mm")
+    layers = trace.load(tmp_path).table("layers").drop_nulls("layer").select("stack", "layer", "launches")
+    assert layers.rows() == [("attentions", 0, 2), ("attentions", 1, 2), ("heads", 0, 1), ("heads", 1, 1)]

@@ -20,6 +20,7 @@ OPS = {
     "+": ("aten::add", "elementwise_kernel<CUDAFunctor_add>"),
     "C": ("aten::cudnn_convolution", "xmma_fprop"),
     "D": ("aten::_conv_depthwise2d", "conv_depthwise2d_forward_kernel"),
+    "c": ("aten::conv1d", "conv_depthwise2d_forward_kernel"),
     "p": ("aten::max_pool2d", "max_pool_forward"),
     "k": ("aten::topk", "gatherTopK"),
     "i": ("aten::index_add_", "indexFunc"),
@@ -110,6 +111,19 @@ def test_a_vision_tower_stays_apart_however_often_it_runs(tmp_path, vision_passe
 def test_sampling_between_passes_hides_no_unknown_mixer(tmp_path):
     model = ["e", f"NGxxG+{MLP}", LAYER, f"NGxxG+{MLP}", LAYER, "NGk"]
     assert inferred(tmp_path, model * 3) == [None, *layers(4), None] * 3
+
+
+@pytest.mark.parametrize(
+    "passes",
+    [
+        pytest.param([f"NGcaGmBG+{MLP}", f"NGcaGxG+{MLP}", f"NGcaGxG+{MLP}"], id="a scan that decoding skips"),
+        pytest.param(["NGcaNNxG+NGsk" + "GaGi" * 3 + "+"], id="a delta rule with normed queries and keys"),
+        pytest.param([f"NGcGcGNNGAG+{MLP}"], id="short convolutions inside attention"),
+    ],
+)
+def test_a_mixer_of_several_steps_makes_one_layer(tmp_path, passes):
+    parts = [part for layer in passes for part in ("e", layer, layer, layer, "NG")]
+    assert inferred(tmp_path, parts) == [None, *layers(3), None] * len(passes)
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,13 @@ from analyze.link.layers.roles import (
     ADD,
     ATTENTION,
     CONV,
+    CONV_1D,
     EMBEDDING,
     GEMM,
     HEAVY,
     NORM,
     PRODUCTS,
+    SOFTMAX,
     TOP_K,
     count,
     only,
@@ -23,7 +25,8 @@ Group = list[int]  # positions of one layer's landmarks
 
 _FUSED = re.compile("A(?:[^GBCcN]*A)*")
 _UNFUSED = re.compile("B[^GBACck]*?(s)[^GBACckNL+]*(?=B)")
-_STATE_SPACE = re.compile("[GB][^Nkscm]*(m|c(?=[^N]*[GBm]))")
+# A scan, or the short convolution that leads to one: at once, or after the norms of a delta rule's queries and keys.
+_STATE_SPACE = re.compile(f"[GB][^Nkscm]*(m|c(?=[^N]*[GBm]|[^{HEAVY}N]*N[^{HEAVY}N]*N))")
 _BLOCK = re.compile("[^N]+")
 _MLP = re.compile("[GB][^Ns]*a[^Ns]*[GB]")
 
@@ -39,15 +42,21 @@ def mixer_groups(text: str) -> list[Group]:
     mixers = sorted({*mixers, *_unnamed_mixers(text, mixers)})
     gaps = [text[left + 1 : right] for left, right in pairwise(mixers)]
     shows_mlp, most_norms = any(ACTIVATION in gap for gap in gaps), max((gap.count(NORM) for gap in gaps), default=0)
-    both_attend = [attending.issuperset(pair) for pair in pairwise(mixers)]
+    # Only a fused scan hides its activation, so only there can a layer end without one.
+    need_mlps = [attending.issuperset(pair) or text[pair[0]] == CONV_1D for pair in pairwise(mixers)]
     groups = [mixers[:1]] if mixers else []
-    for mixer, gap, needs_mlp in zip(mixers[1:], gaps, both_attend, strict=True):
+    for mixer, gap, needs_mlp in zip(mixers[1:], gaps, need_mlps, strict=True):
         # Where no activation has a name that we know, an MLP shows as a second norm.
         has_mlp = ACTIVATION in gap or TOP_K in gap or (not shows_mlp and gap.count(NORM) >= min(most_norms, 2))
         if count(gap, PRODUCTS) >= 2 and (has_mlp or not needs_mlp) and (NORM in gap or not most_norms):
             groups.append([])
         groups[-1].append(mixer)
     return groups
+
+
+def mixings(text: str, group: Group) -> int:
+    """Attentions in a layer. The steps of any other mixer count as one, since decoding skips some."""
+    return max(sum(text[at] in ATTENTION + SOFTMAX for at in group), 1)
 
 
 def _mlps(text: str) -> list[re.Match[str]]:

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from statistics import mode
 from typing import NamedTuple
 
-from analyze.link.layers.anchors import Group, are_residual_blocks, explains_all, mixer_groups, residual_groups
+from analyze.link.layers.anchors import Group, are_residual_blocks, explains_all, mixer_groups, mixings, residual_groups
 from analyze.link.layers.cuts import cut_between_mixers, cut_residual_blocks
 from analyze.link.layers.roles import (
     ACTIVATION,
@@ -69,7 +69,7 @@ def find_runs(text: str, widths: list[int], is_whole: bool) -> list[Run]:
         if passes := separable_passes(text, widths):
             return [Run(cuts, mixers=0, width=0, has_conv_stem=True) for cuts in passes]
         groups = residual_groups(text)
-    parts = [part for whole in _at_embeddings(text, groups) for part in _at_new_kinds(whole)]
+    parts = [part for whole in _at_embeddings(text, groups) for part in _at_new_kinds(text, whole)]
     runs = []
     for part in (one for piece in parts for one in _at_wraps(text, piece, is_whole or len(parts) > 1)):
         if len(part.groups) < 2:
@@ -88,7 +88,7 @@ def find_runs(text: str, widths: list[int], is_whole: bool) -> list[Run]:
         runs.append(
             Run(
                 cuts=[part.start + cut for cut in cuts],
-                mixers=0 if residual else mode(map(len, local)),
+                mixers=0 if residual else mode(mixings(own, group) for group in local),
                 width=0 if first_product is None else widths[part.start + first_product],
                 has_conv_stem=count(own[: cuts[0]], CONV + CONV_1D) > 0,
             )
@@ -118,10 +118,11 @@ def _at_embeddings(text: str, groups: list[Group]) -> list[_Part]:
     return _split(_Part(0, len(text), groups), {} if in_every_layer else found)
 
 
-def _at_new_kinds(part: _Part) -> list[_Part]:
+def _at_new_kinds(text: str, part: _Part) -> list[_Part]:
     """An encoder's layers attend once and a decoder's twice."""
-    lengths = [len(list(alike)) for _, alike in groupby(part.groups, key=len)]
-    if len(lengths) < 2 or min(lengths) < 2 or {len(group) for group in part.groups} != {1, 2}:
+    kinds = [mixings(text, group) for group in part.groups]
+    lengths = [len(list(alike)) for _, alike in groupby(kinds)]
+    if len(lengths) < 2 or min(lengths) < 2 or set(kinds) != {1, 2}:
         return [part]
     firsts = [sum(lengths[:index]) for index in range(1, len(lengths))]
     return _split(part, {first: (part.groups[first][0], part.groups[first][0] - 1) for first in firsts})
