@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,11 +23,14 @@ class Run:
 def measure(*command: str | Path, cache: Path | None = None) -> Run:
     env = os.environ | ({"XDG_CACHE_HOME": str(cache)} if cache else {})
     started, peak = time.perf_counter(), 0
-    child = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env)
-    while True:
-        with contextlib.suppress(psutil.Error):
-            peak = max(peak, sum(process.memory_info().rss for process in (child, *child.children(recursive=True))))
-        with contextlib.suppress(psutil.TimeoutExpired):
-            if status := child.wait(0.05):
-                raise SystemExit(f"Exit status {status} from: {' '.join(map(str, command))}")
-            return Run(time.perf_counter() - started, peak / 2**20)
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env)
+    parent = psutil.Process(child.pid)
+    with ThreadPoolExecutor(1) as clock:  # polling for the exit would add up to 50 ms to a short run
+        ending = clock.submit(lambda: (child.wait(), time.perf_counter()))
+        while wait([ending], timeout=0.05).not_done:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, sum(one.memory_info().rss for one in (parent, *parent.children(recursive=True))))
+    status, ended = ending.result()
+    if status:
+        raise SystemExit(f"Exit status {status} from: {' '.join(map(str, command))}")
+    return Run(ended - started, peak / 2**20)

@@ -14,6 +14,10 @@ from benchmarks.generate import SAMPLE, generate
 from benchmarks.measure import ANALYZE, Run, measure
 
 SMALL = SAMPLE.with_name("moe_loop.pt.trace.json.gz")
+QUESTIONS = {
+    "another table, cached": ("--table", "ops"),
+    "new options, cached": ("--peak-tflops", "500", "--format", "json"),
+}
 JSON_LOAD = "import json, sys; json.load(open(sys.argv[1]))"
 HTA = """
 import sys
@@ -35,42 +39,34 @@ def unpacked(source: Path, target: Path) -> Path:
     return target
 
 
-def layouts(trace: Path, other: Path) -> Iterator[str]:
-    """Writes each layout to `other` in turn."""
-    with trace.open("rb") as plain, gzip.open(other, "wb", compresslevel=6) as packed:
-        shutil.copyfileobj(plain, packed)
-    yield "gzipped"
+def layouts(trace: Path, folder: Path) -> Iterator[tuple[str, Path]]:
+    def written(layout: str, content: bytes) -> tuple[str, Path]:
+        (folder / layout).write_bytes(content)
+        return layout, folder / layout
+
     text = trace.read_bytes()
+    yield written("gzipped", gzip.compress(text, compresslevel=6))
     middle = text.index(b'"name": "', len(text) // 2) + len(b'"name": "')
-    other.write_bytes(text[:middle] + b'a "damaged" \\name\xff' + text[middle:])
-    yield "with a damaged name"
+    yield written("with a damaged name", text[:middle] + b'a "damaged" \\name\xff' + text[middle:])
     document = json.loads(text)
-    other.write_text(json.dumps(document, separators=(",", ":")))
-    yield "on one line"
-    other.write_text(json.dumps(document, indent=2))
-    yield "re-indented"
+    yield written("on one line", json.dumps(document, separators=(",", ":")).encode())
+    yield written("re-indented", json.dumps(document, indent=2).encode())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", nargs="?", type=Path, help="default: a generated one of 250 MB")
     parser.add_argument("--hta-python", help="a Python that has HTA; without it, HTA is left out")
-    parser.add_argument("--repeats", type=int, default=3, help="the best counts; HTA runs once on the large trace")
+    parser.add_argument("--repeats", type=int, default=5, help="the best counts; HTA runs once on the large trace")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         cache = scratch / "cache"
 
-        def best(*command: str | Path) -> Run:
-            return min(measure(*command) for _ in range(args.repeats))
-
         def cold(path: Path) -> Run:
-            runs = []
-            for _ in range(args.repeats):
-                shutil.rmtree(cache, ignore_errors=True)
-                runs.append(measure(*ANALYZE, path, "--format", "json", cache=cache))
-            return min(runs)
+            shutil.rmtree(cache, ignore_errors=True)
+            return measure(*ANALYZE, path, "--format", "json", cache=cache)
 
         def show(what: str, run: Run, base: Run, base_name: str) -> None:
             ratio = run.seconds / base.seconds
@@ -78,20 +74,26 @@ def main() -> None:
 
         trace = unpacked(args.trace or generate(scratch / "made.json", 250), scratch / "large" / "trace.json")
         print("| Run | Seconds | MiB | Ratio |\n|---|---:|---:|---|")
-        load, ours = best(sys.executable, "-c", JSON_LOAD, trace), cold(trace)
+        others = dict(layouts(trace, scratch))
+        # A shared machine's speed drifts, so the runs take turns.
+        rounds = [
+            {
+                "load": measure(sys.executable, "-c", JSON_LOAD, trace),
+                "cold": cold(trace),
+                **{what: measure(*ANALYZE, trace, *flags, cache=cache) for what, flags in QUESTIONS.items()},
+                **{layout: cold(path) for layout, path in others.items()},
+            }
+            for _ in range(args.repeats)
+        ]
+        best = {what: min(runs[what] for runs in rounds) for what in rounds[0]}
+        load, ours = best.pop("load"), best.pop("cold")
         show(f"`json.load`, {trace.stat().st_size / 1e6:.0f} MB", load, load, "`json.load`")
         show("`analyze`, cold", ours, load, "`json.load`")
-        for what, flag, values in (
-            ("another table, cached", "--table", ("ops", "layers", "idle")),
-            ("new options, cached", "--peak-tflops", ("500", "600", "700")),
-        ):
-            show(what, min(measure(*ANALYZE, trace, flag, value, cache=cache) for value in values), ours, "cold")
-        for layout in layouts(trace, scratch / "other.json"):
-            show(layout, cold(scratch / "other.json"), ours, "cold")
+        for what, run in best.items():
+            show(what, run, ours, "cold")
         if args.hta_python:
             show("HTA", measure(args.hta_python, "-c", HTA, trace.parent), ours, "cold")
             small = unpacked(SMALL, scratch / "small" / "trace.json")
-            # Short runs are noisy, so they take turns.
             commands = (args.hta_python, "-c", HTA, small.parent), (*ANALYZE, small, "--format", "json", "--no-cache")
             theirs, ours = map(min, zip(*([measure(*one) for one in commands] for _ in range(9)), strict=True))
             show(f"HTA, {small.stat().st_size / 1e6:.0f} MB", theirs, theirs, "HTA")
