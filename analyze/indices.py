@@ -27,5 +27,6 @@ def nullable(rows: Index) -> pl.Series:
 
 
 def as_index(column: pl.Series) -> Index:
-    rows: Index = column.cast(pl.Int64).fill_null(-1).to_numpy()
+    column = column.cast(pl.Int64)
+    rows: Index = (column.fill_null(-1) if column.null_count() else column).to_numpy()
     return rows

@@ -29,8 +29,9 @@ class Intervals:
     @classmethod
     def of(cls, frame: pl.DataFrame) -> "Intervals":
         """The union of a table's `start` to `end`."""
-        placed = frame.select("start", "end").drop_nulls().cast(pl.Int64)
-        return cls.union(placed["start"].to_numpy(), placed["end"].to_numpy())
+        if frame["start"].null_count() or frame["end"].null_count():
+            frame = frame.select("start", "end").drop_nulls()
+        return cls.union(frame["start"].cast(pl.Int64).to_numpy(), frame["end"].cast(pl.Int64).to_numpy())
 
     @property
     def length(self) -> int:

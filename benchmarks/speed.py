@@ -95,7 +95,7 @@ def main() -> None:
             show("HTA", measure(args.hta_python, "-c", HTA, trace.parent), ours, "cold")
             small = unpacked(SMALL, scratch / "small" / "trace.json")
             commands = (args.hta_python, "-c", HTA, small.parent), (*ANALYZE, small, "--format", "json", "--no-cache")
-            theirs, ours = map(min, zip(*([measure(*one) for one in commands] for _ in range(9)), strict=True))
+            theirs, ours = map(min, zip(*([measure(*one) for one in commands] for _ in range(20)), strict=True))
             show(f"HTA, {small.stat().st_size / 1e6:.0f} MB", theirs, theirs, "HTA")
             show("`analyze` on that, cold", ours, theirs, "HTA")
 

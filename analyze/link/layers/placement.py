@@ -9,7 +9,6 @@ import polars as pl
 from analyze.indices import Index, Mask, as_index, nullable, take
 from analyze.link.context import Host, Moments
 from analyze.link.forest import Forest
-from analyze.link.layers.infer import infer_layers
 
 _SCHEMA = {"stack": pl.String, "layer": pl.Int32}
 
@@ -62,6 +61,8 @@ def _from_spans(spans: pl.DataFrame, source: str | None) -> Layers:
 
 def from_order(host: Host, work: pl.DataFrame) -> Layers:
     """`work` is in launch order: kernel, class, phase, step, width, graph, thread, time and op_row."""
+    from analyze.link.layers.infer import infer_layers  # a trace with modules need not compile its patterns
+
     ops, trace = host.ops, host.trace
     op = np.where(work["graph"].to_numpy(), -1, as_index(work["op_row"]))
     unit = host.known_op(op)
