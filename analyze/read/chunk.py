@@ -14,8 +14,9 @@ from analyze.read.rows import Rows, to_rows
 
 _BROKEN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SEPARATORS = re.compile(rb"[\s,]*")
-_AFTER_EVENT = re.compile(rb'[\s,]*(?:\{\s*(?:"|\}|\Z)|\]\s*(?:\Z|\}|,\s*"[^"\n]*"\s*:)|\Z)')
-_LIST_END = re.compile(rb'\}[\s,]*(?=\]\s*(?:\Z|\}\s*\Z|,\s*"[^"\n]*"\s*:))')
+_NEXT_KEY = rb'"[^"\n]*(?:\Z|"\s*(?::|\Z))'  # or as much of one as a file that was cut short holds
+_AFTER_EVENT = re.compile(rb'[\s,]*(?:\{\s*(?:"|\}|\Z)|\][\s,]*(?:\Z|\}|%s)|\Z)' % _NEXT_KEY)
+_LIST_END = re.compile(rb'\}[\s,]*(?=\][\s,]*(?:\Z|\}\s*\Z|"[^"\n]*"\s*:))')
 _MENDABLE_BYTES = 1 << 18
 
 

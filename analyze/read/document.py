@@ -97,7 +97,7 @@ class Document:
 
 def _is_nested(head: bytes) -> bool:
     try:
-        strict_value(head + b'"":0}', 0)
+        strict_value(head + b'"":0}' + b" " * 16, 0)  # without room, damage near the end would pass for an early end
     except IncompleteError:
         return True
     return False

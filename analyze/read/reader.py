@@ -1,6 +1,7 @@
 """Read one trace file."""
 
 import contextlib
+import re
 import sys
 from pathlib import Path
 
@@ -64,7 +65,9 @@ def _read(source: Source, jobs: int) -> Trace:
 
 
 def _ends_object(tail: bytes) -> bool:
-    return tail.count(b"}") > tail.count(b"{") or tail.rstrip().endswith(b'"}')
+    """Raw quotes can hide a brace in what looks like a string, so both readings count."""
+    readings = tail, re.sub(rb'"[^"\n]*"', b"", tail)
+    return any(text.count(b"}") > text.count(b"{") for text in readings) or tail.rstrip().endswith(b'"}')
 
 
 def _syntax_notices(document: Document, header_is_sound: bool) -> list[Notice]:

@@ -71,6 +71,31 @@ def test_broken_syntax_loses_no_event(tmp_path, sound, broken):
     assert (codes(result), result.summary["rank"]) == (["invalid_json"], 1)
 
 
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        (b",\n}", "invalid_json"),
+        (b'\n"traceName": "x"}', "invalid_json"),
+        (b",\n", "truncated"),
+        (b', "traceNa', "truncated"),
+        (b', "traceName"', "truncated"),
+    ],
+)
+def test_damage_after_the_list_does_not_cost_its_last_event(tmp_path, ending, code):
+    result = load(tmp_path, three_kernels().removesuffix(b"\n}") + ending)
+    assert (result.summary["kernel_time_us"], codes(result)) == (7, [code])
+
+
+@pytest.mark.parametrize("value", [b"", b"inf", b"[1,]", b'"a"b"', b"1,"])
+def test_damage_just_before_the_list(tmp_path, value):
+    result = load(tmp_path, three_kernels().replace(b'"traceEvents"', b'"lr":%s,"traceEvents"' % value))
+    assert (result.summary["kernel_time_us"], result.summary["rank"], codes(result)) == (7, 1, ["invalid_json"])
+
+
+def test_a_brace_in_a_name_after_the_list_is_no_early_end(tmp_path):
+    assert not codes(load(tmp_path, three_kernels().removesuffix(b"\n}") + b',"traceName": "run{1.json"\n}'))
+
+
 def test_an_event_beyond_repair_is_counted(tmp_path):
     result = load(tmp_path, three_kernels().replace(b'"name": "NAME"', b"[[{{ \x00"))
     assert result.summary["kernel_time_us"] == 5
