@@ -6,6 +6,7 @@ import polars as pl
 from analyze.indices import Index, as_index, nullable, take, total_by
 from analyze.link.context import BACKWARD, PHASES, RECOMPUTE, Host, Moments
 from analyze.link.forest import Forest
+from analyze.link.modules import MODULE_RANGE
 from analyze.link.steps import STEP_RANGE
 
 _PLUMBING = r"^torch/nn/modules/module\.py\(\d+\): (_(wrapped_)?call_impl|inner)$|^<built-in "
@@ -17,7 +18,7 @@ def find_stacks(host: Host, launches: pl.DataFrame, launched: Moments) -> tuple[
     trace, ops = host.trace, host.ops
     frames = trace.frames.filter(~trace.named(_PLUMBING))
     outer = Forest(frames if frames.height else trace.ranges.filter(~trace.named(STEP_RANGE)))
-    names = trace.names.str.replace(r"^module/[^/]+/", "").str.replace_all(r"[;\r\n]", " ").to_list()
+    names = trace.names.str.replace(MODULE_RANGE, "").str.replace_all(r"[;\r\n]", " ").to_list()
     paths, texts = _paths(outer, names)
     name_id = ops.spans["name_id"].to_numpy()
 

@@ -1,6 +1,5 @@
 """Choose the renderer for a format. Heavy libraries are imported only for the format that needs them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from io import StringIO
 from typing import TYPE_CHECKING
@@ -63,13 +62,3 @@ def show(console: "Console", report: Report, table: Table | None, style: Style) 
         terminal.show_table(console, table, style.top)
     else:
         terminal.show_report(console, report, style.top or DEFAULT_TOP)
-
-
-def folder_files(report: Report, form: str, style: Style) -> Iterator[tuple[str, bytes]]:
-    """A file per table, empty ones too so that none is left from an earlier run, and the plots."""
-    from analyze.render import plots
-
-    for name in dict.fromkeys(("summary", *report.tables)):
-        yield f"{name}.{form}", render(report, report.table(name), form, style)
-    for name in plots.names(report):
-        yield f"{name}.png", plots.png(report, name)

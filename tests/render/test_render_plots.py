@@ -11,7 +11,7 @@ from matplotlib.image import imread
 
 from analyze.errors import AnalyzeError
 from analyze.render import plots
-from analyze.render.charts import CHARTS
+from analyze.render.charts import CHARTS, charts
 from tests.builders import TraceBuilder
 from tests.render.made import report_of, small_trace
 
@@ -56,7 +56,7 @@ def test_layer_numbers_do_not_collide_at_100_layers(tmp_path):
 
 def test_names_are_never_math_and_never_hidden(hostile):
     for name in ("category_phases", "layer_launches", "layer_time"):
-        assert imread(BytesIO(plots.png(report_of(hostile), name))).std() > 0  # broken math would raise
+        assert imread(BytesIO(plots.png(charts(report_of(hostile))[name]))).std() > 0  # broken math would raise
     names = {text.get_text() for text in hostile.plot("layer_launches").axes[0].get_legend().get_texts()}
     assert {"_hidden", r"\$\frac{\$ and \$x\$", r"+\u5c42 µ"} <= names
 
@@ -69,10 +69,10 @@ def test_a_wrong_name_or_missing_data_is_explained(small):
 
 
 def test_the_users_settings_neither_matter_nor_change(small):
-    usual = plots.png(report_of(small), "idle")
+    usual = plots.png(charts(report_of(small))["idle"])
     with matplotlib.rc_context({"font.size": 30, "text.usetex": True, "savefig.facecolor": "black"}):
         before = dict(matplotlib.rcParams.copy())
-        assert plots.png(report_of(small), "idle") == usual
+        assert plots.png(charts(report_of(small))["idle"]) == usual
         assert dict(matplotlib.rcParams.copy()) == before
 
 

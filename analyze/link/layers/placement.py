@@ -9,6 +9,7 @@ import polars as pl
 from analyze.indices import Index, Mask, as_index, nullable, take
 from analyze.link.context import Host, Moments
 from analyze.link.forest import Forest
+from analyze.link.modules import MODULE_RANGE
 
 _SCHEMA = {"stack": pl.String, "layer": pl.Int32}
 
@@ -34,7 +35,7 @@ def from_pattern(host: Host, pattern: str) -> Layers:
     for name_id in spans["name_id"].unique():
         found = re.search(pattern, name := trace.names[name_id])
         if found and re.fullmatch("[0-9]{1,6}", found[1] or ""):
-            stack = re.sub("^module/[^/]+/", "", name[: found.start(1)]).strip(" ._-#[/") or "layers"
+            stack = re.sub(MODULE_RANGE, "", name[: found.start(1)]).strip(" ._-#[/") or "layers"
             places.append((name_id, stack, int(found[1])))
     matched = pl.DataFrame(places, schema={"name_id": pl.UInt32} | _SCHEMA, orient="row")
     return _from_spans(spans.join(matched, on="name_id"), "--layer-pattern")

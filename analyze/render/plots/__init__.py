@@ -29,20 +29,17 @@ def figure(report: Report, name: str) -> "Figure":
     return drawn(chart)
 
 
-def png(report: Report, name: str) -> bytes:
-    chart = _chart(report, name)
+def png(chart: Chart) -> bytes:
     from analyze.render.plots.draw import drawn
 
     return drawn(chart).png()
 
 
-def remove_stale(report: Report, folder: Path) -> None:
+def remove_if_ours(path: Path) -> None:
     """A plot of an earlier trace would pass for one of this trace. Pictures that we did not draw stay."""
-    for name in CHARTS[report.kind].keys() - names(report):
-        path = folder / f"{name}.png"
-        with contextlib.suppress(OSError):
-            if path.is_file() and f"Software\0{SIGNATURE}".encode() in path.read_bytes():
-                path.unlink()
+    with contextlib.suppress(OSError):
+        if path.is_file() and f"Software\0{SIGNATURE}".encode() in path.read_bytes():
+            path.unlink()
 
 
 def _chart(report: Report, name: str) -> Chart:
