@@ -1,7 +1,7 @@
 """The Python interface, for notebooks and scripts."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,13 @@ import polars as pl
 from analyze.analysis.compare.diff import diff_report
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
+from analyze.model.wishes import Rescaling, Side, Wishes
 from analyze.render.formats import Style, render
 from analyze.report import query
 from analyze.report.model import Report
 from analyze.run import files
 from analyze.run.destination import destination
-from analyze.run.pipeline import analyze_trace
+from analyze.run.pipeline import TraceSource
 from analyze.run.save import save
 from analyze.run.several import run_ranks, run_scaling
 
@@ -27,11 +28,12 @@ PathLike = str | os.PathLike[str]
 
 
 class Result:
-    """What `load`, `diff`, `scaling` and `ranks` return. Times are microseconds, and unknown is None."""
+    """What `load`, `diff`, `scaling`, `ranks` and `whatif` return. Times are microseconds, and unknown is None."""
 
     def __init__(self, report: Report, inputs: Iterable[Path]) -> None:
         self._report = report
         self._inputs = [found.absolute() for path in inputs for found in files.inputs_at(path)]
+        self._source: TraceSource | None = None
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -65,6 +67,21 @@ class Result:
     def sql(self, text: str) -> pl.DataFrame:
         """Run polars SQL over the tables."""
         return query.sql(self._report, text).frame
+
+    def whatif(
+        self,
+        *,
+        fix: str | Iterable[str] = (),
+        gpu: Mapping[str, float] | None = None,
+        host: Mapping[str, float] | None = None,
+        device: str | None = None,
+    ) -> "Result":
+        """The step after these changes, as in `whatif(fix="sync", gpu={"class:gemm": 0.5})`."""
+        if self._source is None:
+            raise AnalyzeError(f"{self._report.title}: it is not the result for one trace. Use a result of load().")
+        fixes = (fix,) if isinstance(fix, str) else tuple(map(str, fix))
+        wishes = Wishes(fixes, (*_rescalings("gpu", gpu), *_rescalings("host", host)), device)
+        return Result(self._source.whatif(wishes), self._inputs)
 
     def save(self, path: PathLike) -> None:
         """As `-o` does: by suffix, or a folder of tables and plots."""
@@ -106,7 +123,10 @@ def load(
         step_pattern,
         graphs_path,
     )
-    return Result(analyze_trace(path, options, use_cache=cache), filter(None, [path, graphs_path]))
+    source = TraceSource(path, options, use_cache=cache)
+    result = Result(source.report(), filter(None, [path, graphs_path]))
+    result._source = source
+    return result
 
 
 def diff(base: Result | PathLike, new: Result | PathLike) -> Result:
@@ -125,6 +145,12 @@ def ranks(folder: PathLike, *, jobs: int = 1, scheduler: str | None = None) -> R
     """One trace per rank, side by side. With `jobs` above 1, a script needs the usual `__main__` guard."""
     path = Path(folder).expanduser()
     return Result(run_ranks(path, Options(), jobs, scheduler), [path])
+
+
+def _rescalings(side: Side, factors: Mapping[str, float] | None) -> list[Rescaling]:
+    if not isinstance(factors, Mapping | None):
+        raise AnalyzeError(f"{side} is {factors!r}. Pass a dict of factors, as in {{'class:gemm': 0.5}}.")
+    return [Rescaling.of(side, what, factor) for what, factor in (factors or {}).items()]
 
 
 def _loaded(trace: Result | PathLike) -> Result:

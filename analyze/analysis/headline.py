@@ -3,6 +3,8 @@
 from typing import Any
 
 from analyze.analysis.metrics.utilization import Utilization
+from analyze.analysis.replay.model import StepModel
+from analyze.analysis.scope import Scope
 from analyze.model.linked import Linked
 from analyze.model.options import Options
 from analyze.model.vocabulary import (
@@ -18,6 +20,7 @@ from analyze.model.words import UNKNOWN, counted, duration, number, percent, siz
 from analyze.report.model import Figure, TraceDetails
 
 _NOTABLE_OUTSIDE = 0.01  # of the window; less shows in no figure
+_NOTABLE_COST = 0.02  # of the step; runs differ by as much
 
 
 def headline(summary: dict[str, Any], details: TraceDetails) -> list[Figure]:
@@ -26,6 +29,9 @@ def headline(summary: dict[str, Any], details: TraceDetails) -> list[Figure]:
     if summary["unprofiled_step_us"]:
         overhead = f"the profiler changed it by {percent(summary['profiler_overhead'], signed=True)}"
         figures.append(Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), overhead))
+    elif summary["estimated_step_us"] < (1 - _NOTABLE_COST) * summary["step_us"]:
+        estimate = f"≈ {duration(summary['estimated_step_us'])}"
+        figures.append(Figure("Unprofiled step", estimate, "an estimate: replayed without the profiler's cost"))
     if summary["devices"]:
         steady = details.steady_totals
         per_step = steps * steady["devices"]
@@ -124,13 +130,6 @@ def notes(linked: Linked, summary: dict[str, Any], options: Options, usage: Util
             f"{duration(outside_us)} of the trace lies outside its steps, as when earlier work was still queued. "
             "Totals include that time; the step, MFU, the verdict and findings do not."
         )
-    if summary["devices"] and not summary["unprofiled_step_us"]:
-        found.append(
-            "The profiler slows the host, so idle time and host-side savings are upper bounds. "
-            "`capture` records the unprofiled step."
-        )
-    if summary["unprofiled_step_us"] and linked.header.unprofiled_after_profiler:
-        found.append("The unprofiled step was timed after the profiler had run, which can leave the host slower.")
     if matched := summary["graph_matched_share"]:
         found.append(f"{percent(matched)} of replayed GPU time has its ops from a capture or a run without graphs.")
     if options.graphs and matched is None:
@@ -147,3 +146,26 @@ def notes(linked: Linked, summary: dict[str, Any], options: Options, usage: Util
     if linked.module_source == FROM_FSDP:
         found.append(f"Modules come from {linked.module_source}, so only those that it shards are known.")
     return found
+
+
+def replay_notes(model: StepModel, scope: Scope) -> list[str]:
+    """What the verdict, the plan and every prediction rest on."""
+    header, steps, found = scope.linked.header, model.graph.sample.steps, []
+    if not header.unprofiled_step_us:
+        found.append(
+            "The profiler slows the host, so traced idle time is too high. The step without it, which the verdict and "
+            "predictions describe, is an estimate; `capture` measures it."
+        )
+    elif header.unprofiled_after_profiler:
+        found.append("The unprofiled step was timed after the profiler had run, which can leave the host slower.")
+    if len(steps) < scope.steps:
+        found.append(
+            f"Predictions and the critical path come from steps {steps[0]} to {steps[-1]}, which stand for all."
+        )
+    return found
+
+
+def inference_notes(model: StepModel) -> list[str]:
+    if not model.graph.inferred_waits:
+        return []
+    return ["Some waits between streams are not recorded, so the plan and the critical path infer them."]

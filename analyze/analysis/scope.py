@@ -93,6 +93,16 @@ class Scope:
         """`start`, `end` and `phase`, over the whole trace."""
         return self.linked.ops.select("start", "end", "phase")[self.ops.roots]
 
+    def stalled(self, *causes: str) -> Intervals:
+        """The host's time in stalls of these causes, over the whole trace."""
+        stalls = self.linked.stalls.select("cause", "start", "end").filter(pl.col("cause").is_in(causes))
+        # Collectives on the CPU run beside backward; only while no op runs does the host wait for them.
+        is_collective = (stalls["cause"] == "communication").to_numpy()
+        if not is_collective.any():
+            return Intervals.of(stalls)
+        waiting = Intervals.of(stalls.filter(is_collective)) - Intervals.of(self.outermost_ops)
+        return Intervals.of(stalls.filter(~is_collective)) | waiting
+
     def shapes(self) -> pl.Expr:
         """The `shapes` of a row's `inputs_id`, as people read them."""
         return look_up(self._shape_texts, "inputs_id")

@@ -5,10 +5,11 @@ from functools import partial
 
 import polars as pl
 
+from analyze.analysis.findings.advice import Advice
 from analyze.analysis.findings.evidence import Evidence
-from analyze.analysis.findings.registry import findings_table
+from analyze.analysis.findings.registry import apply_rules
 from analyze.analysis.findings.verdict import verdict
-from analyze.analysis.headline import headline, notes
+from analyze.analysis.headline import headline, inference_notes, notes, replay_notes
 from analyze.analysis.metrics.budget import budget_table
 from analyze.analysis.metrics.idle import gap_table, idle_pieces, idle_tables, steady_pieces
 from analyze.analysis.metrics.kernels import launch_table
@@ -16,6 +17,8 @@ from analyze.analysis.metrics.plausibility import plausibility_notices
 from analyze.analysis.metrics.rollups import layers_go_by_class, model_goes_by_class
 from analyze.analysis.metrics.timeline import host_timeline
 from analyze.analysis.metrics.utilization import utilization, utilization_notices
+from analyze.analysis.replay.model import StepModel
+from analyze.analysis.replay.path_tables import path_tables
 from analyze.analysis.scope import Scope
 from analyze.analysis.summary import facts_table, summary_values, totals
 from analyze.analysis.sums.stacks import flame_table
@@ -38,14 +41,18 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         pieces = idle_pieces(scope)
         evidence = Evidence(steady, usage, steady_pieces(pieces, steady))
         frames = idle_tables(scope, pieces, steady, evidence.pieces)
-        frames["findings"] = findings_table(evidence)
+        model = StepModel(steady)
+        advice, step_ns = Advice(model, apply_rules(evidence)), steady.window.length / steady.steps
+        frames |= {"plan": advice.plan_table(), "findings": advice.findings_table(step_ns)}
+        path = path_tables(steady, model.graph, step_ns)
+        frames |= {"critical_path": path.parts, "critical_totals": path.totals, "path_timeline": path.timeline}
         frames["budget"] = budget_table(steady, usage, frames["idle"])
         frames["facts"] = facts_table(linked.header)
-        bound, sentence = verdict(evidence)
+        bound, sentence = verdict(evidence, model.unprofiled_ns)
         whole_frames, steady_frames = descriptive.result()
     frames |= whole_frames
 
-    values = summary_values(scope, steady, options, usage)
+    values = summary_values(scope, steady, options, usage) | {"estimated_step_us": round(model.unprofiled_ns / 1000, 3)}
     summary = summary_of("trace", values | {"trace": title, "bound": bound, "verdict": sentence})
     details = TraceDetails(
         mfu_kind=usage.mfu_kind,
@@ -61,7 +68,7 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         title=title,
         verdict=sentence,
         headline=headline(summary, details),
-        notes=notes(linked, summary, options, usage),
+        notes=[*notes(linked, summary, options, usage), *replay_notes(model, steady), *inference_notes(model)],
         summary=summary,
         warnings=[*linked.notices, *utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)],
         tables=tables_of("trace", frames | _per_event(scope, pieces)),

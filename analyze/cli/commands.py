@@ -12,6 +12,7 @@ from analyze.cli import flags as shared
 from analyze.cli.delivery import Delivery, sources, warn
 from analyze.cli.streams import complain, emit, watch_ranks, watch_reading
 from analyze.model.errors import AnalyzeError
+from analyze.model.wishes import Rescaling, Wishes
 from analyze.run.destination import destination
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
 
     \b
     Other commands, each with its own --help:
+      analyze whatif TRACE         the step after a fix or a change
       analyze diff BASE NEW        what changed, per step
       analyze scaling TRACE...     how cost grows with size
       analyze ranks FOLDER         the ranks of a job, and the straggler
@@ -79,6 +81,37 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
     title = f"{len(reports)} traces"
     log = replace(first, title=title, verdict="", headline=[], notes=[], summary={}, warnings=named_warnings(reports))
     return delivery.deliver(log, stacked(reports, delivery.table_name or "summary"))
+
+
+@command_line.command(no_args_is_help=True)
+@click.argument("trace", type=shared.PATH)
+@click.option("--fix", metavar="CODE", multiple=True, help="Apply a finding's fix.")
+@click.option(
+    "--gpu", metavar="WHAT=FACTOR", multiple=True, help="Multiply the time of the GPU work that WHAT launches."
+)
+@click.option("--host", metavar="WHAT=FACTOR", multiple=True, help="Multiply WHAT's own host time.")
+@click.option("--device", metavar="NAME", help="Another GPU from the hardware table. Rough.")
+@shared.table
+@shared.output
+@shared.analysis
+def whatif(trace: Path, **flags: Any) -> int:
+    """Predict the step after changes, by replaying the trace.
+
+    WHAT is all, or class:, module:, range:, op: or kernel: and a glob. Changes can be repeated and combined.
+
+    \b
+      analyze whatif trace.json --fix dataloader --fix misaligned_gemm
+      analyze whatif trace.json --gpu class:attention=0.5 --host 'range:log*=0'
+      analyze whatif trace.json --device B200
+    """
+    on_gpu = (Rescaling.parse("gpu", text) for text in flags["gpu"])
+    on_host = (Rescaling.parse("host", text) for text in flags["host"])
+    wishes = Wishes(flags["fix"], (*on_gpu, *on_host), flags["device"])
+    delivery, options = Delivery("whatif", [trace], flags), shared.options_of(flags)
+    from analyze.run.pipeline import TraceSource
+
+    source = TraceSource(trace, options, use_cache=not flags["no_cache"], watch=watch_reading)
+    return delivery.deliver(source.whatif(wishes))
 
 
 def _percentage(_: click.Context, __: click.Parameter, text: str | None) -> float | None:

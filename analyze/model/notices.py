@@ -39,6 +39,9 @@ CONSEQUENCES = {
     "unknown_events": "They are in no figure.",
     "newer_format": "Keys that this release knows are used. Upgrade kinetoscope to use the rest.",
     "no_layer_match": "Layers are unknown. See the range names with --table ranges.",
+    "inferred_dependencies": "They are inferred from timing and order, so a prediction that moves work on one stream "
+    "past another's is less sure. `capture` records them.",
+    "no_effect": "It changes nothing.",
     "different_devices": "Part of the change comes from the hardware.",
     "different_options": "The profiler's own cost differs, so host time and idle time do not compare well.",
     "too_few_steps": "Record three or more steps to tell a small change from noise.",

@@ -58,12 +58,13 @@ CALL_KINDS = (
     "allocate",
     "free",
     "device_sync",
+    "event_sync",
     "sync",
     "stream_wait",
     "event_record",
 )
 LAUNCHING_CALLS = ("multi_device_launch", "kernel_launch", "graph_launch", "blocking_copy", "other_launch")
-BLOCKING_CALLS = ("blocking_copy", "device_sync", "sync")
+BLOCKING_CALLS = ("blocking_copy", "device_sync", "event_sync", "sync")
 RANGE_KINDS = (
     "step",
     "unfinished_step",
@@ -125,9 +126,10 @@ PARTLY_INFERRED: Final = ", partly inferred"  # after one of the others
 # How far an MFU can be trusted: FLOPs are all known, known in part, or estimated from the parameter count.
 MfuKind = Literal["exact", "lower_bound", "estimate"]
 MFU_SIGNS: dict[MfuKind, str] = {"exact": "", "lower_bound": "≥ ", "estimate": "≈ "}
-# The `estimate` of a finding.
+# The `estimate` of a finding or a prediction.
 ESTIMATE: Final = "estimate"
 UPPER_BOUND: Final = "upper bound"
+ROUGH: Final = "rough"
 
 # Parts of the `budget` table, which a chart colours.
 KERNELS_OF = {"gemm": "GEMM kernels", "attention": "attention kernels", "convolution": "convolution kernels"}

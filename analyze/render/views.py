@@ -27,7 +27,7 @@ class View:
 def views_of(report: Report) -> tuple[View, ...]:
     if report.kind == "trace":
         return _WITH_GPU if report.summary["devices"] else _CPU_ONLY
-    return {"diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind]
+    return {"whatif": _WHATIF, "diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind]
 
 
 def _heaviest_first(column: str) -> Arrange:
@@ -89,6 +89,11 @@ _CPU_ONLY = (
     View("layers", ("layer", "stack", "cpu_us")),
     View("ranges", ("range", "calls", "total_cpu_us", "cpu_step_share")),
     View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
+)
+_WHATIF = (
+    View("changes", ("what", "touched_gpu_us", "touched_host_us", "saving_us", "effect"), length="whole"),
+    View("critical_totals", ("side", "activity", "baseline_us", "per_step_us", "step_share", "slack_us")),
+    View("plan", ("title", "step_us", "saving_us"), length="whole"),
 )
 _COMPARED = ("base_us", "new_us", "delta_us", "change", "within_noise")
 _DIFF = (

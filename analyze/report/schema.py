@@ -9,10 +9,13 @@ from typing import Literal
 
 from analyze.model import toml
 
-Kind = Literal["trace", "diff", "scaling", "ranks"]
+Kind = Literal["trace", "whatif", "diff", "scaling", "ranks"]
 Unit = Literal["us", "bytes", "share", "flops", "tflops", "gbps", ""]
 
-_SHARES = ("mfu", "hfu", "mfu_unprofiled", "kernel_efficiency", "profiler_overhead", "change", "gpu_change", "noise")
+_SHARES = (
+    *("mfu", "hfu", "mfu_unprofiled", "baseline_mfu", "predicted_mfu"),
+    *("kernel_efficiency", "profiler_overhead", "change", "gpu_change", "noise"),
+)
 _SUFFIXES: tuple[Unit, ...] = ("us", "bytes", "share", "flops", "tflops", "gbps")
 
 

@@ -3,12 +3,13 @@
 import polars as pl
 
 from analyze.analysis.common import IS_KERNEL, total
-from analyze.analysis.findings.evidence import Evidence, Finding, critical_share, made_in
-from analyze.model.indices import as_index
+from analyze.analysis.findings.evidence import Evidence, Finding, made_in
+from analyze.analysis.findings.host_rules import GRAPH_GAP, GRAPH_HOST
+from analyze.analysis.replay.changes import on_gpu, on_host
 from analyze.model.intervals import Intervals
 from analyze.model.words import counted, duration, sentences
 
-_FUSING_SAVES = 0.5  # of eager elementwise time: a cautious rule of thumb, as for other chains
+_FUSED = 0.5  # of eager elementwise time is left: a cautious rule of thumb, as for other chains
 _FUSABLE = ("elementwise", "memory", "reduction", "normalisation")
 _REASONS_SHOWN = 2  # more would bury the advice
 
@@ -36,9 +37,7 @@ def graph_break(evidence: Evidence) -> Finding | None:
         fix="Run with TORCH_LOGS=graph_breaks, or compile with fullgraph=True, to see each one. Move printing, "
         ".item() and branches on a tensor's value out of the model, and wrap other libraries' kernels as custom ops.",
         table="ops",
-        host_ns=evidence.idle_during(between),
-        gpu_ns=total(fusable) * _FUSING_SAVES,
-        critical=critical_share(fusable),
+        change=on_host(between - evidence.not_launching, 0) + on_gpu(fusable, _FUSED, _FUSED),
         is_upper_bound=True,  # not every break can be mended, and some wrappers remain
     )
 
@@ -52,19 +51,19 @@ def recompilation(evidence: Evidence) -> Finding | None:
         f"compiles {counted(compiled, 'time')}" if compiled else None,
         f"records {counted(again.height - compiled, 'CUDA graph')}" if again.height > compiled else None,
     ]
-    time = duration(Intervals.of(again).length / 1000)
+    spans = Intervals.of(again)
     return Finding(
         title="torch.compile works again after the first step",
         evidence=sentences(
             f"It {' and '.join(filter(None, events))} in {counted(again['step'].n_unique(), 'later step')}, "
-            f"for {time} in all.",
+            f"for {duration(spans.length / 1000)} in all.",
             _reasons(evidence.scope.linked.header.compiler.recompile_reasons),
         ),
         fix="Run with TORCH_LOGS=recompiles to see which guard fails. Pad batches to a few fixed shapes, or mark the "
         "sizes that vary with torch._dynamo.mark_dynamic; pass changing numbers, such as a learning rate, as tensors. "
         "If it happens only once, record later.",
         table="steps",
-        wait_ns=evidence.recompiling_idle_ns,
+        change=on_host(spans, 0) + on_gpu(evidence.launched_in(spans), 0, 0),
     )
 
 
@@ -76,15 +75,15 @@ def compile_overhead(evidence: Evidence) -> Finding | None:
     wrappers = code.time(code.is_unbroken_call | code.is_part("graph")) - code.time(code.is_generated_code)
     wrappers -= code.time(code.is_part("compilation")) | guards
     # One call a step remains, however large the region.
-    avoidable = max(1 - evidence.scope.steps / calls.height, 0)
+    left = min(evidence.scope.steps / calls.height, 1)
     return Finding(
         title="Guards and wrappers of compiled code hold the host up",
         evidence=f"{evidence.count(calls, 'call')} a step of compiled functions: checking guards takes "
-        f"{_per_step(evidence, guards)} and their wrappers {_per_step(evidence, wrappers)}.",
+        f"{evidence.host_per_step(guards)} and their wrappers {evidence.host_per_step(wrappers)}.",
         fix="Compile one large region in place of many small ones. Once no new shape can come, "
         "torch.compiler.set_stance(skip_guard_eval_unsafe=True) (torch 2.6 or later) skips most guards.",
         table="ops",
-        host_ns=evidence.idle_during(guards) + evidence.idle_during(wrappers) * avoidable,
+        change=on_host(guards, 0) + on_host(wrappers, left),
         is_upper_bound=True,
     )
 
@@ -96,7 +95,7 @@ def graphs_not_replayed(evidence: Evidence) -> Finding | None:
     linked = evidence.scope.linked
     why = "CUDA graphs were asked for" if linked.wants_graphs else "Other compiled code is replayed"
     time = Intervals.of(runs)
-    launches = evidence.launches.filter(time.contains(as_index(evidence.launches["launch_start"])))
+    launches = evidence.launched_in(time)
     return Finding(
         title="Compiled code is not replayed as a CUDA graph",
         evidence=sentences(
@@ -109,12 +108,8 @@ def graphs_not_replayed(evidence: Evidence) -> Finding | None:
         "torch._dynamo.mark_static_address. Between steps without backward, call "
         "torch.compiler.cudagraph_mark_step_begin().",
         table="idle_sources",
-        host_ns=evidence.idle_during(time, "host", "launch_latency"),
+        change=on_host(time - evidence.not_launching, GRAPH_HOST) + on_gpu(launches, 1, GRAPH_GAP),
     )
-
-
-def _per_step(evidence: Evidence, host_time: Intervals) -> str:
-    return duration(host_time.length / evidence.scope.steps / 1000)
 
 
 def _reasons(reasons: list[str]) -> str | None:

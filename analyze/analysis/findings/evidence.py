@@ -10,31 +10,30 @@ from analyze.analysis.common import total
 from analyze.analysis.findings.compiled_code import CompiledCode
 from analyze.analysis.findings.patterns import expert_loops, forward_kernels
 from analyze.analysis.metrics.utilization import Utilization
+from analyze.analysis.replay.changes import Change
+from analyze.analysis.replay.sample import host_end
 from analyze.analysis.scope import Scope
 from analyze.model import words
 from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import MATRIX_CLASSES
 
-HOST_SIDE = ("host", "launch_latency", "optimizer", "sync", "profiler")  # idle time that the profiler inflates
 PAUSE_NS = 5_000_000  # far more than launching any one op takes
 IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > PAUSE_NS)
+LEAST_SHARE = 0.02  # of the step; runs differ by as much, so a smaller saving could not be seen
+_OWN_FINDINGS = ("dataloader", "compile", "allocator", "communication")  # stalls that launching less does not shorten
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Savings are device time over the whole window, in nanoseconds."""
-
     title: str
     evidence: str
     fix: str
     table: str  # where the evidence can be seen
-    host_ns: float = 0  # idle time removed, of the kind that the profiler inflates
-    wait_ns: float = 0  # other waiting removed
-    gpu_ns: float = 0  # GPU time removed...
-    critical: float = 1  # ...and the share of it that the step was waiting for
+    change: Change | None  # what the fix does to the step; None if there is nothing to fix in the job
     is_upper_bound: bool = False
-    is_saving: bool = True
+    least_share: float = LEAST_SHARE  # of the step; a smaller saving is not worth the work
+    fp32_becomes: str | None = None  # the precision that it gives plain fp32 work, whose peak MFU then uses
 
 
 class Evidence:
@@ -42,26 +41,43 @@ class Evidence:
         """`pieces` is the idle time, from `idle_pieces`."""
         self.scope = scope
         self.usage = usage
-        self._idle_spans = pieces.select("cause", "start", "end", "dur")
         self.pieces = pieces.drop("before", "after", "gap_start", "gap_end", "start", "end")
 
     @cached_property
     def launches(self) -> pl.DataFrame:
-        """With `is_compiled`, and `critical_ns`: how much sooner the step would go on if this event took no time.
-
-        A kernel holds the step up only while later work is queued behind it or the host waits for it.
-        """
+        """With `is_compiled`, each one's row as `launch`, and `lead_start`: when the launch before it returned."""
         launches = self.scope.launches
-        host_end = self.scope.outermost_ops["end"].max()
-        next_launch = pl.col("launch_start").shift(-1, fill_value=host_end).over("device")
-        queued = (pl.col("end") - next_launch).clip(0, pl.col("dur")).fill_null(pl.col("dur"))
-        awaited = self.scope.blocked.within(as_index(launches["start"]), as_index(launches["end"]))
         # An engine replays compiled code with no mark around it, and then only its kernels' names tell.
         is_compiled = pl.col("compiler_part").is_not_null() | pl.col("is_triton_kernel")
         if launches["graph"].any():
             is_compiled = is_compiled.any().over("call_id")
-        critical_ns = pl.max_horizontal(queued, pl.lit(pl.Series(awaited)))
-        return launches.with_columns(critical_ns=critical_ns, is_compiled=is_compiled)
+        lead_start = pl.col("launch_end").cum_max().shift().fill_null(self.scope.slots["start"][0])
+        return launches.with_row_index("launch").with_columns(is_compiled=is_compiled, lead_start=lead_start)
+
+    @cached_property
+    def host_time(self) -> Intervals:
+        return Intervals.union(self.scope.slots["start"][:1].to_numpy(), np.array([host_end(self.scope)]))
+
+    @cached_property
+    def pauses(self) -> Intervals:
+        """Long stretches with no launch, for which the trace shows no reason."""
+        calls = Intervals.of(self.scope.launches.select(start="launch_start", end="launch_end"))
+        slots = self.scope.slots
+        follows = pl.col("slot_start") == pl.col("slot_end").shift()
+        steps = slots.select("end", start=pl.when(follows).then(pl.col("end").shift()).otherwise("start"))
+        between = _long((Intervals.of(steps) & self.host_time) - calls)
+        return _long(between - Intervals.of(self.scope.linked.stalls))
+
+    @cached_property
+    def not_launching(self) -> Intervals:
+        return self.pauses | self.scope.stalled(*_OWN_FINDINGS)
+
+    def launched_in(self, spans: Intervals) -> pl.DataFrame:
+        return self.launches.filter(spans.contains(as_index(self.launches["launch_start"])))
+
+    def leading_to(self, launches: pl.DataFrame) -> Intervals:
+        """The host's work to make these launches."""
+        return Intervals.of(launches.select(start="lead_start", end="launch_end")) - self.not_launching
 
     @cached_property
     def expert_loops(self) -> pl.DataFrame:
@@ -94,10 +110,6 @@ class Evidence:
         )
 
     @cached_property
-    def recompiling_idle_ns(self) -> int:
-        return self.idle_during(Intervals.of(self.recompilations), "compile") if self.recompilations.height else 0
-
-    @cached_property
     def unreplayed_runs(self) -> pl.DataFrame:
         """Runs of generated code that should be graph replays. Before the last step, they may be warm-up."""
         code = self.compiled
@@ -105,11 +117,6 @@ class Evidence:
             return self.scope.linked.compiler_spans.clear()
         runs = code.rows(code.is_generated_code & ~code.replays & ~code.is_preparing)
         return runs if self.scope.slots["step"][-1] in runs["step"] else runs.clear()
-
-    def idle_during(self, host_time: Intervals, *causes: str) -> int:
-        """Idle time of these causes in these stretches; by default the host's, without its pauses."""
-        spans = self._idle_spans.filter(pl.col("cause").is_in(causes or ["host"]) & ~IS_PAUSE)
-        return int((host_time & self.scope.window).within(spans["start"].to_numpy(), spans["end"].to_numpy()).sum())
 
     def idle(self, *causes: str) -> pl.DataFrame:
         return self.pieces.filter(pl.col("cause").is_in(causes))
@@ -123,7 +130,7 @@ class Evidence:
 
     def stalls(self, cause: str) -> pl.DataFrame:
         stalls = self.scope.stalls.filter(pl.col("cause") == cause)
-        inside = self.scope.window.within(stalls["start"].to_numpy(), stalls["end"].to_numpy())
+        inside = (self.scope.window | self.host_time).within(stalls["start"].to_numpy(), stalls["end"].to_numpy())
         return stalls.with_columns(dur=inside).filter(pl.col("dur") > 0)
 
     def share(self, device_ns: float) -> float:
@@ -131,6 +138,9 @@ class Evidence:
 
     def per_step(self, device_ns: float) -> str:
         return words.duration(device_ns / self.scope.device_steps / 1000)
+
+    def host_per_step(self, spans: Intervals) -> str:
+        return words.duration((spans & self.host_time).length / self.scope.steps / 1000)
 
     def count(self, rows: pl.DataFrame, noun: str, plural: str | None = None) -> str:
         return words.counted(round(rows.height / self.scope.steps, 1), noun, plural)
@@ -151,23 +161,10 @@ class Evidence:
         place = self.place(rows)
         return f", {place}" if place else ""
 
-    @cached_property
-    def overhead_ns(self) -> float | None:
-        """What the profiler added to the window on all devices, if the trace says."""
-        unprofiled = self.scope.linked.header.unprofiled_step_us
-        return unprofiled and max(self.scope.device_ns - unprofiled * 1000 * self.scope.device_steps, 0)
 
-    @cached_property
-    def host_scale(self) -> float | None:
-        """The share of host-side idle time that is left without the profiler."""
-        if self.overhead_ns is None:
-            return None
-        inflated = self.idle_ns(*HOST_SIDE)
-        return max(1 - self.overhead_ns / inflated, 0) if inflated else 1
-
-
-def critical_share(launches: pl.DataFrame) -> float:
-    return total(launches, "critical_ns") / (total(launches) or 1)
+def _long(spans: Intervals) -> Intervals:
+    is_long = spans.ends - spans.starts > PAUSE_NS
+    return Intervals(spans.starts[is_long], spans.ends[is_long])
 
 
 def made_in(spans: Intervals, rows: pl.DataFrame) -> Mask:

@@ -2,13 +2,15 @@
 
 import polars as pl
 
-from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_RERUN, total
+from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM, IS_KERNEL, IS_RERUN, total
 from analyze.analysis.findings import versions
-from analyze.analysis.findings.evidence import Evidence, Finding, critical_share, made_in
+from analyze.analysis.findings.evidence import Evidence, Finding, made_in
 from analyze.analysis.findings.patterns import unfused_attentions
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import at_peak
+from analyze.analysis.replay.changes import Change, on_gpu, on_host
 from analyze.costs.speeds import FLOPS_PER_NS
+from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import MODEL_PHASES
 from analyze.model.words import number, percent, sentences, size
 
@@ -22,11 +24,12 @@ _LARGE_GEMM_NS = 20_000  # at the peak; a shorter one is mostly fixed cost
 _COMPUTE_BOUND_INTENSITY = 400  # FLOPs a byte: above the ridge of current GPUs, so bandwidth is no excuse
 _SLOW_EFFICIENCY = 0.3  # half of what is attainable
 
-# Shares of the work's time that a fix saves, where FLOPs and a peak do not say. Each is a cautious rule of thumb.
-_TENSOR_CORES_SAVE = 0.7
-_PADDING_SAVES = 0.6
-_FUSED_ATTENTION_SAVES = 0.7  # the score matrix is no longer written and read
-_CAUSAL_KERNEL_SAVES = 0.5  # it visits half of the blocks
+# Shares of a time that are left after a fix, where FLOPs and a peak do not say. From steps that were timed again.
+_WITH_TENSOR_CORES = 0.3
+_PADDED = 0.4
+_FUSED_ATTENTION_GPU = 0.15  # the score matrix is no longer written and read
+_FUSED_ATTENTION_HOST = 0.3  # one op in place of five or more
+_CAUSAL_KERNEL = 0.35  # it visits half of the blocks, and reads no mask
 
 _SHORTEST_CHAIN = 4  # kernels; fusing fewer gains little
 _FUSED_CHAIN_PASSES = 2  # fused, a chain still reads and writes its largest tensor
@@ -50,12 +53,12 @@ def _with_work(evidence: Evidence, launches: pl.DataFrame) -> pl.DataFrame:
     return launches.join(work, on="matrix_op", how="left").with_columns(pl.col("executed", "moved") * part)
 
 
-def _beyond_attainable(evidence: Evidence, launches: pl.DataFrame, peak: pl.Expr, usual_saving: float) -> float:
-    """Time above what the work would take at a good rate; without FLOPs or a peak, the usual share of its time."""
+def _at_attainable(evidence: Evidence, launches: pl.DataFrame, peak: pl.Expr, usually_left: float) -> Change:
+    """The work at a good rate; without FLOPs or a peak, in the usual share of its time."""
     streaming = pl.col("moved") / (evidence.usage.peak_gbps * _ATTAINABLE_BANDWIDTH)
     computing = pl.col("executed") / (peak * _ATTAINABLE_COMPUTE * FLOPS_PER_NS)
     needed = pl.when(computing.is_not_null()).then(pl.max_horizontal(computing, streaming, _SHORTEST_KERNEL_NS))
-    return float(launches.select((_dur - needed.fill_null(_dur * (1 - usual_saving))).clip(0).sum()).item())
+    return on_gpu(launches, (needed / _dur.clip(1)).fill_null(usually_left).clip(0, 1))
 
 
 def no_tensor_cores(evidence: Evidence) -> Finding | None:
@@ -80,8 +83,8 @@ def no_tensor_cores(evidence: Evidence) -> Finding | None:
         ),
         fix=sentences(f'Run under torch.autocast("cuda", dtype=torch.{dtype}).', tf32 if may_have_tf32 else None),
         table="efficiency",
-        gpu_ns=_beyond_attainable(evidence, plain, pl.lit(peak, pl.Float64), _TENSOR_CORES_SAVE),
-        critical=critical_share(plain),
+        change=_at_attainable(evidence, plain, pl.lit(peak, pl.Float64), _WITH_TENSOR_CORES),
+        fp32_becomes=faster,
     )
 
 
@@ -103,8 +106,7 @@ def misaligned_gemm(evidence: Evidence) -> Finding | None:
         f"{evidence.per_step(total(slow))}{evidence.mostly(slow)}{costliest}.",
         fix="Pad the odd dimension, often the vocabulary, to a multiple of 64 (50257 becomes 50304).",
         table="roofline",
-        gpu_ns=_beyond_attainable(evidence, slow, pl.col("peak_tflops"), _PADDING_SAVES),
-        critical=critical_share(slow),
+        change=_at_attainable(evidence, slow, pl.col("peak_tflops"), _PADDED),
     )
 
 
@@ -127,8 +129,8 @@ def unfused_attention(evidence: Evidence) -> Finding | None:
         f"{evidence.count(work, 'launch', 'launches')} and {evidence.per_step(total(work))} of GPU time a step.",
         fix=fix,
         table="op_shapes",
-        gpu_ns=total(work) * _FUSED_ATTENTION_SAVES,
-        critical=critical_share(work),
+        change=on_gpu(work, _FUSED_ATTENTION_GPU, _FUSED_ATTENTION_HOST)
+        + on_host(evidence.leading_to(work), _FUSED_ATTENTION_HOST),
     )
 
 
@@ -144,8 +146,7 @@ def attention_mask(evidence: Evidence) -> Finding | None:
         f"for variable-length flash attention, or use {versions.flex_attention(evidence.scope.linked.header)} "
         "with a block mask.",
         table="op_shapes",
-        gpu_ns=total(masked) * _CAUSAL_KERNEL_SAVES,
-        critical=critical_share(masked),
+        change=on_gpu(masked, _CAUSAL_KERNEL),
     )
 
 
@@ -165,9 +166,8 @@ def recompute(evidence: Evidence) -> Finding | None:
         fix="If memory allows, checkpoint fewer layers, or keep GEMM and attention outputs with selective "
         "checkpointing.",
         table="phases",
-        host_ns=total(evidence.idle("host", "launch_latency").filter(IS_RERUN)),
-        gpu_ns=total(reruns),
-        critical=critical_share(reruns),
+        change=on_gpu(reruns, 0, 0)
+        + on_host(evidence.leading_to(reruns) | Intervals.of(evidence.scope.linked.reruns), 0),
     )
 
 
@@ -181,14 +181,16 @@ def elementwise_chain(evidence: Evidence) -> Finding | None:
     chained = (
         evidence.launches.lazy()
         .filter(IS_KERNEL)
-        .select("dur", "critical_ns", "module_id", "line", "phase", "stream", fusable=fusable)
+        .select("launch", "dur", "lead_start", "launch_end", "module_id", "line", "phase", "stream", fusable=fusable)
         .with_columns(chain=pl.struct("fusable", "phase", "stream").rle_id())
         .filter(pl.col("fusable") & (pl.len().over("chain") >= _SHORTEST_CHAIN))
         .collect()
     )
     if chained.is_empty():
         return None
-    chains = chained.group_by("chain").agg(spare=(_dur.sum() - _FUSED_CHAIN_PASSES * _dur.max()).clip(0))
+    chains = chained.unique("chain")
+    time_left = (_FUSED_CHAIN_PASSES * _dur.max() / _dur.sum().clip(1)).over("chain").clip(0, 1)
+    launches_left = _FUSED_CHAIN_PASSES * chains.height / chained.height
     place = evidence.mostly(chained.with_columns(op=pl.lit(None, pl.String)))  # no one op is to blame
     return Finding(
         title="Chains of elementwise kernels could be fused",
@@ -198,30 +200,30 @@ def elementwise_chain(evidence: Evidence) -> Finding | None:
         if evidence.is_mostly_compiled
         else "Apply torch.compile to the model, or just to those modules and the loss.",
         table="ops",
-        gpu_ns=total(chains, "spare"),
-        critical=critical_share(chained),
+        change=on_gpu(chained, time_left, launches_left) + on_host(evidence.leading_to(chained), launches_left),
     )
 
 
 def exposed_communication(evidence: Evidence) -> Finding | None:
-    on_gpu = sum(gpu.exposed_comm.length for gpu in evidence.scope.devices)
-    on_host = evidence.idle_ns("communication")
-    if not on_gpu + on_host:
+    gpu_ns = sum(gpu.exposed_comm.length for gpu in evidence.scope.devices)
+    host_ns = evidence.idle_ns("communication")
+    if not gpu_ns + host_ns:
         return None
     fix = (
         "Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then overlap more "
         "(bucket_cap_mb, FSDP prefetch), reduce in bf16, or use no_sync() on accumulation steps."
     )
-    if on_host > on_gpu:
+    if host_ns > gpu_ns:
         how, fix = "in collectives that run on the CPU", f"{fix} Use the nccl backend for GPU tensors."
     else:
-        how = f"{percent(on_gpu / sum(gpu.comm.length for gpu in evidence.scope.devices))} of its time"
+        how = f"{percent(gpu_ns / sum(gpu.comm.length for gpu in evidence.scope.devices))} of its time"
     return Finding(
         title="Communication is not hidden behind compute",
-        evidence=f"The GPU computes nothing during {evidence.per_step(on_gpu + on_host)} of communication a step, "
+        evidence=f"The GPU computes nothing during {evidence.per_step(gpu_ns + host_ns)} of communication a step, "
         f"{how}.",
         fix=fix,
         table="collectives",
-        wait_ns=on_gpu + on_host,
+        change=on_gpu(evidence.launches.filter(IS_COMMUNICATION), 0)
+        + on_host(evidence.scope.stalled("communication"), 0),
         is_upper_bound=True,
     )

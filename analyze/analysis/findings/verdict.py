@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, total
-from analyze.analysis.findings.evidence import HOST_SIDE, Evidence
+from analyze.analysis.findings.evidence import Evidence
 from analyze.analysis.metrics.rates import at_peak
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
@@ -16,6 +16,7 @@ _ONE_STALL = 0.3
 _ALL_STALLS = 0.45
 _WORTH_A_WORD = 0.15  # less waiting than this is not mentioned
 _NOTABLE_OMISSION = 0.05  # if more of the step is left out of the verdict, it says so
+_SLOWED_BY_PROFILER = ("host", "launch_latency", "optimizer", "sync", "profiler")  # causes of idle time
 _RIDGE_SHARE = 0.5  # real kernels get closer to the memory's peak than to the tensor cores', which lowers the ridge
 
 
@@ -43,14 +44,14 @@ class _Waiting:
         return f"waits for {awaited[bound]} for {percent(self.by_bound[bound] / self.whole)}"
 
 
-def verdict(evidence: Evidence) -> tuple[str, str]:
-    """The bound, and one sentence that says why."""
+def verdict(evidence: Evidence, unprofiled_ns: float) -> tuple[str, str]:
+    """The bound of the step without the profiler, and one sentence that says why."""
     if not evidence.scope.has_gpu:
         return _without_gpu(evidence)
     launches = evidence.scope.launches.select(
         "direction", "is_thin_kernel", "class", "matrix_op", evidence.scope.wall_ns
     )
-    waiting = _waiting(evidence, launches)
+    waiting = _waiting(evidence, launches, unprofiled_ns)
     waits, whole = waiting.by_bound, waiting.whole
     bound = max(waits, key=waits.__getitem__)
     if waits[bound] >= _ONE_STALL * whole or sum(waits.values()) >= _ALL_STALLS * whole:
@@ -76,20 +77,24 @@ def _without_gpu(evidence: Evidence) -> tuple[str, str]:
     return "host", "Host-bound: the trace has no GPU work."
 
 
-def _waiting(evidence: Evidence, launches: pl.DataFrame) -> _Waiting:
+def _waiting(evidence: Evidence, launches: pl.DataFrame, unprofiled_ns: float) -> _Waiting:
     scope = evidence.scope
     comm = sum(gpu.exposed_comm.length for gpu in scope.devices) + evidence.idle_ns("communication")
     behind_comm = evidence.idle_ns("stream_wait") if comm else 0
     # Idle time that the profiler made, or that the trace cannot explain, says nothing about the job.
-    inflation = 0 if evidence.host_scale is None else evidence.idle_ns(*HOST_SIDE) * (1 - evidence.host_scale)
+    added = max(scope.device_ns - unprofiled_ns * scope.device_steps, 0)
+    on_host = min(added, evidence.idle_ns(*_SLOWED_BY_PROFILER))
+    # A faster host is further ahead when it stops to load, so the GPU then waits less.
+    loading = max(evidence.idle_ns("dataloader") - (added - on_host), 0)
+    inflation = on_host + evidence.idle_ns("dataloader") - loading
     unexplained = evidence.idle_ns("unknown") if evidence.idle_ns("unknown") < scope.device_ns / 2 else 0
     whole = (scope.device_ns - inflation - unexplained) or 1
     name = "the step"
     if inflation + unexplained > _NOTABLE_OMISSION * whole:
         name = "the unprofiled step (an estimate)" if inflation > unexplained else "the time that the trace explains"
-    accounted = evidence.idle_ns("dataloader", "communication") + behind_comm + inflation + unexplained
+    accounted = loading + evidence.idle_ns("communication") + behind_comm + inflation + unexplained
     return _Waiting(
-        loading=evidence.idle_ns("dataloader"),
+        loading=loading,
         copies=total(launches.filter(pl.col("direction").is_in(HOST_COPIES)), "wall_ns"),
         communication=comm + behind_comm,
         host=total(evidence.pieces) - accounted,

@@ -1,0 +1,109 @@
+"""The `findings` and `plan` tables: what each fix saves in the replay, alone and in order."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import polars as pl
+
+from analyze.analysis.findings.evidence import LEAST_SHARE, Finding
+from analyze.analysis.findings.plan import Stage, make_plan
+from analyze.analysis.replay.changes import Change
+from analyze.analysis.replay.model import Replays, StepModel
+from analyze.model.vocabulary import ESTIMATE, UPPER_BOUND
+
+_NEGLIGIBLE = 0.005  # of the step; a fix that takes less time than this out of all work cannot matter
+_OVERLAP = 0.25  # of the smaller saving; if two fixes together lose more, their savings do not add
+_TEXTS = ("code", "title", "estimate", "evidence", "fix", "overlaps", "evidence_table")
+_SAVINGS = ("saving_ns", "saving_share", "saving_unprofiled_ns")
+_FINDINGS = dict.fromkeys(_TEXTS, pl.String) | dict.fromkeys(_SAVINGS, pl.Float64)
+_PLAN = dict.fromkeys(("code", "title", "estimate", "pays_with"), pl.String) | dict.fromkeys(
+    ("step_ns", "saving_ns", "speedup"), pl.Float64
+)
+
+
+class Advice:
+    def __init__(self, model: StepModel, findings: dict[str, Finding], made: Sequence[Change] = ()) -> None:
+        """`made` are changes that the step has had already."""
+        self._findings, self._made = findings, made
+        self._changes = {code: finding.change for code, finding in findings.items() if finding.change is not None}
+        self.replays = Replays(model, [*made, *self._changes.values()])
+
+    def step(self, codes: Sequence[str] = ()) -> float:
+        """Without the profiler, after these fixes."""
+        return self.replays.unprofiled([*self._made, *(self._changes[code] for code in codes)])
+
+    def _saving(self, *codes: str) -> float:
+        return max(self.step() - self.step(codes), 0)
+
+    @cached_property
+    def _candidates(self) -> dict[str, float]:
+        """With the share of the step that each must save."""
+        return {
+            code: self._findings[code].least_share
+            for code, change in self._changes.items()
+            if self.replays.most_saved(change) > _NEGLIGIBLE * self.step()
+        }
+
+    @cached_property
+    def _plan(self) -> list[Stage]:
+        return make_plan(self.step, self._candidates)
+
+    def plan_table(self) -> pl.DataFrame:
+        rows, is_upper_bound = [], False
+        for stage in self._plan:
+            is_upper_bound |= self._findings[stage.code].is_upper_bound  # later steps rest on it
+            rows.append(
+                {
+                    "code": stage.code,
+                    "title": self._findings[stage.code].title,
+                    "step_ns": stage.step_ns,
+                    "saving_ns": stage.saving_ns,
+                    "speedup": self.step() / stage.step_ns if stage.step_ns else None,
+                    "estimate": UPPER_BOUND if is_upper_bound else ESTIMATE,
+                    "pays_with": ", ".join(stage.pays_with) or None,
+                }
+            )
+        return pl.DataFrame(rows, schema=_PLAN)
+
+    def findings_table(self, traced_step_ns: float) -> pl.DataFrame:
+        """Those that pay alone or in the plan, and those that only explain."""
+        planned = {stage.code for stage in self._plan}
+        listed = [
+            code
+            for code, least in self._candidates.items()
+            if code in planned or self._saving(code) >= least * self.step() > 0
+        ]
+        listed.sort(key=lambda code: -self._saving(code))
+        overlapping = {frozenset(pair) for pair in combinations(listed, 2) if self._overlap(*pair)}
+        as_traced = self.replays.traced() if listed else 0
+        rows = []
+        for code in listed:
+            saving = min(max(as_traced - self.replays.traced([self._changes[code]]), 0), traced_step_ns)
+            figures = {
+                "estimate": UPPER_BOUND if self._findings[code].is_upper_bound else ESTIMATE,
+                "saving_ns": saving,
+                "saving_share": saving / (traced_step_ns or 1),
+                "saving_unprofiled_ns": self._saving(code),
+                "overlaps": ", ".join(other for other in listed if frozenset((code, other)) in overlapping) or None,
+            }
+            rows.append(self._texts(code) | figures)
+        rows += [self._texts(code) for code in self._findings if code not in self._changes]
+        return pl.DataFrame(rows, schema=_FINDINGS)
+
+    def _overlap(self, one: str, other: str) -> bool:
+        savings = self._saving(one), self._saving(other)
+        if min(savings) < LEAST_SHARE * self.step():
+            return False
+        return sum(savings) - self._saving(one, other) > _OVERLAP * min(savings)
+
+    def _texts(self, code: str) -> dict[str, Any]:
+        finding = self._findings[code]
+        return {
+            "code": code,
+            "title": finding.title,
+            "evidence": finding.evidence,
+            "fix": finding.fix,
+            "evidence_table": finding.table,
+        }

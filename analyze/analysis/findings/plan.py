@@ -1,0 +1,72 @@
+"""The order of fixes that gains most."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+Step = Callable[[Sequence[str]], float]  # the step's time after these fixes
+_SAME_GAIN = 0.002  # of the step; gains that differ by less are a tie, which the earlier rule wins
+
+
+@dataclass(frozen=True)
+class Stage:
+    code: str
+    step_ns: float  # after this fix and those before it
+    saving_ns: float
+    pays_with: tuple[str, ...] = ()  # the fixes after it, without which it gains too little
+
+
+def make_plan(step: Step, least_shares: Mapping[str, float]) -> list[Stage]:
+    """Takes the fix, or the pair, that gains most for each fix. `least_shares` has what each must gain, by code."""
+    stages: list[Stage] = []
+    while group := _Choice(step, least_shares, [stage.code for stage in stages]).best():
+        for index, code in enumerate(group):
+            done = [stage.code for stage in stages]
+            before, after = step(done), step([*done, code])
+            pays_alone = before - after >= least_shares[code] * before
+            stages.append(Stage(code, after, before - after, () if pays_alone else tuple(group[index + 1 :])))
+    return stages
+
+
+class _Choice:
+    """Of what to do next."""
+
+    def __init__(self, step: Step, least_shares: Mapping[str, float], done: list[str]) -> None:
+        self._step, self._least_shares, self._done = step, least_shares, done
+        self._now = step(done)
+        self._left = [code for code in least_shares if code not in done]
+
+    def best(self) -> list[str]:
+        best: list[str] = []
+        # Nothing can gain more than all together, and mostly that spares the search for pairs.
+        most = self._gain(self._left) if self._left else 0
+        for size in (1, 2):
+            for group in map(list, combinations(self._left, size)):
+                if most / size > self._rate(best) and self._beats(group, best) and self._all_count(group):
+                    best = group
+        best = best or self._larger_group()
+        return sorted(best, key=lambda code: -self._gain([code]))
+
+    def _gain(self, group: list[str]) -> float:
+        return self._now - self._step([*self._done, *group])
+
+    def _rate(self, group: list[str]) -> float:
+        return self._gain(group) / len(group) if group else 0
+
+    def _beats(self, group: list[str], best: list[str]) -> bool:
+        return self._rate(group) > self._rate(best) + _SAME_GAIN * self._now
+
+    def _counts(self, code: str, group: list[str]) -> bool:
+        """The group would gain notably less without it."""
+        without = self._step([*self._done, *(other for other in group if other != code)])
+        return without - self._step([*self._done, *group]) >= self._least_shares[code] * without > 0
+
+    def _all_count(self, group: list[str]) -> bool:
+        return all(self._counts(code, group) for code in group)
+
+    def _larger_group(self) -> list[str]:
+        """Three or more limits can be equally near. What is left of all fixes, once the idle ones are dropped."""
+        group = list(self._left)
+        while idle := [code for code in reversed(group) if not self._counts(code, group)]:
+            group.remove(idle[0])
+        return group

@@ -1,0 +1,111 @@
+"""The runtime calls that make something wait, with what the trace records of each."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from typing import NamedTuple
+
+import polars as pl
+
+from analyze.analysis.replay.queues import Queues
+from analyze.analysis.replay.sample import Sample
+from analyze.analysis.scope import Scope
+from analyze.model.vocabulary import BLOCKING_CALLS
+
+_STAGED_BYTES = 64 << 10  # an upload from pageable memory up to this size is copied aside, and does not block
+_kind = pl.col("kind")
+
+
+class WaitingCall(NamedTuple):
+    call: int
+    kind: str  # of call; `blocking_copy` stands for every copy that blocks
+    thread: int
+    start: int
+    end: int
+    recorded_at: int  # when the event that it waits for was recorded; if unknown, the thread's last record before it
+    stream: int | None = None  # in `Queues`: the one that waits, or that the host waits for
+    awaited_stream: int | None = None  # the one on which the event was recorded
+    is_idle: bool = False  # that stream has no work in the sample
+    is_relayed: bool = False  # the event's stream has none, and may only pass on a wait of its own
+
+
+def sample_calls(scope: Scope, sample: Sample, queues: Queues) -> pl.DataFrame:
+    """Those of the threads that launch work, by start. Others, such as NCCL's watchdog, do not hold the step up."""
+    calls = scope.linked.calls
+    threads = calls["thread"].gather(queues.call[queues.call >= 0]).unique()
+    is_inside = (pl.col("end") > sample.host_start) & (pl.col("start") < sample.host_end)
+    return calls.filter(is_inside, _kind.is_not_null(), pl.col("thread").is_in(threads.implode())).sort("start")
+
+
+def waiting_calls(scope: Scope, calls: pl.DataFrame, queues: Queues) -> list[WaitingCall]:
+    is_copy = pl.col("call_id").is_in(_pageable_copies(scope).implode())
+    waiting = calls.filter(is_copy | _kind.is_in([*BLOCKING_CALLS, "free", "stream_wait"])).select(
+        "call_id",
+        pl.when(is_copy).then(pl.lit("blocking_copy")).otherwise(_kind.cast(pl.String)),
+        *("thread", "start", "end", "correlation"),
+    )
+    if waiting.is_empty():
+        return []
+    records = _Records(scope, calls, waiting["correlation"], queues)
+    return [records.described(*row) for row in waiting.rows()]
+
+
+def _pageable_copies(scope: Scope) -> pl.Series:
+    copies = scope.launches.select("call_id", "is_pageable", "graph", "direction", "bytes")
+    is_staged = (pl.col("direction") == "host_to_device") & (pl.col("bytes") <= _STAGED_BYTES)
+    return copies.filter(pl.col("is_pageable") & ~pl.col("graph") & ~is_staged.fill_null(False))["call_id"]
+
+
+class _Records:
+    """What the profiler's sync records, where they were switched on, say of each call."""
+
+    def __init__(self, scope: Scope, calls: pl.DataFrame, correlations: pl.Series, queues: Queues) -> None:
+        self._streams = {ids: stream for stream, ids in enumerate(queues.stream_ids)}
+        self._record_calls = calls.filter(_kind == "event_record")
+        self._record_times: defaultdict[int, list[int]] = defaultdict(list)  # by thread
+        for thread, time in self._record_calls.select("thread", "start").rows():
+            self._record_times[thread].append(time)
+        self._has_stream_waits = bool((scope.linked.syncs["kind"] == "stream_wait").any())
+        self._by_call = {row[0]: row[1:] for row in self._completed(scope, correlations).rows()}
+
+    @staticmethod
+    def _completed(scope: Scope, correlations: pl.Series) -> pl.DataFrame:
+        """A wait that lacks its source gets it from the last record of the same event, if the trace has those."""
+        syncs = scope.linked.syncs
+        if syncs.is_empty():
+            return syncs
+        waits = syncs.filter(_kind.is_not_null(), pl.col("correlation").is_in(correlations.implode()))
+        recorded = (
+            syncs.filter(_kind.is_null())
+            .select("device", "event_id", own_stream="stream", own_correlation="correlation")
+            .drop_nulls()
+            .sort("own_correlation")
+        )
+        waits = waits.sort("correlation").join_asof(
+            recorded,
+            left_on="correlation",
+            right_on="own_correlation",
+            by=["device", "event_id"],
+            check_sortedness=False,
+        )
+        times = scope.linked.calls.filter(_kind == "event_record").select(record="correlation", recorded_at="start")
+        return (
+            waits.with_columns(record=pl.coalesce("awaited_correlation", "own_correlation"))
+            .join(times, on="record", how="left")
+            .select("correlation", "device", "stream", pl.coalesce("awaited_stream", "own_stream"), "recorded_at")
+        )
+
+    def described(self, call: int, kind: str, thread: int, start: int, end: int, correlation: int) -> WaitingCall:
+        device, stream, awaited, recorded_at = self._by_call.get(correlation, (None, None, None, None))
+        if recorded_at is None:
+            times = self._record_times[thread]
+            before = bisect_right(times, start)
+            recorded_at = times[before - 1] if before else start
+        # Where the profiler records waits at all, it leaves out just those of streams with no work.
+        is_dropped = kind == "stream_wait" and self._has_stream_waits and correlation not in self._by_call
+        return WaitingCall(
+            *(call, kind, thread, start, end, recorded_at),
+            stream=self._streams.get((device, stream)),
+            awaited_stream=self._streams.get((device, awaited)),
+            is_idle=is_dropped or (stream is not None and (device, stream) not in self._streams),
+            is_relayed=awaited is not None and (device, awaited) not in self._streams,
+        )

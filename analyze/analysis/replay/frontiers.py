@@ -1,0 +1,73 @@
+"""What a stream has to finish before it reaches a given point of the host's time."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from typing import NamedTuple
+
+from analyze.analysis.replay.queues import Queues
+from analyze.analysis.replay.sample import Sample
+
+CLOCK_SLACK_NS = 2000  # the host's and the GPU's clocks differ by this much, and old traces round to microseconds
+
+
+class Source(NamedTuple):
+    """An event that something waits for."""
+
+    event: int
+    is_earlier_round: bool = False
+
+
+class Frontiers:
+    """A stream's frontier is its last event, and whatever it has since been told to wait for."""
+
+    def __init__(self, queues: Queues, sample: Sample) -> None:
+        self._sample = sample
+        self._bounds = queues.bounds
+        self._issued: list[int] = queues.issued.tolist()
+        self._start: list[int] = queues.start.tolist()
+        self._end: list[int] = queues.end.tolist()
+        self._awaited: defaultdict[Source, list[tuple[int, Source]]] = defaultdict(list)  # by the stream's last event
+        self.streams = range(len(queues.stream_ids))
+
+    def last(self, stream: int, time: int) -> Source:
+        """The last event that was launched on it by then."""
+        first, after = self._bounds[stream], self._bounds[stream + 1]
+        following = bisect_right(self._issued, time, first, after)
+        return Source(following - 1) if following > first else Source(after - 1, is_earlier_round=True)
+
+    def following(self, stream: int, time: int) -> int | None:
+        """The first event that is launched on it afterwards; None if that is in the next round."""
+        first, after = self._bounds[stream], self._bounds[stream + 1]
+        found = bisect_right(self._issued, time, first, after)
+        return found if found < after else None
+
+    def at(self, stream: int, time: int) -> list[Source]:
+        last = self.last(stream, time)
+        return [last, *(source for since, source in self._awaited.get(last, ()) if since <= time)]
+
+    def make_wait(self, stream: int, time: int, sources: list[Source]) -> None:
+        self._awaited[self.last(stream, time)] += [(time, source) for source in sources]
+
+    def end(self, source: Source) -> int:
+        """When it ended in the trace. Of the round before, we know only when all of it was done."""
+        if source.is_earlier_round:
+            return min(self._end[source.event] - self._sample.length, self._sample.earlier_done)
+        return self._end[source.event]
+
+    def issued(self, source: Source) -> int:
+        return self._issued[source.event] - (self._sample.length if source.is_earlier_round else 0)
+
+    def next_start(self, stream: int, time: int) -> int:
+        """When the work that is launched on it afterwards began."""
+        found = self.following(stream, time)
+        return self._start[self._bounds[stream]] + self._sample.length if found is None else self._start[found]
+
+    def are_done(self, sources: list[Source], time: int) -> bool:
+        return all(self.end(source) <= time + CLOCK_SLACK_NS for source in sources)
+
+    def last_done(self, stream: int, launched_by: int, done_by: int) -> Source | None:
+        """The last event of this round that was launched by the one time, and had ended by the other."""
+        first, after = self._bounds[stream], self._bounds[stream + 1]
+        launched = bisect_right(self._issued, launched_by, first, after)
+        done = bisect_right(self._end, done_by + CLOCK_SLACK_NS, first, launched)
+        return Source(done - 1) if done > first else None

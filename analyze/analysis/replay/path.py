@@ -1,0 +1,89 @@
+"""The critical path of the loop once it is steady, and the slack of all that is off it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from analyze.analysis.replay.graph import StepGraph
+from analyze.analysis.replay.network import HOST, HOST_WAIT, LAUNCH, Durations, Network
+from analyze.analysis.replay.queues import Floats
+from analyze.model.indices import Index
+
+_BACKWARD_ROUNDS = 2  # slack can lie in the next round, as when the host is ahead at the end of this one
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    """Shares are 1 on the path and 0 off it, and between if the path takes turns over several rounds."""
+
+    period: float
+    host: Floats  # the share of the stretch that ends at each moment
+    gpu: Floats  # of each event
+    delay: Floats  # before each event: the path's time on its way there, which is no one's work
+    after_launch: Floats  # the part of that which followed the event's launch
+    host_slack: Floats  # how much longer each could take in every step, and the loop take no longer
+    gpu_slack: Floats
+
+
+def critical_path(graph: StepGraph, durations: Durations) -> CriticalPath:
+    network = Network(graph, every_event=True)
+    weights = network.weights(durations)
+    period, rounds = network.steady_rounds(weights)
+    before, times = rounds[-2:]
+    crosses = np.arange(len(weights)) < network.crossing
+    arrival = np.where(crosses, before[network.source], times[network.source]) + weights
+    cycle = _slowest_cycle(network, arrival, int((times - before).argmax()))
+    share = 1 / max(int(crosses[cycle].sum()), 1)
+
+    moments = len(graph.moments)
+    kind, target = network.kind[cycle], network.target[cycle]
+    on_gpu = (kind != HOST) & (kind != HOST_WAIT)
+    events = target[on_gpu] - moments
+    delays = (weights[cycle][on_gpu] - durations.gpu[events]) * share
+
+    def by_event(values: Floats | float) -> Floats:
+        found = np.zeros(len(graph.queues))
+        found[events] = values
+        return found
+
+    host = np.zeros(moments)
+    host[target[kind == HOST]] = share
+    slack = np.minimum(_slack(network, times[network.target] - arrival, target), _unused(graph, durations, period))
+    after_launch = by_event(np.where(kind[on_gpu] == LAUNCH, delays, 0))
+    return CriticalPath(period, host, by_event(share), by_event(delays), after_launch, slack[:moments], slack[moments:])
+
+
+def _slowest_cycle(network: Network, arrival: Floats, node: int) -> Index:
+    """Goes back from a node along what held each one up, until it comes round. Returns the edges of that circle."""
+    by_arrival = np.lexsort((-network.kind, arrival, network.target))  # of equals, the node's own chain
+    last = by_arrival[np.diff(network.target[by_arrival], append=network.nodes) != 0]
+    holding: list[int] = last.tolist()
+    previous: list[int] = network.source[last].tolist()
+    seen: dict[int, int] = {}
+    while node not in seen:
+        seen[node] = holding[node]
+        node = previous[node]
+    nodes, edges = list(seen), list(seen.values())
+    return np.array(edges[nodes.index(node) :], dtype=np.int64)
+
+
+def _unused(graph: StepGraph, durations: Durations, period: float) -> Floats:
+    """For each node, the time per step that its own chain has to spare. A delay in every step would use that up."""
+    stream = graph.queues.stream
+    busy = np.bincount(stream, durations.gpu + durations.gap)[stream]
+    chains: Floats = np.concatenate([np.full(len(graph.moments), durations.host[-1]), busy])
+    return (period - chains) / len(graph.sample.steps)
+
+
+def _slack(network: Network, spare: Floats, on_path: Index) -> Floats:
+    """The least spare time on any way from each node to the path."""
+    slack = np.full(network.nodes, np.inf)
+    slack[on_path] = 0
+    found: list[float] = slack.tolist()
+    edges = list(zip(network.source.tolist(), network.target.tolist(), spare.tolist(), strict=True))[::-1]
+    for _ in range(_BACKWARD_ROUNDS):
+        for source, target, wait in edges:
+            through = found[target] + wait
+            if through < found[source]:
+                found[source] = through
+    return np.array(found)

@@ -1,0 +1,1 @@
+"""The step after changes that the user names."""

@@ -1,0 +1,126 @@
+"""The figures of `whatif` before and after, and their words."""
+
+from typing import Any
+
+import polars as pl
+
+from analyze.analysis.common import IS_MODEL_WORK, ratio
+from analyze.analysis.findings.evidence import Evidence
+from analyze.analysis.headline import replay_notes
+from analyze.analysis.metrics.utilization import Utilization
+from analyze.analysis.replay.model import StepModel
+from analyze.analysis.scope import Scope
+from analyze.analysis.whatif.device import peaks_of
+from analyze.costs.hardware import Hardware
+from analyze.model.options import Options
+from analyze.model.vocabulary import MFU_SIGNS, ROUGH, UPPER_BOUND, MfuKind
+from analyze.model.words import duration, number, percent, sentences
+from analyze.report.model import Figure
+
+_NO_CHANGE = 0.0005  # of the step: it would be printed as 0.0%
+_WAITS = {
+    "between_kernels": "the gaps between kernels",
+    "launch_latency": "launches on their way to the GPU",
+}
+
+
+def figures(
+    evidence: Evidence,
+    options: Options,
+    steps_ns: tuple[float, float],
+    target: Hardware | None,
+    fp32_becomes: str | None,
+) -> dict[str, Any]:
+    scope, usage, header = evidence.scope, evidence.usage, evidence.scope.linked.header
+    before_ns, after_ns = steps_ns
+    ideal_ns = ratio(usage.ideal_ns, scope.device_steps)
+    at_new_peak = _ideal_ratio(usage, target, fp32_becomes)
+    values = {
+        "step_us": round(scope.window.length / scope.steps / 1000, 3),
+        "baseline_step_us": round(before_ns / 1000, 3),
+        "predicted_step_us": round(after_ns / 1000, 3),
+        "change": ratio(after_ns - before_ns, before_ns),
+        "baseline_mfu": ratio(ideal_ns, before_ns),
+        "predicted_mfu": ratio(ideal_ns and at_new_peak and ideal_ns * at_new_peak, after_ns),
+        "device": usage.device,
+        "predicted_device": target.name if target else usage.device,
+    }
+    work = {"tokens": options.tokens_per_step or header.tokens_per_step, "samples": header.samples_per_step}
+    for unit, count in work.items():
+        values[f"baseline_{unit}_per_s"] = ratio(count, before_ns / 1e9)
+        values[f"predicted_{unit}_per_s"] = ratio(count, after_ns / 1e9)
+    return values
+
+
+def _ideal_ratio(usage: Utilization, target: Hardware | None, fp32_becomes: str | None) -> float | None:
+    """How the time of the model's FLOPs at the peak changes with the GPU or the precision; None if unknown."""
+    if not target and not fp32_becomes:
+        return 1
+    if not usage.hardware:
+        return None
+    work = usage.work.filter(IS_MODEL_WORK).group_by("precision").agg(pl.col("flops").cast(pl.Float64).sum())
+    flops = {precision: count for precision, count in work.rows() if precision and count} or {"bf16": 1}
+    old, new = peaks_of(usage.hardware), peaks_of(target or usage.hardware)
+    becomes = {"fp32": fp32_becomes or "fp32"}
+    rated = {precision: count for precision, count in flops.items() if precision in old and precision in new}
+    return ratio(
+        sum(count / new[becomes.get(precision, precision)] for precision, count in rated.items()),
+        sum(count / old[precision] for precision, count in rated.items()),
+    )
+
+
+def limit(totals: pl.DataFrame) -> str | None:
+    """The side that has most of the critical path, and its largest part."""
+    if not totals["per_step_ns"].sum():
+        return None
+    sides = totals.group_by("side", maintain_order=True).agg(
+        pl.col("activity").first(), whole=pl.col("step_share").sum(), part=pl.col("step_share").first()
+    )
+    side, activity, whole, part = sides.sort("whole", descending=True, maintain_order=True).row(0)
+    if side == "wait":
+        return f"{_WAITS.get(activity, 'waiting that the trace does not explain')}, {part:.0%} of the step"
+    return f"{'the GPU' if side == 'gpu' else 'the host'}, {whole:.0%} of the step ({activity} {part:.0%})"
+
+
+def verdict(values: dict[str, Any]) -> str:
+    before, after = duration(values["baseline_step_us"]), duration(values["predicted_step_us"])
+    is_same = abs(values["change"] or 0) < _NO_CHANGE
+    if values["changes"] is None:
+        outcome = f"With nothing changed, the step without the profiler is {before}."
+    elif is_same:
+        outcome = f"The step would stay at {before}."
+    else:
+        how_sure = {ROUGH: "roughly", UPPER_BOUND: "at best"}.get(values["estimate"], "about")
+        outcome = f"The step would go from {before} to {how_sure} {after} ({percent(values['change'], signed=True)})."
+    next_limit = values["predicted_limit"]
+    return sentences(outcome, next_limit and f"The limit {'is' if is_same else 'is then'} {next_limit}.")
+
+
+def headline(summary: dict[str, Any], mfu_kind: MfuKind) -> list[Figure]:
+    step = f"from {duration(summary['baseline_step_us'])}; both without the profiler"
+    found = [Figure("Predicted step", duration(summary["predicted_step_us"]), step)]
+    if summary["baseline_mfu"] is not None and summary["predicted_mfu"] is not None:
+        before, after = (MFU_SIGNS[mfu_kind] + percent(summary[f"{when}_mfu"]) for when in ("baseline", "predicted"))
+        found.append(Figure("MFU", after, f"from {before}"))
+    for unit in ("tokens", "samples"):
+        if rate := summary[f"predicted_{unit}_per_s"]:
+            found.append(
+                Figure(f"{unit.capitalize()}/s", number(rate), f"from {number(summary[f'baseline_{unit}_per_s'])}")
+            )
+    if summary["predicted_step_us"] and not (summary["predicted_tokens_per_s"] or summary["predicted_samples_per_s"]):
+        before, after = (number(ratio(1e6, summary[f"{when}_step_us"])) for when in ("baseline", "predicted"))
+        found.append(Figure("Steps/s", after, f"from {before}"))
+    replayed = f"with nothing changed, as traced; the trace has {duration(summary['step_us'])}"
+    return [*found, Figure("Replayed step", duration(summary["replayed_step_us"]), replayed)]
+
+
+def notes(summary: dict[str, Any], model: StepModel, scope: Scope) -> list[str]:
+    found = ["Predictions come from replaying the trace's dependencies, so they are estimates."]
+    if summary["estimate"] == ROUGH:
+        found.append(
+            f"The figures for the {summary['predicted_device']} are rough: each kernel keeps its share of the compute "
+            "or memory peak, and the host, communication and copies from the host stay as they are."
+        )
+    if summary["estimate"] == UPPER_BOUND:
+        found.append("One of the fixes is taken to remove all of its time, which a real one seldom does.")
+    return found + replay_notes(model, scope)

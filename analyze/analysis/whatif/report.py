@@ -1,0 +1,151 @@
+"""Assemble the report of `whatif`."""
+
+import difflib
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from analyze.analysis.common import largest_first, outer_join, ratio
+from analyze.analysis.findings.advice import Advice
+from analyze.analysis.findings.evidence import Evidence, Finding
+from analyze.analysis.findings.registry import FIXES, apply_rules
+from analyze.analysis.metrics.idle import idle_pieces, steady_pieces
+from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.replay.changes import Change
+from analyze.analysis.replay.model import StepModel
+from analyze.analysis.replay.path_tables import path_tables
+from analyze.analysis.scope import Scope
+from analyze.analysis.whatif.device import named_device, on_device
+from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
+from analyze.analysis.whatif.selection import known_names, rescaled
+from analyze.costs.hardware import Hardware
+from analyze.costs.work import OwnRules
+from analyze.model.errors import AnalyzeError
+from analyze.model.linked import Linked
+from analyze.model.notices import Notice, notice
+from analyze.model.options import Options
+from analyze.model.vocabulary import ESTIMATE, ROUGH, UPPER_BOUND
+from analyze.model.wishes import Rescaling, Wishes
+from analyze.model.words import counted
+from analyze.report.model import Report, summary_of, tables_of
+from analyze.report.schema import no_such
+
+_CHANGES = dict.fromkeys(("what", "effect"), pl.String) | dict.fromkeys(
+    ("launches_per_step", "touched_gpu_ns", "touched_host_ns", "saving_ns"), pl.Float64
+)
+
+
+@dataclass(frozen=True)
+class _Asked:
+    what: str
+    change: Change
+    effect: str
+    why_idle: str  # to be said if it touches nothing
+
+
+def check_wishes(wishes: Wishes) -> Hardware | None:
+    """What can be checked before a trace is read. Returns the GPU that is asked for."""
+    for code in wishes.fixes:
+        if code not in FIXES:
+            raise AnalyzeError(f"--fix: {no_such('fix', code, FIXES)}")
+    return None if wishes.device is None else named_device(wishes.device)
+
+
+def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, rules: OwnRules = ()) -> Report:
+    target = check_wishes(wishes)
+    scope = Scope(linked, options.step_spans(), rules)
+    steady = scope.steady()
+    evidence = Evidence(steady, utilization(steady, options), steady_pieces(idle_pieces(scope), steady))
+    model, findings = StepModel(steady), apply_rules(evidence)
+    fixed = {code: findings.pop(code, None) for code in dict.fromkeys(wishes.fixes)}
+    fp32_becomes = next((found.fp32_becomes for found in fixed.values() if found and found.fp32_becomes), None)
+
+    asked = [*(_fix(*item) for item in fixed.items()), *(_rescaling(evidence, wish) for wish in wishes.rescalings)]
+    if target:
+        effect = f"Kernels are scaled to the peaks of the {target.name}."
+        asked.append(
+            _Asked(f"--device {target.name}", on_device(evidence, target, fp32_becomes), effect, "No GPU work.")
+        )
+    changes = [item.change for item in asked]
+    advice = Advice(model, findings, changes)
+    before_ns, after_ns = model.unprofiled_ns, advice.step()
+    before = path_tables(steady, model.graph, before_ns, model.own_shares)
+    after = path_tables(steady, model.graph, after_ns, model.own_shares, changes) if changes else before
+    change_table, unused = _change_table(advice, asked, before_ns)
+
+    is_upper_bound = any(found and found.is_upper_bound for found in fixed.values())
+    values = figures(evidence, options, (before_ns, after_ns), target, fp32_becomes) | {
+        "trace": title,
+        "changes": " ".join(item.what for item in asked) or None,
+        "replayed_step_us": round(model.replayed_ns / 1000, 3),
+        "estimate": ROUGH if target else UPPER_BOUND if is_upper_bound else ESTIMATE,
+        "baseline_limit": limit(before.totals),
+        "predicted_limit": limit(after.totals),
+        "inferred_waits": ratio(model.graph.inferred_waits, len(model.graph.sample.steps)),
+    }
+    summary = summary_of("whatif", values | {"verdict": verdict(values)})
+    frames = {
+        "changes": change_table,
+        "critical_totals": _side_by_side(before.totals, after.totals),
+        "critical_path": after.parts,
+        "plan": advice.plan_table(),
+    }
+    return Report(
+        kind="whatif",
+        title=title,
+        verdict=summary["verdict"],
+        headline=headline(summary, evidence.usage.mfu_kind),
+        notes=notes(summary, model, steady),
+        summary=summary,
+        warnings=[*linked.notices, *unused, *_inferences(summary)],
+        tables=tables_of("whatif", frames),
+    )
+
+
+def _fix(code: str, finding: Finding | None) -> _Asked:
+    change = finding.change if finding and finding.change else Change()
+    return _Asked(f"--fix {code}", change, f"Mends this: {finding.title}." if finding else "", "The trace does not have that fault.")
+
+
+def _rescaling(evidence: Evidence, wish: Rescaling) -> _Asked:
+    time = "GPU time" if wish.side == "gpu" else "host time"
+    why_idle = f"It selects no {time} in the steps."
+    if wish.selector != "all":
+        names = known_names(evidence, wish.selector)
+        if not any(map(wish.selects, names)):
+            close = difflib.get_close_matches(wish.glob, names, 1)
+            why_idle = f"No {wish.selector} has such a name." + (f" The closest is {close[0]!r}." if close else "")
+    return _Asked(str(wish), rescaled(evidence, wish), f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
+
+
+def _change_table(advice: Advice, asked: list[_Asked], before_ns: float) -> tuple[pl.DataFrame, list[Notice]]:
+    rows, unused = [], []
+    for item in asked:
+        touched = advice.replays.touched(item.change)
+        if touched.is_nothing:
+            unused.append(notice("no_effect", f"{item.what}: {item.why_idle}"))
+        rows.append(
+            {
+                "what": item.what,
+                "effect": f"None. {item.why_idle}" if touched.is_nothing else item.effect,
+                "launches_per_step": round(touched.launches, 1),
+                "touched_gpu_ns": touched.gpu_ns,
+                "touched_host_ns": touched.host_ns,
+                "saving_ns": before_ns - advice.replays.unprofiled([item.change]),
+            }
+        )
+    return pl.DataFrame(rows, schema=_CHANGES), unused
+
+
+def _side_by_side(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
+    both = outer_join(["side", "activity"], after, before.select("side", "activity", baseline_ns="per_step_ns"))
+    both = both.with_columns(pl.col("baseline_ns", "per_step_ns", "step_share", "off_path_ns").fill_null(0))
+    return largest_first(both, "per_step_ns", "baseline_ns", "off_path_ns", ties=("side", "activity"))
+
+
+def _inferences(summary: dict[str, Any]) -> list[Notice]:
+    if not summary["inferred_waits"]:
+        return []
+    waits = counted(round(summary["inferred_waits"], 1), "wait")
+    return [notice("inferred_dependencies", f"The trace does not record {waits} a step between streams.")]

@@ -1,0 +1,62 @@
+"""What the user can ask `whatif` to change."""
+
+import math
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from numbers import Real
+from typing import Literal
+
+from analyze.model.errors import AnalyzeError
+
+Side = Literal["gpu", "host"]
+SELECTORS = ("class", "module", "range", "op", "kernel")
+_LARGEST_FACTOR = 1e6  # far beyond any question, and small enough that times stay exact
+_EXAMPLE = "class:gemm=0.5"
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """Multiplies the time of some work."""
+
+    side: Side
+    selector: str  # one of `SELECTORS`, or "all"
+    glob: str
+    factor: float
+
+    @classmethod
+    def of(cls, side: Side, what: object, factor: object) -> "Rescaling":
+        selector, _, glob = str(what).partition(":")
+        if what != "all" and not (selector in SELECTORS and glob):
+            kinds = ", ".join(f"{name}:" for name in SELECTORS)
+            raise AnalyzeError(f"--{side} cannot select {what!r}. Write all, or one of {kinds} and a name or glob.")
+        if not isinstance(factor, Real) or not 0 <= float(factor) <= _LARGEST_FACTOR:
+            raise AnalyzeError(
+                f"--{side} {what} has the factor {factor!r}. Pass 0.5 for half the time, or 2 for twice."
+            )
+        return cls(side, selector, glob, abs(float(factor)))
+
+    @classmethod
+    def parse(cls, side: Side, text: str) -> "Rescaling":
+        what, equals, factor = text.rpartition("=")
+        try:
+            number = float(factor)
+        except ValueError:
+            number = math.nan
+        if not equals or math.isnan(number):
+            raise AnalyzeError(f"--{side} {text} does not end in a factor. Write WHAT=FACTOR, as in {_EXAMPLE}.")
+        return cls.of(side, what, number)
+
+    def selects(self, name: str) -> bool:
+        """A name with brackets in it, as kernels and engines' ranges have, also selects itself."""
+        return name == self.glob or fnmatchcase(name, self.glob.replace("[", "[[]")) or fnmatchcase(name, self.glob)
+
+    def __str__(self) -> str:
+        what = "all" if self.selector == "all" else f"{self.selector}:{self.glob}"
+        return f"--{self.side} {what}={self.factor:g}"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    fixes: tuple[str, ...] = ()  # findings' codes
+    rescalings: tuple[Rescaling, ...] = ()
+    device: str | None = None
