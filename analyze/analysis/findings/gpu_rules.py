@@ -11,30 +11,33 @@ from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.replay.changes import Change, on_gpu, on_host
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.intervals import Intervals
-from analyze.model.vocabulary import MODEL_PHASES
+from analyze.model.vocabulary import MATRIX_CLASSES, MODEL_PHASES
 from analyze.model.words import number, percent, sentences, size
 
-# What a well-formed matrix kernel attains.
-_ATTAINABLE_COMPUTE = 0.6  # of the dense peak: large GEMMs in a real step reach about this
+# What a well-formed matrix kernel attains in a real step.
+_ATTAINABLE_COMPUTE = {"gemm": 0.7, "attention": 0.45, "convolution": 0.4}  # of the dense peak
 _ATTAINABLE_BANDWIDTH = 0.8  # of the memory's peak, as for a plain copy
 _SHORTEST_KERNEL_NS = 3000  # starting and draining a GPU take this long, however little the work
 
 # A GEMM with odd dimensions counts as slowed by them only if nothing else explains its time.
 _LARGE_GEMM_NS = 20_000  # at the peak; a shorter one is mostly fixed cost
 _COMPUTE_BOUND_INTENSITY = 400  # FLOPs a byte: above the ridge of current GPUs, so bandwidth is no excuse
-_SLOW_EFFICIENCY = 0.3  # half of what is attainable
+_SLOW_EFFICIENCY = 0.3  # under half of what is attainable
 
 # Shares of a time that are left after a fix, where FLOPs and a peak do not say. From steps that were timed again.
 _WITH_TENSOR_CORES = 0.3
 _PADDED = 0.4
-_FUSED_ATTENTION_GPU = 0.15  # the score matrix is no longer written and read
-_FUSED_ATTENTION_HOST = 0.3  # one op in place of five or more
+_FUSED_MATMULS = 0.55  # they no longer write and read the score matrix, and all the work between them goes
+_FUSED_FP32_MATMULS = 0.95  # arithmetic limits these, and not memory
+_FUSED_ATTENTION_LAUNCHES = 0.3  # one op in place of five or more
 _CAUSAL_KERNEL = 0.35  # it visits half of the blocks, and reads no mask
 
+_FUSED_CHAIN_LAUNCHES = 2  # a generated kernel takes about as long to launch as this many eager ones
 _SHORTEST_CHAIN = 4  # kernels; fusing fewer gains little
-_FUSED_CHAIN_PASSES = 2  # fused, a chain still reads and writes its largest tensor
+_FUSED_CHAIN_PASSES = 1.5  # times its longest kernel: fused, a chain still reads and writes its largest tensors
 
 _dur = pl.col("dur")
+_IS_FP32 = pl.coalesce("precision", "op_precision") == "fp32"
 
 
 def _with_work(evidence: Evidence, launches: pl.DataFrame) -> pl.DataFrame:
@@ -53,18 +56,19 @@ def _with_work(evidence: Evidence, launches: pl.DataFrame) -> pl.DataFrame:
     return launches.join(work, on="matrix_op", how="left").with_columns(pl.col("executed", "moved") * part)
 
 
-def _at_attainable(evidence: Evidence, launches: pl.DataFrame, peak: pl.Expr, usually_left: float) -> Change:
-    """The work at a good rate; without FLOPs or a peak, in the usual share of its time."""
+def _at_attainable(evidence: Evidence, launches: pl.DataFrame, tflops: pl.Expr, usually_left: float) -> Change:
+    """The work at this rate; without FLOPs or a rate, in the usual share of its time."""
     streaming = pl.col("moved") / (evidence.usage.peak_gbps * _ATTAINABLE_BANDWIDTH)
-    computing = pl.col("executed") / (peak * _ATTAINABLE_COMPUTE * FLOPS_PER_NS)
+    computing = pl.col("executed") / (tflops * FLOPS_PER_NS)
     needed = pl.when(computing.is_not_null()).then(pl.max_horizontal(computing, streaming, _SHORTEST_KERNEL_NS))
     return on_gpu(launches, (needed / _dur.clip(1)).fill_null(usually_left).clip(0, 1))
 
 
 def no_tensor_cores(evidence: Evidence) -> Finding | None:
-    is_dense = pl.col("class").is_in(["gemm", "convolution"]) & ~pl.col("is_sparse_kernel")
-    matrix = _with_work(evidence, evidence.launches.filter(is_dense))
-    plain = matrix.filter(pl.col("precision").fill_null(pl.col("op_precision")) == "fp32")
+    dense = evidence.launches.filter(pl.col("class").is_in(MATRIX_CLASSES), ~pl.col("is_sparse_kernel"))
+    dense = _with_work(evidence, dense)
+    matrix = dense.filter(pl.col("class") != "attention")  # it has no fast fp32 form, but autocast covers it too
+    plain = matrix.filter(_IS_FP32)
     if plain.is_empty():
         return None
     peak_of = evidence.usage.hardware.tflops if evidence.usage.hardware else {}
@@ -73,6 +77,8 @@ def no_tensor_cores(evidence: Evidence) -> Finding | None:
     gain = f"The {faster} peak is {peak / peak_of.get('fp32', peak):.0f} times higher." if peak else None
     dtype = "float16" if faster == "fp16" else "bfloat16"
     tf32 = 'To stay in fp32, torch.set_float32_matmul_precision("high") gives most of that through TF32.'
+    attainable = pl.col("class").cast(pl.String).replace_strict(_ATTAINABLE_COMPUTE) * pl.lit(peak, pl.Float64)
+    halved = dense.filter(_IS_FP32).with_columns(pl.col("moved") / 2)
     may_have_tf32 = not peak_of or "tf32" in peak_of
     return Finding(
         title="Matrix work runs in plain fp32",
@@ -83,7 +89,7 @@ def no_tensor_cores(evidence: Evidence) -> Finding | None:
         ),
         fix=sentences(f'Run under torch.autocast("cuda", dtype=torch.{dtype}).', tf32 if may_have_tf32 else None),
         table="efficiency",
-        change=_at_attainable(evidence, plain, pl.lit(peak, pl.Float64), _WITH_TENSOR_CORES),
+        change=_at_attainable(evidence, halved, attainable, _WITH_TENSOR_CORES),
         fp32_becomes=faster,
     )
 
@@ -98,6 +104,9 @@ def misaligned_gemm(evidence: Evidence) -> Finding | None:
     slow = gemms.filter(uses_tensor_cores & (says_so | looks_so))
     if slow.is_empty():
         return None
+    # Padded, they should do as well as the job's other large GEMMs.
+    at_best, taken = gemms.filter("aligned", is_large).select(compute_ns.sum(), _dur.sum()).row(0)
+    attainable = pl.col("peak_tflops") * (at_best / taken if taken else _ATTAINABLE_COMPUTE["gemm"])
     by_shapes = slow.group_by(evidence.scope.shapes()).agg(_dur.sum()).sort("dur", "shapes", descending=True)
     costliest = f"; the costliest has inputs {by_shapes['shapes'][0]}" if by_shapes["shapes"][0] else ""
     return Finding(
@@ -106,7 +115,7 @@ def misaligned_gemm(evidence: Evidence) -> Finding | None:
         f"{evidence.per_step(total(slow))}{evidence.mostly(slow)}{costliest}.",
         fix="Pad the odd dimension, often the vocabulary, to a multiple of 64 (50257 becomes 50304).",
         table="roofline",
-        change=_at_attainable(evidence, slow, pl.col("peak_tflops"), _PADDED),
+        change=_at_attainable(evidence, slow, attainable, _PADDED),
     )
 
 
@@ -115,6 +124,7 @@ def unfused_attention(evidence: Evidence) -> Finding | None:
     if work.is_empty():
         return None
     scope = evidence.scope
+    matmuls_left = pl.when(_IS_FP32).then(_FUSED_FP32_MATMULS).otherwise(_FUSED_MATMULS)
     if scope.in_steps(scope.linked.ops.select("step", "is_math_attention"))["is_math_attention"].any():
         fix = (
             "scaled_dot_product_attention fell back to its math path. To see why, call it under "
@@ -129,8 +139,10 @@ def unfused_attention(evidence: Evidence) -> Finding | None:
         f"{evidence.count(work, 'launch', 'launches')} and {evidence.per_step(total(work))} of GPU time a step.",
         fix=fix,
         table="op_shapes",
-        change=on_gpu(work, _FUSED_ATTENTION_GPU, _FUSED_ATTENTION_HOST)
-        + on_host(evidence.leading_to(work), _FUSED_ATTENTION_HOST),
+        change=on_gpu(
+            _with_work(evidence, work), pl.when(IS_GEMM).then(matmuls_left).otherwise(0), _FUSED_ATTENTION_LAUNCHES
+        )
+        + on_host(evidence.leading_to(work), _FUSED_ATTENTION_LAUNCHES),
     )
 
 
@@ -190,7 +202,7 @@ def elementwise_chain(evidence: Evidence) -> Finding | None:
         return None
     chains = chained.unique("chain")
     time_left = (_FUSED_CHAIN_PASSES * _dur.max() / _dur.sum().clip(1)).over("chain").clip(0, 1)
-    launches_left = _FUSED_CHAIN_PASSES * chains.height / chained.height
+    launches_left = _FUSED_CHAIN_LAUNCHES * chains.height / chained.height
     place = evidence.mostly(chained.with_columns(op=pl.lit(None, pl.String)))  # no one op is to blame
     return Finding(
         title="Chains of elementwise kernels could be fused",

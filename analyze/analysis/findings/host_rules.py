@@ -23,7 +23,8 @@ _PREFETCHED = 0.005  # taking a finished batch from a queue
 _PINNED = 0.1  # a pinned copy is several times faster, and most of the rest overlaps
 _FUSED_UPDATE_GPU = 0.4  # one pass over the state, where an unfused update makes three or more
 _FUSED_FOREACH_HOST, _FUSED_LOOP_HOST = 0.5, 0.2  # gathering the tensors remains
-_GROUPED_GPU = 0.8  # one large kernel fills the GPU, but sorting tokens is new work
+_SMALL_KERNEL_NS = 2500  # what starting and draining add to each kernel, and grouping saves
+_GROUPED_GPU = 0.15  # at least, however small the kernels were
 _GROUPED_LAUNCHES = 2  # a grouped layer takes about as long to launch as this many single experts
 GRAPH_HOST = 0.02  # one call launches it all
 GRAPH_GAP = 0.4  # the nodes of a graph follow each other more closely
@@ -120,15 +121,19 @@ def launch_bound(evidence: Evidence) -> Finding | None:
     late = evidence.idle(*causes).filter(~IS_PAUSE)
     late = late.filter(~made_in(Intervals.of(evidence.expert_loops), late))
     captured = launches.filter(~pl.col("graph"), covered.contains(as_index(launches["launch_start"])))
+    has_syncs = evidence.stalls("sync")["module_id"].count() > 0  # a graph cannot hold one
     typical = duration(launches.select(pl.col("dur").median()).item() / 1000)
     return Finding(
         title="Launching kernels one by one holds the step up",
         evidence=f"As traced, the GPU waits {evidence.per_step(total(late))} a step between "
         f"{evidence.count(launches, 'launch', 'launches')}, whose median runs for {typical}.",
-        fix=f"{remedy}, or raise the batch size so that each launch does more.",
+        fix=sentences(
+            f"{remedy}, or raise the batch size so that each launch does more.",
+            "The syncs inside the model have to go first." if has_syncs else None,
+        ),
         table="idle_sources",
         change=on_host(covered, GRAPH_HOST) + on_gpu(captured, 1, GRAPH_GAP),
-        is_upper_bound=not is_sure,
+        is_upper_bound=has_syncs or not is_sure,
         least_share=_WORTH_A_GRAPH,
     )
 
@@ -197,7 +202,9 @@ def expert_loop(evidence: Evidence) -> Finding | None:
         return None
     work = _expert_work(evidence)
     experts, gemms = loops.select(pl.col("experts", "gemms").median()).row(0)
-    launching, left = evidence.leading_to(work), _GROUPED_LAUNCHES / experts
+    # With the pauses in it: the loop's many small objects are what sets the garbage collector off.
+    launching, left = Intervals.of(work.select(start="lead_start", end="launch_end")), _GROUPED_LAUNCHES / experts
+    gpu_left = (1 - _SMALL_KERNEL_NS / pl.col("dur").clip(1)).clip(_GROUPED_GPU)
     return Finding(
         title="Experts run one at a time",
         evidence=f"Each pass through an expert layer launches {number(gemms)} GEMMs for about {number(experts)} "
@@ -206,7 +213,7 @@ def expert_loop(evidence: Evidence) -> Finding | None:
         f"({versions.grouped_gemm(evidence.scope.linked.header)}; in transformers, "
         'experts_implementation="grouped_mm").',
         table="layer_profile",
-        change=on_gpu(work, _GROUPED_GPU, left) + on_host(launching, left) + without_waits(launching),
+        change=on_gpu(work, gpu_left, left) + on_host(launching, left) + without_waits(launching),
     )
 
 

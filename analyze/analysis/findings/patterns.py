@@ -15,10 +15,12 @@ _launched = pl.col("launch_start")
 def forward_kernels(launches: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """Those launched one by one, with `op_start`: just after the launch before, which is when their op can begin."""
     is_forward = pl.col("phase").is_in(["forward", "recompute"]) | pl.col("phase").is_null()
+    in_op = look_up(ops["is_aten"], "op_id"), look_up(ops["start"], "op_id").alias("own_start")
+    after_last = (_launched.shift() + 1).fill_null(_launched)
     return (
-        launches.select("role", "class", "kind", "phase", "graph", "launch_start", look_up(ops["is_aten"], "op_id"))
+        launches.select("role", "class", "kind", "phase", "graph", "launch_start", *in_op)
         .drop_nulls("launch_start")
-        .with_columns(op_start=(_launched.shift() + 1).fill_null(_launched))
+        .with_columns(op_start=pl.min_horizontal(after_last, "own_start"))  # its op may have launched a memset first
         .filter(IS_KERNEL & ~pl.col("graph") & is_forward)
     )
 
@@ -57,12 +59,15 @@ def expert_loops(kernels: pl.DataFrame) -> pl.DataFrame:
 
 
 def unfused_attentions(kernels: pl.DataFrame) -> Intervals:
-    """From a batched matmul over an eager softmax to the next batched matmul."""
+    """From a batched matmul over an eager softmax to the next batched matmul, with the copies that lay them out."""
     is_batched = pl.when(IS_GEMM).then(_has_role("batched_gemm"))
+    is_copy = (pl.col("class") == "memory") & pl.col("is_aten")
+    first_copy = pl.when(~is_copy.shift().fill_null(False)).then("own_start").forward_fill()
+    last_copy = pl.when(~is_copy.shift(-1).fill_null(False)).then(_launched + 1).backward_fill()
     found = kernels.with_columns(
         after_bmm=is_batched.forward_fill(),
         before_bmm=is_batched.backward_fill(),
-        start=pl.when(IS_GEMM).then("op_start").forward_fill(),
-        end=pl.when(IS_GEMM).then(_launched + 1).backward_fill(),
+        start=pl.when(IS_GEMM).then(pl.min_horizontal(first_copy, "op_start")).forward_fill(),
+        end=pl.when(IS_GEMM).then(last_copy).backward_fill(),
     )
     return Intervals.of(found.filter("after_bmm", "before_bmm", "is_aten", _has_role("softmax")))

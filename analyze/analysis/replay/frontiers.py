@@ -26,7 +26,9 @@ class Frontiers:
         self._issued: list[int] = queues.issued.tolist()
         self._start: list[int] = queues.start.tolist()
         self._end: list[int] = queues.end.tolist()
-        self._awaited: defaultdict[Source, list[tuple[int, Source]]] = defaultdict(list)  # by the stream's last event
+        self._awaited: defaultdict[Source, dict[Source, int]] = defaultdict(
+            dict
+        )  # since when, by the stream's last event
         self.streams = range(len(queues.stream_ids))
 
     def last(self, stream: int, time: int) -> Source:
@@ -43,10 +45,12 @@ class Frontiers:
 
     def at(self, stream: int, time: int) -> list[Source]:
         last = self.last(stream, time)
-        return [last, *(source for since, source in self._awaited.get(last, ()) if since <= time)]
+        return list(dict.fromkeys([last, *(source for source, since in self._awaited[last].items() if since <= time)]))
 
     def make_wait(self, stream: int, time: int, sources: list[Source]) -> None:
-        self._awaited[self.last(stream, time)] += [(time, source) for source in sources]
+        awaited = self._awaited[self.last(stream, time)]
+        for source in sources:
+            awaited.setdefault(source, time)
 
     def end(self, source: Source) -> int:
         """When it ended in the trace. Of the round before, we know only when all of it was done."""

@@ -1,21 +1,18 @@
 """The step under any choice of changes, as traced and without the profiler."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from analyze.analysis.replay.changes import Change, HostShares, Variants
+from analyze.analysis.replay.fit import fitted_power
 from analyze.analysis.replay.graph import StepGraph, step_graph
 from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.overhead import MOST, profiler_shares
 from analyze.analysis.replay.queues import Floats
 from analyze.analysis.scope import Scope
-
-_RUN_TO_RUN = 0.02  # of the step; a measurement this close to the estimate says nothing new about the host
-_SLOWEST_HOST, _FASTEST_HOST = -0.5, 6.0  # as `_fitted` takes them; the first allows a run slower than the trace
-_HALVINGS = 9  # of that range, which leaves the step within about 0.5%
 
 
 class StepModel:
@@ -26,14 +23,13 @@ class StepModel:
         self.network = Network(self.graph)
         self._estimate = profiler_shares(scope.linked, self.graph)
         self._plain = Variants(self.graph, [], [self._estimate.starts])
-        measured_us = scope.linked.header.unprofiled_step_us
-        self.own_shares = self._own_shares(1)  # of the host's traced time: what is left without the profiler
-        self.unprofiled_ns = self._step(self.own_shares)
-        self.drift = 1.0  # what the host cannot explain of a measured step, such as the GPU's clock
-        if measured_us and self.unprofiled_ns:
-            self.own_shares = self._own_shares(_fitted(lambda power: self._step(self._own_shares(power)), measured_us))
-            self.drift = measured_us * 1000 / self._step(self.own_shares)
-            self.unprofiled_ns = measured_us * 1000
+        measured_ns = (scope.linked.header.unprofiled_step_us or 0) * 1000
+        power = fitted_power(self._step_and_host, measured_ns) if measured_ns else 1
+        self.own_shares = self._own_shares(power)  # of the host's traced time: what is left without the profiler
+        replayed_ns, _ = self._step_and_host(power)
+        self.unprofiled_ns = measured_ns or replayed_ns
+        # What the host cannot explain of a measured step, such as the GPU's clock.
+        self.drift = self.unprofiled_ns / replayed_ns if replayed_ns else 1
 
     @cached_property
     def replayed_ns(self) -> float:
@@ -41,33 +37,17 @@ class StepModel:
         return self.network.once(self._plain.durations(self._plain.work)) * self.graph.sample.weight
 
     def _own_shares(self, power: float) -> HostShares:
-        """A power keeps each share between 0 and 1, and leaves alone what the profiler does not slow."""
+        """A power keeps each share above 0, and leaves alone what the profiler does not slow."""
         estimate = self._estimate
         is_certain = estimate.shares > MOST
         fitted = np.maximum((1 - np.minimum(estimate.shares, MOST)) ** power, 1 - MOST)
         return HostShares(estimate.starts, np.where(is_certain, 1 - estimate.shares, fitted))
 
-    def _step(self, own: HostShares) -> float:
-        work = self._plain.work * own.at(self._plain.starts)
-        return self.network.period(self._plain.durations(work)) * self.graph.sample.weight
-
-
-def _fitted(step_at: Callable[[float], float], measured_us: float) -> float:
-    """The power nearest to 1 at which the step is as close to the measured one as the host can bring it."""
-    measured, estimate = measured_us * 1000, step_at(1)
-    if abs(estimate - measured) <= _RUN_TO_RUN * measured:
-        return 1
-    near, far = 1.0, _FASTEST_HOST if estimate > measured else _SLOWEST_HOST
-    limit = step_at(far)
-    sign = 1 if estimate > measured else -1
-    # Where the GPU sets the step before the measurement is reached, the host need only stop being the limit.
-    target = measured if sign * (limit - measured) < 0 else limit + sign * _RUN_TO_RUN * measured / 2
-    if sign * (estimate - target) <= 0:
-        return 1
-    for _ in range(_HALVINGS):
-        middle = (near + far) / 2
-        near, far = (middle, far) if sign * (step_at(middle) - target) > 0 else (near, middle)
-    return (near + far) / 2
+    def _step_and_host(self, power: float) -> tuple[float, float]:
+        """With the host's time in the stretches that the profiler slows."""
+        work = self._plain.work * self._own_shares(power).at(self._plain.starts)
+        slowed = float(work[self._estimate.at(self._plain.starts) > 0].sum())
+        return self.network.period(self._plain.durations(work)) * self.graph.sample.weight, slowed
 
 
 @dataclass(frozen=True)

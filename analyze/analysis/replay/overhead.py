@@ -87,15 +87,14 @@ class _HostEvents:
         return Intervals.of(self._calls.filter((pl.col("kind") == "graph_launch") & has_cupti))
 
     def starting_up(self) -> tuple[Intervals, float]:
-        """The short quiet stretches of the trace's first step, and the share of them that later steps do not have."""
+        """The quiet stretches of the trace's first step, and the share of them that later steps do not have."""
         steps = self._linked.steps.head(len(self._graph.sample.steps))
         if steps.height < 2 or steps["step"][0] != self._graph.sample.steps[0]:
             return self.quiet - self.quiet, 0
-        short = self.quiet - self.stalls(*_NOT_SLOWED)
-        short = Intervals.of(short.frame().filter(_end - _start < _LONGEST_START_NS))
-        first, *later = short.within(as_index(steps["start"]), as_index(steps["end"])).tolist()
+        quiet = self.quiet - self.stalls(*_NOT_SLOWED)
+        first, *later = quiet.within(as_index(steps["start"]), as_index(steps["end"])).tolist()
         excess = min(max(first - max(later), 0), _LONGEST_START_NS)
-        return short & Intervals.of(steps.head(1)), excess / (first or 1)
+        return quiet & Intervals.of(steps.head(1)), excess / (first or 1)
 
 
 def _costs(events: pl.DataFrame, trivial: pl.DataFrame, quantile: float, starts: Index) -> Floats:

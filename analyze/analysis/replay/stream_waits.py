@@ -11,6 +11,7 @@ from analyze.analysis.replay.queues import LONGEST_DELAY_NS, Queues
 from analyze.model.indices import NO_ROW, no_rows
 
 _LATE_NS = 10_000  # the way from a launch to its start varies by less, so work that is later waited for something
+_MAIN_SHARE = 0.6  # of all launches; a stream with more is the main one, which the others fork from and rejoin
 
 
 class StreamWait(NamedTuple):
@@ -28,6 +29,7 @@ class StreamWaits:
         self._seen = _seen_in_timing(queues)  # by target, until a call accounts for it
         self._found: set[StreamWait] = set()
         self._known: defaultdict[int, dict[int, int]] = defaultdict(dict)  # the latest that a stream awaited of another
+        self._has_main_stream = np.diff(queues.bounds).max(initial=0) > _MAIN_SHARE * len(queues)
         self.inferred = 0
 
     def add(self, call: WaitingCall) -> None:
@@ -97,19 +99,25 @@ class StreamWaits:
         return None
 
     def _guessed(self, call: WaitingCall) -> tuple[int, list[Source]] | None:
-        """Code waits just before it uses a stream, and for the stream that it has just used."""
+        """Code waits just before it uses a stream: for the one that it has just used, or to rejoin the main one."""
         frontiers = self._frontiers
         for stream in self._waiting_streams(call)[:1]:
             began = frontiers.next_start(stream, call.start)
-            others = [frontiers.at(other, call.recorded_at) for other in frontiers.streams if other != stream]
-            for sources in sorted(others, key=lambda found: -frontiers.issued(found[0])):
-                if frontiers.are_done(sources, began) and not self._is_known(stream, sources[0]):
+            latest_first = sorted(
+                (frontiers.at(other, call.recorded_at) for other in frontiers.streams),
+                key=lambda sources: -frontiers.issued(sources[0]),
+            )
+            is_open = call.stream is not None or self._has_main_stream
+            for sources in latest_first if is_open else latest_first[:1]:
+                if frontiers.are_done(sources, began) and self._is_new(stream, sources[0]):
                     return stream, sources
         return None
 
-    def _is_known(self, stream: int, source: Source) -> bool:
-        known = self._known[stream].get(int(self._queues.stream[source.event]), NO_ROW)
-        return known != NO_ROW if source.is_earlier_round else known >= source.event
+    def _is_new(self, stream: int, source: Source) -> bool:
+        """The stream does not follow it already."""
+        source_stream = int(self._queues.stream[source.event])
+        known = self._known[stream].get(source_stream, NO_ROW)
+        return source_stream != stream and (known == NO_ROW if source.is_earlier_round else known < source.event)
 
 
 def _seen_in_timing(queues: Queues) -> dict[int, int]:

@@ -71,6 +71,8 @@ class _Syncs:
         """`joins` counts the waits of unknown streams just before the call, which gather other streams into its own."""
         sample, frontiers = self._sample, self._frontiers
         sources = self._sources(call)
+        if call.kind in ("sync", "event_sync") and (shown := self._shown_by_timing(call, sources)):
+            sources.append(shown)
         if not sources:
             return None
         if joins and call.kind == "sync":
@@ -117,18 +119,22 @@ class _Syncs:
         return [source for source in found if frontiers.are_done([source], call.end)]
 
     def _of_event(self, call: WaitingCall) -> list[Source]:
-        """Without a record, only a call that blocked shows its event: the work that ended just before it returned."""
         frontiers = self._frontiers
         if call.awaited_stream is not None:
             return frontiers.at(call.awaited_stream, call.recorded_at)
-        found = filter(None, (frontiers.last_done(stream, call.start, call.end) for stream in frontiers.streams))
-        latest = max(found, key=frontiers.end, default=None)
-        if latest and frontiers.end(latest) > call.start and call.end - call.start > LONGEST_DELAY_NS:
-            return [latest]
-        if call.start < self._sample.earlier_done <= call.end + LONGEST_DELAY_NS:
+        if call.start < self._sample.earlier_done <= call.end + LONGEST_DELAY_NS:  # it waited for the step before
             lasts = (frontiers.last(stream, self._sample.host_start - 1) for stream in frontiers.streams)
             return [max(lasts, key=frontiers.end)]
         return []
+
+    def _shown_by_timing(self, call: WaitingCall, known: list[Source]) -> Source | None:
+        """If the call blocked for longer than its known sources explain: the work that ended last within it."""
+        frontiers = self._frontiers
+        explained = max([call.start, *map(frontiers.end, known)])
+        if call.end - explained <= LONGEST_DELAY_NS:
+            return None
+        found = filter(None, (frontiers.last_done(stream, call.start, call.end) for stream in frontiers.streams))
+        return max((source for source in found if frontiers.end(source) > explained), key=frontiers.end, default=None)
 
     def _joined(self, call: WaitingCall, sources: list[Source], joins: int) -> list[Source]:
         frontiers = self._frontiers

@@ -105,7 +105,12 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
 
 def _fix(code: str, finding: Finding | None) -> _Asked:
     change = finding.change if finding and finding.change else Change()
-    return _Asked(f"--fix {code}", change, f"Mends this: {finding.title}." if finding else "", "The trace does not have that fault.")
+    return _Asked(
+        f"--fix {code}",
+        change,
+        f"Mends this: {finding.title}." if finding else "",
+        "The trace does not have that fault.",
+    )
 
 
 def _rescaling(evidence: Evidence, wish: Rescaling) -> _Asked:
