@@ -1,23 +1,58 @@
-"""A finding's saving and overlaps in words, for every format."""
+"""The findings in the plan's order and in words, for every format."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from analyze.model.vocabulary import UPPER_BOUND
-from analyze.model.words import duration
+from analyze.model.words import duration, sentences
+from analyze.render.extent import is_whole
+from analyze.render.plan import pays_only_with
+from analyze.report.model import Report
 
-_SAME_SAVING = 0.05  # two estimates closer than this share are not worth showing both
+_NEXT_TO_NOTHING = 0.005  # of the step; less would be printed as 0%
 
 
-def saving(finding: dict[str, Any]) -> str:
-    traced, unprofiled = finding["saving_us"], finding["saving_unprofiled_us"]
-    if traced is None:
+@dataclass(frozen=True)
+class Advice:
+    place: int | None  # in the plan; None for an alternative to its fixes, or a finding that only explains
+    title: str
+    saving: str
+    evidence: str
+    fix: str
+    evidence_table: str | None
+
+
+def advice_of(report: Report) -> list[Advice]:
+    if report.kind != "trace" or not is_whole(report):
+        return []
+    stages = {row["code"]: row | {"place": place} for place, row in enumerate(report.frame("plan").rows(named=True), 1)}
+    step_us = report.summary["estimated_step_us"]
+    found = [_advice(row, stages.get(row["code"]), step_us) for row in report.frame("findings").rows(named=True)]
+    return sorted(found, key=lambda advice: advice.place or len(stages) + 1)
+
+
+def _advice(finding: dict[str, Any], stage: dict[str, Any] | None, step_us: float) -> Advice:
+    return Advice(
+        place=stage["place"] if stage else None,
+        title=finding["title"],
+        saving=_saving(finding, stage, step_us),
+        evidence=sentences(finding["evidence"], finding["overlaps"] and f"Overlaps {finding['overlaps']}."),
+        fix=finding["fix"],
+        evidence_table=finding["evidence_table"],
+    )
+
+
+def _saving(finding: dict[str, Any], stage: dict[str, Any] | None, step_us: float) -> str:
+    """Of this fix alone, without the profiler."""
+    alone = finding["saving_unprofiled_us"]
+    if alone is None:
         return "no saving in the job itself"
-    how_sure = "up to" if finding["estimate"] == UPPER_BOUND else "about"
-    text = f"{how_sure} {duration(traced)} a step ({finding['saving_share']:.0%})"
-    differs = unprofiled is not None and abs(unprofiled - traced) > _SAME_SAVING * traced
-    return f"{text}, {duration(unprofiled)} unprofiled" if differs else text
-
-
-def overlaps(finding: dict[str, Any]) -> str:
-    """A sentence to append, or nothing."""
-    return f" Overlaps {finding['overlaps']}." if finding["overlaps"] else ""
+    share = alone / step_us if step_us else 0
+    if share >= _NEXT_TO_NOTHING:
+        how_sure = "up to" if finding["estimate"] == UPPER_BOUND else "about"
+        text = f"{how_sure} {duration(alone)} a step alone ({share:.0%})"
+        return text if stage else f"{text}; an alternative to the plan's fixes"
+    if not stage:
+        return "next to nothing alone"
+    when = pays_only_with(stage["pays_with"]) if stage["pays_with"] else "pays after the fixes above"
+    return f"next to nothing alone; {when}"

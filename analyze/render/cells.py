@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 from analyze.model import words
@@ -10,7 +11,15 @@ from analyze.report.schema import Column
 NONE = "(none)"
 UNKNOWN = "–"
 _SPELLINGS = {"gpu": "GPU", "cpu": "CPU", "gemm": "GEMM", "mfu": "MFU", "hfu": "HFU", "flops": "FLOPs", "id": ""}
-_SPELLINGS |= {"tflops": "TFLOP/s", "gbps": "GB/s", "dur": "duration", "us": "", "bytes": ""}
+_SPELLINGS |= {"tflops": "TFLOP/s", "gbps": "GB/s", "dur": "duration", "us": "", "bytes": "", "speedup": "speed-up"}
+# Beside the time before a change, the other figures are those after it.
+_BEFORE_AND_AFTER = {
+    "baseline_us": "Before",
+    "per_step_us": "After",
+    "step_share": "Share after",
+    "off_path_us": "Off path after",
+    "slack_us": "Slack after",
+}
 _IDENTIFIERS = ("correlation", "step", "layer", "rank", "straggler", "stream", "device_id")
 # Control characters, and the marks that reorder text around them.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -21,8 +30,10 @@ def visible(text: str) -> str:
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def header(column: Column) -> str:
-    """The column's name in words, without a unit that its cells spell out."""
+def header(column: Column, beside: Collection[str] = ()) -> str:
+    """The column's name in words, without a unit that its cells spell out. `beside` names the other columns."""
+    if "baseline_us" in beside and column.name in _BEFORE_AND_AFTER:
+        return _BEFORE_AND_AFTER[column.name]
     text = " ".join(filter(None, (_SPELLINGS.get(word, word) for word in column.name.split("_"))))
     return text[:1].upper() + text[1:]
 

@@ -1,17 +1,28 @@
 """Tables as rows of text, trimmed for people to read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
 from analyze.model.words import number, percent
 from analyze.render.cells import cell, header
-from analyze.render.views import views_of
+from analyze.render.views import View, views_of
 from analyze.report.model import Report, Table
+from analyze.report.schema import Column
 
 _LABELS = ("module", "category", "op", "range", "layer", "step", "phase", "rank")  # where null means none
 _PROSE = ("meaning", "evidence", "fix", "verdict", "text", "shapes", "base_shapes", "new_shapes")
+_SHORT_PROSE = ("what", "effect")
 _WEIGHTS = ("self_gpu_us", "gpu_us", "idle_us")
+# Most rows of these tables are on one side only, so the cells for the other side stay blank.
+_SPARSE_TABLES = ("critical_totals", "critical_path", "changes")
+_BLANK_WHEN: dict[str, float | None] = {
+    **dict.fromkeys(("baseline_us", "per_step_us", "step_share", "off_path_us"), 0),
+    **dict.fromkeys(("touched_gpu_us", "touched_host_us"), 0),
+    "slack_us": None,
+}
+_SLACK = "Slack is how much longer the work off the path could take before the step grows."
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,7 @@ class Heading:
     text: str
     is_number: bool = False
     is_prose: bool = False  # it wraps, where a name would be shortened
+    is_short: bool = False  # prose of a few words, which a narrow column suits
 
 
 @dataclass(frozen=True)
@@ -30,32 +42,43 @@ class Excerpt:
 
 
 def excerpts(report: Report, top: int) -> list[Excerpt]:
-    found = []
-    for view in views_of(report):
-        table, names = report.table(view.table), list(view.columns)
-        if table.frame[names[0]].count() == 0:
-            continue
-        frame = view.arrange(table.frame) if view.arrange else table.frame
-        if "stack" in names and frame["stack"].drop_nulls().n_unique() <= 1:
-            names.remove("stack")
-        found.append(excerpt(table, frame, names, view.most_rows(top), view.weight))
-    return found
+    return [part for view in views_of(report) if (part := viewed(report, view, top))]
 
 
-def excerpt(table: Table, frame: pl.DataFrame, names: list[str], top: int | None, weight: str | None = None) -> Excerpt:
+def viewed(report: Report, view: View, top: int) -> Excerpt | None:
+    table, names = report.table(view.table), list(view.columns)
+    if table.frame[names[0]].count() == 0:
+        return None
+    if "stack" in names and table.frame["stack"].drop_nulls().n_unique() <= 1:
+        names.remove("stack")
+    shown = view.rows(table.frame, top)
+    if shown.height:
+        names = [name for name in names if not all(_is_blank(table, name, value) for value in shown[name])]
+    part = excerpt(table, shown, names, view.weight)
+    remarks = ". ".join(filter(None, (part.left_out, _SLACK if "slack_us" in names else "")))
+    return replace(part, title=view.title or part.title, left_out=remarks)
+
+
+def excerpt(table: Table, shown: pl.DataFrame, names: list[str], weight: str | None = None) -> Excerpt:
     columns = [next(column for column in table.schema.columns if column.name == name) for name in names]
-    shown = frame if top is None else frame.head(top)
+
+    def heading(column: Column) -> Heading:
+        is_number, is_short = shown.schema[column.name].is_numeric(), column.name in _SHORT_PROSE
+        return Heading(header(column, names), is_number, is_short or column.name in _PROSE, is_short)
+
+    def text(value: Any, column: Column) -> str:
+        return "" if _is_blank(table, column.name, value) else cell(value, column, column.name in _LABELS)
+
     return Excerpt(
         title=table.schema.title,
-        headings=[
-            Heading(header(column), frame.schema[column.name].is_numeric(), column.name in _PROSE) for column in columns
-        ],
-        rows=[
-            [cell(value, column, column.name in _LABELS) for value, column in zip(row, columns, strict=True)]
-            for row in shown.select(names).rows()
-        ],
+        headings=list(map(heading, columns)),
+        rows=[list(map(text, row, columns)) for row in shown.select(names).rows()],
         left_out=_left_out(table, shown, weight),
     )
+
+
+def _is_blank(table: Table, name: str, value: Any) -> bool:
+    return table.schema.name in _SPARSE_TABLES and name in _BLANK_WHEN and value == _BLANK_WHEN[name]
 
 
 def _left_out(table: Table, shown: pl.DataFrame, weight: str | None) -> str:
@@ -81,4 +104,4 @@ def whole(table: Table, top: int | None) -> Excerpt:
     hidden = ("name",) if "kernel" in frame.columns else ()
     names = [name for name in frame.columns if name not in hidden and (frame[name].count() or not frame.height)]
     weight = next((name for name in _WEIGHTS if name in names and frame[name].dtype.is_numeric()), None)
-    return excerpt(table, frame, names or frame.columns, top, weight)
+    return excerpt(table, frame if top is None else frame.head(top), names or frame.columns, weight)

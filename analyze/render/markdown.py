@@ -2,9 +2,10 @@
 
 import re
 
-from analyze.render.advice import overlaps, saving
+from analyze.render.advice import Advice, advice_of
 from analyze.render.cells import visible
 from analyze.render.excerpts import Excerpt, Heading, excerpts, whole
+from analyze.render.plan import Plan, plan_of
 from analyze.report.model import Report, Table
 
 _OPEN_TABLES = 2  # the rest are folded, so that a pull request stays readable
@@ -21,29 +22,37 @@ def escaped(text: str) -> str:
 
 def report_markdown(report: Report, top: int) -> str:
     figures = [[figure.label, figure.value, figure.detail] for figure in report.headline]
+    plan = _plan(found) if (found := plan_of(report)) else []
     blocks = [
         f"## {escaped(report.title)}",
         f"**{escaped(report.verdict)}**",
+        *(plan if report.kind == "trace" else []),
         _grid(Excerpt("", [Heading("Figure"), Heading("Value", is_number=True), Heading("Detail")], figures)),
         *(f"> **Warning ({escaped(warning.code)}):** {escaped(warning.message)}" for warning in report.warnings),
     ]
-    if report.kind == "trace" and (findings := report.frame("findings").rows(named=True)):
-        items = (
-            f"{place}. **{finding['title']}**: {saving(finding)}. {escaped(finding['evidence'])} "
-            + escaped(finding["fix"] + overlaps(finding))
-            for place, finding in enumerate(findings, 1)
-        )
-        blocks += ["### What to fix", "\n".join(items)]
+    if findings := advice_of(report):
+        blocks += ["### What to fix", "\n".join(map(_finding, findings))]
     for index, part in enumerate(excerpts(report, top)):
         if index < _OPEN_TABLES:
             blocks += [f"### {part.title}", _grid(part)]
         else:
             blocks += [f"<details><summary>{part.title}</summary>", _grid(part), "</details>"]
+    if report.kind == "whatif":
+        blocks += plan
     return "\n\n".join([*blocks, *map(escaped, report.notes)]) + "\n"
 
 
 def table_markdown(table: Table, top: int | None) -> str:
     return _grid(whole(table, top)) + "\n"
+
+
+def _plan(plan: Plan) -> list[str]:
+    return [f"### {plan.heading}", _grid(plan.excerpt())] if plan.stages else [plan.if_empty]
+
+
+def _finding(finding: Advice) -> str:
+    bullet = f"{finding.place}." if finding.place else "-"
+    return f"{bullet} **{escaped(finding.title)}**: " + escaped(f"{finding.saving}. {finding.evidence} {finding.fix}")
 
 
 def _grid(part: Excerpt) -> str:

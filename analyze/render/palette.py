@@ -34,6 +34,8 @@ ACTIVITY = {
     "blocked": "#EE99AA",
     "other": REST,
 }
+STALL = WORSE  # the host on the critical path for a reason that has no colour elsewhere
+_ON_HOST = ACTIVITY | {"sync": ACTIVITY["blocked"], "communication": CLASS["communication"]}
 # Module categories are the user's own words, so they take these in turn.
 CATEGORIES = ("#0072B2", "#E69F00", "#009E73", "#56B4E9", "#F0E442", "#D55E00", "#CC79A7")
 HEAT = ("#FFFFE5", "#FEE391", "#FB9A29", "#CC4C02", "#662506")
@@ -42,6 +44,18 @@ _DARK = 135  # of 255: about halfway between the ink and white
 
 def of_class(name: str | None) -> str:
     return CLASS.get(name or "", REST)
+
+
+def of_path(side: str, activity: str | None) -> str:
+    """A part of the critical path has the colour of that work in its own lane, and waiting that of idle time."""
+    if side == "gpu":
+        return of_class(activity)
+    return _ON_HOST.get(activity or "other", STALL) if side == "host" else IDLE
+
+
+def paler(colour: str) -> str:
+    """Two fifths of the way to white."""
+    return "#" + bytes(channel + (255 - channel) * 2 // 5 for channel in bytes.fromhex(colour[1:7])).hex().upper()
 
 
 def of_categories(names: list[str]) -> dict[str, str]:

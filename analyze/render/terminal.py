@@ -1,27 +1,36 @@
 """The report in a terminal. Everything from a trace goes through `Text`, which rich does not parse."""
 
+import textwrap
+from dataclasses import replace
+
 from rich.cells import cell_len
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
 from analyze.model.words import counted
-from analyze.render.advice import overlaps, saving
+from analyze.render.advice import Advice, advice_of
 from analyze.render.cells import visible
 from analyze.render.excerpts import Excerpt, Heading, excerpts, whole
+from analyze.render.plan import Plan, plan_of
 from analyze.report.model import Report, Table
 
 FIRST_SCREEN_FINDINGS = 3
 # Widths in characters. A column that would be narrower than this goes into a further grid.
 _NARROWEST_TEXT, _NARROWEST_NAME, _NARROWEST_PROSE = 12, 24, 36
 _NARROWEST_EVER = 4  # where even two columns do not fit
+_NARROWEST_TITLE = 28  # of a fix in the plan; with less, most would take three lines
 _GUTTER = 2
+_INDENT = 3  # under a number such as "1. "
 
 
 def show_report(console: Console, report: Report, top: int) -> None:
     console.print(Text(visible(report.title), style="dim"))
     console.print(Text(visible(report.verdict), style="bold"), end="\n\n")
+    plan = plan_of(report)
+    if plan and report.kind == "trace":
+        _show_plan(console, plan)
+        console.print()
     figures = Grid.grid(padding=(0, 2))
     figures.add_column(overflow="fold")
     figures.add_column(justify="right", style="bold cyan", overflow="fold")
@@ -30,13 +39,16 @@ def show_report(console: Console, report: Report, top: int) -> None:
         figures.add_row(*(Text(visible(text)) for text in (figure.label, figure.value, figure.detail)))
     console.print(figures)
     if report.kind == "trace":
-        _show_findings(console, report)
+        _show_findings(console, advice_of(report))
         if covered := _covered(report):
             console.print(Text(f"\nTables cover {covered} unless they say per step.", style="dim"))
     for part in excerpts(report, top):
         console.print()
         _show(console, part)
     console.print()
+    if plan and report.kind == "whatif":
+        _show_plan(console, plan)
+        console.print()
     for note in report.notes:
         console.print(Text(visible(note), style="dim"))
     console.print(Text("More: --table NAME (`analyze tables` lists them), or -o report.html.", style="dim"))
@@ -54,16 +66,36 @@ def _covered(report: Report) -> str | None:
     return f"all {steps} steps" if steps > 1 else None
 
 
-def _show_findings(console: Console, report: Report) -> None:
-    findings = report.frame("findings").rows(named=True)
-    console.print(Text("\nWhat to fix", style="bold"))
+def _show_plan(console: Console, plan: Plan) -> None:
+    """Codes stay whole. Titles wrap; where they have no room, numbers and codes name the fixes."""
+    if not plan.stages:
+        console.print(Text(plan.if_empty))
+        return
+    part = plan.excerpt()
+    widths = _needed(part)
+    room = console.width - _width(widths[1:]) - _GUTTER
+    if room >= min(widths[0], _NARROWEST_TITLE):
+        rows = [[textwrap.fill(title, room, subsequent_indent=" " * _INDENT), *rest] for title, *rest in part.rows]
+        _show(console, replace(part, rows=rows))
+    else:
+        names = [plan.start, *(f"{stage.place}. {stage.code}" for stage in plan.stages)]
+        rows = [[name, *row[2:]] for name, row in zip(names, part.rows, strict=True)]
+        _show(console, replace(part, headings=part.headings[1:], rows=rows))
+
+
+def _show_findings(console: Console, findings: list[Advice]) -> None:
     if not findings:
-        console.print(Text("No rule found a change worth 2% of the step."))
-    for place, finding in enumerate(findings, 1):
-        console.print(Text.assemble((f"{place}. {finding['title']}", "bold"), ": ", (saving(finding), "green")))
-        if place <= FIRST_SCREEN_FINDINGS:
-            body = Text.assemble((visible(finding["evidence"]) + overlaps(finding), "dim"), "\n", finding["fix"])
-            console.print(Padding(body, (0, 0, 0, 3), expand=False))
+        return
+    console.print(Text("\nWhat to fix", style="bold"))
+    items = Grid.grid(padding=(0, 1))
+    items.add_column(justify="right", style="bold")
+    items.add_column(overflow="fold")
+    for index, finding in enumerate(findings):
+        text = Text.assemble((visible(finding.title), "bold"), ": ", (finding.saving, "green"))
+        if index < FIRST_SCREEN_FINDINGS:
+            text = Text.assemble(text, "\n", (visible(finding.evidence), "dim"), "\n", visible(finding.fix))
+        items.add_row(f"{finding.place}." if finding.place else "-", text)
+    console.print(items)
     if len(findings) > FIRST_SCREEN_FINDINGS:
         console.print(Text("   Details for all: --table findings", style="dim"))
 
@@ -71,15 +103,21 @@ def _show_findings(console: Console, report: Report) -> None:
 def _show(console: Console, part: Excerpt) -> None:
     """Numbers are never cut. Names are shortened, and columns that still do not fit go in further grids."""
     console.print(Text(visible(part.title), style="bold"))
-    needed = [  # a heading can wrap between its words
-        max([*map(cell_len, heading.text.split()), *(cell_len(row[index]) for row in part.rows)], default=1)
-        for index, heading in enumerate(part.headings)
-    ]
+    needed = _needed(part)
     for columns in _columns_by_grid(part.headings, needed, console.width):
         widths = _narrowed({index: needed[index] for index in columns}, part.headings, console.width)
         console.print(_grid(part, widths))
     if part.left_out or not part.rows:
         console.print(Text(part.left_out or "No rows.", style="dim"))
+
+
+def _needed(part: Excerpt) -> list[int]:
+    """Each column's width with no cell cut. A heading can wrap between its words."""
+    columns = [
+        [*heading.text.split(), *(line for row in part.rows for line in row[index].split("\n"))]
+        for index, heading in enumerate(part.headings)
+    ]
+    return [max(map(cell_len, lines), default=1) for lines in columns]
 
 
 def _columns_by_grid(headings: list[Heading], needed: list[int], room: int) -> list[list[int]]:
@@ -89,7 +127,7 @@ def _columns_by_grid(headings: list[Heading], needed: list[int], room: int) -> l
         if headings[index].is_number:
             return needed[index]
         if headings[index].is_prose:
-            return min(needed[index], _NARROWEST_PROSE)
+            return min(needed[index], _NARROWEST_NAME if headings[index].is_short else _NARROWEST_PROSE)
         return min(needed[index], _NARROWEST_NAME if index == 0 else _NARROWEST_TEXT)
 
     grids = [[0]]

@@ -1,7 +1,8 @@
 """Which tables and columns the terminal and Markdown show unasked. The rest is shown on request."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
 from typing import Literal
 
 import polars as pl
@@ -9,6 +10,7 @@ import polars as pl
 from analyze.report.model import Report
 
 Arrange = Callable[[pl.DataFrame], pl.DataFrame]
+_ROWS_ON_PATH_FOR_ONE_OFF = 3  # what is off the path matters less
 
 
 @dataclass(frozen=True)
@@ -17,17 +19,25 @@ class View:
     columns: tuple[str, ...]  # the view is left out if its first column is empty
     weight: str | None = None  # a trimmed table says what share of this column it shows
     # `--top` rows; twice that where an entry takes several; or all, for a short table that is meant to add up.
-    length: Literal["top", "double", "whole"] = "top"
+    # A critical path has `--top` rows that are on it, and a few that are not.
+    length: Literal["top", "double", "whole", "path"] = "top"
     arrange: Arrange | None = None
+    title: str = ""  # in place of the table's own
 
-    def most_rows(self, top: int) -> int | None:
-        return {"top": top, "double": 2 * top, "whole": None}[self.length]
+    def rows(self, frame: pl.DataFrame, top: int) -> pl.DataFrame:
+        if self.arrange:
+            frame = self.arrange(frame)
+        if self.length == "path":
+            return _on_and_off_the_path(frame, top)
+        return frame.head({"top": top, "double": 2 * top, "whole": frame.height}[self.length])
 
 
 def views_of(report: Report) -> tuple[View, ...]:
     if report.kind == "trace":
         return _WITH_GPU if report.summary["devices"] else _CPU_ONLY
-    return {"whatif": _WHATIF, "diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind]
+    if report.kind == "whatif":
+        return (CHANGES, _PATH_BEFORE_AND_AFTER) if report.summary["changes"] else (_PATH_UNCHANGED,)
+    return {"diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind]
 
 
 def _heaviest_first(column: str) -> Arrange:
@@ -38,7 +48,32 @@ def _at_largest_size(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(pl.col("size") == pl.col("size").max()).drop_nulls("per_step_us")
 
 
+def _on_and_off_the_path(frame: pl.DataFrame, top: int) -> pl.DataFrame:
+    """What a change took off the path counts as on it."""
+    on_path = pl.max_horizontal(pl.selectors.by_name("baseline_us", "per_step_us", require_all=False))
+    ordered = frame.sort(on_path, "off_path_us", descending=True, maintain_order=True)
+    with_slack = ordered.filter(on_path <= 0).head(ceil(top / _ROWS_ON_PATH_FOR_ONE_OFF))
+    largest = ordered.filter(on_path > 0).head(top).sort("per_step_us", descending=True, maintain_order=True)
+    return pl.concat([largest, with_slack])
+
+
+_PATH = View(
+    "critical_totals",
+    ("side", "activity", "per_step_us", "step_share", "off_path_us", "slack_us"),
+    weight="per_step_us",
+    length="path",
+    title="Critical path, per step as traced",
+)
+_PATH_UNCHANGED = replace(_PATH, title="Critical path, per step without the profiler")
+_PATH_BEFORE_AND_AFTER = replace(_PATH, columns=("side", "activity", "baseline_us", *_PATH.columns[2:]), title="")
+CHANGES = View(
+    "changes",
+    ("what", "touched_gpu_us", "touched_host_us", "saving_us", "effect"),
+    length="whole",
+    title="Changes, and what each saves alone",
+)
 _WITH_GPU = (
+    _PATH,
     View("classes", ("class", "launches", "gpu_us", "gpu_share", "kernel_share"), weight="gpu_us", length="whole"),
     View("budget", ("part", "per_step_us", "step_share"), length="whole"),
     View("idle", ("cause", "per_step_us", "idle_us", "idle_share", "meaning"), weight="idle_us", length="whole"),
@@ -72,6 +107,7 @@ _WITH_GPU = (
     View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
 )
 _CPU_ONLY = (
+    _PATH,
     View("classes", ("class", "self_cpu_us"), weight="self_cpu_us", length="whole"),
     View("steps", ("step", "wall_us", "model_flops")),
     View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us", "flops", "tflops"), weight="self_cpu_us"),
@@ -89,11 +125,6 @@ _CPU_ONLY = (
     View("layers", ("layer", "stack", "cpu_us")),
     View("ranges", ("range", "calls", "total_cpu_us", "cpu_step_share")),
     View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
-)
-_WHATIF = (
-    View("changes", ("what", "touched_gpu_us", "touched_host_us", "saving_us", "effect"), length="whole"),
-    View("critical_totals", ("side", "activity", "baseline_us", "per_step_us", "step_share", "slack_us")),
-    View("plan", ("title", "step_us", "saving_us"), length="whole"),
 )
 _COMPARED = ("base_us", "new_us", "delta_us", "change", "within_noise")
 _DIFF = (

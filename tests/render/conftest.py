@@ -31,8 +31,10 @@ def hostile(tmp_path_factory):
 @pytest.fixture(scope="session")
 def samples():
     """A report of each kind."""
+    trace = analyze.load(SAMPLES / "train.pt.trace.json.gz")
     return {
-        "trace": analyze.load(SAMPLES / "train.pt.trace.json.gz"),
+        "trace": trace,
+        "whatif": trace.whatif(gpu={"class:attention": 0.5}),
         "diff": analyze.diff(SAMPLES / "unpadded.pt.trace.json.gz", SAMPLES / "padded.pt.trace.json.gz"),
         "scaling": analyze.scaling(SAMPLES / "scaling"),
         "ranks": analyze.ranks(SAMPLES / "ranks"),

@@ -1,9 +1,13 @@
 """Traces and reports for the renderers' tests."""
 
 from dataclasses import replace
+from io import BytesIO, StringIO
 
+import openpyxl
 import polars as pl
+from rich.console import Console
 
+from analyze.render.formats import Style, render, show
 from analyze.report.model import Table
 from analyze.report.schema import Column, TableSchema
 from tests.builders import TraceBuilder
@@ -39,6 +43,12 @@ def small_trace():
     return trace
 
 
+def cpu_trace():
+    trace = small_trace()
+    trace.events = [event for event in trace.events if event["cat"] in ("cpu_op", "user_annotation")]
+    return trace
+
+
 def hostile_trace():
     trace = TraceBuilder(host_name="secret-host", traceName="/home/secret-user/trace.json")
     for layer, name in enumerate(HOSTILE):
@@ -55,6 +65,37 @@ def report_of(result):
 def with_frames(report, **frames):
     tables = {name: Table(report.tables[name].schema, lambda frame=frame: frame) for name, frame in frames.items()}
     return replace(report, tables=report.tables | tables)
+
+
+def with_rows(report, **tables):
+    """Each table from tuples in the order of its columns."""
+    frames = {
+        name: pl.DataFrame(rows, schema=[column.name for column in report.tables[name].schema.columns], orient="row")
+        for name, rows in tables.items()
+    }
+    return with_frames(
+        report, **{name: frame if frame.height else report.frame(name).clear() for name, frame in frames.items()}
+    )
+
+
+def with_summary(report, **figures):
+    return replace(report, summary=report.summary | figures)
+
+
+def on_terminal(report, width=120, top=None):
+    """The lines, with one space between columns."""
+    text = StringIO()
+    show(Console(file=text, width=width, color_system=None), report, None, Style(top))
+    return [" ".join(line.split()) for line in text.getvalue().splitlines()]
+
+
+def as_text(report, form, table=None):
+    """What a format holds. For a workbook, its front sheet."""
+    content = render(report, table and report.table(table), form, Style())
+    if form != "xlsx":
+        return content.decode()
+    rows = openpyxl.load_workbook(BytesIO(content)).active.values
+    return "\n".join(" | ".join(str(cell) for cell in row if cell) for row in rows)
 
 
 def table_of(name, /, **columns):

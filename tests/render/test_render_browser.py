@@ -9,11 +9,12 @@ import pytest
 from playwright.sync_api import expect
 
 from analyze.model.notices import Notice
+from analyze.render.advice import advice_of
 from analyze.render.charts import CHARTS
 from analyze.render.html import page
 from analyze.report.query import stacked
 from tests.builders import TraceBuilder
-from tests.render.made import HOSTILE, MARKUP, alone, report_of, small_trace, table_of
+from tests.render.made import HOSTILE, MARKUP, alone, cpu_trace, report_of, table_of
 
 
 def opened(tab, name):
@@ -67,7 +68,7 @@ def test_names_full_of_markup_show_as_text(visit, hostile):
     tab.get_by_role("button", name="Unfold all").click()
     expect(tab.locator(".tree")).to_contain_text(MARKUP)
     expect(tab.locator(".flame")).to_contain_text(MARKUP)
-    for key in ("ArrowRight", "ArrowDown"):
+    for key in ("ArrowRight", "ArrowDown", "ArrowDown", *["ArrowLeft"] * len(HOSTILE)):  # to the first kernel
         tab.locator("canvas").press(key)
     expect(tab.locator("#timeline .facts")).to_contain_text(f"Op {MARKUP}")
     assert tab.locator("img").count() == 0 and tab.locator("script").count() == 2
@@ -87,7 +88,10 @@ def test_the_answer_shows_without_scripts(browser, samples, tmp_path):
     samples["trace"].save(tmp_path / "page.html")
     tab = browser.new_page(offline=True, java_script_enabled=False)
     tab.goto((tmp_path / "page.html").as_uri())
-    assert tab.locator(".findings h3").all_inner_texts() == samples["trace"].table("findings")["title"].to_list()
+    plan, findings = (samples["trace"].table(name) for name in ("plan", "findings"))
+    titles = list(dict.fromkeys([*plan["title"], *findings["title"]]))
+    assert tab.locator(".findings h3").all_inner_texts() == titles
+    assert tab.locator(".plan td.code").all_inner_texts() == ["", *plan["code"]]
     assert "need JavaScript" in tab.locator("#status").inner_text()
     tab.close()
 
@@ -130,7 +134,7 @@ def test_a_download_holds_no_formula(visit, hostile):
 
 def test_a_finding_links_to_its_evidence(visit, samples):
     tab = visit(page(report_of(samples["trace"])))
-    table = tab.locator(f"#table-{samples['trace'].table('findings')['evidence_table'][0]}")
+    table = tab.locator(f"#table-{advice_of(report_of(samples['trace']))[0].evidence_table}")
     for _ in range(2):  # the second time, the address does not change
         tab.locator(".findings a").first.click()
         expect(table.locator("tbody tr").first).to_be_in_viewport()
@@ -154,12 +158,12 @@ def test_the_timeline_zooms_pans_and_names_what_is_under_the_pointer(visit, smal
     canvas, facts, shown = (tab.locator(f"#timeline {part}") for part in ("canvas", ".facts", "output"))
     width = canvas.bounding_box()["width"]
 
-    def point(share):  # in the second lane, the GPU's
-        canvas.hover(position={"x": width * share, "y": 116})
+    def point(share):  # in the third lane, the GPU's
+        canvas.hover(position={"x": width * share, "y": 162})
 
     point(550 / 2000)
     expect(facts).to_contain_text("gemm_kernelDuration 200 µsClass gemmOp aten::mmModule layers.1.mlp")
-    pixel = f"(canvas) => [...canvas.getContext('2d').getImageData({width * 460 / 2000}, 105, 1, 1).data]"
+    pixel = f"(canvas) => [...canvas.getContext('2d').getImageData({width * 460 / 2000}, 151, 1, 1).data]"
     assert canvas.evaluate(pixel) == [0x33, 0x22, 0x88, 255]
     canvas.dblclick(position={"x": 0.1, "y": 5})
     expect(shown).to_have_text("500 µs of 2.00 ms")
@@ -211,8 +215,7 @@ def test_reports_of_one_table(visit, small, hostile):
 
 
 def test_traces_with_one_side_only(visit, tmp_path):
-    cpu, gpu = small_trace(), TraceBuilder()
-    cpu.events = [event for event in cpu.events if event["cat"] in ("cpu_op", "user_annotation")]
+    cpu, gpu = cpu_trace(), TraceBuilder()
     gpu.kernel("lonely", 0, 5)
     for trace, code, measure in ((cpu, "no_gpu_events", "CPU time"), (gpu, "no_host_ops", "GPU time")):
         tab = visit(page(report_of(trace.load(tmp_path, f"{code}.json"))))

@@ -10,7 +10,7 @@ import analyze
 from analyze.render import palette
 from analyze.render.charts import CHARTS, charts
 from tests.builders import SAMPLES, TraceBuilder
-from tests.render.made import report_of, small_trace, with_frames
+from tests.render.made import cpu_trace, report_of, small_trace, with_frames
 
 
 def stacks(chart):
@@ -85,9 +85,7 @@ def test_with_no_modules_classes_stand_in(tmp_path):
 
 
 def test_with_no_gpu_cpu_time_is_drawn(tmp_path):
-    trace = small_trace()
-    trace.events = [event for event in trace.events if event["cat"] in ("cpu_op", "user_annotation")]
-    found = charts(report_of(trace.load(tmp_path)))
+    found = charts(report_of(cpu_trace().load(tmp_path)))
     assert (found["classes"].title, found["classes"].series[0].values) == ("CPU time by class", [40, 40])
     assert stacks(found["layer_time"]) == {"CPU": [300, 300]}
     assert stacks(found["category_phases"]) == {"forward": [600, 100]}

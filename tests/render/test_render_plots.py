@@ -67,7 +67,7 @@ def test_names_are_never_math_and_never_hidden(hostile):
 def test_a_wrong_name_or_missing_data_is_explained(small):
     with pytest.raises(AnalyzeError, match="Did you mean 'roofline'"):
         small.plot("rooflin")
-    with pytest.raises(AnalyzeError, match=r"no data for the plot 'memory_peak'\. Use classes, budget"):
+    with pytest.raises(AnalyzeError, match=r"no data for the plot 'memory_peak'\. Use .*classes, budget"):
         small.plot("memory_peak")
 
 

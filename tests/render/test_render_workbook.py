@@ -58,11 +58,11 @@ def test_the_summary_has_the_warnings_notes_and_figures(small):
 
 def test_a_chart_draws_on_cells(small):
     book = read(report_of(small))
-    sheet, _, cells = book["Charts"]._charts[0].series[0].val.numRef.f.partition("!")
+    sheet, _, cells = book["Charts"]._charts[small.plots.index("classes")].series[0].val.numRef.f.partition("!")
     assert [cell.value for (cell,) in book[sheet.strip("'")][cells.replace("$", "")]] == [300, 40]
 
 
-@pytest.mark.parametrize(("kind", "as_cells"), [("trace", 2), ("diff", 0), ("scaling", 0), ("ranks", 2)])
+@pytest.mark.parametrize(("kind", "as_cells"), [("trace", 2), ("whatif", 0), ("diff", 0), ("scaling", 0), ("ranks", 2)])
 def test_every_kind_of_report_has_its_charts(samples, kind, as_cells):
     parts = zipfile.ZipFile(BytesIO(workbook(report_of(samples[kind])))).namelist()
     assert sum(name.startswith("xl/charts/chart") for name in parts) == len(CHARTS[kind]) - as_cells

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, timeline
+from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, replay, timeline
 from analyze.render.charts.model import Chart
 from analyze.render.extent import is_whole
 from analyze.report.model import Report
@@ -11,6 +11,8 @@ from analyze.report.schema import Kind
 # The names are public: they name files, and `Result.plot` takes them. A chart with no data is None.
 CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
     "trace": {
+        "plan": replay.plan,
+        "critical_path": replay.critical_path,
         "classes": breakdown.classes,
         "budget": breakdown.budget,
         "category_phases": breakdown.category_phases,
@@ -25,6 +27,10 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
         "memory_timeline": limits.memory_timeline,
         "memory_peak": limits.memory_peak,
         "timeline": timeline.timeline,
+    },
+    "whatif": {
+        "critical_path": replay.path_before_and_after,
+        "plan": replay.plan,
     },
     "diff": {
         "waterfall": comparisons.waterfall,

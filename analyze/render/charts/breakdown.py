@@ -17,13 +17,11 @@ from analyze.render.charts.model import (
     Bars,
     Columns,
     Places,
-    Series,
-    label,
     largest,
     share_axis,
     time_axis,
 )
-from analyze.render.charts.shapes import columns, first_rows, stacked, waterfall
+from analyze.render.charts.shapes import columns, first_rows, shares, stacked, waterfall
 from analyze.report.model import Report
 
 # The parts of the budget that are not coloured by their group.
@@ -50,7 +48,7 @@ def classes(report: Report) -> Bars | None:
     frame = report.in_steps("classes").select(label="class", time=pl.col(column) / report.summary["steps"])
     colours = {name: palette.of_class(name) for name in frame["label"]}
     note = "Summed over streams and devices." if side == "GPU" else "Self time of ops; the trace has no GPU work."
-    return _shares(f"{side} time by class", note, "classes", f"{side} time per step", frame, colours)
+    return shares(f"{side} time by class", note, "classes", f"{side} time per step", frame, colours)
 
 
 def idle(report: Report) -> Bars | None:
@@ -58,20 +56,7 @@ def idle(report: Report) -> Bars | None:
     idle_share = report.details.steady_totals["gpu_idle_share"]
     note = f"The GPU is idle for {percent(idle_share)} of the step; shares are of that time."
     colours = dict.fromkeys(frame["label"], palette.IDLE)
-    return _shares("Why the GPU was idle", note, "idle", "Idle time per step and device", frame, colours)
-
-
-def _shares(
-    title: str, note: str, table: str, measure: str, frame: pl.DataFrame, colours: dict[str, str]
-) -> Bars | None:
-    rows = frame.filter(pl.col("time") > 0).sort("time", descending=True, maintain_order=True)
-    if rows.is_empty():
-        return None
-    names, times = rows["label"].to_list(), rows["time"].to_list()
-    axis, total = time_axis(measure, times[0]), sum(times)
-    values = Series("", axis.scaled(times), [colours[name] for name in names])
-    texts = [f"{duration(time)} · {percent(time / total)}" for time in times]
-    return Bars(title, note, table, axis, [label(name) for name in names], [values], texts)
+    return shares("Why the GPU was idle", note, "idle", "Idle time per step and device", frame, colours)
 
 
 def mfu_caveat(report: Report) -> tuple[str, str]:
@@ -97,7 +82,7 @@ def budget(report: Report) -> Bars | None:
     if ideal.is_empty():
         parts = frame.select(label="part", time="per_step_us")
         note = "MFU is unknown, so the ideal time is not split off."
-        return _shares("Parts of the step", note, "budget", "Time per step and device", parts, colours)
+        return shares("Parts of the step", note, "budget", "Time per step and device", parts, colours)
     sign, caveat = mfu_caveat(report)
     losses = frame.filter(pl.col("group") != "ideal").reverse().select("part", "step_share", "per_step_us").rows()
     has_gains = any(share < 0 for _, share, _ in losses)
@@ -134,7 +119,7 @@ def category_phases(report: Report) -> Bars | None:
     else:
         phases = report.in_steps("phases").select(label="phase", time=pl.col("cpu_us") / report.summary["steps"])
         colours = {phase: palette.ACTIVITY.get(phase, palette.REST) for phase in phases["label"]}
-        return _shares("CPU time by phase", "The trace has no modules.", "phases", "CPU time per step", phases, colours)
+        return shares("CPU time by phase", "The trace has no modules.", "phases", "CPU time per step", phases, colours)
     steps = report.summary["steps"]
     split = {phase: pl.col(pattern.format(phase)) / steps for phase in MODEL_PHASES}
     frame = report.in_steps(table).select(label=key, total=pl.col(total) / steps, **split).filter(pl.col("total") > 0)

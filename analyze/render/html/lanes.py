@@ -6,14 +6,17 @@ import polars as pl
 
 from analyze.model.vocabulary import IDLE_CAUSES
 from analyze.model.words import duration, number, sentences
+from analyze.render import palette
 from analyze.render.cells import header, visible
 from analyze.render.charts.model import Timeline
 from analyze.render.charts.timeline import DETAILS
+from analyze.render.path_words import part_meaning, part_name
 from analyze.report.schema import Column
 
 _MOST_STREAMS = 6  # on one device; the quieter ones share a lane
 _LANE = ("side", "device_id", "lane_stream")
-_LOOK = ("side", "kind", "colour", *DETAILS)
+_LOOK = ("side", "path_side", "kind", "colour", *DETAILS)
+_TOP_LANES = {"path": "Critical path", "host": "CPU"}
 _KINDS = {"host": "Activity", "gpu": "Class", "idle": "Cause"}
 _start, _end, _busy = pl.col("start"), pl.col("end"), pl.col("busy")
 
@@ -23,7 +26,10 @@ def timeline_data(chart: Timeline, most: int) -> dict[str, Any]:
     spans, note = _merged(spans, most, chart.window_ns)
     looks = spans.select(_LOOK).unique(maintain_order=True).with_row_index("look")
     spans = spans.join(looks, on=_LOOK, nulls_equal=True, maintain_order="left").sort(
-        pl.col("side") != "host", "device_id", "side", "lane_stream", "start", nulls_last=True, maintain_order=True
+        *(pl.col("side") != side for side in _TOP_LANES),
+        *("device_id", "side", "lane_stream", "start"),
+        nulls_last=True,
+        maintain_order=True,
     )
     lanes = [
         {
@@ -64,7 +70,7 @@ def _merged(spans: pl.DataFrame, most: int, window_ns: int) -> tuple[pl.DataFram
         return spans, ""
     ordered = spans.sort("busy", descending=True, maintain_order=True)
     long, short = ordered.head(most // 2), ordered.slice(most // 2)
-    keys = (*_LANE, "kind", "colour")
+    keys = (*_LANE, "path_side", "kind", "colour")
     slices = max(most // 2 // short.select(keys).n_unique(), 1)
     width = window_ns // slices + 1
     merged = (
@@ -88,22 +94,37 @@ def _merged(spans: pl.DataFrame, most: int, window_ns: int) -> tuple[pl.DataFram
 
 def _label(rows: pl.DataFrame) -> str:
     side, device, stream = rows.select(_LANE).row(0)
-    if side == "host":
-        return "CPU"
+    if side in _TOP_LANES:
+        return _TOP_LANES[side]
     gpu = "GPU" if device is None else f"GPU {device}"
     if side == "idle":
         return f"{gpu} idle"
     return f"{gpu} other" if stream is None else f"{gpu} stream {stream}"
 
 
+def _path_group(row: dict[str, Any]) -> str | None:
+    """The path's own legend has only what those of the other lanes do not explain."""
+    if row["path_side"] == "wait":
+        return "waiting"
+    return "host stalled" if row["colour"] == palette.STALL else None
+
+
 def _look(row: dict[str, Any]) -> dict[str, Any]:
     side, kind = row["side"], row["kind"] or "unknown"
-    meaning = f"{kind}: {IDLE_CAUSES[kind]}" if side == "idle" and kind in IDLE_CAUSES else kind
-    facts = [(header(Column(name)), visible(row[name])) for name in DETAILS[1:] if row[name] is not None]
+    if side == "path":
+        name = part_name(row["path_side"], kind)
+        group = _path_group(row)
+        meaning = part_meaning(row["path_side"], kind)
+        facts = [("On the path", f"{name} ({meaning})" if meaning else name)]
+    else:
+        name, group = row["kernel"] or kind, "GPU idle" if side == "idle" else kind
+        facts = [(_KINDS[side], f"{kind}: {IDLE_CAUSES[kind]}" if side == "idle" and kind in IDLE_CAUSES else kind)]
+        facts += [(header(Column(detail)), row[detail]) for detail in DETAILS[1:] if row[detail] is not None]
     return {
-        "name": visible(row["kernel"] or kind),
-        "group": "GPU idle" if side == "idle" else visible(kind),
+        "name": visible(name),
+        **({"short": visible(kind)} if side == "path" else {}),  # for a narrow box
+        "group": group and visible(group),
         "side": side,
         "colour": row["colour"],
-        "facts": [(_KINDS[side], visible(meaning)), *facts],
+        "facts": [(key, visible(text)) for key, text in facts],
     }

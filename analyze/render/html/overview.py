@@ -1,12 +1,13 @@
 """The top of the page as plain markup, so that a mail preview with no script still shows the answer."""
 
 import re
-from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from analyze.render.advice import overlaps, saving
+from analyze.render.advice import Advice, advice_of
 from analyze.render.cells import visible
-from analyze.render.extent import is_whole
+from analyze.render.excerpts import Excerpt, viewed
+from analyze.render.plan import Plan, plan_of
+from analyze.render.views import CHANGES
 from analyze.report.model import Report
 
 _LONG_VALUE = 12  # characters
@@ -18,6 +19,9 @@ def overview(report: Report) -> str:
     _add(root, "h1", "title", report.title)
     if report.verdict:
         _add(root, "p", "verdict", report.verdict)
+    plan = plan_of(report)
+    if plan and report.kind == "trace":
+        _plan(root, plan)
     for warning in report.warnings:
         _add(_add(root, "p", "warning"), "strong", text=f"Warning ({warning.code}): ").tail = visible(warning.message)
     if report.headline:
@@ -28,8 +32,15 @@ def overview(report: Report) -> str:
             _add(card, "dt", text=figure.label)
             _add(card, "dd", size, _UNIT_SPACE.sub("\N{NO-BREAK SPACE}", figure.value))
             _add(card, "dd", "detail", figure.detail)
-    if report.kind == "trace" and is_whole(report):
-        _findings(root, report)
+    if plan and report.kind == "whatif":
+        if changes := viewed(report, CHANGES, top=0):  # that view is never trimmed
+            _grid(root, "changes", changes)
+        _plan(root, plan)
+    if findings := advice_of(report):
+        _add(root, "h2", text="What to fix")
+        items = _add(root, "ol", "findings")
+        for finding in findings:
+            _finding(_add(items, "li", "planned" if finding.place else ""), finding, report)
     if report.notes:
         notes = _add(root, "ul", "notes")
         for note in report.notes:
@@ -37,25 +48,37 @@ def overview(report: Report) -> str:
     return tostring(root, encoding="unicode", method="html")
 
 
-def _findings(root: Element, report: Report) -> None:
-    _add(root, "h2", text="What to fix")
-    findings = report.frame("findings").rows(named=True)
-    if not findings:
-        _add(root, "p", "note", "No rule found a change worth making.")
-        return
-    items = _add(root, "ol", "findings")
-    for finding in findings:
-        _finding(_add(items, "li"), finding, report)
+def _plan(root: Element, plan: Plan) -> None:
+    if plan.stages:
+        _grid(root, "plan", plan.excerpt())
+    else:
+        _add(root, "p", "note no-plan", plan.if_empty)
 
 
-def _finding(item: Element, finding: dict[str, Any], report: Report) -> None:
+def _grid(root: Element, name: str, part: Excerpt) -> None:
+    card = _add(root, "div", f"card brief {name}")
+    _add(card, "h2", text=part.title)
+    table = _add(_add(card, "div", "scroll"), "table")
+    looks = ["number" if heading.is_number else "prose" if heading.is_prose else "code" for heading in part.headings]
+    head, body = _add(_add(table, "thead"), "tr"), _add(table, "tbody")
+    for heading, look in zip(part.headings, looks, strict=True):
+        _add(head, "th", look, heading.text)
+    for row in part.rows:
+        line = _add(body, "tr")
+        for text, look in zip(row, looks, strict=True):
+            _add(line, "td", look, text)
+    if part.left_out:
+        _add(card, "p", "note", part.left_out)
+
+
+def _finding(item: Element, finding: Advice, report: Report) -> None:
     head = _add(item, "div", "finding-head")
-    _add(head, "h3", text=finding["title"])
-    _add(head, "span", "saving", saving(finding))
-    evidence = _add(item, "p", text=f"{finding['evidence']} ")
-    if table := report.tables.get(finding["evidence_table"]):
+    _add(head, "h3", text=finding.title)
+    _add(head, "span", "saving", finding.saving)
+    evidence = _add(item, "p", text=f"{finding.evidence} ")
+    if table := report.tables.get(finding.evidence_table or ""):
         _add(evidence, "a", text=f"Evidence: {table.schema.title}").set("href", f"#table-{table.schema.name}")
-    _add(_add(item, "p"), "strong", text="Fix: ").tail = visible(finding["fix"] + overlaps(finding))
+    _add(_add(item, "p"), "strong", text="Fix: ").tail = visible(finding.fix)
 
 
 def _add(parent: Element, tag: str, css_class: str = "", text: str = "") -> Element:

@@ -62,10 +62,10 @@ def _table(table: Table, most: int) -> dict[str, Any]:
         texts = {"Key": keys, "Value": values, "Meaning": [described[key].about for key in keys]}
         columns = [{"header": name, "texts": cells} for name, cells in texts.items()]
     else:
-        rows = excerpt(table, plain, plain.columns, None).rows
+        rows = excerpt(table, plain, plain.columns).rows
         columns = [
             {
-                "header": visible(header(described[name])),
+                "header": visible(header(described[name], described)),
                 "name": visible(name),
                 "about": described[name].about,
                 "texts": [row[index] for row in rows],

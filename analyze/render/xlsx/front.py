@@ -3,9 +3,11 @@
 import textwrap
 from dataclasses import dataclass
 
-from analyze.model.words import counted
-from analyze.render.advice import overlaps, saving
+from analyze.model.words import counted, duration, sentences
+from analyze.render.advice import advice_of
 from analyze.render.extent import is_whole
+from analyze.render.plan import HOW_TO_TRY, Plan, plan_of
+from analyze.render.views import CHANGES
 from analyze.render.xlsx.book import Book, Sheet, write_text
 from analyze.render.xlsx.tables import heading, number_format, write_value
 from analyze.report.model import Report, Table
@@ -65,15 +67,22 @@ def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[Writte
     page.across(report.title, "title")
     if report.verdict:
         page.across(report.verdict, "verdict")
+    plan = plan_of(report)
+    if plan and report.kind == "trace":
+        _plan(page, plan)
     for warning in report.warnings:
         page.across(f"Warning ({warning.code}): {warning.message}", "warning")
     page.row += 1
     for figure in report.headline:
         page.line(figure.label, figure.value, figure.detail)
-    if report.kind == "trace" and is_whole(report) and (findings := report.frame("findings").rows(named=True)):
+    if plan and report.kind == "whatif":
+        _changes(page, report)
+        _plan(page, plan)
+    if findings := advice_of(report):
         page.section("What to fix")
         for finding in findings:
-            page.line(finding["title"], saving(finding), f"{finding['evidence']} {finding['fix']}{overlaps(finding)}")
+            title = f"{finding.place}. {finding.title}" if finding.place else finding.title
+            page.line(title, finding.saving, f"{finding.evidence} {finding.fix}")
     page.section("Notes")
     for note in (*report.notes, "An empty cell is unknown. In a column of names, it is work that belongs to none."):
         page.across(note, "muted")
@@ -89,6 +98,26 @@ def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[Writte
                 page.line(heading(column), value, column.about, number=number)
 
 
+def _plan(page: _Page, plan: Plan) -> None:
+    if not plan.stages:
+        page.row += 1
+        page.across(plan.if_empty, "wrapped")
+        return
+    page.section(plan.heading)
+    page.line(plan.start, plan.start_step, "")
+    for stage in plan.stages:
+        gain = f"Code: {stage.code}. Saving: {stage.saving}. Speed-up so far: {stage.speedup}."
+        page.line(f"{stage.place}. {stage.title}", stage.step, sentences(gain, stage.caveat))
+    page.across(HOW_TO_TRY, "muted")
+
+
+def _changes(page: _Page, report: Report) -> None:
+    if changes := report.frame("changes").select("what", "saving_us", "effect").rows():
+        page.section(CHANGES.title)
+        for what, saving_us, effect in changes:
+            page.line(what, duration(saving_us), effect)
+
+
 def _contents(page: _Page, entry: WrittenTable) -> None:
     schema, rows = entry.table.schema, counted(entry.table.frame.height, "row")
     if not entry.sheets:
@@ -102,7 +131,7 @@ def _contents(page: _Page, entry: WrittenTable) -> None:
 def write_definitions(book: Book, entries: list[WrittenTable]) -> None:
     sheet = book.sheet("Columns")
     rows = [
-        (entry.sheets[0], heading(column), column.name, column.about)
+        (entry.sheets[0], heading(column, entry.table.frame.columns), column.name, column.about)
         for entry in entries
         for column in entry.table.schema.columns
     ]

@@ -1,6 +1,7 @@
 """A table as one sheet, or as several where Excel's limits demand it."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import polars as pl
@@ -23,9 +24,9 @@ _WIDEST = 60  # characters
 _ROWS_MEASURED = 1000  # enough to judge a column's width
 
 
-def heading(column: Column) -> str:
-    unit = _UNITS.get(column.unit)
-    return f"{header(column)} ({unit})" if unit else header(column) or column.name
+def heading(column: Column, beside: Collection[str] = ()) -> str:
+    unit, words = _UNITS.get(column.unit), header(column, beside)
+    return f"{words} ({unit})" if unit else words or column.name
 
 
 def number_format(column: Column, is_whole_number: bool) -> str:
@@ -48,7 +49,7 @@ def write_table(book: Book, table: Table) -> list[str]:
     """The names of its sheets."""
     described = {column.name: column for column in table.schema.columns}
     columns = [
-        (heading(described[name]) + (" (continued)" if index else ""), described[name], part)
+        (heading(described[name], described) + (" (continued)" if index else ""), described[name], part)
         for name in table.frame.columns
         for index, part in enumerate(_within_cells(table.frame[name]))
     ]

@@ -17,7 +17,7 @@ class Timeline {
     });
     this.canvas = html("canvas", { tabindex: 0, role: "application", "aria-label": "Timeline" });
     this.range = html("output");
-    this.facts = html("div", { class: "facts", "aria-live": "polite" }, "Point at a kernel or a gap to see what it is.");
+    this.facts = html("div", { class: "facts", "aria-live": "polite" }, "Point at a kernel, a gap or the critical path to see what it is.");
     this.listen();
     onWidth(this.canvas, (width) => {
       this.width = width;
@@ -225,7 +225,10 @@ class Timeline {
       pen.fillStyle = look.colour;
       pen.fillRect(left, top, right - left - 0.5, LANE_HEIGHT);
       pen.fillStyle = textOn(look.colour);
-      if (right - left > 44) pen.fillText(fitted(look.name, right - left - 8), left + 4, top + LANE_HEIGHT / 2 + 1);
+      const room = right - left - 8;
+      if (room <= 36) continue;
+      const name = look.short && textWidth(look.name) > room ? look.short : look.name;
+      pen.fillText(fitted(name, room), left + 4, top + LANE_HEIGHT / 2 + 1);
     }
   }
 }
@@ -233,15 +236,18 @@ class Timeline {
 function timelineCard(data) {
   const view = new Timeline(data);
   const legendOf = (title, sides) => {
-    const groups = new Map(data.looks.filter((look) => sides.includes(look.side)).map((look) => [look.group, look.colour]));
+    const groups = new Map(data.looks.filter((look) => look.group && sides.includes(look.side)).map((look) => [look.group, look.colour]));
     const list = legend([...groups].map(([name, colour]) => ({ name, colour })));
     list.prepend(html("li", {}, html("b", {}, title)));
     return groups.size > 0 && list;
   };
+  const path = view.lanes.find((lane) => lane.side === "path");
+  const pathLength = path && path.end.reduce((a, b) => Math.max(a, b)) - path.start[0];
   const controls = [
     button("Zoom in", () => view.zoom(1 / 2)),
     button("Zoom out", () => view.zoom(2)),
     button("Show all", () => view.show(0, data.window)),
+    pathLength < data.window / 2 && button("Zoom to the critical path", () => view.show(path.start[0], pathLength)),
     data.lanes.some((lane) => lane.side === "idle") && button("Next longest gap", () => view.nextGap()),
   ];
   const keys = " Ctrl and the wheel zoom too. Keys: arrows choose an event, + and − zoom, A and D pan, 0 shows all.";
@@ -254,6 +260,7 @@ function timelineCard(data) {
     view.facts,
     legendOf("CPU", ["host"]),
     legendOf("GPU", ["gpu", "idle"]),
+    legendOf("Critical path, also", ["path"]),
     html("p", { class: "hint" }, "Drag to pan; double-click to zoom.", html("span", { class: "keys" }, keys)),
   );
 }

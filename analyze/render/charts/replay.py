@@ -1,0 +1,74 @@
+"""What the replay of the step shows: the plan and the critical path."""
+
+import polars as pl
+
+from analyze.model.words import counted, duration, sentences
+from analyze.render import palette
+from analyze.render.charts.model import Bars, Series, label, series, time_axis
+from analyze.render.charts.shapes import shares
+from analyze.render.path_words import part_name
+from analyze.render.plan import BASIS, plan_of
+from analyze.report.model import Report
+
+_VISIBLE_PART = 0.02  # of a step; a thinner part of a stack has no room to show its colour
+_OWN_BAR = 0.005  # of the step; smaller parts share one
+_STEPS = {"before": "baseline_us", "after": "per_step_us"}
+
+
+def plan(report: Report) -> Bars | None:
+    found = plan_of(report)
+    if not found or not found.stages:
+        return None
+    axis, stages = time_axis("Time per step", found.start_us), found.stages
+    colours = [palette.paler(palette.BETTER) if stage.is_at_best else palette.BETTER for stage in stages]
+    return Bars(
+        f"{found.title}: the step, fix by fix",
+        sentences(f"{BASIS.capitalize()}, each with the fixes above it.", found.caveats),
+        "plan",
+        axis,
+        [found.start.lower(), *(label(f"{stage.place}. {stage.code}") for stage in stages)],
+        [Series("", axis.scaled([found.start_us, *(stage.step_us for stage in stages)]), [palette.TOTAL, *colours])],
+        [found.start_step, *(f"{stage.step} · {stage.speedup}" for stage in stages)],
+    )
+
+
+def critical_path(report: Report) -> Bars | None:
+    on_path = report.frame("critical_totals").filter(pl.col("per_step_us") > 0)
+    small = on_path.filter(pl.col("step_share") < _OWN_BAR)
+    parts = on_path.filter(pl.col("step_share") >= _OWN_BAR).select("side", "activity", "per_step_us").rows()
+    colours = {part_name(side, activity): palette.of_path(side, activity) for side, activity, _ in parts}
+    rows = [(part_name(side, activity), time) for side, activity, time in parts]
+    rows.append((counted(small.height, "smaller part"), small["per_step_us"].sum()))
+    frame = pl.DataFrame(rows, schema={"label": pl.String, "time": pl.Float64}, orient="row")
+    note = "The chain of work that sets the step's time, as traced. Other work runs beside it."
+    return shares("The critical path", note, "critical_totals", "Time per step on the path", frame, colours)
+
+
+def path_before_and_after(report: Report) -> Bars | None:
+    frame = report.frame("critical_totals")
+    steps = _STEPS if report.summary["changes"] else {"now": "per_step_us"}
+    totals = [float(frame[column].sum()) for column in steps.values()]
+    if not any(totals):
+        return None
+    axis = time_axis("Time per step on the path", max(totals))
+    parts: list[Series] = []
+    for name, colour, rows in _stack(frame, list(steps.values())):
+        while any(colour == part.colours[0] for part in parts):  # the optimizer runs on both sides
+            colour = palette.paler(colour)
+        parts.append(series(name, colour, axis.scaled(float(rows[column].sum()) for column in steps.values())))
+    title = "The critical path, before and after" if len(steps) > 1 else "The critical path"
+    note = f"{BASIS.capitalize()}. Work that is off the path does not show."
+    return Bars(title, note, "critical_totals", axis, list(steps), parts, [duration(total) for total in totals])
+
+
+def _stack(frame: pl.DataFrame, columns: list[str]) -> list[tuple[str, str, pl.DataFrame]]:
+    """Each part's name, colour and rows; thin ones share the last. Classes come first, to keep their colours."""
+    on_path = frame.filter(pl.any_horizontal(pl.col(columns) != 0))
+    is_visible = pl.any_horizontal(pl.col(columns) > _VISIBLE_PART * pl.col(columns).sum())
+    parts = [
+        (part_name(side, row["activity"][0]), palette.of_path(side, row["activity"][0]), row)
+        for side in ("gpu", "host", "wait")
+        for row in on_path.filter(is_visible, pl.col("side") == side).iter_slices(1)
+    ]
+    thin = on_path.filter(~is_visible)
+    return [*parts, ("smaller parts", palette.REST, thin)] if thin.height else parts

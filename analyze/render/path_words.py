@@ -1,0 +1,29 @@
+"""Names and meanings of the parts of the critical path."""
+
+SIDES = {"host": "host", "gpu": "GPU", "wait": "waiting"}
+# A phase or a class speaks for itself.
+_MEANINGS = {
+    "host": {
+        "dataloader": "loading data",
+        "compile": "compiling or loading kernels",
+        "allocator": "in cudaMalloc, cudaFree or the like",
+        "profiler": "the profiler flushing its buffers",
+        "sync": "in a sync with the GPU",
+        "communication": "in a collective that runs on the CPU",
+        "pause": "a long stretch between launches that no op explains",
+    },
+    "wait": {
+        "launch_latency": "launched work on its way to the GPU",
+        "between_kernels": "the gaps between queued kernels",
+        "unknown": "the trace does not show why",
+        "not_steady": "what the traced step takes beyond a steady one",
+    },
+}
+
+
+def part_name(side: str, activity: str | None) -> str:
+    return f"{SIDES[side]}: {activity or 'unknown'}"
+
+
+def part_meaning(side: str, activity: str) -> str | None:
+    return _MEANINGS.get(side, {}).get(activity)

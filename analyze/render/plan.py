@@ -1,0 +1,96 @@
+"""The plan in words, for every format."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from analyze.model.vocabulary import ROUGH, UPPER_BOUND
+from analyze.model.words import duration, sentences
+from analyze.render.cells import UNKNOWN, visible
+from analyze.render.excerpts import Excerpt, Heading
+from analyze.render.extent import is_whole
+from analyze.report.model import Report
+
+BASIS = "estimates for the step without the profiler"
+HOW_TO_TRY = "Try any combination: analyze whatif TRACE --fix CODE"
+_HEADINGS = [
+    Heading("Fix", is_prose=True),
+    Heading("Code"),
+    *(Heading(text, is_number=True) for text in ("Step", "Saving", "Speed-up")),
+]
+
+
+@dataclass(frozen=True)
+class Stage:
+    place: int
+    code: str
+    title: str
+    step_us: float
+    is_at_best: bool
+    # Ready to print.
+    step: str
+    saving: str
+    speedup: str
+    caveat: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    start: str  # what to call the step before its first fix
+    start_us: float
+    start_step: str
+    stages: list[Stage]
+    if_empty: str
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title}: {BASIS}"
+
+    @property
+    def caveats(self) -> str:
+        return sentences(*(stage.caveat for stage in self.stages))
+
+    def excerpt(self) -> Excerpt:
+        rows = [[self.start, "", self.start_step, "", ""]]
+        rows += [[f"{one.place}. {one.title}", one.code, one.step, one.saving, one.speedup] for one in self.stages]
+        return Excerpt(self.heading, _HEADINGS, rows, sentences(self.caveats, HOW_TO_TRY))
+
+
+def plan_of(report: Report) -> Plan | None:
+    """None for a report of a kind that has no plan."""
+    if report.kind not in ("trace", "whatif") or not is_whole(report):
+        return None
+    summary = report.summary
+    if report.kind == "whatif" and summary["changes"]:
+        title, start, noun = "What to fix next", "After the changes", "further change"
+    else:
+        title, start, noun = "Plan", "Now", "change"
+    start_us = summary["estimated_step_us" if report.kind == "trace" else "predicted_step_us"]
+    how_sure = summary.get("estimate")  # of the changes that the plan builds on
+    stages = [_stage(place, row, how_sure) for place, row in enumerate(report.frame("plan").rows(named=True), 1)]
+    if_empty = f"No rule found a {noun} worth 2% of the step."
+    return Plan(title, start, start_us, _step(start_us, how_sure), stages, if_empty)
+
+
+def pays_only_with(codes: str) -> str:
+    """`codes` as the column `pays_with` has them."""
+    return f"pays only together with {' and '.join(codes.rsplit(', ', 1))}"
+
+
+def _stage(place: int, row: dict[str, Any], start_estimate: str | None) -> Stage:
+    is_at_best = UPPER_BOUND in (row["estimate"], start_estimate)
+    return Stage(
+        place=place,
+        code=row["code"],
+        title=visible(row["title"]),
+        step_us=row["step_us"],
+        is_at_best=is_at_best,
+        step=_step(row["step_us"], UPPER_BOUND if is_at_best else start_estimate),
+        saving=duration(row["saving_us"]) if row["saving_us"] > 0 else "none yet",
+        speedup=UNKNOWN if row["speedup"] is None else f"{row['speedup']:.2f}×",
+        caveat=f"{row['code']} {pays_only_with(row['pays_with'])}." if row["pays_with"] else "",
+    )
+
+
+def _step(us: float, estimate: str | None) -> str:
+    return sentences({UPPER_BOUND: "at best", ROUGH: "roughly"}.get(estimate or ""), duration(us))
