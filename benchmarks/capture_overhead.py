@@ -1,10 +1,11 @@
 """How much each of capture's options lengthens a step, on a GPU.
 
-    python benchmarks/capture_overhead.py [graphs]
+    python benchmarks/capture_overhead.py [graphs | syncs]
 
 The model is the examples' GPT with 12 layers of width 768. A large batch keeps the GPU busy; with a small one the
 host is the limit. Each setting is run in turn, several times over, and the table gives the medians.
 With `graphs`, it measures what recording a CUDA graph's capture does to the replays before the window.
+With `syncs`, it measures what recording waits does to those steps, and to steps that consist of waits.
 """
 
 import contextlib
@@ -36,6 +37,8 @@ SETTINGS = {
 }
 VOCABULARY = 32768
 START, STEPS, ROUNDS = 3, 5, 5
+WAITS = 256  # in a step of `syncs`
+LONG_KERNEL_CYCLES = 200_000  # about 100 µs, so that the host stays ahead
 
 
 def make_step(model: GPT, optimizer: torch.optim.Optimizer, rows: int, length: int) -> Callable[[], None]:
@@ -95,6 +98,41 @@ def measure_graphs(model: GPT, steps: dict[str, Callable[[], None]]) -> None:
                 print(f"  {name:12}capture {took_s:5.2f} s, replayed {replayed:6.2f} ms, eager {eager:6.2f} ms")
 
 
+def waiting_step(chains: int, cycles: int) -> Callable[[], None]:
+    """Chains that are independent of each other. In each, two streams take turns, and each waits for the other."""
+    pairs = [(torch.cuda.Stream(), torch.cuda.Stream()) for _ in range(chains)]
+
+    def step() -> None:
+        for turn in range(WAITS // chains):
+            for pair in pairs:
+                stream, other = pair[turn % 2], pair[1 - turn % 2]
+                stream.wait_stream(other)
+                with torch.cuda.stream(stream):
+                    torch.cuda._sleep(cycles)
+
+    return step
+
+
+def measure_syncs(steps: dict[str, Callable[[], None]]) -> None:
+    steps = steps | {
+        "waits, host-bound": waiting_step(1, 0),
+        "waits, GPU-bound": waiting_step(1, LONG_KERNEL_CYCLES),
+        "waits, 16 streams": waiting_step(8, 8 * LONG_KERNEL_CYCLES),
+    }
+    plain = {
+        name: statistics.median(step_ms(step, capture.Window()) for _ in range(ROUNDS)) for name, step in steps.items()
+    }
+    for name, step in steps.items():
+        times: dict[bool, list[float]] = {False: [], True: []}
+        for _ in range(ROUNDS):
+            for syncs, samples in times.items():
+                with tempfile.TemporaryDirectory() as out:
+                    samples.append(step_ms(step, capture.Window(out, start=START, steps=STEPS, syncs=syncs)))
+        print(f"\n{name}: {plain[name]:.2f} ms with no profiler")
+        for syncs, samples in times.items():
+            print(f"  syncs={syncs!s:6}{statistics.median(samples):7.2f} ms ({min(samples):.2f} to {max(samples):.2f})")
+
+
 def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU, and torch sees none")
@@ -105,6 +143,9 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     if of_graphs:
         measure_graphs(model, steps)
+        return
+    if sys.argv[1:] == ["syncs"]:
+        measure_syncs(steps)
         return
 
     # First, since the profiler leaves CUPTI attached to the process.
@@ -118,7 +159,7 @@ def main() -> None:
         for _ in range(ROUNDS):
             for setting, options in SETTINGS.items():
                 with tempfile.TemporaryDirectory() as out:
-                    window = capture.Window(out, start=START, steps=STEPS, model=model, **options)
+                    window = capture.Window(out, start=START, steps=STEPS, model=model, syncs=False, **options)
                     times[setting].append(step_ms(step, window))
                     sizes[setting] = f"{window.path.stat().st_size / STEPS / 1e3:.0f} kB per step"
             times["after a window"].append(step_ms(step, capture.Window()))

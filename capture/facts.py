@@ -32,7 +32,7 @@ def rank_and_world_size() -> tuple[int | None, int | None]:
     return (int(rank), int(world_size)) if rank.isdecimal() and world_size.isdecimal() else (None, None)
 
 
-def run_facts(settings: Settings, rank: int | None, world_size: int | None) -> dict[str, Any]:
+def run_facts(settings: Settings, rank: int | None, world_size: int | None, *, has_syncs: bool) -> dict[str, Any]:
     gpu = main_gpu()
     if rank is None:  # the window may have been opened before the process group
         rank, world_size = rank_and_world_size()
@@ -55,6 +55,7 @@ def run_facts(settings: Settings, rank: int | None, world_size: int | None) -> d
             "stacks": bool(settings.stacks),
             "modules": bool(settings.modules) and settings.model is not None,
             "graphs": bool(settings.graphs),
+            "syncs": has_syncs,
         },
         "user": _as_json(settings.metadata),
     }

@@ -14,6 +14,7 @@ from torch.profiler import profile
 
 from .patches import Patches
 from .private import find
+from .syncs import SyncRecords
 
 
 class Profiler:
@@ -24,14 +25,18 @@ class Profiler:
     current: ClassVar[Profiler | None] = None
     arming: ClassVar[bool] = False
 
-    def __init__(self, *, shapes: bool, memory: bool = False, stacks: bool = False) -> None:
+    def __init__(self, *, shapes: bool, memory: bool = False, stacks: bool = False, syncs: bool = False) -> None:
         self.started = False
-        self._options = shapes, memory, stacks
+        self._options = shapes, memory, stacks, syncs
         self._arm()
 
     def _arm(self) -> None:
-        shapes, memory, stacks = self._options
-        self.torch = profile(record_shapes=shapes, profile_memory=memory, with_stack=stacks)
+        shapes, memory, stacks, syncs = self._options
+        self.syncs = SyncRecords(wanted=syncs)
+        self.torch = profile(
+            record_shapes=shapes, profile_memory=memory, with_stack=stacks, experimental_config=self.syncs.config
+        )
+        self.syncs.before_arming()
         Profiler.times_armed += 1
         try:
             Profiler.arming = True
@@ -41,6 +46,7 @@ class Profiler:
         finally:
             Profiler.arming = False
         Profiler.current = self
+        self.syncs.after_arming()
 
     def start(self) -> None:
         if Profiler.current is not self:
@@ -54,6 +60,7 @@ class Profiler:
             Profiler.current = None
             if not self.started:  # an armed profiler can only be released by running it
                 self.torch.start_trace()
+            self.syncs.before_stopping()
             self.torch.stop_trace()
 
 

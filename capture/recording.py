@@ -36,9 +36,15 @@ class Recording:
         self._history = history
         with ExitStack() as hooks:
             hooks.enter_context(history.module_ranges(settings.model))
-            self._profiler = Profiler(shapes=settings.shapes, memory=settings.memory, stacks=settings.stacks)
+            self._profiler = Profiler(
+                shapes=settings.shapes, memory=settings.memory, stacks=settings.stacks, syncs=settings.syncs
+            )
             hooks.callback(watch_for_rivals(on_rival).undo)
             self._hooks = hooks.pop_all()
+
+    @property
+    def has_syncs(self) -> bool:
+        return self._profiler.syncs.config is not None
 
     def start(self) -> None:
         synchronize()  # or the warm-up's last kernels would show up without their launches

@@ -179,7 +179,7 @@ class Run:
             recording.stop(when_gpu_is_done=self._sigterm.allow_time)
             if not keep or not recording.holds_work():
                 return False
-            facts = run_facts(self._settings, self._rank, self._world_size)
+            facts = run_facts(self._settings, self._rank, self._world_size, has_syncs=recording.has_syncs)
             previous = recording.write(self._path, facts | recording.memory_facts | self._unprofiled.facts())
         except (OSError, RuntimeError) as error:  # a lost trace must not end the job, nor hide the job's own error
             say(f"could not write {self._path}: {error}")

@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     stacks: bool
     modules: bool | Categorize
     graphs: bool
+    syncs: bool
     label: str | None
     size: float | None
     tokens_per_step: float | None
@@ -64,6 +65,7 @@ class Settings:
     stacks: bool = field(default_factory=lambda: _switch("stacks", False))
     modules: bool | Categorize = field(default_factory=lambda: _switch("modules", True))
     graphs: bool = field(default_factory=lambda: _switch("graphs", True))
+    syncs: bool = field(default_factory=lambda: _switch("syncs", True))
     model: nn.Module | None = None
     label: str | None = None
     size: float | None = None

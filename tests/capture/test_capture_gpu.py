@@ -5,6 +5,7 @@ import csv
 import gc
 import gzip
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -33,6 +34,37 @@ def test_the_trace_has_every_kernel_of_its_steps_and_no_other(tmp_path, read):
     assert kernels == {e["args"]["correlation"] for e in trace.named("cudaLaunchKernel")}
     first, *_, last = trace.named("ProfilerStep")
     assert not [e for e in trace.events if "Synchronize" in e["name"] and first["ts"] < e["ts"] < last["ts"]]
+
+
+@pytest.mark.skipif(torch.version.cuda in (None, "12.8", "12.9"), reason="waits are not recorded with this build")
+def test_each_wait_names_its_stream_and_the_record_that_it_waits_for(tmp_path, read):
+    streams, event = [torch.cuda.Stream() for _ in range(3)], torch.cuda.Event()
+    x = torch.ones(1, device="cuda")
+    waits = [(1, 0), (2, 1), (0, 2), (2, 0)]  # which stream waits for which, all through one event
+
+    def step():
+        for stream in streams:
+            with torch.cuda.stream(stream):
+                x.neg()
+        for waiter, source in waits:
+            other_thread.submit(event.record, streams[source]).result()  # as autograd's thread does
+            streams[waiter].wait_event(event)
+
+    def in_order(events, key):
+        return [event["args"][key] for event in sorted(events, key=lambda event: event["args"]["correlation"])]
+
+    with ThreadPoolExecutor(1) as other_thread:
+        trace = read(capture.trace(step, tmp_path, calls=2))
+        without = read(capture.trace(step, tmp_path, syncs=False))
+    ids = in_order([event for event in trace.events if event["cat"] == "kernel"], "stream")
+    records = trace.named("Stream Wait Event")
+    assert in_order(records, "stream") == [ids[waiter] for waiter, _ in waits] * 2
+    assert in_order(records, "wait_on_stream") == [ids[source] for _, source in waits] * 2
+    record_calls = in_order(trace.named("cudaEventRecord"), "correlation")
+    assert in_order(records, "wait_on_cuda_event_record_corr_id") == record_calls
+    assert trace.facts["options"]["syncs"]
+    assert not [event for event in without.events if event["cat"] in ("cuda_sync", "cuda_event")]
+    assert not without.facts["options"]["syncs"]
 
 
 def test_facts_give_the_windows_peak_and_the_device(tmp_path, read):

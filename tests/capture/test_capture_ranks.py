@@ -131,7 +131,7 @@ def test_an_unrelated_child_loads_nothing_and_keeps_its_own_sitecustomize(tmp_pa
 
 @pytest.mark.parametrize("on", [True, False])
 def test_every_flag_passes_through_torchrun(tmp_path, python, read, on):
-    switches = {"shapes": on, "memory": on, "stacks": on, "modules": on, "graphs": on}
+    switches = {"shapes": on, "memory": on, "stacks": on, "modules": on, "graphs": on, "syncs": on}
     flags = [f"--{'' if on else 'no-'}{name}" for name in switches]
     values = {"--out": "out", "--start-step": 2, "--steps": 1, "--ranks": 1, "--label": "run", "--size": 8}
     values |= {"--tokens-per-step": 6, "--samples-per-step": 3, "--metadata": "key=value"}
@@ -150,7 +150,8 @@ assert sys.argv[1:] == ["--lr", "1"]
     python(*TORCHRUN, "-m", "capture", *flags, *options, *(["job.py"] if on else ["-m", "job"]), "--lr", 1, **LOOPBACK)
     (path,) = (tmp_path / "out").iterdir()
     trace = read(path)
-    assert (path.name, trace.steps, trace.facts["options"]) == ("run_8_rank1.pt.trace.json.gz", [2], switches)
+    assert (path.name, trace.steps) == ("run_8_rank1.pt.trace.json.gz", [2])
+    assert trace.facts["options"] == switches | {"syncs": False}  # a job on the CPU has no streams
     assert [trace.facts[key] for key in ("tokens_per_step", "samples_per_step", "user")] == [6, 3, {"key": "value"}]
 
 

@@ -105,6 +105,7 @@ def test_the_environment_fills_in_what_arguments_leave_out(tmp_path, monkeypatch
         "stacks": False,
         "modules": False,
         "graphs": True,
+        "syncs": False,
     }
 
 
@@ -155,7 +156,7 @@ def test_facts_describe_the_run(tmp_path, read, net):
         "unprofiled_step_us": None,
         "unprofiled_steps_us": [],
         "unprofiled_after_profiler": None,
-        "options": {"shapes": True, "memory": False, "stacks": False, "modules": True, "graphs": True},
+        "options": {"shapes": True, "memory": False, "stacks": False, "modules": True, "graphs": True, "syncs": False},
         "user": {},
     }
 
