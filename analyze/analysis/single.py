@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from analyze.analysis.findings.advice import Advice
+from analyze.analysis.findings.advice import Advisor
 from analyze.analysis.findings.evidence import Evidence
 from analyze.analysis.findings.registry import apply_rules
 from analyze.analysis.findings.verdict import verdict
@@ -17,8 +17,7 @@ from analyze.analysis.metrics.plausibility import plausibility_notices
 from analyze.analysis.metrics.rollups import layers_go_by_class, model_goes_by_class
 from analyze.analysis.metrics.timeline import host_timeline
 from analyze.analysis.metrics.utilization import utilization, utilization_notices
-from analyze.analysis.replay.model import StepModel
-from analyze.analysis.replay.path_tables import path_tables
+from analyze.analysis.replay.path_tables import Paths
 from analyze.analysis.scope import Scope
 from analyze.analysis.summary import facts_table, summary_values, totals
 from analyze.analysis.sums.stacks import flame_table
@@ -41,14 +40,14 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         pieces = idle_pieces(scope)
         evidence = Evidence(steady, usage, steady_pieces(pieces, steady))
         frames = idle_tables(scope, pieces, steady, evidence.pieces)
-        model = StepModel(steady)
-        advice, step_ns = Advice(model, apply_rules(evidence)), steady.window.length / steady.steps
-        frames |= {"plan": advice.plan_table(), "findings": advice.findings_table(step_ns)}
-        path = path_tables(steady, model.graph, step_ns)
+        model = evidence.model
+        advice = Advisor(model, apply_rules(evidence))
+        frames |= {"plan": advice.plan_table(), "findings": advice.findings_table()}
+        path = Paths(steady, model).as_traced()
         frames |= {"critical_path": path.parts, "critical_totals": path.totals, "path_timeline": path.timeline}
         frames["budget"] = budget_table(steady, usage, frames["idle"])
         frames["facts"] = facts_table(linked.header)
-        bound, sentence = verdict(evidence, model.unprofiled_ns)
+        bound, sentence = verdict(evidence)
         whole_frames, steady_frames = descriptive.result()
     frames |= whole_frames
 

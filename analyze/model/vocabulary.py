@@ -44,6 +44,11 @@ STALL_CAUSES = (
     "sync",
 )
 
+# Of those, the ones that go at their own pace: neither a profiler nor fewer launches change them.
+OWN_PACE = ("dataloader", "compile", "allocator", "communication")
+# Where the host is in several at once, the first is its activity.
+HOST_CAUSES = ("dataloader", "compile", "allocator", "profiler", "sync", "optimizer", "communication")
+
 # What names say. The patterns for each label, and what it means, are in the data files of analyze/names.
 GPU_KINDS = ("kernel", "copy", "memset")
 CALL_KINDS = (

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.findings.evidence import LEAST_SHARE, Finding
-from analyze.analysis.findings.plan import Stage, make_plan
+from analyze.analysis.findings.plan import PlannedFix, make_plan
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import Replays, StepModel
 from analyze.model.vocabulary import ESTIMATE, UPPER_BOUND
@@ -23,10 +23,11 @@ _PLAN = dict.fromkeys(("code", "title", "estimate", "pays_with"), pl.String) | d
 )
 
 
-class Advice:
+class Advisor:
     def __init__(self, model: StepModel, findings: dict[str, Finding], made: Sequence[Change] = ()) -> None:
         """`made` are changes that the step has had already."""
         self._findings, self._made = findings, made
+        self._traced_ns = model.traced_ns
         self._changes = {code: finding.change for code, finding in findings.items() if finding.change is not None}
         self.replays = Replays(model, [*made, *self._changes.values()])
 
@@ -47,8 +48,9 @@ class Advice:
         }
 
     @cached_property
-    def _plan(self) -> list[Stage]:
-        return make_plan(self.step, self._candidates)
+    def _plan(self) -> list[PlannedFix]:
+        unsure = {code for code, finding in self._findings.items() if finding.is_upper_bound}
+        return make_plan(self.step, self._candidates, unsure)
 
     def plan_table(self) -> pl.DataFrame:
         rows, is_upper_bound = [], False
@@ -67,7 +69,7 @@ class Advice:
             )
         return pl.DataFrame(rows, schema=_PLAN)
 
-    def findings_table(self, traced_step_ns: float) -> pl.DataFrame:
+    def findings_table(self) -> pl.DataFrame:
         """Those that pay alone or in the plan, and those that only explain."""
         planned = {stage.code for stage in self._plan}
         listed = [
@@ -80,11 +82,11 @@ class Advice:
         as_traced = self.replays.traced() if listed else 0
         rows = []
         for code in listed:
-            saving = min(max(as_traced - self.replays.traced([self._changes[code]]), 0), traced_step_ns)
+            saving = min(max(as_traced - self.replays.traced([self._changes[code]]), 0), self._traced_ns)
             figures = {
                 "estimate": UPPER_BOUND if self._findings[code].is_upper_bound else ESTIMATE,
                 "saving_ns": saving,
-                "saving_share": saving / (traced_step_ns or 1),
+                "saving_share": saving / (self._traced_ns or 1),
                 "saving_unprofiled_ns": self._saving(code),
                 "overlaps": ", ".join(other for other in listed if frozenset((code, other)) in overlapping) or None,
             }

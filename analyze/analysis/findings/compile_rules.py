@@ -37,7 +37,7 @@ def graph_break(evidence: Evidence) -> Finding | None:
         fix="Run with TORCH_LOGS=graph_breaks, or compile with fullgraph=True, to see each one. Move printing, "
         ".item() and branches on a tensor's value out of the model, and wrap other libraries' kernels as custom ops.",
         table="ops",
-        change=on_host(between - evidence.not_launching, 0) + on_gpu(fusable, _FUSED, _FUSED),
+        change=on_host(between - evidence.pauses, 0) + on_gpu(fusable, _FUSED, _FUSED),
         is_upper_bound=True,  # not every break can be mended, and some wrappers remain
     )
 
@@ -108,7 +108,7 @@ def graphs_not_replayed(evidence: Evidence) -> Finding | None:
         "torch._dynamo.mark_static_address. Between steps without backward, call "
         "torch.compiler.cudagraph_mark_step_begin().",
         table="idle_sources",
-        change=on_host(time - evidence.not_launching, GRAPH_HOST) + on_gpu(launches, 1, GRAPH_GAP),
+        change=on_host(time - evidence.pauses, GRAPH_HOST) + on_gpu(launches, 1, GRAPH_GAP),
     )
 
 

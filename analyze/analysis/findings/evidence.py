@@ -11,17 +11,17 @@ from analyze.analysis.findings.compiled_code import CompiledCode
 from analyze.analysis.findings.patterns import expert_loops, forward_kernels
 from analyze.analysis.metrics.utilization import Utilization
 from analyze.analysis.replay.changes import Change
+from analyze.analysis.replay.model import StepModel
 from analyze.analysis.replay.sample import host_end
 from analyze.analysis.scope import Scope
 from analyze.model import words
 from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
-from analyze.model.vocabulary import MATRIX_CLASSES
+from analyze.model.vocabulary import MATRIX_CLASSES, OWN_PACE
 
 PAUSE_NS = 5_000_000  # far more than launching any one op takes
 IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > PAUSE_NS)
 LEAST_SHARE = 0.02  # of the step; runs differ by as much, so a smaller saving could not be seen
-_OWN_FINDINGS = ("dataloader", "compile", "allocator", "communication")  # stalls that launching less does not shorten
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Evidence:
         """`pieces` is the idle time, from `idle_pieces`."""
         self.scope = scope
         self.usage = usage
+        self.model = StepModel(scope)
         self.pieces = pieces.drop("before", "after", "gap_start", "gap_end", "start", "end")
 
     @cached_property
@@ -70,7 +71,7 @@ class Evidence:
 
     @cached_property
     def not_launching(self) -> Intervals:
-        return self.pauses | self.scope.stalled(*_OWN_FINDINGS)
+        return self.pauses | self.model.host.own_work | self.scope.stalled(*OWN_PACE)
 
     def launched_in(self, spans: Intervals) -> pl.DataFrame:
         return self.launches.filter(spans.contains(as_index(self.launches["launch_start"])))

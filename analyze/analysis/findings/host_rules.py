@@ -247,7 +247,7 @@ def warmup(evidence: Evidence) -> Finding | None:
         evidence.recompilations
     )  # that has a finding of its own
     first, *others = (scope.slots["slot_end"] - scope.slots["slot_start"]).to_list()
-    if others and first > _SLOW_FIRST_STEP * median_high(others):
+    if others and first > _SLOW_FIRST_STEP * median_high(others) > 0:
         change += _like_later_steps(evidence, compiling)
         signs.append(
             f"The first step takes {first / median_high(others):.1f} times as long as the median of the others."

@@ -1,38 +1,39 @@
 """The order of fixes that gains most."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 Step = Callable[[Sequence[str]], float]  # the step's time after these fixes
+_UNSURE_WEIGHT = 0.5  # an upper bound counts for this much of its gain, so that sure fixes come first
 _SAME_GAIN = 0.002  # of the step; gains that differ by less are a tie, which the earlier rule wins
 
 
 @dataclass(frozen=True)
-class Stage:
+class PlannedFix:
     code: str
     step_ns: float  # after this fix and those before it
     saving_ns: float
     pays_with: tuple[str, ...] = ()  # the fixes after it, without which it gains too little
 
 
-def make_plan(step: Step, least_shares: Mapping[str, float]) -> list[Stage]:
+def make_plan(step: Step, least_shares: Mapping[str, float], unsure: Collection[str] = ()) -> list[PlannedFix]:
     """Takes the fix, or the pair, that gains most for each fix. `least_shares` has what each must gain, by code."""
-    stages: list[Stage] = []
-    while group := _Choice(step, least_shares, [stage.code for stage in stages]).best():
+    stages: list[PlannedFix] = []
+    while group := _Choice(step, least_shares, unsure, [stage.code for stage in stages]).best():
         for index, code in enumerate(group):
             done = [stage.code for stage in stages]
             before, after = step(done), step([*done, code])
             pays_alone = before - after >= least_shares[code] * before
-            stages.append(Stage(code, after, before - after, () if pays_alone else tuple(group[index + 1 :])))
+            stages.append(PlannedFix(code, after, before - after, () if pays_alone else tuple(group[index + 1 :])))
     return stages
 
 
 class _Choice:
     """Of what to do next."""
 
-    def __init__(self, step: Step, least_shares: Mapping[str, float], done: list[str]) -> None:
-        self._step, self._least_shares, self._done = step, least_shares, done
+    def __init__(self, step: Step, least_shares: Mapping[str, float], unsure: Collection[str], done: list[str]) -> None:
+        self._step, self._least_shares, self._unsure, self._done = step, least_shares, unsure, done
         self._now = step(done)
         self._left = [code for code in least_shares if code not in done]
 
@@ -51,7 +52,8 @@ class _Choice:
         return self._now - self._step([*self._done, *group])
 
     def _rate(self, group: list[str]) -> float:
-        return self._gain(group) / len(group) if group else 0
+        weight = _UNSURE_WEIGHT if any(code in self._unsure for code in group) else 1
+        return weight * self._gain(group) / len(group) if group else 0
 
     def _beats(self, group: list[str], best: list[str]) -> bool:
         return self._rate(group) > self._rate(best) + _SAME_GAIN * self._now
@@ -59,7 +61,7 @@ class _Choice:
     def _counts(self, code: str, group: list[str]) -> bool:
         """The group would gain notably less without it."""
         without = self._step([*self._done, *(other for other in group if other != code)])
-        return without - self._step([*self._done, *group]) >= self._least_shares[code] * without > 0
+        return without - self._step([*self._done, *group]) > self._least_shares[code] * without
 
     def _all_count(self, group: list[str]) -> bool:
         return all(self._counts(code, group) for code in group)

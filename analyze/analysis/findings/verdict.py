@@ -44,17 +44,20 @@ class _Waiting:
         return f"waits for {awaited[bound]} for {percent(self.by_bound[bound] / self.whole)}"
 
 
-def verdict(evidence: Evidence, unprofiled_ns: float) -> tuple[str, str]:
+def verdict(evidence: Evidence) -> tuple[str, str]:
     """The bound of the step without the profiler, and one sentence that says why."""
     if not evidence.scope.has_gpu:
         return _without_gpu(evidence)
     launches = evidence.scope.launches.select(
         "direction", "is_thin_kernel", "class", "matrix_op", evidence.scope.wall_ns
     )
-    waiting = _waiting(evidence, launches, unprofiled_ns)
+    waiting = _waiting(evidence, launches)
     waits, whole = waiting.by_bound, waiting.whole
     bound = max(waits, key=waits.__getitem__)
-    if waits[bound] >= _ONE_STALL * whole or sum(waits.values()) >= _ALL_STALLS * whole:
+    is_long = waits[bound] >= _ONE_STALL * whole or sum(waits.values()) >= _ALL_STALLS * whole
+    # A GPU that is mostly busy can still be waiting on every launch, and then faster kernels gain nothing.
+    is_notable = bound != "communication" and waits["input"] + waits["host"] >= _WORTH_A_WORD * whole
+    if is_long or (is_notable and not evidence.model.needs_faster_gpu):
         return bound, f"{bound.capitalize()}-bound: the GPU {waiting.in_words(bound)} of {waiting.whole_name}."
 
     busy = total(launches.filter(~IS_COMMUNICATION), "wall_ns") - waiting.copies
@@ -77,12 +80,12 @@ def _without_gpu(evidence: Evidence) -> tuple[str, str]:
     return "host", "Host-bound: the trace has no GPU work."
 
 
-def _waiting(evidence: Evidence, launches: pl.DataFrame, unprofiled_ns: float) -> _Waiting:
+def _waiting(evidence: Evidence, launches: pl.DataFrame) -> _Waiting:
     scope = evidence.scope
     comm = sum(gpu.exposed_comm.length for gpu in scope.devices) + evidence.idle_ns("communication")
     behind_comm = evidence.idle_ns("stream_wait") if comm else 0
     # Idle time that the profiler made, or that the trace cannot explain, says nothing about the job.
-    added = max(scope.device_ns - unprofiled_ns * scope.device_steps, 0)
+    added = max(scope.device_ns - evidence.model.unprofiled_ns * scope.device_steps, 0)
     on_host = min(added, evidence.idle_ns(*_SLOWED_BY_PROFILER))
     # A faster host is further ahead when it stops to load, so the GPU then waits less.
     loading = max(evidence.idle_ns("dataloader") - (added - on_host), 0)

@@ -8,10 +8,7 @@ from analyze.analysis.devices import DeviceActivity
 from analyze.analysis.scope import Scope
 from analyze.model.indices import nullable, only_where
 from analyze.model.intervals import Intervals
-from analyze.model.vocabulary import IDLE_CAUSES
-
-# The first that applies wins.
-_HOST_CAUSES = ("dataloader", "compile", "allocator", "profiler", "sync", "optimizer", "communication")
+from analyze.model.vocabulary import HOST_CAUSES, IDLE_CAUSES
 
 _LAUNCH_CALL_NS = 10_000  # what a launch call takes beyond this is the host's doing
 _LATENCY_NS = 50_000  # launched work that waits longer on an idle GPU waits for something
@@ -65,7 +62,7 @@ def _pieces(gpu: DeviceActivity, stalls: pl.DataFrame) -> pl.DataFrame:
 
     waits_for_host = Intervals.of(gaps.select(start="gap_start", end="issued"))
     parts = []
-    for cause in _HOST_CAUSES:
+    for cause in HOST_CAUSES:
         own = stalls.filter(_cause == cause)
         active = Intervals.of(own)
         place = own.select("start", "what", "call_kind", *(pl.col(name).alias(f"stall_{name}") for name in _PLACE))

@@ -10,7 +10,7 @@ from analyze.analysis.replay.sample import Sample
 CLOCK_SLACK_NS = 2000  # the host's and the GPU's clocks differ by this much, and old traces round to microseconds
 
 
-class Source(NamedTuple):
+class Awaited(NamedTuple):
     """An event that something waits for."""
 
     event: int
@@ -26,16 +26,16 @@ class Frontiers:
         self._issued: list[int] = queues.issued.tolist()
         self._start: list[int] = queues.start.tolist()
         self._end: list[int] = queues.end.tolist()
-        self._awaited: defaultdict[Source, dict[Source, int]] = defaultdict(
+        self._awaited: defaultdict[Awaited, dict[Awaited, int]] = defaultdict(
             dict
         )  # since when, by the stream's last event
         self.streams = range(len(queues.stream_ids))
 
-    def last(self, stream: int, time: int) -> Source:
+    def last(self, stream: int, time: int) -> Awaited:
         """The last event that was launched on it by then."""
         first, after = self._bounds[stream], self._bounds[stream + 1]
         following = bisect_right(self._issued, time, first, after)
-        return Source(following - 1) if following > first else Source(after - 1, is_earlier_round=True)
+        return Awaited(following - 1) if following > first else Awaited(after - 1, is_earlier_round=True)
 
     def following(self, stream: int, time: int) -> int | None:
         """The first event that is launched on it afterwards; None if that is in the next round."""
@@ -43,22 +43,22 @@ class Frontiers:
         found = bisect_right(self._issued, time, first, after)
         return found if found < after else None
 
-    def at(self, stream: int, time: int) -> list[Source]:
+    def at(self, stream: int, time: int) -> list[Awaited]:
         last = self.last(stream, time)
         return list(dict.fromkeys([last, *(source for source, since in self._awaited[last].items() if since <= time)]))
 
-    def make_wait(self, stream: int, time: int, sources: list[Source]) -> None:
+    def make_wait(self, stream: int, time: int, sources: list[Awaited]) -> None:
         awaited = self._awaited[self.last(stream, time)]
         for source in sources:
             awaited.setdefault(source, time)
 
-    def end(self, source: Source) -> int:
+    def end(self, source: Awaited) -> int:
         """When it ended in the trace. Of the round before, we know only when all of it was done."""
         if source.is_earlier_round:
             return min(self._end[source.event] - self._sample.length, self._sample.earlier_done)
         return self._end[source.event]
 
-    def issued(self, source: Source) -> int:
+    def issued(self, source: Awaited) -> int:
         return self._issued[source.event] - (self._sample.length if source.is_earlier_round else 0)
 
     def next_start(self, stream: int, time: int) -> int:
@@ -66,12 +66,12 @@ class Frontiers:
         found = self.following(stream, time)
         return self._start[self._bounds[stream]] + self._sample.length if found is None else self._start[found]
 
-    def are_done(self, sources: list[Source], time: int) -> bool:
+    def are_done(self, sources: list[Awaited], time: int) -> bool:
         return all(self.end(source) <= time + CLOCK_SLACK_NS for source in sources)
 
-    def last_done(self, stream: int, launched_by: int, done_by: int) -> Source | None:
+    def last_done(self, stream: int, launched_by: int, done_by: int) -> Awaited | None:
         """The last event of this round that was launched by the one time, and had ended by the other."""
         first, after = self._bounds[stream], self._bounds[stream + 1]
         launched = bisect_right(self._issued, launched_by, first, after)
         done = bisect_right(self._end, done_by + CLOCK_SLACK_NS, first, launched)
-        return Source(done - 1) if done > first else None
+        return Awaited(done - 1) if done > first else None

@@ -1,7 +1,7 @@
 """The step under any choice of changes, as traced and without the profiler."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from analyze.analysis.replay.changes import Change, HostShares, Variants
 from analyze.analysis.replay.fit import fitted_power
 from analyze.analysis.replay.graph import StepGraph, step_graph
+from analyze.analysis.replay.host_events import HostEvents
 from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.overhead import MOST, profiler_shares
 from analyze.analysis.replay.queues import Floats
@@ -21,13 +22,15 @@ class StepModel:
     def __init__(self, scope: Scope) -> None:
         self.graph: StepGraph = step_graph(scope)
         self.network = Network(self.graph)
-        self._estimate = profiler_shares(scope.linked, self.graph)
+        self.host = HostEvents(scope.linked, self.graph)
+        self._estimate = profiler_shares(self.host, self.graph)
         self._plain = Variants(self.graph, [], [self._estimate.starts])
+        self.traced_ns = scope.window.length / scope.steps
         measured_ns = (scope.linked.header.unprofiled_step_us or 0) * 1000
         power = fitted_power(self._step_and_host, measured_ns) if measured_ns else 1
         self.own_shares = self._own_shares(power)  # of the host's traced time: what is left without the profiler
         replayed_ns, _ = self._step_and_host(power)
-        self.unprofiled_ns = measured_ns or replayed_ns
+        self.unprofiled_ns = measured_ns or min(replayed_ns, self.traced_ns)
         # What the host cannot explain of a measured step, such as the GPU's clock.
         self.drift = self.unprofiled_ns / replayed_ns if replayed_ns else 1
 
@@ -35,6 +38,13 @@ class StepModel:
     def replayed_ns(self) -> float:
         """The traced steps, run once from the state in which they began."""
         return self.network.once(self._plain.durations(self._plain.work)) * self.graph.sample.weight
+
+    @cached_property
+    def needs_faster_gpu(self) -> bool:
+        """Whether the step without the profiler would gain more from half the GPU's time than from half the host's."""
+        now = self._plain.durations(self._plain.work * self.own_shares.at(self._plain.starts))
+        faster_gpu, faster_host = replace(now, gpu=now.gpu / 2), replace(now, host=now.host / 2)
+        return self.network.period(faster_gpu) <= self.network.period(faster_host)
 
     def _own_shares(self, power: float) -> HostShares:
         """A power keeps each share above 0, and leaves alone what the profiler does not slow."""

@@ -16,7 +16,6 @@ _BACKWARD_ROUNDS = 2  # slack can lie in the next round, as when the host is ahe
 class CriticalPath:
     """Shares are 1 on the path and 0 off it, and between if the path takes turns over several rounds."""
 
-    period: float
     host: Floats  # the share of the stretch that ends at each moment
     gpu: Floats  # of each event
     delay: Floats  # before each event: the path's time on its way there, which is no one's work
@@ -25,8 +24,8 @@ class CriticalPath:
     gpu_slack: Floats
 
 
-def critical_path(graph: StepGraph, durations: Durations) -> CriticalPath:
-    network = Network(graph, every_event=True)
+def critical_path(network: Network, graph: StepGraph, durations: Durations, with_slack: bool) -> CriticalPath:
+    """The network has a node for every event. Without slack, which takes as long as all the rest, that is 0."""
     weights = network.weights(durations)
     period, rounds = network.steady_rounds(weights)
     before, times = rounds[-2:]
@@ -48,9 +47,11 @@ def critical_path(graph: StepGraph, durations: Durations) -> CriticalPath:
 
     host = np.zeros(moments)
     host[target[kind == HOST]] = share
-    slack = np.minimum(_slack(network, times[network.target] - arrival, target), _unused(graph, durations, period))
+    slack = np.zeros(network.nodes)
+    if with_slack:
+        slack = np.minimum(_slack(network, times[network.target] - arrival, target), _unused(graph, durations, period))
     after_launch = by_event(np.where(kind[on_gpu] == LAUNCH, delays, 0))
-    return CriticalPath(period, host, by_event(share), by_event(delays), after_launch, slack[:moments], slack[moments:])
+    return CriticalPath(host, by_event(share), by_event(delays), after_launch, slack[:moments], slack[moments:])
 
 
 def _slowest_cycle(network: Network, arrival: Floats, node: int) -> Index:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from analyze.analysis.replay.calls import WaitingCall
-from analyze.analysis.replay.frontiers import CLOCK_SLACK_NS, Frontiers, Source
+from analyze.analysis.replay.frontiers import CLOCK_SLACK_NS, Awaited, Frontiers
 from analyze.analysis.replay.queues import LONGEST_DELAY_NS, Queues
 from analyze.model.indices import NO_ROW, no_rows
 
@@ -55,7 +55,7 @@ class StreamWaits:
         self.inferred += len(self._seen)
         return sorted(self._found | {StreamWait(source, target, False) for target, source in self._seen.items()})
 
-    def _link(self, stream: int, time: int, sources: list[Source]) -> None:
+    def _link(self, stream: int, time: int, sources: list[Awaited]) -> None:
         self._frontiers.make_wait(stream, time, sources)
         following = self._frontiers.following(stream, time)
         target = self._queues.bounds[stream] if following is None else following
@@ -69,7 +69,7 @@ class StreamWaits:
                 if self._seen.get(target) == event:
                     del self._seen[target]
 
-    def _recorded(self, call: WaitingCall, stream: int) -> list[Source] | None:
+    def _recorded(self, call: WaitingCall, stream: int) -> list[Awaited] | None:
         """With two streams, the one that waits settles the other, unless the timing says otherwise."""
         frontiers = self._frontiers
         if call.awaited_stream is not None:
@@ -87,18 +87,18 @@ class StreamWaits:
         soon = sorted((self._queues.position[event], stream) for event, stream in following if event is not None)
         return [stream for _, stream in soon]
 
-    def _shown_by_timing(self, call: WaitingCall) -> tuple[int, list[Source]] | None:
+    def _shown_by_timing(self, call: WaitingCall) -> tuple[int, list[Awaited]] | None:
         frontiers = self._frontiers
         for stream in self._waiting_streams(call) if self._seen else ():
             following = frontiers.following(stream, call.start)
             event = None if following is None else self._seen.get(following)
-            if event is not None and frontiers.issued(Source(event)) <= call.start:
+            if event is not None and frontiers.issued(Awaited(event)) <= call.start:
                 awaited = frontiers.at(int(self._queues.stream[event]), call.recorded_at)
-                fits = awaited[0] == Source(event) and frontiers.are_done(awaited, frontiers.end(Source(event)))
-                return stream, awaited if fits else [Source(event)]
+                fits = awaited[0] == Awaited(event) and frontiers.are_done(awaited, frontiers.end(Awaited(event)))
+                return stream, awaited if fits else [Awaited(event)]
         return None
 
-    def _guessed(self, call: WaitingCall) -> tuple[int, list[Source]] | None:
+    def _guessed(self, call: WaitingCall) -> tuple[int, list[Awaited]] | None:
         """Code waits just before it uses a stream: for the one that it has just used, or to rejoin the main one."""
         frontiers = self._frontiers
         for stream in self._waiting_streams(call)[:1]:
@@ -113,7 +113,7 @@ class StreamWaits:
                     return stream, sources
         return None
 
-    def _is_new(self, stream: int, source: Source) -> bool:
+    def _is_new(self, stream: int, source: Awaited) -> bool:
         """The stream does not follow it already."""
         source_stream = int(self._queues.stream[source.event])
         known = self._known[stream].get(source_stream, NO_ROW)

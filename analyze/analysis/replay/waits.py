@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from analyze.analysis.replay.calls import WaitingCall
-from analyze.analysis.replay.frontiers import Frontiers, Source
+from analyze.analysis.replay.frontiers import Awaited, Frontiers
 from analyze.analysis.replay.queues import LONGEST_DELAY_NS, Queues
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.replay.stream_waits import StreamWait, StreamWaits
@@ -17,7 +17,7 @@ class HostWait(NamedTuple):
     call_start: int
     blocked_from: int
     released: int  # when its sources were done. The rest of the call is the host's own time
-    sources: list[Source]
+    sources: list[Awaited]
     delays: list[int]  # from each one's end; negative where the call returned before it
 
 
@@ -90,12 +90,12 @@ class _Syncs:
         delays = [min(released - frontiers.end(source), 0) for source in sources]
         return HostWait(call.start, silent_from, released, sources, delays)
 
-    def _sources(self, call: WaitingCall) -> list[Source]:
+    def _sources(self, call: WaitingCall) -> list[Awaited]:
         frontiers = self._frontiers
         if call.kind == "blocking_copy":
             event = self._event_of.get(call.call)
             # An upload that the driver has copied aside returns before it runs.
-            return [] if event is None or self._queues.start[event] > call.end + LONGEST_DELAY_NS else [Source(event)]
+            return [] if event is None or self._queues.start[event] > call.end + LONGEST_DELAY_NS else [Awaited(event)]
         if call.is_idle:
             return []
         if call.kind == "event_sync":
@@ -111,14 +111,14 @@ class _Syncs:
             return [sources[0] for sources in (every if has_one_device else done)]
         return every[0] if len(every) == 1 else self._of_unnamed_stream(call, done)
 
-    def _of_unnamed_stream(self, call: WaitingCall, done: list[list[Source]]) -> list[Source]:
+    def _of_unnamed_stream(self, call: WaitingCall, done: list[list[Awaited]]) -> list[Awaited]:
         """The stream that ended while the host waited; if none did, the one that got work last."""
         frontiers = self._frontiers
         ended = [sources for sources in done if frontiers.end(sources[0]) > call.start]
         found = max(ended or done, key=lambda own: (frontiers.end if ended else frontiers.issued)(own[0]), default=[])
         return [source for source in found if frontiers.are_done([source], call.end)]
 
-    def _of_event(self, call: WaitingCall) -> list[Source]:
+    def _of_event(self, call: WaitingCall) -> list[Awaited]:
         frontiers = self._frontiers
         if call.awaited_stream is not None:
             return frontiers.at(call.awaited_stream, call.recorded_at)
@@ -127,7 +127,7 @@ class _Syncs:
             return [max(lasts, key=frontiers.end)]
         return []
 
-    def _shown_by_timing(self, call: WaitingCall, known: list[Source]) -> Source | None:
+    def _shown_by_timing(self, call: WaitingCall, known: list[Awaited]) -> Awaited | None:
         """If the call blocked for longer than its known sources explain: the work that ended last within it."""
         frontiers = self._frontiers
         explained = max([call.start, *map(frontiers.end, known)])
@@ -136,7 +136,7 @@ class _Syncs:
         found = filter(None, (frontiers.last_done(stream, call.start, call.end) for stream in frontiers.streams))
         return max((source for source in found if frontiers.end(source) > explained), key=frontiers.end, default=None)
 
-    def _joined(self, call: WaitingCall, sources: list[Source], joins: int) -> list[Source]:
+    def _joined(self, call: WaitingCall, sources: list[Awaited], joins: int) -> list[Awaited]:
         frontiers = self._frontiers
         lasts = (frontiers.last(stream, call.start) for stream in frontiers.streams)
         others = [last for last in lasts if last not in sources and frontiers.are_done([last], call.end)]

@@ -69,14 +69,13 @@ def _ideal_ratio(usage: Utilization, target: Hardware | None, fp32_becomes: str 
     )
 
 
-def limit(totals: pl.DataFrame) -> str | None:
+def limit(totals: pl.DataFrame, column: str) -> str | None:
     """The side that has most of the critical path, and its largest part."""
-    if not totals["per_step_ns"].sum():
+    if not (step_ns := totals[column].sum()):
         return None
-    sides = totals.group_by("side", maintain_order=True).agg(
-        pl.col("activity").first(), whole=pl.col("step_share").sum(), part=pl.col("step_share").first()
-    )
-    side, activity, whole, part = sides.sort("whole", descending=True, maintain_order=True).row(0)
+    shares = totals.select("side", "activity", part=pl.col(column) / step_ns)
+    shares = shares.with_columns(whole=pl.col("part").sum().over("side"))
+    side, activity, part, whole = shares.sort("whole", "part", descending=True, maintain_order=True).row(0)
     if side == "wait":
         return f"{_WAITS.get(activity, 'waiting that the trace does not explain')}, {part:.0%} of the step"
     return f"{'the GPU' if side == 'gpu' else 'the host'}, {whole:.0%} of the step ({activity} {part:.0%})"

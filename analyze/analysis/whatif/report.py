@@ -6,15 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from analyze.analysis.common import largest_first, outer_join, ratio
-from analyze.analysis.findings.advice import Advice
+from analyze.analysis.common import ratio
+from analyze.analysis.findings.advice import Advisor
 from analyze.analysis.findings.evidence import Evidence, Finding
 from analyze.analysis.findings.registry import FIXES, apply_rules
 from analyze.analysis.metrics.idle import idle_pieces, steady_pieces
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
-from analyze.analysis.replay.model import StepModel
-from analyze.analysis.replay.path_tables import path_tables
+from analyze.analysis.replay.path_tables import Paths
 from analyze.analysis.scope import Scope
 from analyze.analysis.whatif.device import named_device, on_device
 from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
@@ -57,7 +56,7 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
     scope = Scope(linked, options.step_spans(), rules)
     steady = scope.steady()
     evidence = Evidence(steady, utilization(steady, options), steady_pieces(idle_pieces(scope), steady))
-    model, findings = StepModel(steady), apply_rules(evidence)
+    model, findings = evidence.model, apply_rules(evidence)
     fixed = {code: findings.pop(code, None) for code in dict.fromkeys(wishes.fixes)}
     fp32_becomes = next((found.fp32_becomes for found in fixed.values() if found and found.fp32_becomes), None)
 
@@ -68,10 +67,9 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
             _Asked(f"--device {target.name}", on_device(evidence, target, fp32_becomes), effect, "No GPU work.")
         )
     changes = [item.change for item in asked]
-    advice = Advice(model, findings, changes)
+    advice = Advisor(model, findings, changes)
     before_ns, after_ns = model.unprofiled_ns, advice.step()
-    before = path_tables(steady, model.graph, before_ns, model.own_shares)
-    after = path_tables(steady, model.graph, after_ns, model.own_shares, changes) if changes else before
+    path = Paths(steady, model, changes).after_changes(after_ns)
     change_table, unused = _change_table(advice, asked, before_ns)
 
     is_upper_bound = any(found and found.is_upper_bound for found in fixed.values())
@@ -80,15 +78,15 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
         "changes": " ".join(item.what for item in asked) or None,
         "replayed_step_us": round(model.replayed_ns / 1000, 3),
         "estimate": ROUGH if target else UPPER_BOUND if is_upper_bound else ESTIMATE,
-        "baseline_limit": limit(before.totals),
-        "predicted_limit": limit(after.totals),
+        "baseline_limit": limit(path.totals, "baseline_ns"),
+        "predicted_limit": limit(path.totals, "per_step_ns"),
         "inferred_waits": ratio(model.graph.inferred_waits, len(model.graph.sample.steps)),
     }
     summary = summary_of("whatif", values | {"verdict": verdict(values)})
     frames = {
         "changes": change_table,
-        "critical_totals": _side_by_side(before.totals, after.totals),
-        "critical_path": after.parts,
+        "critical_totals": path.totals,
+        "critical_path": path.parts,
         "plan": advice.plan_table(),
     }
     return Report(
@@ -124,7 +122,7 @@ def _rescaling(evidence: Evidence, wish: Rescaling) -> _Asked:
     return _Asked(str(wish), rescaled(evidence, wish), f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
 
 
-def _change_table(advice: Advice, asked: list[_Asked], before_ns: float) -> tuple[pl.DataFrame, list[Notice]]:
+def _change_table(advice: Advisor, asked: list[_Asked], before_ns: float) -> tuple[pl.DataFrame, list[Notice]]:
     rows, unused = [], []
     for item in asked:
         touched = advice.replays.touched(item.change)
@@ -141,12 +139,6 @@ def _change_table(advice: Advice, asked: list[_Asked], before_ns: float) -> tupl
             }
         )
     return pl.DataFrame(rows, schema=_CHANGES), unused
-
-
-def _side_by_side(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
-    both = outer_join(["side", "activity"], after, before.select("side", "activity", baseline_ns="per_step_ns"))
-    both = both.with_columns(pl.col("baseline_ns", "per_step_ns", "step_share", "off_path_ns").fill_null(0))
-    return largest_first(both, "per_step_ns", "baseline_ns", "off_path_ns", ties=("side", "activity"))
 
 
 def _inferences(summary: dict[str, Any]) -> list[Notice]:
