@@ -1,5 +1,6 @@
 """Findings about a GPU that waits for its host."""
 
+from math import ceil
 from statistics import median_high
 
 import polars as pl
@@ -35,7 +36,9 @@ def dataloader(evidence: Evidence) -> Finding | None:
     if loading.is_empty():
         return None
     if loading["is_in_main_process"].any():
-        where, remedy = " in the main process", "Load in worker processes: set num_workers"
+        busy_ns = sum(gpu.compute.length for gpu in evidence.scope.devices) / max(len(evidence.scope.devices), 1)
+        workers = f" (at least {ceil(Intervals.of(loading).length / busy_ns)} to keep up)" if busy_ns else ""
+        where, remedy = " in the main process", f"Load in worker processes: set num_workers{workers}"
     else:
         where, remedy = "", "Raise num_workers and prefetch_factor"
     idle = f", and the GPU waits for {evidence.per_step(evidence.idle_ns('dataloader'))} of that"

@@ -88,10 +88,12 @@ class _Records:
             check_sortedness=False,
         )
         times = scope.linked.calls.filter(_kind == "event_record").select(record="correlation", recorded_at="start")
-        return (
-            waits.with_columns(record=pl.coalesce("awaited_correlation", "own_correlation"))
-            .join(times, on="record", how="left")
-            .select("correlation", "device", "stream", pl.coalesce("awaited_stream", "own_stream"), "recorded_at")
+        waits = waits.with_columns(record=pl.coalesce("awaited_correlation", "own_correlation"))
+        # For an event that is used again, Kineto can name a later record. One before the trace has no time.
+        is_trusted = (pl.col("record") < pl.col("correlation")) & pl.col("recorded_at").is_not_null()
+        source = pl.when(is_trusted).then(pl.coalesce("awaited_stream", "own_stream"))
+        return waits.join(times, on="record", how="left").select(
+            "correlation", "device", "stream", source, pl.when(is_trusted).then("recorded_at")
         )
 
     def described(self, call: int, kind: str, thread: int, start: int, end: int, correlation: int) -> WaitingCall:

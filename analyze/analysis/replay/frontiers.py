@@ -47,6 +47,14 @@ class Frontiers:
         last = self.last(stream, time)
         return list(dict.fromkeys([last, *(source for source, since in self._awaited[last].items() if since <= time)]))
 
+    def of_event(self, stream: int, recorded_at: int) -> list[Awaited]:
+        """What an event stands for. One from before the sample stands for the same place in the round before."""
+        start, end = self._sample.host_start, self._sample.host_end
+        if recorded_at >= start:
+            return self.at(stream, recorded_at)
+        last = self.last(stream, recorded_at + end - start)
+        return [] if last.is_earlier_round else [Awaited(last.event, is_earlier_round=True)]
+
     def make_wait(self, stream: int, time: int, sources: list[Awaited]) -> None:
         awaited = self._awaited[self.last(stream, time)]
         for source in sources:

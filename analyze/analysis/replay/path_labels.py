@@ -1,4 +1,4 @@
-"""What each stretch of the graph is: its `side`, `activity` and `module_id`, with its `start` and `end` in the trace."""
+"""What each stretch of the graph is: `side`, `activity` and `module_id`, with its `start` and `end` in the trace."""
 
 from dataclasses import dataclass
 

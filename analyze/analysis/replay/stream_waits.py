@@ -73,7 +73,7 @@ class StreamWaits:
         """With two streams, the one that waits settles the other, unless the timing says otherwise."""
         frontiers = self._frontiers
         if call.awaited_stream is not None:
-            return frontiers.at(call.awaited_stream, call.recorded_at)
+            return frontiers.of_event(call.awaited_stream, call.recorded_at)
         if len(frontiers.streams) > 2 or call.is_relayed:
             return None
         sources = frontiers.at(1 - stream, call.recorded_at)

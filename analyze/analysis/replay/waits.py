@@ -121,7 +121,7 @@ class _Syncs:
     def _of_event(self, call: WaitingCall) -> list[Awaited]:
         frontiers = self._frontiers
         if call.awaited_stream is not None:
-            return frontiers.at(call.awaited_stream, call.recorded_at)
+            return frontiers.of_event(call.awaited_stream, call.recorded_at)
         if call.start < self._sample.earlier_done <= call.end + LONGEST_DELAY_NS:  # it waited for the step before
             lasts = (frontiers.last(stream, self._sample.host_start - 1) for stream in frontiers.streams)
             return [max(lasts, key=frontiers.end)]
