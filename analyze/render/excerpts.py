@@ -18,7 +18,7 @@ _WEIGHTS = ("self_gpu_us", "gpu_us", "idle_us")
 # Most rows of these tables are on one side only, so the cells for the other side stay blank.
 _SPARSE_TABLES = ("critical_totals", "critical_path", "changes")
 _BLANK_WHEN: dict[str, float | None] = {
-    **dict.fromkeys(("baseline_us", "per_step_us", "step_share", "off_path_us"), 0),
+    **dict.fromkeys(("baseline_us", "unprofiled_us", "per_step_us", "step_share", "off_path_us"), 0),
     **dict.fromkeys(("touched_gpu_us", "touched_host_us"), 0),
     "slack_us": None,
 }

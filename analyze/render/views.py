@@ -49,23 +49,26 @@ def _at_largest_size(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _on_and_off_the_path(frame: pl.DataFrame, top: int) -> pl.DataFrame:
-    """What a change took off the path counts as on it."""
-    on_path = pl.max_horizontal(pl.selectors.by_name("baseline_us", "per_step_us", require_all=False))
+    """The table has two paths side by side, and a row that is on either counts as on the path."""
+    on_path = pl.max_horizontal(pl.selectors.by_name("per_step_us", "unprofiled_us", "baseline_us", require_all=False))
     ordered = frame.sort(on_path, "off_path_us", descending=True, maintain_order=True)
     with_slack = ordered.filter(on_path <= 0).head(ceil(top / _ROWS_ON_PATH_FOR_ONE_OFF))
     largest = ordered.filter(on_path > 0).head(top).sort("per_step_us", descending=True, maintain_order=True)
     return pl.concat([largest, with_slack])
 
 
+_ON_PATH, _OFF_PATH = ("per_step_us", "step_share"), ("off_path_us", "slack_us")
 _PATH = View(
     "critical_totals",
-    ("side", "activity", "per_step_us", "step_share", "off_path_us", "slack_us"),
+    ("side", "activity", *_ON_PATH, "unprofiled_us", *_OFF_PATH),
     weight="per_step_us",
     length="path",
-    title="Critical path, per step as traced",
+    title="Critical path of a step, as traced and (an estimate) unprofiled",
 )
-_PATH_UNCHANGED = replace(_PATH, title="Critical path, per step without the profiler")
-_PATH_BEFORE_AND_AFTER = replace(_PATH, columns=("side", "activity", "baseline_us", *_PATH.columns[2:]), title="")
+_PATH_UNCHANGED = replace(
+    _PATH, columns=("side", "activity", *_ON_PATH, *_OFF_PATH), title="Critical path of a step without the profiler"
+)
+_PATH_BEFORE_AND_AFTER = replace(_PATH, columns=("side", "activity", "baseline_us", *_ON_PATH, *_OFF_PATH), title="")
 CHANGES = View(
     "changes",
     ("what", "touched_gpu_us", "touched_host_us", "saving_us", "effect"),

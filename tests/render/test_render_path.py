@@ -15,12 +15,12 @@ from tests.render.made import as_text, cpu_trace, on_terminal, report_of, with_r
 def report(small):
     """The path is drawn in the first 800 µs of two steps of 1,000 µs."""
     totals = [
-        ("gpu", "gemm", 600.0, 0.6, 10.0, 0.0),
-        ("host", "pause", 300.0, 0.3, 0.0, None),
-        ("wait", "launch_latency", 96.0, 0.096, 0.0, None),
-        ("host", "sync", 4.0, 0.004, 0.0, None),
-        ("host", "backward", 0.0, 0.0, 200.0, 50.0),
-        ("gpu", "memory", 0.0, 0.0, 20.0, 70.0),
+        ("gpu", "gemm", 600.0, 0.6, 610.0, 10.0, 0.0),
+        ("host", "pause", 300.0, 0.3, 100.0, 0.0, None),
+        ("wait", "launch_latency", 96.0, 0.096, 0.0, 0.0, None),
+        ("host", "sync", 4.0, 0.004, 0.0, 0.0, None),
+        ("host", "backward", 0.0, 0.0, 0.0, 200.0, 50.0),
+        ("gpu", "memory", 0.0, 0.0, 20.0, 20.0, 70.0),
     ]
     stretches = [("host", "pause", 0.0, 300.0), ("wait", "launch_latency", 300.0, 100.0), ("gpu", "gemm", 400.0, 400.0)]
     return with_rows(report_of(small), critical_totals=totals, path_timeline=stretches)
@@ -28,20 +28,25 @@ def report(small):
 
 def test_the_view_has_the_largest_parts_on_and_off_the_path_and_says_what_it_lacks(report):
     lines = on_terminal(report, width=200, top=2)
-    start = lines.index("gpu gemm 600 µs 60.0% 10.0 µs 0.0 µs")
-    assert lines[start + 1 : start + 3] == ["host pause 300 µs 30.0%", "host backward 200 µs 50.0 µs"]
+    start = lines.index("gpu gemm 600 µs 60.0% 610 µs 10.0 µs 0.0 µs")
+    assert lines[start + 1 : start + 3] == ["host pause 300 µs 30.0% 100 µs", "host backward 200 µs 50.0 µs"]
     assert lines[start + 3].startswith("3 of 6 rows, 90.0% of per_step_us; all with --table critical_totals. Slack is")
 
 
+def test_what_is_on_the_path_only_without_the_profiler_is_shown_as_on_it(report):
+    lines = on_terminal(report, top=4)
+    assert lines[lines.index("gpu memory 20.0 µs 20.0 µs 70.0 µs") + 1] == "host backward 200 µs 50.0 µs"
+
+
 def test_no_time_is_a_blank_for_people_and_zero_for_programs(report):
-    assert "| host | backward |  |  | 200 µs | 50.0 µs |" in as_text(report, "md")
-    assert "| host | pause | 300 µs | 30.0% |  |  |" in as_text(report, "md", "critical_totals")
-    assert "host,backward,0,0,200,50" in as_text(report, "csv", "critical_totals")
+    assert "| host | backward |  |  |  | 200 µs | 50.0 µs |" in as_text(report, "md")
+    assert "| host | pause | 300 µs | 30.0% | 100 µs |  |  |" in as_text(report, "md", "critical_totals")
+    assert "host,backward,0,0,0,200,50" in as_text(report, "csv", "critical_totals")
 
 
 def test_with_nothing_off_the_path_slack_is_not_mentioned(tmp_path):
     text = as_text(report_of(cpu_trace().load(tmp_path)), "md")
-    assert "| Side | Activity | Per step | Step share |\n" in text and "Slack" not in text
+    assert "| Side | Activity | Per step | Step share | Unprofiled |\n" in text and "Slack" not in text
 
 
 def test_the_chart_has_what_is_on_the_path_in_its_own_colour(report):
