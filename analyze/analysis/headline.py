@@ -153,8 +153,8 @@ def replay_notes(model: StepModel, scope: Scope) -> list[str]:
     header, steps, found = scope.linked.header, model.graph.sample.steps, []
     if not header.unprofiled_step_us:
         found.append(
-            "The profiler slows the host, so traced idle time is too high. The step without it, which the verdict and "
-            "predictions describe, is an estimate; `capture` measures it."
+            "The profiler slows the host, so its traced times are too long. The step without it, which the verdict "
+            "and predictions describe, is an estimate; `capture` measures it."
         )
     elif header.unprofiled_after_profiler:
         found.append("The unprofiled step was timed after the profiler had run, which can leave the host slower.")

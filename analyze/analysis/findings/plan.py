@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from analyze.analysis.findings.evidence import LEAST_SHARE
+
 Step = Callable[[Sequence[str]], float]  # the step's time after these fixes
 _UNSURE_WEIGHT = 0.5  # an upper bound counts for this much of its gain, so that sure fixes come first
 _SAME_GAIN = 0.002  # of the step; gains that differ by less are a tie, which the earlier rule wins
@@ -24,7 +26,7 @@ def make_plan(step: Step, least_shares: Mapping[str, float], unsure: Collection[
         for index, code in enumerate(group):
             done = [stage.code for stage in stages]
             before, after = step(done), step([*done, code])
-            pays_alone = before - after >= least_shares[code] * before
+            pays_alone = before - after >= LEAST_SHARE * before
             stages.append(PlannedFix(code, after, before - after, () if pays_alone else tuple(group[index + 1 :])))
     return stages
 

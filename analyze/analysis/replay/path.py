@@ -49,7 +49,10 @@ def critical_path(network: Network, graph: StepGraph, durations: Durations, with
     host[target[kind == HOST]] = share
     slack = np.zeros(network.nodes)
     if with_slack:
-        slack = np.minimum(_slack(network, times[network.target] - arrival, target), _unused(graph, durations, period))
+        spare, is_host = times[network.target] - arrival, network.kind == HOST
+        slack = _slack(network, spare, target)
+        slack[network.target[is_host]] += spare[is_host]  # work that ends in a sync can also grow by that wait
+        slack = np.minimum(slack, _unused(graph, durations, period))
     after_launch = by_event(np.where(kind[on_gpu] == LAUNCH, delays, 0))
     return CriticalPath(host, by_event(share), by_event(delays), after_launch, slack[:moments], slack[moments:])
 

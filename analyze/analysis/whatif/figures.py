@@ -96,6 +96,9 @@ def verdict(values: dict[str, Any]) -> str:
 
 
 def headline(summary: dict[str, Any], mfu_kind: MfuKind) -> list[Figure]:
+    if summary["changes"] is None:
+        unchanged = Figure("Unprofiled step", duration(summary["baseline_step_us"]), "name a change to predict another")
+        return [unchanged, _replayed(summary)]
     step = f"from {duration(summary['baseline_step_us'])}; both without the profiler"
     found = [Figure("Predicted step", duration(summary["predicted_step_us"]), step)]
     if summary["baseline_mfu"] is not None and summary["predicted_mfu"] is not None:
@@ -109,8 +112,12 @@ def headline(summary: dict[str, Any], mfu_kind: MfuKind) -> list[Figure]:
     if summary["predicted_step_us"] and not (summary["predicted_tokens_per_s"] or summary["predicted_samples_per_s"]):
         before, after = (number(ratio(1e6, summary[f"{when}_step_us"])) for when in ("baseline", "predicted"))
         found.append(Figure("Steps/s", after, f"from {before}"))
-    replayed = f"with nothing changed, as traced; the trace has {duration(summary['step_us'])}"
-    return [*found, Figure("Replayed step", duration(summary["replayed_step_us"]), replayed)]
+    return [*found, _replayed(summary)]
+
+
+def _replayed(summary: dict[str, Any]) -> Figure:
+    detail = f"with nothing changed, as traced; the trace has {duration(summary['step_us'])}"
+    return Figure("Replayed step", duration(summary["replayed_step_us"]), detail)
 
 
 def notes(summary: dict[str, Any], model: StepModel, scope: Scope) -> list[str]:
