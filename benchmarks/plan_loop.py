@@ -52,7 +52,7 @@ class Loop:
     def __init__(self, job: Job, fixes: Fixes) -> None:
         self.job, self.fixes = job, fixes
         self.workers = WORKERS if "dataloader" in fixes else 0
-        self.batches = shared_batches(job, self.workers, bool(fixes & {"dataloader", "pageable_copy"}))
+        self.batches = shared_batches(job, self.workers, "pageable_copy" in fixes)
         self.model = shared_model(job, fixes & OF_THE_MODEL)
         fused = True if "unfused_optimizer" in fixes else None  # False would turn off the default, foreach, too
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5, fused=fused)

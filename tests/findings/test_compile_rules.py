@@ -69,8 +69,8 @@ def findings(tmp_path):
 
 def test_a_graph_break_claims_the_eager_work_between_the_regions(findings):
     found = findings(broken_call, broken_call, graph_breaks=[["Unsupported: print", 3]])
-    # Four ops of 100 µs leave the GPU idle for 95 each, less 2 for each launch's way to it.
-    assert found["graph_break"]["saving_us"] == pytest.approx(4 * 93, abs=8)
+    # Four ops of 100 µs, and a few marks of 1 µs.
+    assert found["graph_break"]["saving_us"] == pytest.approx(4 * 100, abs=8)
     evidence = found["graph_break"]["evidence"]
     assert "1 time a step" in evidence and "4 kernels" in evidence and '"Unsupported: print"' in evidence
     assert "elementwise_chain" not in found
@@ -134,7 +134,7 @@ def with_cudagraph_frame(trace):
 )
 def test_graphs_that_were_asked_for_and_not_replayed(findings, step, compiler):
     found = findings(step, step, **compiler)
-    assert found["graphs_not_replayed"]["saving_us"] == 2 + 2 * 95
+    assert found["graphs_not_replayed"]["saving_us"] == pytest.approx(0.98 * 202, abs=3)
     assert "1 compiled graph as 2 separate launches" in found["graphs_not_replayed"]["evidence"]
     assert ("mutated inputs" in found["graphs_not_replayed"]["evidence"]) == bool(compiler)
     assert "reduce-overhead" not in found["launch_bound"]["fix"]

@@ -57,7 +57,7 @@ def host_pause(trace):
 def unfused_optimizer(trace):
     with trace.inside("Optimizer.step#Adam.step"):
         for _ in range(40):
-            trace.run("aten::mul_", "elementwise", host=50)
+            trace.run("aten::mul_", "elementwise", host=100)
     healthy(trace)
 
 
@@ -116,27 +116,27 @@ def exposed_communication(trace):
 
 
 def profiler_overhead(trace):
-    trace.header["kinetoscope"] = {"format": 1, "unprofiled_step_us": 5000}
+    trace.header["kinetoscope"] = {"format": 1, "unprofiled_step_us": 4100}
     trace.range("ProfilerStep#1", 0, 8000)
     healthy(trace)
 
 
 # The saving by hand, and the verdict.
 PLANTED = {
-    dataloader: (6000, "input"),
+    dataloader: (6000 - 100, "input"),
     allocator: (2000, "host"),
-    pageable_copy: (0.8 * 5000, "input"),
+    pageable_copy: (0.9 * 5000, "input"),
     launch_bound: (50 * 95, "host"),
     sync: (4 * 308 + 6, "compute"),
     host_pause: (20_000, "host"),
-    unfused_optimizer: (0.8 * 40 * 45, "host"),
-    expert_loop: (48 * 95, "host"),
+    unfused_optimizer: (0.8 * 39 * 100, "host"),
+    expert_loop: ((1 - 2 / 16) * 47 * 100, "host"),
     warmup: (4500 / 3, "host"),
-    no_tensor_cores: (4 * (12_000 - 688 / 0.6), "compute"),
-    misaligned_gemm: (4 * (4000 - 688 / 0.6), "compute"),
-    unfused_attention: (0.7 * 3000, "compute"),
-    attention_mask: (1500, "compute"),
-    elementwise_chain: (8000, "memory"),
+    no_tensor_cores: (4 * (12_000 - 688 / 0.7), "compute"),
+    misaligned_gemm: (4 * (4000 - 688 / 0.7), "compute"),
+    unfused_attention: (1000 + 2 * 0.45 * 1000, "compute"),
+    attention_mask: (0.65 * 3000, "compute"),
+    elementwise_chain: (10_000 - 1.5 * 1000, "memory"),
     recompute: (1000, "compute"),
     exposed_communication: (6000, "communication"),
     profiler_overhead: (None, "compute"),
@@ -164,12 +164,12 @@ def test_planted_fault(plant, tmp_path):
 
 
 @pytest.mark.parametrize("activation", ["aten::silu", "aten::mish", "aten::hardswish", "aten::tanh"])
-def test_an_expert_loop_that_keeps_the_gpu_busy_saves_half_of_its_time(tmp_path, activation):
+def test_an_expert_loop_that_keeps_the_gpu_busy_saves_the_start_of_each_kernel(tmp_path, activation):
     trace = TraceBuilder()
-    trace.run("aten::topk", gpu=1000)
+    trace.run("aten::topk", gpu=300)
     for op in ["aten::mm", activation, "aten::mm"] * 8:
-        trace.run(op, gpu=100)
-    assert by(trace.load(tmp_path), "findings", "code", "saving_us")["expert_loop"] == 24 * 100 / 2
+        trace.run(op, gpu=20)
+    assert by(trace.load(tmp_path), "findings", "code", "saving_us")["expert_loop"] == pytest.approx(24 * 2.5)
 
 
 @pytest.mark.parametrize(
@@ -199,11 +199,69 @@ def test_faster_kernels_save_nothing_while_the_host_is_the_limit(tmp_path):
     assert "no_tensor_cores" not in trace.load(tmp_path).table("findings")["code"]
 
 
-def test_host_savings_are_upper_bounds_unless_they_can_be_scaled(tmp_path):
+def test_a_saving_is_given_as_traced_and_without_the_profiler(tmp_path):
+    trace = TraceBuilder(kinetoscope={"format": 1, "unprofiled_step_us": 2000})
+    launch_bound(trace)
+    finding = trace.load(tmp_path).table("findings").row(0, named=True)
+    # The graph leaves the kernels, 5 µs each.
+    assert finding["saving_us"] == pytest.approx(5000 - 250, rel=0.01)
+    assert finding["saving_unprofiled_us"] == pytest.approx(2000 - 250, rel=0.02)
+
+
+def test_a_graph_does_not_take_over_the_hosts_own_work(tmp_path):
     trace = TraceBuilder()
     launch_bound(trace)
-    assert trace.load(tmp_path).table("findings")["estimate"][0] == "upper bound"
-    trace.header["kinetoscope"] = {"format": 1, "unprofiled_step_us": 2000}
+    trace.op("aten::sort", trace.now, 3000)  # on the CPU
+    trace.now += 3000
+    launch_bound(trace)
+    result = trace.load(tmp_path)
+    assert result.whatif(fix="launch_bound").summary["predicted_step_us"] == pytest.approx(3000 + 100 + 250, rel=0.03)
+
+
+def test_a_graph_is_no_sure_gain_while_the_model_has_syncs(tmp_path):
+    trace = TraceBuilder()
+    with trace.inside("module/mlp/net"):
+        launch_bound(trace)
+        trace.call("cudaStreamSynchronize", trace.now)
+        trace.now += 2
     finding = trace.load(tmp_path).table("findings").row(0, named=True)
-    assert (finding["saving_us"], finding["saving_unprofiled_us"]) == (4750, 1750)
-    assert finding["overlaps"] == "profiler_overhead"
+    assert finding["estimate"] == "upper bound" and "syncs inside the model" in finding["fix"]
+
+
+def test_the_advice_says_how_many_workers_keep_up(tmp_path):
+    fix = by(analyzed(dataloader, tmp_path), "findings", "code", "fix")["dataloader"]
+    assert "at least 2 " in fix  # 6 ms of loading for 4 ms of kernels
+
+
+def test_padded_gemms_are_expected_to_match_the_jobs_other_gemms(tmp_path):
+    trace = TraceBuilder()
+    misaligned_gemm(trace)
+    trace.run("aten::mm", "gemm_bf16", gpu=2000, dims=BIG)
+    saving = by(trace.load(tmp_path), "findings", "code", "saving_us")["misaligned_gemm"]
+    assert saving == pytest.approx(4 * (4000 - 2000), rel=0.01)
+
+
+def test_fused_attention_also_drops_the_copies_around_its_matmuls(tmp_path):
+    trace = TraceBuilder()
+    healthy(trace)
+    for op in ("aten::copy_", "aten::bmm", "aten::_softmax", "aten::bmm", "aten::copy_"):
+        trace.run(op, gpu=1000)
+    healthy(trace)
+    saving = by(trace.load(tmp_path), "findings", "code", "saving_us")["unfused_attention"]
+    assert saving == pytest.approx(3 * 1000 + 2 * 0.45 * 1000, rel=0.01)
+
+
+def test_autocast_speeds_fp32_attention_up_too(tmp_path):
+    trace = TraceBuilder()
+    no_tensor_cores(trace)
+    trace.run("aten::_scaled_dot_product_efficient_attention", "fmha_f32", gpu=9000, dims=QKV, dtype="float")
+    attention_flops = 4 * 4 * 8 * 1024 * 1024 * 64
+    saving = by(trace.load(tmp_path), "findings", "code", "saving_us")["no_tensor_cores"]
+    assert saving == pytest.approx(4 * (12_000 - 688 / 0.7) + 9000 - attention_flops / (0.45 * 312e6), rel=0.002)
+
+
+def test_a_busy_gpu_is_not_the_limit_if_faster_kernels_would_gain_nothing(tmp_path):
+    trace = TraceBuilder()
+    for _ in range(20):
+        trace.run("aten::mm", "gemm_bf16", gpu=800, host=1000, dims=BIG)
+    assert trace.load(tmp_path).summary["bound"] == "host"

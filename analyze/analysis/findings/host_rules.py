@@ -18,9 +18,9 @@ _NOTABLE_OVERHEAD = 0.1  # of the traced step; less than this changes no conclus
 _TIMING_SYNCS = 2  # a bare synchronize before and after a step is how people time it
 _FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
 _SLOW_FIRST_STEP = 1.5  # times the others: well beyond the spread between warm steps
+_PREFETCHED_NS = 100_000  # to take a finished batch from a queue
 
 # Shares of a time that are left after a fix, from steps that were mended and timed again.
-_PREFETCHED = 0.005  # taking a finished batch from a queue
 _PINNED = 0.1  # a pinned copy is several times faster, and most of the rest overlaps
 _FUSED_UPDATE_GPU = 0.4  # one pass over the state, where an unfused update makes three or more
 _FUSED_FOREACH_HOST, _FUSED_LOOP_HOST = 0.5, 0.2  # gathering the tensors remains
@@ -35,20 +35,21 @@ def dataloader(evidence: Evidence) -> Finding | None:
     loading = evidence.stalls("dataloader")
     if loading.is_empty():
         return None
+    spans = Intervals.of(loading)
     if loading["is_in_main_process"].any():
         busy_ns = sum(gpu.compute.length for gpu in evidence.scope.devices) / max(len(evidence.scope.devices), 1)
-        workers = f" (at least {ceil(Intervals.of(loading).length / busy_ns)} to keep up)" if busy_ns else ""
+        workers = f" (at least {ceil(spans.length / busy_ns)} to keep up)" if busy_ns else ""
         where, remedy = " in the main process", f"Load in worker processes: set num_workers{workers}"
     else:
         where, remedy = "", "Raise num_workers and prefetch_factor"
     idle = f", and the GPU waits for {evidence.per_step(evidence.idle_ns('dataloader'))} of that"
     return Finding(
         title="The step waits for data",
-        evidence=f"Loading{where} takes {evidence.host_per_step(Intervals.of(loading))} a step"
+        evidence=f"Loading{where} takes {evidence.host_per_step(spans)} a step"
         f"{idle if evidence.scope.has_gpu else ''}.",
-        fix=f"{remedy} on the DataLoader, with persistent_workers=True and pin_memory=True; or move decoding offline.",
+        fix=f"{remedy} on the DataLoader, with persistent_workers=True; or move decoding offline.",
         table="idle_sources",
-        change=on_host(evidence.scope.stalled("dataloader"), _PREFETCHED),
+        change=on_host(spans, min(_PREFETCHED_NS * len(spans.starts) / (spans.length or 1), 1)),
     )
 
 
@@ -154,7 +155,10 @@ def _graph_remedy(evidence: Evidence) -> tuple[str, Intervals, bool]:
         remedy = 'The model is compiled already: have it replayed as a CUDA graph with mode="reduce-overhead"'
         generated = evidence.compiled.time(evidence.compiled.is_generated_code)
         return (remedy, generated, True) if generated.length else (remedy, everything, False)
-    remedy = 'Replay the whole step as a CUDA graph (torch.cuda.graph; mode="reduce-overhead" covers the model alone)'
+    remedy = (
+        "Replay the whole step as a CUDA graph with torch.cuda.graph "
+        '(torch.compile with mode="reduce-overhead" replays the model alone, and fuses it too)'
+    )
     return remedy, everything, True
 
 

@@ -36,12 +36,15 @@ def sample_calls(scope: Scope, sample: Sample, queues: Queues) -> pl.DataFrame:
     return calls.filter(is_inside, _kind.is_not_null(), pl.col("thread").is_in(threads.implode())).sort("start")
 
 
-def waiting_calls(scope: Scope, calls: pl.DataFrame, queues: Queues) -> list[WaitingCall]:
+def waiting_calls(scope: Scope, sample: Sample, calls: pl.DataFrame, queues: Queues) -> list[WaitingCall]:
     is_copy = pl.col("call_id").is_in(_pageable_copies(scope).implode())
     waiting = calls.filter(is_copy | _kind.is_in([*BLOCKING_CALLS, "free", "stream_wait"])).select(
         "call_id",
         pl.when(is_copy).then(pl.lit("blocking_copy")).otherwise(_kind.cast(pl.String)),
-        *("thread", "start", "end", "correlation"),
+        "thread",
+        pl.col("start").clip(sample.host_start),  # as launches are
+        "end",
+        "correlation",
     )
     if waiting.is_empty():
         return []

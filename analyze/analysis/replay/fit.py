@@ -1,44 +1,53 @@
-"""Fit the estimate of the profiler's cost to a step that was measured without it."""
+"""Fit the estimate of the host's speed to a step that was measured without the profiler."""
 
 from collections.abc import Callable
-from math import log
+from math import exp, log
 
-# A measured step can differ from the estimate for two reasons. These are their usual sizes, as logarithms.
-_HOST_ERROR = 0.15  # of the estimate for the host's time
+# A measured step can differ from the estimate for three reasons. These are their usual sizes, as logarithms.
+_SLOWED_ERROR = 0.15  # of our estimate for host time that the profiler slows
+_OWN_ERROR = 0.05  # of the host's other time, such as loading, between two runs
 _DRIFT = 0.025  # of all times between two runs, as when the GPU's clock follows its power
 
-_SLOWEST_HOST, _FASTEST_HOST = -0.5, 6.0  # powers; the first allows a run that was slower than the traced one
-_CLOSE_ENOUGH = 0.005  # of the step
-_HALVINGS = 9  # of that range of powers, which leaves the step about as close
+_FARTHEST = 3.0  # as a logarithm: no fit makes the host over 20 times as fast or as slow
+_CLOSE_ENOUGH = 0.002  # of the step
+_HALVINGS = 9  # of the range of factors, which leaves the step about as close
+
+Factors = tuple[float, float]  # for the host's slowed time, and for its other time
+AS_ESTIMATED: Factors = (1.0, 1.0)
 
 
-def fitted_power(step_and_host: Callable[[float], tuple[float, float]], measured: float) -> float:
-    """The power of the host's estimated shares that explains the measured step best; 1 is the estimate itself.
+def fitted_factors(step_at: Callable[[Factors], float], slowed: float, own: float, measured: float) -> Factors:
+    """The likeliest factors, given how much time of each kind the estimate has.
 
     In a host-bound step, the host explains the difference. In one where the GPU is the limit and the host has time to
     spare, a few percent are more likely drift than a host that is twice as slow.
     """
-    estimate, host = step_and_host(1)
-    if not estimate or not host:
-        return 1
-    power = _closest(lambda power: step_and_host(power)[0], estimate, measured)
-    step, fitted_host = step_and_host(power)
+    estimate = step_at(AS_ESTIMATED)
+    # As in least squares, each kind takes a part of the difference that grows with its time and its error.
+    pulls = slowed * _SLOWED_ERROR**2, own * _OWN_ERROR**2
+    if not estimate or not max(pulls):
+        return AS_ESTIMATED
 
-    def surprise(step: float, host_ratio: float) -> float:
-        return (log(measured / step) / _DRIFT) ** 2 + (log(host_ratio) / _HOST_ERROR) ** 2
+    def factors(amount: float) -> Factors:
+        return exp(amount * pulls[0] / max(pulls)), exp(amount * pulls[1] / max(pulls))
 
-    return power if surprise(step, fitted_host / host) < surprise(estimate, 1) else 1
+    def surprise(found: Factors) -> float:
+        errors = log(found[0]) / _SLOWED_ERROR, log(found[1]) / _OWN_ERROR, log(measured / step_at(found)) / _DRIFT
+        return sum(error**2 for error in errors)
+
+    fitted = factors(_closest(lambda amount: step_at(factors(amount)), estimate, measured))
+    return min(AS_ESTIMATED, fitted, key=surprise)
 
 
 def _closest(step_at: Callable[[float], float], estimate: float, measured: float) -> float:
-    """The power nearest to 1 at which the step is as close to the measured one as the host can bring it."""
+    """The amount nearest to 0 at which the step is as close to the measured one as the host can bring it."""
     sign = 1 if estimate > measured else -1
-    near, far = 1.0, _FASTEST_HOST if estimate > measured else _SLOWEST_HOST
+    near, far = 0.0, -sign * _FARTHEST
     # Where the GPU sets the step before the measurement is reached, the host need only stop being the limit.
     limit = step_at(far) + sign * _CLOSE_ENOUGH * measured
     target = max(measured, limit) if estimate > measured else min(measured, limit)
     if sign * (estimate - target) <= _CLOSE_ENOUGH * measured:
-        return 1
+        return 0
     for _ in range(_HALVINGS):
         middle = (near + far) / 2
         near, far = (middle, far) if sign * (step_at(middle) - target) > 0 else (near, middle)

@@ -63,7 +63,7 @@ def step_graph(scope: Scope) -> StepGraph:
     sample = choose_sample(scope)
     queues = line_up(scope, sample)
     calls = sample_calls(scope, sample, queues)
-    waits = find_waits(waiting_calls(scope, calls, queues), queues, sample)
+    waits = find_waits(waiting_calls(scope, sample, calls, queues), queues, sample)
     queue = launch_queue(scope, calls, queues)
 
     launch_times = np.unique(queues.issued[exists(queues.call)])

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from analyze.analysis.replay.changes import Change, HostShares, Variants
-from analyze.analysis.replay.fit import fitted_power
+from analyze.analysis.replay.fit import AS_ESTIMATED, Factors, fitted_factors
 from analyze.analysis.replay.graph import StepGraph, step_graph
 from analyze.analysis.replay.host_events import HostEvents
 from analyze.analysis.replay.network import Network
-from analyze.analysis.replay.overhead import MOST, profiler_shares
+from analyze.analysis.replay.overhead import profiler_cost
 from analyze.analysis.replay.queues import Floats
 from analyze.analysis.scope import Scope
 
@@ -23,13 +23,13 @@ class StepModel:
         self.graph: StepGraph = step_graph(scope)
         self.network = Network(self.graph)
         self.host = HostEvents(scope.linked, self.graph)
-        self._estimate = profiler_shares(self.host, self.graph)
-        self._plain = Variants(self.graph, [], [self._estimate.starts])
+        self._cost = profiler_cost(self.host, self.graph)
+        self._plain = Variants(self.graph, [], [self._cost.starts])
         self.traced_ns = scope.window.length / scope.steps
         measured_ns = (scope.linked.header.unprofiled_step_us or 0) * 1000
-        power = fitted_power(self._step_and_host, measured_ns) if measured_ns else 1
-        self.own_shares = self._own_shares(power)  # of the host's traced time: what is left without the profiler
-        replayed_ns, _ = self._step_and_host(power)
+        factors = self._fitted(measured_ns) if measured_ns else AS_ESTIMATED
+        self.own_shares = self._own_shares(factors)  # of the host's traced time: what is left without the profiler
+        replayed_ns = self._step(factors)
         self.unprofiled_ns = measured_ns or min(replayed_ns, self.traced_ns)
         # What the host cannot explain of a measured step, such as the GPU's clock.
         self.drift = self.unprofiled_ns / replayed_ns if replayed_ns else 1
@@ -42,22 +42,23 @@ class StepModel:
     @cached_property
     def needs_faster_gpu(self) -> bool:
         """Whether the step without the profiler would gain more from half the GPU's time than from half the host's."""
-        now = self._plain.durations(self._plain.work * self.own_shares.at(self._plain.starts))
+        now = self._plain.durations(self._work(self.own_shares))
         faster_gpu, faster_host = replace(now, gpu=now.gpu / 2), replace(now, host=now.host / 2)
         return self.network.period(faster_gpu) <= self.network.period(faster_host)
 
-    def _own_shares(self, power: float) -> HostShares:
-        """A power keeps each share above 0, and leaves alone what the profiler does not slow."""
-        estimate = self._estimate
-        is_certain = estimate.shares > MOST
-        fitted = np.maximum((1 - np.minimum(estimate.shares, MOST)) ** power, 1 - MOST)
-        return HostShares(estimate.starts, np.where(is_certain, 1 - estimate.shares, fitted))
+    def _own_shares(self, factors: Factors) -> HostShares:
+        return HostShares(self._cost.starts, (1 - self._cost.shares) * np.where(self._cost.is_slowed, *factors))
 
-    def _step_and_host(self, power: float) -> tuple[float, float]:
-        """With the host's time in the stretches that the profiler slows."""
-        work = self._plain.work * self._own_shares(power).at(self._plain.starts)
-        slowed = float(work[self._estimate.at(self._plain.starts) > 0].sum())
-        return self.network.period(self._plain.durations(work)) * self.graph.sample.weight, slowed
+    def _work(self, shares: HostShares) -> Floats:
+        return self._plain.work * shares.at(self._plain.starts)
+
+    def _step(self, factors: Factors) -> float:
+        durations = self._plain.durations(self._work(self._own_shares(factors)))
+        return self.network.period(durations) * self.graph.sample.weight
+
+    def _fitted(self, measured_ns: float) -> Factors:
+        slowed, own = (float(self._work(self._own_shares(only)).sum()) for only in ((1, 0), (0, 1)))
+        return fitted_factors(self._step, slowed, own, measured_ns)
 
 
 @dataclass(frozen=True)

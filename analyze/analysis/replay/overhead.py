@@ -1,13 +1,14 @@
 """How much of the host's time in a trace is the profiler's. docs/replay.md gives the method and its error."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
 
-from analyze.analysis.replay.changes import HostShares
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.host_events import HostEvents
 from analyze.analysis.replay.queues import Floats
-from analyze.model.indices import Index, as_index
+from analyze.model.indices import Index, Mask, as_index
 from analyze.model.vocabulary import OWN_PACE
 
 # Each recorded event costs a multiple of what the trace's own trivial events take, which is nearly all recording.
@@ -22,10 +23,19 @@ _WITH_CALLS_ALONE = 0.27
 _WITH_OPS = 0.35
 _IN_COMPILED_CODE = 0.5
 _IN_GRAPH_LAUNCH = 0.97  # CUPTI prepares each node; without it, 300 nodes were launched in 5 µs
-MOST = 0.9  # of any other stretch; some of it is always the job's own
+_MOST = 0.9  # of any other stretch; some of it is always the job's own
 
 
-def profiler_shares(host: HostEvents, graph: StepGraph) -> HostShares:
+@dataclass(frozen=True)
+class ProfilerCost:
+    """For each stretch of the host's time."""
+
+    starts: Index
+    shares: Floats  # that are the profiler's
+    is_slowed: Mask  # the host drives the GPU there, and does not go at its own pace
+
+
+def profiler_cost(host: HostEvents, graph: StepGraph) -> ProfilerCost:
     flushing, graph_launches = host.stalls("profiler"), host.graph_launches()
     compiled = host.compiled()
     unslowed = host.own_work | host.stalls(*OWN_PACE)
@@ -40,10 +50,10 @@ def profiler_shares(host: HostEvents, graph: StepGraph) -> HostShares:
     slowed *= ~unslowed.contains(starts) & bool(len(graph.queues))
     starting, share = host.starting_up
     slowed[starting.contains(starts)] = share
-    shares = np.minimum(recorded + (1 - recorded) * slowed, MOST)
+    shares = np.minimum(recorded + (1 - recorded) * slowed, _MOST)
     shares[graph_launches.contains(starts)] = _IN_GRAPH_LAUNCH
     shares[flushing.contains(starts)] = 1
-    return HostShares(starts, shares)
+    return ProfilerCost(starts, shares, ~unslowed.contains(starts))
 
 
 def _costs(events: pl.DataFrame, trivial: pl.DataFrame, quantile: float, starts: Index) -> Floats:

@@ -1,0 +1,159 @@
+"""What `whatif` selects, and what it says. Times are microseconds."""
+
+import json
+
+import pytest
+
+import analyze
+from analyze.run import cache
+from tests.builders import AUTOGRAD, TraceBuilder, codes
+
+BIG = [[4096, 4096], [4096, 6400]]
+FLOPS = 2 * 4096 * 4096 * 6400
+A100_BF16, A100_FP32, A100_GBPS = 312e6, 19.5e6, 1555  # FLOPs in a microsecond; as in NVIDIA's data sheets
+H100_BF16, H100_GBPS = 989.4e6, 3350
+
+
+def model(host, gpu):
+    """Each op takes twice as long as the one before, so that any choice of them has a sum of its own."""
+    trace = TraceBuilder(kinetoscope={"format": 1, "tokens_per_step": 1000})
+    times = ({"host": host * 2**power or 10, "gpu": gpu * 2**power or 1} for power in range(4))
+    with trace.inside("step[FORWARD]"), trace.inside("module/layer/layers.0"):
+        with trace.inside("module/mlp/layers.0.mlp"), trace.inside("aten::linear", cat="cpu_op"):
+            trace.run("aten::mm", "gemm_bf16", dims=BIG, seq=1, **next(times))
+        trace.run("aten::silu", "void silu_kernel<float>(int)", **next(times))
+    with trace.inside("loss"):
+        trace.run("aten::sum", "reduce_kernel", **next(times))
+    last = next(times)
+    trace.node("MmBackward0", trace.now, last["host"] + 2, seq=1)
+    trace.now += 1
+    trace.run("aten::mm", "gemm_bf16", dims=BIG, tid=AUTOGRAD, **last)
+    return trace
+
+
+def saving(result):
+    return result.summary["baseline_step_us"] - result.summary["predicted_step_us"]
+
+
+@pytest.mark.parametrize(
+    ("what", "selected"),
+    [
+        ("all", 15),
+        ("class:gemm", 1 + 8),
+        ("class:e*", 2),
+        ("module:layers.0", 1 + 2 + 8),
+        ("module:layers.*.mlp", 1 + 8),
+        ("module:layers.N.mlp", 1 + 8),
+        ("range:loss", 4),
+        ("range:step[FORWARD]", 1 + 2 + 8),
+        ("range:step[FOR*", 1 + 2 + 8),
+        ("op:aten::linear", 1),
+        ("op:aten::s[iu]*", 2 + 4),
+        ("kernel:*silu*", 2),
+        ("kernel:void silu_kernel<float>(int)", 2),
+    ],
+)
+def test_gpu_selectors(tmp_path, what, selected):
+    after = model(host=0, gpu=1000).load(tmp_path).whatif(gpu={what: 0.5})
+    assert saving(after) == pytest.approx(selected * 500, abs=1)
+    assert after.table("changes")["touched_gpu_us"][0] == pytest.approx(selected * 1000, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("what", "selected"),
+    [("all", 15), ("module:layers.0.mlp", 1 + 8), ("range:loss", 4), ("op:aten::mm", 1 + 8), ("class:reduction", 2)],
+)
+def test_host_selectors(tmp_path, what, selected):
+    """A class has the time that leads up to its launch, which here is that of the op before."""
+    after = model(host=50, gpu=0).load(tmp_path).whatif(host={what: 0})
+    assert saving(after) == pytest.approx(selected * 50 * 0.65, abs=8)
+
+
+def test_changes_multiply_where_they_meet(tmp_path):
+    after = model(host=0, gpu=1000).load(tmp_path).whatif(gpu={"class:gemm": 0.5, "op:aten::linear": 3})
+    assert saving(after) == pytest.approx(8 * 500 - 500, abs=1)
+    assert after.table("changes")["saving_us"].to_list() == pytest.approx([4500, -2000], abs=1)
+
+
+def test_mfu_throughput_and_the_next_limit(tmp_path):
+    summary = model(host=0, gpu=1000).load(tmp_path).whatif(gpu={"class:gemm": 0.2}).summary
+    for when, step in (("baseline", 15_000), ("predicted", 6000 + 1800)):
+        assert summary[f"{when}_mfu"] == pytest.approx(2 * FLOPS / A100_BF16 / step, rel=0.002)
+        assert summary[f"{when}_tokens_per_s"] == pytest.approx(1000 / step * 1e6, rel=0.002)
+    assert "gemm 60%" in summary["baseline_limit"] and "reduction 51%" in summary["predicted_limit"]
+
+
+def test_after_autocast_mfu_is_of_the_higher_peak(tmp_path):
+    trace = TraceBuilder()
+    trace.run("aten::mm", "ampere_sgemm", gpu=12_000, dims=BIG, dtype="float")
+    summary = trace.load(tmp_path).whatif(fix="no_tensor_cores").summary
+    assert summary["baseline_mfu"] == pytest.approx(FLOPS / A100_FP32 / 12_000, rel=0.01)
+    assert summary["predicted_mfu"] == pytest.approx(0.7, rel=0.01)
+
+
+def test_another_gpu_scales_each_kernel_by_the_peak_that_limits_it(tmp_path):
+    trace = model(host=0, gpu=1000)
+    trace.run("record_param_comms", "ncclDevKernel_AllReduce", gpu=5000)
+    result = trace.load(tmp_path)
+    summary = result.whatif(device="h100").summary
+    step = 9000 * A100_BF16 / H100_BF16 + 6000 * A100_GBPS / H100_GBPS + 5000
+    assert summary["predicted_step_us"] == pytest.approx(step, rel=0.002)
+    assert summary["predicted_mfu"] == pytest.approx(2 * FLOPS / H100_BF16 / step, rel=0.002)
+    assert (summary["estimate"], summary["predicted_device"]) == ("rough", "H100 SXM")
+    assert saving(result.whatif(device="NVIDIA A100 40GB")) == 0
+
+
+def test_what_the_trace_has_no_use_for_changes_nothing_and_says_so(tmp_path):
+    after = model(host=0, gpu=1000).load(tmp_path).whatif(fix="dataloader", gpu={"range:los": 0.5})
+    assert saving(after) == 0 and codes(after) == ["no_effect"] * 2
+    assert "The closest is 'loss'" in after.warnings[1]["message"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"fix": "data_loader"}, "Did you mean 'dataloader'"),
+        ({"gpu": {"gemm": 0.5}}, "cannot select 'gemm'"),
+        ({"gpu": {"class:": 0.5}}, "cannot select"),
+        ({"host": {"all": -1}}, "has the factor -1"),
+        ({"host": {"all": float("nan")}}, "has the factor nan"),
+        ({"host": {"all": "half"}}, "has the factor 'half'"),
+        ({"gpu": "all=0.5"}, "Pass a dict"),
+        ({"device": "A100"}, "fits several GPUs"),
+        ({"device": "Z9"}, "not in the hardware table"),
+    ],
+)
+def test_bad_wishes(tmp_path, arguments, message):
+    with pytest.raises(analyze.AnalyzeError, match=message):
+        model(host=0, gpu=1000).load(tmp_path).whatif(**arguments)
+
+
+def test_another_gpu_needs_the_peaks_of_this_one(tmp_path):
+    trace = TraceBuilder(device=None)
+    trace.run("aten::mm")
+    with pytest.raises(analyze.AnalyzeError, match=r"trace\.json: --device scales from"):
+        trace.load(tmp_path).whatif(device="H200")
+
+
+def test_only_the_result_of_one_trace_can_be_changed(tmp_path):
+    with pytest.raises(analyze.AnalyzeError, match="result of load"):
+        model(host=0, gpu=1000).load(tmp_path).whatif().whatif()
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_result_answers_after_its_file_is_gone(tmp_path, monkeypatch, is_cached):
+    monkeypatch.setattr(cache, "SMALLEST_PLAIN_BYTES", 1)
+    path = model(host=0, gpu=1000).write(tmp_path / "trace.json")
+    result = [analyze.load(path, cache=is_cached) for _ in range(2)][-1]
+    path.unlink()
+    assert saving(result.whatif(gpu={"all": 0.5})) == pytest.approx(7500, abs=1)
+
+
+def test_the_command(tmp_path, run_analyze):
+    path = model(host=0, gpu=1000).write(tmp_path / "trace.json")
+    done = run_analyze("whatif", path, "--gpu", "class:gemm=0.5", "--gpu", "range:loss=0", "--format", "json")
+    report = json.loads(done.stdout)
+    assert list(report) == ["schema", "summary", "warnings", "tables"]
+    assert report["summary"]["predicted_step_us"] == pytest.approx(4500 + 2000, rel=0.002)
+    refused = run_analyze("whatif", path, "--host", "range:loss")
+    assert refused.returncode == 2 and "WHAT=FACTOR" in refused.stderr
