@@ -71,7 +71,7 @@ class Result:
     def whatif(
         self,
         *,
-        fix: str | Iterable[str] = (),
+        fix: str | Iterable[str] | None = None,
         gpu: Mapping[str, float] | None = None,
         host: Mapping[str, float] | None = None,
         device: str | None = None,
@@ -79,8 +79,9 @@ class Result:
         """The step after these changes, as in `whatif(fix="sync", gpu={"class:gemm": 0.5})`."""
         if self._source is None:
             raise AnalyzeError(f"{self._report.title}: it is not the result for one trace. Use a result of load().")
-        fixes = (fix,) if isinstance(fix, str) else tuple(map(str, fix))
-        wishes = Wishes(fixes, (*_rescalings("gpu", gpu), *_rescalings("host", host)), device)
+        fixes = () if fix is None else fix if isinstance(fix, Iterable) and not isinstance(fix, str) else [fix]
+        rescalings = (*_rescalings("gpu", gpu), *_rescalings("host", host))
+        wishes = Wishes(tuple(map(str, fixes)), rescalings, None if device is None else str(device))
         return Result(self._source.whatif(wishes), self._inputs)
 
     def save(self, path: PathLike) -> None:

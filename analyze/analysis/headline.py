@@ -20,6 +20,7 @@ from analyze.model.words import UNKNOWN, counted, duration, number, percent, siz
 from analyze.report.model import Figure, TraceDetails
 
 _NOTABLE_OUTSIDE = 0.01  # of the window; less shows in no figure
+_NOTABLE_WAIT = 0.05  # of the step
 _NOTABLE_COST = 0.02  # of the step; runs differ by as much
 
 
@@ -158,6 +159,21 @@ def replay_notes(model: StepModel, scope: Scope) -> list[str]:
         )
     elif header.unprofiled_after_profiler:
         found.append("The unprofiled step was timed after the profiler had run, which can leave the host slower.")
+    if model.outliers_ns:
+        found.append(
+            f"Some traced steps are much slower than the rest, which adds {duration(model.outliers_ns / 1000)} to the "
+            "mean. Predictions start from the measured step plus that; leave them out with --steps."
+        )
+    if not model.fits_measurement:
+        found.append(
+            "The step that `capture` measured is far from what the traced steps would take without the profiler. "
+            "Their times are scaled to it, so predictions are rough."
+        )
+    if (unexplained := model.graph.unexplained_ns * model.graph.sample.weight) > _NOTABLE_WAIT * model.traced_ns:
+        found.append(
+            f"For {duration(unexplained / 1000)} a step, a stream waits for nothing that the trace shows. "
+            "Predictions keep those waits as they are."
+        )
     if len(steps) < scope.steps:
         found.append(
             f"Predictions and the critical path come from steps {steps[0]} to {steps[-1]}, which stand for all."
@@ -168,4 +184,4 @@ def replay_notes(model: StepModel, scope: Scope) -> list[str]:
 def inference_notes(model: StepModel) -> list[str]:
     if not model.graph.inferred_waits:
         return []
-    return ["Some waits between streams are not recorded, so the plan and the critical path infer them."]
+    return ["Some waits for streams or events are not recorded, so the plan and the critical path infer them."]

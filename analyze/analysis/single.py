@@ -51,7 +51,9 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         whole_frames, steady_frames = descriptive.result()
     frames |= whole_frames
 
-    values = summary_values(scope, steady, options, usage) | {"estimated_step_us": round(model.unprofiled_ns / 1000, 3)}
+    values = summary_values(scope, steady, options, usage) | {
+        "estimated_step_us": linked.header.unprofiled_step_us or round(model.unprofiled_ns / 1000, 3)
+    }
     summary = summary_of("trace", values | {"trace": title, "bound": bound, "verdict": sentence})
     details = TraceDetails(
         mfu_kind=usage.mfu_kind,

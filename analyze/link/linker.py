@@ -71,7 +71,7 @@ def link(
             step_source=host.steps.source,
             stray_devices=strays,
             has_shapes=any(any(Inputs.from_json(text).dims) for text in trace.inputs),
-            has_stacks=trace.frames.height > 0,
+            recorded_frames=trace.frames.height,
             wants_graphs=trace.header.compiler.wants_graphs or bool(trace.frames["manages_graphs"].any()),
             module_source=host.modules.source or (loans.module_source if loans else None),
             layer_source=layers.source,

@@ -128,7 +128,7 @@ class Linked:
     step_source: str | None  # None if the whole trace counts as one step
     stray_devices: list[int]  # GPUs with next to none of the work
     has_shapes: bool
-    has_stacks: bool
+    recorded_frames: int  # Python calls in the trace; `frames` leaves out those that are plumbing
     wants_graphs: bool  # torch.compile was asked for CUDA graphs, as far as the trace shows
     module_source: str | None
     layer_source: str | None
@@ -153,6 +153,10 @@ class Linked:
     memory: Annotated[pl.DataFrame, MEMORY]
     collectives: Annotated[pl.DataFrame, trace.COLLECTIVES]
     compiled_kernels: Annotated[pl.DataFrame, trace.COMPILED_KERNELS]
+
+    @property
+    def has_stacks(self) -> bool:
+        return self.recorded_frames > 0
 
     @property
     def has_ops(self) -> bool:

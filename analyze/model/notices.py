@@ -41,6 +41,7 @@ CONSEQUENCES = {
     "no_layer_match": "Layers are unknown. See the range names with --table ranges.",
     "inferred_dependencies": "They are inferred from timing and order, so a prediction that moves work on one stream "
     "past another's is less sure. `capture` records them.",
+    "beyond_peak": "Kernels cannot run that fast, unless they skip work that MFU counts, as causal attention does.",
     "no_effect": "It changes nothing.",
     "different_devices": "Part of the change comes from the hardware.",
     "different_options": "The profiler's own cost differs, so host time and idle time do not compare well.",

@@ -29,7 +29,7 @@ class Rescaling:
         if what != "all" and not (selector in SELECTORS and glob):
             kinds = ", ".join(f"{name}:" for name in SELECTORS)
             raise AnalyzeError(f"--{side} cannot select {what!r}. Write all, or one of {kinds} and a name or glob.")
-        if not isinstance(factor, Real) or not 0 <= float(factor) <= _LARGEST_FACTOR:
+        if not isinstance(factor, Real) or factor < 0 or not factor <= _LARGEST_FACTOR:
             raise AnalyzeError(
                 f"--{side} {what} has the factor {factor!r}. Pass 0.5 for half the time, or 2 for twice."
             )

@@ -66,6 +66,8 @@ def plan_of(report: Report) -> Plan | None:
     else:
         title, start, noun = "Plan", "Now", "change"
     start_us = summary["estimated_step_us" if report.kind == "trace" else "predicted_step_us"]
+    for step_us, saving_us in report.frame("plan").select("step_us", "saving_us").head(1).rows():
+        start_us = step_us + saving_us  # more than a measured step, if the trace has warm-up that it lacks
     how_sure = summary.get("estimate")  # of the changes that the plan builds on
     stages = [_stage(place, row, how_sure) for place, row in enumerate(report.frame("plan").rows(named=True), 1)]
     if_empty = f"No rule found a {noun} worth 2% of the step."

@@ -102,6 +102,50 @@ def test_a_full_launch_queue_hides_only_its_own_length_of_a_pause(tmp_path):
     assert predicted(result, gpu={"encode": 0.1}) == pytest.approx(30_000 + 0.73 * 3000 * 4, rel=0.01)
 
 
+def test_a_queue_that_is_always_full_is_no_slow_host(tmp_path):
+    program = [("launch", "encode", MAIN, 40)] * 2000
+    result = traced(program, steps=8).load(tmp_path)
+    assert predicted(result, gpu={"encode": 0.25}) == pytest.approx(2000 * 11, rel=0.01)
+
+
+@pytest.mark.parametrize("records", [None, "waiter", "source"])
+def test_a_wait_for_the_step_before_counts_even_if_it_did_not_block(tmp_path, records):
+    program = [
+        ("host", "prepare", 12_000),
+        ("sync_event", 1),
+        ("host", "log", 2000),
+        ("launch", "encode", MAIN, 8000),
+        ("record", 1, MAIN),
+    ]
+    result = traced(program, records, steps=5).load(tmp_path, steps="1-")
+    assert predicted(result, host={"prepare": 0.25}) == pytest.approx(10_000, rel=0.005)
+
+
+def test_a_gpu_clock_that_is_a_little_late_does_not_hide_a_sync(tmp_path):
+    program = [("launch", "reduce", SIDE, 100), ("launch", "encode", MAIN, 8000), ("sync_stream", MAIN)]
+    trace = traced([("host", "prepare", 2000), *program])
+    for event in trace.events:
+        event["ts"] += 30 * (event["cat"] == "kernel")
+    assert predicted(trace.load(tmp_path), gpu={"encode": 0.25}) == pytest.approx(4000, rel=0.02)
+
+
+def test_a_launch_from_another_thread_does_not_turn_the_main_threads_wait_into_work(tmp_path):
+    trace = traced([("host", "prepare", 2000), *[("launch", "encode", MAIN, 2000)] * 4, ("sync_stream", MAIN)])
+    for step in range(3):
+        trace.kernel("tick", step * 10_014 + 9505, 100, launch=step * 10_014 + 9500, tid=3, stream=SIDE)
+    assert predicted(trace.load(tmp_path), gpu={"encode": 0.25}) == pytest.approx(4000, rel=0.02)
+
+
+def test_steps_that_do_not_follow_each_other_are_all_replayed(tmp_path):
+    machine = Machine()
+    for step in range(8):
+        loading = [("host", "log", 20_000)] if step == 5 else []
+        machine.step([*loading, ("host", "prepare", 2000), ("launch", "encode", MAIN, 8000), ("sync_device",)], step)
+    result = machine.trace.load(tmp_path, steps="1,3,5-6")
+    assert result.whatif().summary["replayed_step_us"] == pytest.approx(10_000 + 20_000 / 4, rel=0.002)
+    assert predicted(result, host={"log": 0}) == pytest.approx(10_000, rel=0.002)
+
+
 def test_the_main_thread_waits_while_autograd_launches(tmp_path):
     trace = TraceBuilder()
     for step in range(2):
@@ -163,6 +207,34 @@ def test_a_graph_is_one_launch_whose_branches_keep_their_order(tmp_path):
     assert "inferred_dependencies" in codes(after)
 
 
+def test_a_branch_that_held_nothing_up_still_joins_its_graph(tmp_path):
+    trace = TraceBuilder()
+    for step in range(2):
+        began = step * 7100
+        graph = trace.call("cudaGraphLaunch", began, 10)
+        nodes = (
+            ("fork", MAIN, 12, 1000),
+            ("left", MAIN, 1013, 5000),
+            ("right", SIDE, 1013, 3000),
+            ("join", MAIN, 6014, 1000),
+        )
+        for name, stream, start, dur in nodes:
+            trace.kernel(name, began + start, dur, stream=stream, correlation=graph)
+        trace.call("cudaDeviceSynchronize", began + 11, 7005)
+        trace.step(step, began, 7100)
+    after = trace.load(tmp_path).whatif(gpu={"kernel:left": 0.2})
+    assert after.summary["predicted_step_us"] == pytest.approx(5100, rel=0.01)
+
+
+def test_a_wait_that_nothing_explains_stays_and_is_named(tmp_path):
+    trace = TraceBuilder()
+    trace.kernel("first", 3, 1000, launch=0)
+    trace.kernel("second", 5003, 1000, launch=2)
+    after = trace.load(tmp_path).whatif(gpu={"all": 0})
+    assert after.summary["predicted_step_us"] == pytest.approx(4000, rel=0.01)
+    assert "waits for nothing that the trace shows" in after._repr_markdown_()
+
+
 def test_a_trace_without_steps_is_not_taken_for_a_loop(tmp_path):
     machine = Machine()
     machine.step([("host", "prepare", 3000), ("launch", "encode", MAIN, 5000)])
@@ -184,3 +256,13 @@ def test_a_rare_slow_step_is_not_sampled_away(tmp_path):
         machine.step([*program, *([("host", "log", 20_000)] if step == 1 else [])], step)
     summary = machine.trace.load(tmp_path).whatif(host={"range:log": 0}).summary
     assert summary["baseline_step_us"] - summary["predicted_step_us"] == pytest.approx(20_000 / 20, rel=0.01)
+
+
+def test_nor_is_rare_work_that_the_gpu_hides(tmp_path):
+    machine = Machine()
+    for step in range(20):
+        logging = [("host", "log", 2000)] if step == 1 else []
+        machine.step([*[("launch", "encode", MAIN, 20)] * 500, *logging, ("sync_device",)], step)
+    summary = machine.trace.load(tmp_path).whatif(host={"range:log": 10}).summary
+    # The host takes 2 ms to launch what runs for 10.5, so 8.5 of the 20 ms stay hidden.
+    assert summary["predicted_step_us"] - summary["baseline_step_us"] == pytest.approx((20_000 - 8500) / 20, rel=0.06)

@@ -54,16 +54,16 @@ def test_nor_is_the_hosts_own_work(estimate, what):
 
 
 @pytest.mark.parametrize(
-    ("category", "name", "times"), [("cpu_op", "aten::as_strided", 2), ("python_function", "f", 6)]
+    ("category", "name", "times"), [("cpu_op", "aten::as_strided", 2), ("python_function", "f", 5)]
 )
 def test_each_event_costs_a_multiple_of_the_traces_own_trivial_ones(estimate, category, name, times):
     def body(trace, _):
         for _ in range(100):
-            trace.event(category, name, trace.now + 50, 5)
+            trace.event(category, name, trace.now + 50, 0.5)
             trace.run("aten::mm", host=100)
 
     events = 2 if category == "cpu_op" else 1  # the mm is an op too
-    assert estimate(steps(body)) == pytest.approx(LEFT * 100 * (100 - events * times * 5), rel=0.01)
+    assert estimate(steps(body)) == pytest.approx(LEFT * 100 * (100 - events * times * 0.5), rel=0.001)
 
 
 def test_the_profilers_own_stalls_go_entirely(estimate):
@@ -102,6 +102,27 @@ def test_where_loading_is_nearly_all_a_shorter_measurement_is_the_loaders(tmp_pa
 
     result = steps(body, measured=450_000).load(tmp_path)
     assert result.whatif(host={"range:get_batch": 0}).summary["predicted_step_us"] == pytest.approx(20_000, rel=0.01)
+
+
+def test_a_measurement_of_warm_steps_does_not_shrink_the_kernels_to_make_up_for_a_slow_first_one(tmp_path):
+    def body(trace, step):
+        trace.now += 0 if step else 80_000
+        launching(trace, gpu=200)
+        trace.call("cudaDeviceSynchronize", trace.now, 10_010)
+        trace.now += 10_010
+
+    result = steps(body, count=4, measured=20_010).load(tmp_path)
+    after = result.whatif(fix="warmup").summary
+    assert (result.summary["estimated_step_us"], after["baseline_step_us"]) == (20_010, pytest.approx(40_000, rel=0.01))
+    assert after["predicted_step_us"] == pytest.approx(20_010, rel=0.04)
+    assert "| Now |" in result._repr_markdown_() and "40.0 ms" in result._repr_markdown_().split("| Now |")[1][:30]
+
+
+def test_a_measurement_that_the_trace_cannot_explain_is_named(tmp_path):
+    def remarks(measured):
+        return steps(lambda trace, _: launching(trace, gpu=200), measured=measured).load(tmp_path)._repr_markdown_()
+
+    assert "predictions are rough" in remarks(12_000) and "predictions are rough" not in remarks(20_100)
 
 
 def test_a_gpu_bound_step_that_was_measured_a_little_slower_does_not_blame_the_host(tmp_path):

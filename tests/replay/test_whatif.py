@@ -83,6 +83,11 @@ def test_mfu_throughput_and_the_next_limit(tmp_path):
     assert "gemm 60%" in summary["baseline_limit"] and "reduction 51%" in summary["predicted_limit"]
 
 
+def test_a_factor_that_asks_for_more_than_the_peak_is_warned_of(tmp_path):
+    result = model(host=0, gpu=1000).load(tmp_path)
+    assert codes(result.whatif(gpu={"all": 0.05})) == ["beyond_peak"] and codes(result.whatif(gpu={"all": 0.5})) == []
+
+
 def test_after_autocast_mfu_is_of_the_higher_peak(tmp_path):
     trace = TraceBuilder()
     trace.run("aten::mm", "ampere_sgemm", gpu=12_000, dims=BIG, dtype="float")
@@ -100,7 +105,7 @@ def test_another_gpu_scales_each_kernel_by_the_peak_that_limits_it(tmp_path):
     assert summary["predicted_step_us"] == pytest.approx(step, rel=0.002)
     assert summary["predicted_mfu"] == pytest.approx(2 * FLOPS / H100_BF16 / step, rel=0.002)
     assert (summary["estimate"], summary["predicted_device"]) == ("rough", "H100 SXM")
-    assert saving(result.whatif(device="NVIDIA A100 40GB")) == 0
+    assert saving(result.whatif(device=result.summary["device"])) == 0
 
 
 def test_what_the_trace_has_no_use_for_changes_nothing_and_says_so(tmp_path):
@@ -119,6 +124,8 @@ def test_what_the_trace_has_no_use_for_changes_nothing_and_says_so(tmp_path):
         ({"host": {"all": float("nan")}}, "has the factor nan"),
         ({"host": {"all": "half"}}, "has the factor 'half'"),
         ({"gpu": "all=0.5"}, "Pass a dict"),
+        ({"fix": 3}, "There is no fix '3'"),
+        ({"host": {"all": 10**400}}, "has the factor"),
         ({"device": "A100"}, "fits several GPUs"),
         ({"device": "Z9"}, "not in the hardware table"),
     ],

@@ -9,6 +9,7 @@ from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, total
 from analyze.analysis.findings import versions
 from analyze.analysis.findings.evidence import IS_PAUSE, PAUSE_NS, Evidence, Finding, made_in
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
+from analyze.analysis.replay.sample import OUTLIER
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.words import counted, duration, number, percent, sentences, size
@@ -17,7 +18,6 @@ _WORTH_A_GRAPH = 0.1  # of the step; every step has some small gaps, and a graph
 _NOTABLE_OVERHEAD = 0.1  # of the traced step; less than this changes no conclusion
 _TIMING_SYNCS = 2  # a bare synchronize before and after a step is how people time it
 _FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
-_SLOW_FIRST_STEP = 1.5  # times the others: well beyond the spread between warm steps
 _PREFETCHED_NS = 100_000  # to take a finished batch from a queue
 
 # Shares of a time that are left after a fix, from steps that were mended and timed again.
@@ -254,7 +254,7 @@ def warmup(evidence: Evidence) -> Finding | None:
         evidence.recompilations
     )  # that has a finding of its own
     first, *others = (scope.slots["slot_end"] - scope.slots["slot_start"]).to_list()
-    if others and first > _SLOW_FIRST_STEP * median_high(others) > 0:
+    if others and first > OUTLIER * median_high(others) > 0:
         change += _like_later_steps(evidence, compiling)
         signs.append(
             f"The first step takes {first / median_high(others):.1f} times as long as the median of the others."
@@ -275,14 +275,18 @@ def warmup(evidence: Evidence) -> Finding | None:
 
 
 def _like_later_steps(evidence: Evidence, compiling: Intervals) -> Change:
-    """The first step's host and GPU time, cut to the median of the others'."""
+    """The first step without pauses that no other has, and with its host and GPU time cut to the others' median."""
     slots, launches = evidence.scope.slots, evidence.launches
     starts, ends = as_index(slots["start"]), as_index(slots["end"])
-    host_ns = (ends - starts - (evidence.scope.blocked | compiling).within(starts, ends)).tolist()
+    _, *paused_later = evidence.pauses.within(starts, ends).tolist()
+    first_step = Intervals.of(slots.head(1))
+    once = evidence.pauses & first_step if not any(paused_later) else Intervals.union(starts[:0], ends[:0])
+    host_ns = (ends - starts - (evidence.scope.blocked | compiling | once).within(starts, ends)).tolist()
     by_step = dict(launches.group_by("step").agg(pl.col("dur").sum()).rows())
     gpu_ns = [by_step.get(step, 0) for step in slots["step"]]
     host_left, gpu_left = (min(median_high(others) / (first or 1), 1) for first, *others in (host_ns, gpu_ns))
-    return on_host(Intervals.of(slots.head(1)), host_left) + on_gpu(launches.filter(step=slots["step"][0]), gpu_left)
+    on_its_gpu = on_gpu(launches.filter(step=slots["step"][0]), gpu_left)
+    return on_host(once, 0) + on_host(first_step, host_left) + on_its_gpu
 
 
 def profiler_overhead(evidence: Evidence) -> Finding | None:

@@ -8,7 +8,9 @@ import polars as pl
 
 from analyze.analysis.replay.queues import Queues
 from analyze.analysis.replay.sample import Sample
+from analyze.analysis.replay.threads import Threads
 from analyze.analysis.scope import Scope
+from analyze.model.indices import as_index
 from analyze.model.vocabulary import BLOCKING_CALLS
 
 _STAGED_BYTES = 64 << 10  # an upload from pageable memory up to this size is copied aside, and does not block
@@ -28,17 +30,17 @@ class WaitingCall(NamedTuple):
     is_relayed: bool = False  # the event's stream has none, and may only pass on a wait of its own
 
 
-def sample_calls(scope: Scope, sample: Sample, queues: Queues) -> pl.DataFrame:
-    """Those of the threads that launch work, by start. Others, such as NCCL's watchdog, do not hold the step up."""
-    calls = scope.linked.calls
-    threads = calls["thread"].gather(queues.call[queues.call >= 0]).unique()
-    is_inside = (pl.col("end") > sample.host_start) & (pl.col("start") < sample.host_end)
-    return calls.filter(is_inside, _kind.is_not_null(), pl.col("thread").is_in(threads.implode())).sort("start")
-
-
-def waiting_calls(scope: Scope, sample: Sample, calls: pl.DataFrame, queues: Queues) -> list[WaitingCall]:
+def waiting_calls(scope: Scope, sample: Sample, queues: Queues, threads: Threads) -> list[WaitingCall]:
+    """By start. Threads that launch nothing, such as NCCL's watchdog, do not hold the step up."""
     is_copy = pl.col("call_id").is_in(_pageable_copies(scope).implode())
-    waiting = calls.filter(is_copy | _kind.is_in([*BLOCKING_CALLS, "free", "stream_wait"])).select(
+    calls = scope.linked.calls.filter(
+        is_copy | _kind.is_in([*BLOCKING_CALLS, "free", "stream_wait", "event_record"]),
+        pl.col("end") > sample.host_start,
+        pl.col("start") < sample.host_end,
+        pl.col("thread").is_in(threads.launching),
+    ).sort("start")
+    calls = calls.filter(~sample.skipped.contains(as_index(calls["start"])))
+    waiting = calls.filter(_kind != "event_record").select(
         "call_id",
         pl.when(is_copy).then(pl.lit("blocking_copy")).otherwise(_kind.cast(pl.String)),
         "thread",
@@ -48,7 +50,7 @@ def waiting_calls(scope: Scope, sample: Sample, calls: pl.DataFrame, queues: Que
     )
     if waiting.is_empty():
         return []
-    records = _Records(scope, calls, waiting["correlation"], queues)
+    records = _Records(scope, sample, calls, queues)
     return [records.described(*row) for row in waiting.rows()]
 
 
@@ -61,14 +63,14 @@ def _pageable_copies(scope: Scope) -> pl.Series:
 class _Records:
     """What the profiler's sync records, where they were switched on, say of each call."""
 
-    def __init__(self, scope: Scope, calls: pl.DataFrame, correlations: pl.Series, queues: Queues) -> None:
+    def __init__(self, scope: Scope, sample: Sample, calls: pl.DataFrame, queues: Queues) -> None:
+        self._round_ns = sample.host_end - sample.host_start
         self._streams = {ids: stream for stream, ids in enumerate(queues.stream_ids)}
-        self._record_calls = calls.filter(_kind == "event_record")
         self._record_times: defaultdict[int, list[int]] = defaultdict(list)  # by thread
-        for thread, time in self._record_calls.select("thread", "start").rows():
+        for thread, time in calls.filter(_kind == "event_record").select("thread", "start").rows():
             self._record_times[thread].append(time)
         self._has_stream_waits = bool((scope.linked.syncs["kind"] == "stream_wait").any())
-        self._by_call = {row[0]: row[1:] for row in self._completed(scope, correlations).rows()}
+        self._by_call = {row[0]: row[1:] for row in self._completed(scope, calls["correlation"]).rows()}
 
     @staticmethod
     def _completed(scope: Scope, correlations: pl.Series) -> pl.DataFrame:
@@ -99,12 +101,16 @@ class _Records:
             "correlation", "device", "stream", source, pl.when(is_trusted).then("recorded_at")
         )
 
+    def _last_record(self, thread: int, time: int) -> int:
+        times = self._record_times[thread]
+        if before := bisect_right(times, time):
+            return times[before - 1]
+        return times[-1] - self._round_ns if times else time
+
     def described(self, call: int, kind: str, thread: int, start: int, end: int, correlation: int) -> WaitingCall:
         device, stream, awaited, recorded_at = self._by_call.get(correlation, (None, None, None, None))
         if recorded_at is None:
-            times = self._record_times[thread]
-            before = bisect_right(times, start)
-            recorded_at = times[before - 1] if before else start
+            recorded_at = self._last_record(thread, start)
         # Where the profiler records waits at all, it leaves out just those of streams with no work.
         is_dropped = kind == "stream_wait" and self._has_stream_waits and correlation not in self._by_call
         return WaitingCall(

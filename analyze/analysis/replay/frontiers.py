@@ -26,9 +26,8 @@ class Frontiers:
         self._issued: list[int] = queues.issued.tolist()
         self._start: list[int] = queues.start.tolist()
         self._end: list[int] = queues.end.tolist()
-        self._awaited: defaultdict[Awaited, dict[Awaited, int]] = defaultdict(
-            dict
-        )  # since when, by the stream's last event
+        # By a stream's last event: from when on it also awaits which event of each other stream.
+        self._awaited: defaultdict[Awaited, list[tuple[int, dict[int, Awaited]]]] = defaultdict(list)
         self.streams = range(len(queues.stream_ids))
 
     def last(self, stream: int, time: int) -> Awaited:
@@ -45,7 +44,9 @@ class Frontiers:
 
     def at(self, stream: int, time: int) -> list[Awaited]:
         last = self.last(stream, time)
-        return list(dict.fromkeys([last, *(source for source, since in self._awaited[last].items() if since <= time)]))
+        changes = self._awaited.get(last, [])
+        made = bisect_right(changes, time, key=lambda change: change[0])
+        return [last, *changes[made - 1][1].values()] if made else [last]
 
     def of_event(self, stream: int, recorded_at: int) -> list[Awaited]:
         """What an event stands for. One from before the sample stands for the same place in the round before."""
@@ -56,9 +57,12 @@ class Frontiers:
         return [] if last.is_earlier_round else [Awaited(last.event, is_earlier_round=True)]
 
     def make_wait(self, stream: int, time: int, sources: list[Awaited]) -> None:
-        awaited = self._awaited[self.last(stream, time)]
+        changes = self._awaited[self.last(stream, time)]
+        latest = dict(changes[-1][1]) if changes else {}
         for source in sources:
-            awaited.setdefault(source, time)
+            if (other := bisect_right(self._bounds, source.event) - 1) != stream:
+                latest[other] = max(source, latest.get(other, source), key=self.issued)
+        changes.append((time, latest))
 
     def end(self, source: Awaited) -> int:
         """When it ended in the trace. Of the round before, we know only when all of it was done."""

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analyze.analysis.replay.calls import sample_calls, waiting_calls
+from analyze.analysis.replay.calls import waiting_calls
 from analyze.analysis.replay.launch_queue import launch_queue
 from analyze.analysis.replay.queues import LONGEST_DELAY_NS, Floats, Queues, line_up
 from analyze.analysis.replay.sample import Sample, choose_sample
 from analyze.analysis.replay.stream_waits import StreamWait
-from analyze.analysis.replay.waits import HostWait, find_waits
+from analyze.analysis.replay.syncs import HostWait
+from analyze.analysis.replay.threads import find_threads
+from analyze.analysis.replay.waits import find_waits
 from analyze.analysis.scope import Scope
 from analyze.model.indices import NO_ROW, Index, Mask, exists
 from analyze.model.intervals import Intervals
@@ -50,7 +52,7 @@ class StepGraph:
     sample: Sample
     queues: Queues
     moments: Index  # when each was in the trace
-    blocked: Intervals  # the host waited for the GPU; all its other time is work
+    blocked: Intervals  # the host waited for the GPU, or was in steps that are left out; all its other time is work
     launched_at: Index  # the moment of each event
     latency: Floats  # from that to its start; minus infinity without a launch record
     gap: Floats  # from the end of the event before it in its stream
@@ -58,13 +60,19 @@ class StepGraph:
     host_waits: Dependencies  # whose targets are moments
     inferred_waits: int
 
+    @property
+    def unexplained_ns(self) -> float:
+        """The most that one stream waits for nothing that the trace shows."""
+        waits = np.where(self.gap > LONGEST_DELAY_NS, self.gap, 0)
+        return float(np.bincount(self.queues.stream, waits).max(initial=0))
+
 
 def step_graph(scope: Scope) -> StepGraph:
     sample = choose_sample(scope)
     queues = line_up(scope, sample)
-    calls = sample_calls(scope, sample, queues)
-    waits = find_waits(waiting_calls(scope, sample, calls, queues), queues, sample)
-    queue = launch_queue(scope, calls, queues)
+    threads = find_threads(scope, queues)
+    waits = find_waits(waiting_calls(scope, sample, queues, threads), queues, sample, threads)
+    queue = launch_queue(scope, sample)
 
     launch_times = np.unique(queues.issued[exists(queues.call)])
     wait_times = np.array([wait.released for wait in waits.of_host], dtype=np.int64)
@@ -84,7 +92,7 @@ def step_graph(scope: Scope) -> StepGraph:
         sample=sample,
         queues=queues,
         moments=times[order],
-        blocked=Intervals.union(blocked_from, wait_times) | queue.blocked,
+        blocked=Intervals.union(blocked_from, wait_times) | queue.blocked | sample.skipped,
         launched_at=launched_at,
         latency=latency,
         gap=gap,
@@ -125,9 +133,10 @@ def _delays(queues: Queues, sample: Sample, waits: list[StreamWait]) -> tuple[Fl
     after_launch, after_previous = queues.since_launch - latency, queues.since_previous - gap
     late = np.minimum(after_launch, after_previous)
     np.minimum.at(late, found.target, since_source - delay)
-    # A stream's first event may have waited for the step before, which the replay has in its round before.
-    after_earlier = np.maximum(queues.start - sample.earlier_done - queues.usual_gap, 0)
-    late = np.where(queues.is_first, np.minimum(late, after_earlier), late)
+    # A stream's first event of a run may have waited for the step before, for which the replay has another.
+    run = sample.run_at(queues.issued)
+    after_earlier = np.maximum(queues.start - sample.run_earlier_done[run] - queues.usual_gap, 0)
+    late = np.where(queues.is_first | (run != np.roll(run, 1)), np.minimum(late, after_earlier), late)
     # A long wait for nothing that the trace shows stays, whatever else gets faster.
     unexplained = np.where(late > LONGEST_DELAY_NS, late, 0)
     latency += np.where(after_launch == late, late, unexplained)

@@ -24,6 +24,7 @@ class HostEvents:
         self._calls = self.inside(linked.calls, "op_id", "kind")
         self._stalls = self.inside(linked.stalls, "cause")
         self.frames = self.inside(linked.frames if linked.has_stacks else linked.frames.clear())
+        self.calls_per_frame = linked.recorded_frames / max(linked.frames.height, 1)  # each also stands for plumbing
         ops = self.inside(linked.ops, "op_id", "parent_id", "is_view")
         callers = np.concatenate([as_index(ops["parent_id"]), as_index(self._calls["op_id"])])
         self.ops = ops.with_columns(is_leaf=~np.isin(as_index(ops["op_id"]), callers, kind="table"))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import median_low
 
 import numpy as np
 
@@ -13,7 +14,12 @@ from analyze.analysis.replay.host_events import HostEvents
 from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.overhead import profiler_cost
 from analyze.analysis.replay.queues import Floats
+from analyze.analysis.replay.sample import OUTLIER
 from analyze.analysis.scope import Scope
+
+# Beyond these, a measured step is hardly of the same work as the traced ones.
+_FAR_DRIFT = 0.1
+_FAR_HOST = 2.5
 
 
 class StepModel:
@@ -27,12 +33,17 @@ class StepModel:
         self._plain = Variants(self.graph, [], [self._cost.starts])
         self.traced_ns = scope.window.length / scope.steps
         measured_ns = (scope.linked.header.unprofiled_step_us or 0) * 1000
+        # A measurement is the median of warm steps, so it lacks what makes some traced ones much slower.
+        self.outliers_ns = _outliers(scope) if measured_ns else 0
+        measured_ns += self.outliers_ns
         factors = self._fitted(measured_ns) if measured_ns else AS_ESTIMATED
         self.own_shares = self._own_shares(factors)  # of the host's traced time: what is left without the profiler
         replayed_ns = self._step(factors)
         self.unprofiled_ns = measured_ns or min(replayed_ns, self.traced_ns)
         # What the host cannot explain of a measured step, such as the GPU's clock.
         self.drift = self.unprofiled_ns / replayed_ns if replayed_ns else 1
+        is_far = abs(self.drift - 1) > _FAR_DRIFT or any(not 1 / _FAR_HOST < factor < _FAR_HOST for factor in factors)
+        self.fits_measurement = not (measured_ns and is_far)
 
     @cached_property
     def replayed_ns(self) -> float:
@@ -59,6 +70,13 @@ class StepModel:
     def _fitted(self, measured_ns: float) -> Factors:
         slowed, own = (float(self._work(self._own_shares(only)).sum()) for only in ((1, 0), (0, 1)))
         return fitted_factors(self._step, slowed, own, measured_ns)
+
+
+def _outliers(scope: Scope) -> float:
+    """What the much slower steps add to the mean."""
+    lengths = (scope.slots["slot_end"] - scope.slots["slot_start"]).to_list()
+    usual = median_low(lengths)
+    return float(sum(length - usual for length in lengths if length > OUTLIER * usual) / len(lengths))
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from analyze.model.vocabulary import OWN_PACE
 # Each recorded event costs a multiple of what the trace's own trivial events take, which is nearly all recording.
 _TRIVIAL_OPS, _TRIVIAL_FRAMES = 0.1, 0.25  # quantiles of the views' time, and of the Python calls'
 _FEWEST_TRIVIAL = 20  # events; a few that run once a step are slow for their cold caches
-_LONGEST_TRIVIAL_NS = 25_000  # with the slowest clock that we have seen; whatever takes longer does real work
+_LONGEST_TRIVIAL_OP_NS = 25_000  # with the slowest clock that we have seen; whatever takes longer does real work
+_LONGEST_TRIVIAL_FRAME_NS = 600  # any Python call may do real work, so these are trusted less
 _OP_COST = 2  # half of it is inside the op, and half before its start
-_FRAME_COST = 6  # as for an op, and each call that is kept stands for about two more of torch's plumbing
+_FRAME_COST = 5  # most of it is outside the call
 
 # Code that drives the GPU also runs slower as a whole. These shares of what is left are fitted to host-bound steps.
 _WITH_CALLS_ALONE = 0.27
@@ -39,12 +40,17 @@ def profiler_cost(host: HostEvents, graph: StepGraph) -> ProfilerCost:
     flushing, graph_launches = host.stalls("profiler"), host.graph_launches()
     compiled = host.compiled()
     unslowed = host.own_work | host.stalls(*OWN_PACE)
-    cuts = [bound for spans in (unslowed, compiled, flushing, graph_launches) for bound in (spans.starts, spans.ends)]
+    cuts = [
+        bound
+        for spans in (unslowed, compiled, flushing, graph_launches, graph.sample.skipped)
+        for bound in (spans.starts, spans.ends)
+    ]
     starts = np.unique(np.concatenate([graph.moments, *cuts]).clip(host.start, host.end))
     ends = np.append(starts[1:], host.end)
 
-    recording = _OP_COST * _costs(host.ops, host.ops.filter("is_leaf", "is_view"), _TRIVIAL_OPS, starts)
-    recording += _FRAME_COST * _costs(host.frames, host.frames, _TRIVIAL_FRAMES, starts)
+    op_ns = _OP_COST * _trivial(host.ops.filter("is_leaf", "is_view"), _TRIVIAL_OPS, _LONGEST_TRIVIAL_OP_NS)
+    frame_ns = _FRAME_COST * _trivial(host.frames, _TRIVIAL_FRAMES, _LONGEST_TRIVIAL_FRAME_NS) * host.calls_per_frame
+    recording = op_ns * _counts(host.ops, starts) + frame_ns * _counts(host.frames, starts)
     recorded = recording / np.maximum(ends - starts - graph.blocked.within(starts, ends), 1)
     slowed = np.where(compiled.contains(starts), _IN_COMPILED_CODE, _WITH_OPS if host.ops.height else _WITH_CALLS_ALONE)
     slowed *= ~unslowed.contains(starts) & bool(len(graph.queues))
@@ -56,10 +62,12 @@ def profiler_cost(host: HostEvents, graph: StepGraph) -> ProfilerCost:
     return ProfilerCost(starts, shares, ~unslowed.contains(starts))
 
 
-def _costs(events: pl.DataFrame, trivial: pl.DataFrame, quantile: float, starts: Index) -> Floats:
-    """For each stretch from these starts on: the events that begin in it, times what a trivial one takes."""
-    lengths = as_index(trivial["end"] - trivial["start"])
-    cost = float(np.quantile(lengths, quantile)) if len(lengths) >= _FEWEST_TRIVIAL else 0.0
+def _trivial(events: pl.DataFrame, quantile: float, longest_ns: int) -> float:
+    lengths = as_index(events["end"] - events["start"])
+    return min(float(np.quantile(lengths, quantile)), longest_ns) if len(lengths) >= _FEWEST_TRIVIAL else 0.0
+
+
+def _counts(events: pl.DataFrame, starts: Index) -> Index:
+    """Of the events that begin in each stretch from these starts on."""
     times = np.sort(as_index(events["start"]))
-    counts = np.diff(times.searchsorted(starts), append=len(times))
-    return counts * (cost if cost <= _LONGEST_TRIVIAL_NS else 0.0)
+    return np.diff(times.searchsorted(starts), append=len(times))

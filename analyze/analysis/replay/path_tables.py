@@ -59,12 +59,11 @@ class Paths:
 
     def _tables(self, spans: pl.DataFrame, step_ns: float, beside: str) -> PathTables:
         parts = self._parts(spans, step_ns)
-        totals = parts.group_by(_KIND).agg(
-            pl.col("per_step_ns", "off_path_ns", "step_share").sum(), pl.col("slack_ns").min()
-        )
+        totals = parts.group_by(_KIND).agg(pl.col("per_step_ns", "off_path_ns").sum(), pl.col("slack_ns").min())
         unprofiled = self._parts(self._spans(with_slack=False), self._model.unprofiled_ns)
         totals = outer_join(_KIND, totals, unprofiled.group_by(_KIND).agg(pl.col("per_step_ns").sum().alias(beside)))
-        totals = totals.with_columns(pl.col(beside, "per_step_ns", "off_path_ns", "step_share").fill_null(0))
+        totals = totals.with_columns(pl.col(beside, "per_step_ns", "off_path_ns").fill_null(0))
+        totals = totals.with_columns(step_share=_step_share(step_ns))
         return PathTables(
             largest_first(parts, "per_step_ns", "off_path_ns", ties=(*_KIND, "module")),
             largest_first(totals, "per_step_ns", beside, "off_path_ns", ties=(*_KIND,)),
@@ -92,7 +91,11 @@ def _in_step(parts: pl.DataFrame, weight: float, step_ns: float) -> pl.DataFrame
     if rest > _ROUNDING_NS:
         row = pl.DataFrame({"side": ["wait"], "activity": ["not_steady"], "per_step_ns": [rest], "off_path_ns": [0.0]})
         parts = pl.concat([parts, row], how="diagonal")
-    return parts.with_columns(step_share=share("per_step_ns", step_ns))
+    return parts.with_columns(step_share=_step_share(step_ns))
+
+
+def _step_share(step_ns: float) -> pl.Expr:
+    return share("per_step_ns", step_ns).round(9)  # later digits depend on the order in which threads add
 
 
 def _timeline(spans: pl.DataFrame, origin: int) -> pl.DataFrame:

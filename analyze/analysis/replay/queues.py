@@ -13,7 +13,7 @@ from analyze.model.indices import Index, Mask, as_index
 
 Floats = NDArray[np.float64]
 
-_LAUNCH_CALL_NS = 10_000  # a copy that blocks is queued within about this long of its call's start
+LAUNCH_CALL_NS = 10_000  # a copy that blocks is queued within about this long of its call's start
 # Where the trace never shows them. Both are as an H100 has them.
 _USUAL_LATENCY_NS = 2000
 _USUAL_GAP_NS = 1300
@@ -95,7 +95,7 @@ def line_up(scope: Scope, sample: Sample) -> Queues:
     """Events with no time are left out: `bad_time` has warned of them."""
     start, launch_start, launch_end = pl.col("start"), pl.col("launch_start"), pl.col("launch_end")
     may_block = pl.col("is_pageable") | pl.col("call_id").is_in(_blocking_copies(scope).implode())
-    queued_by = pl.when(may_block).then(launch_start + _LAUNCH_CALL_NS)
+    queued_by = pl.when(may_block).then(launch_start + LAUNCH_CALL_NS)
     issued = pl.max_horizontal(launch_start, pl.min_horizontal(queued_by, launch_end, start))
     events = (
         scope.launches.lazy()

@@ -1,52 +1,70 @@
-"""The steps that are replayed: all of a short trace, and a few typical ones of a long trace."""
+"""The steps that are replayed: a few typical ones of a long trace whose steps are alike, and otherwise all."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from analyze.analysis.scope import Scope
-from analyze.model.indices import Index
+from analyze.model.indices import Index, as_index
+from analyze.model.intervals import Intervals
+from analyze.model.vocabulary import OWN_PACE
 
 _ENOUGH_LAUNCHES = 8000  # more steps than hold this many cost time, and change no prediction
 _FEWEST_STEPS = 2  # one alone cannot show work that alternates between steps
-_TYPICAL = 0.01  # a sample's mean is within this share of the mean of all steps
-_OUTLIER = 1.5  # times the median; a sample cannot stand for steps among which one is so slow
+_TYPICAL = 0.01  # of the step; a sample's mean times are this close to those of all steps
+_SAME_WORK = 0.02  # steps whose launches differ by no more than this share do the same work
+OUTLIER = 1.5  # times the median step: well beyond the spread between warm steps
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Steps that follow each other. The replay takes the first to follow the last."""
+    """The replay takes each step to follow the one before, and the first to follow the last."""
 
     steps: list[int]
-    host_start: int
+    # A *run* is steps that did follow each other. There are several where --steps leaves some out.
+    run_starts: Index  # on the host
+    run_earlier_done: Index  # when the step before each was done, on the host and on the GPU
+    skipped: Intervals  # the host's time between them
     host_end: int
-    earlier_done: int  # when the step before was done, on the host and on the GPU
     done: int  # when the last step was
     weight: float  # from a time for the whole sample to one for the trace's mean step
     stands_alone: bool  # nothing shows a loop, so a round begins only when the last one's GPU work is done
 
     @property
+    def host_start(self) -> int:
+        return int(self.run_starts[0])
+
+    @property
+    def earlier_done(self) -> int:
+        return int(self.run_earlier_done[0])
+
+    @property
     def length(self) -> int:
         return self.done - self.earlier_done
 
+    def run_at(self, host_times: Index) -> Index:
+        return np.maximum(self.run_starts.searchsorted(host_times, side="right") - 1, 0)
+
 
 def choose_sample(scope: Scope) -> Sample:
-    slots = scope.slots
-    first, count = _typical_run(slots, scope.launches.height or scope.linked.ops.height)
-    chosen = slots.slice(first, count)
-    start, earlier_done = chosen["start"][0], chosen["slot_start"][0]
-    if first and slots["slot_end"][first - 1] == earlier_done:
-        start = slots["end"][first - 1]  # what the host does between two steps belongs to the loop
-    done = chosen["slot_end"][-1]
+    follows = (pl.col("slot_start") == pl.col("slot_end").shift()).fill_null(False)
+    # What the host does between two steps belongs to the loop.
+    start = pl.when(follows).then(pl.col("end").shift()).otherwise("start")
+    chosen = scope.slots.with_columns(start=start, follows=follows).slice(*_typical_rows(scope))
+    opens = ~chosen["follows"].to_numpy() | (np.arange(chosen.height) == 0)
+    starts, earlier_done = as_index(chosen["start"])[opens], as_index(chosen["slot_start"])[opens]
+    length = int((chosen["slot_end"] - chosen["slot_start"]).sum())
     return Sample(
         steps=chosen["step"].to_list(),
-        host_start=start,
-        host_end=max(min(chosen["end"][-1], host_end(scope)), start),
-        earlier_done=earlier_done,
-        done=done,
-        weight=scope.window.length / scope.steps / max(done - earlier_done, 1),
-        stands_alone=scope.linked.step_source is None and earlier_done <= start,
+        run_starts=starts,
+        run_earlier_done=earlier_done,
+        skipped=Intervals.union(as_index(chosen["end"])[:-1][opens[1:]], starts[1:]),
+        host_end=max(min(chosen["end"][-1], host_end(scope)), int(starts[-1])),
+        done=chosen["slot_end"][-1],
+        weight=scope.window.length / scope.steps / max(length, 1),
+        stands_alone=scope.linked.step_source is None and bool(earlier_done[0] <= starts[0]),
     )
 
 
@@ -59,26 +77,39 @@ def host_end(scope: Scope) -> int:
     return max(int(table["end"].to_numpy().max(initial=0)) for table in tables)
 
 
-def _typical_run(slots: pl.DataFrame, events: int) -> tuple[int, int]:
-    """The first row and the number of rows."""
-    starts, ends = slots["slot_start"].to_numpy(), slots["slot_end"].to_numpy()
-    lengths = ends - starts
-    breaks = np.concatenate([[0], np.cumsum(starts[1:] != ends[:-1])])  # as --steps and cut steps leave them
-    longest_run = int(np.bincount(breaks).max())
-    count = max(_ENOUGH_LAUNCHES * len(lengths) // max(events, 1), _FEWEST_STEPS)
-    if lengths.max() > _OUTLIER * np.median(lengths):
-        count = longest_run
-    while True:
-        count = min(count, longest_run)
-        first, error = _closest_to_mean(lengths, breaks, count)
-        if error <= _TYPICAL * lengths.mean() or count == longest_run:
+def _typical_rows(scope: Scope) -> tuple[int, int]:
+    """The first row of `Scope.slots` and the number of rows."""
+    events = scope.launches.height or scope.linked.ops.height
+    count = max(_ENOUGH_LAUNCHES * scope.steps // max(events, 1), _FEWEST_STEPS)
+    if count >= scope.steps:
+        return 0, scope.steps
+    slots = scope.slots
+    lengths = as_index(slots["slot_end"] - slots["slot_start"])
+    launches, gpu_ns = _by_step(scope, scope.launches, pl.len(), pl.col("dur").sum())
+    (ranges,) = _by_step(scope, scope.linked.ranges, pl.len())
+    # Logging every tenth step shows as more ranges or launches, even where the GPU hides its time.
+    if lengths.max() > OUTLIER * np.median(lengths) or np.ptp(ranges) or np.ptp(launches) > _SAME_WORK * launches.max():
+        return 0, scope.steps
+    stalled = scope.stalled(*OWN_PACE).within(as_index(slots["start"]), as_index(slots["end"]))
+    times = np.stack([lengths, gpu_ns, stalled])
+    while count < scope.steps:
+        first, error = _closest_to_mean(times, count)
+        if error <= _TYPICAL * lengths.mean():
             return first, count
         count *= 2
+    return 0, scope.steps
 
 
-def _closest_to_mean(lengths: Index, breaks: Index, count: int) -> tuple[int, float]:
-    totals = np.concatenate([[0], np.cumsum(lengths)])
-    errors = np.abs((totals[count:] - totals[:-count]) / count - lengths.mean())
-    errors[breaks[count - 1 :] != breaks[: len(errors)]] = np.inf
+def _by_step(scope: Scope, events: pl.DataFrame, *sums: pl.Expr) -> list[Index]:
+    totals = events.group_by("step").agg(total.alias(str(place)) for place, total in enumerate(sums))
+    table = scope.slots.select("step").join(totals, on="step", how="left", maintain_order="left")
+    return [as_index(column.fill_null(0)) for column in table.drop("step")]
+
+
+def _closest_to_mean(times: NDArray[np.int64], count: int) -> tuple[int, float]:
+    """Each row of `times` is one kind of time in each step. Returns the first step, and the largest error of a kind."""
+    totals = np.pad(np.cumsum(times, axis=1), ((0, 0), (1, 0)))
+    means = (totals[:, count:] - totals[:, :-count]) / count
+    errors = np.abs(means - times.mean(axis=1, keepdims=True)).max(axis=0)
     first = len(errors) - 1 - int(errors[::-1].argmin())  # of equals the last, which is the warmest
     return first, float(errors[first])

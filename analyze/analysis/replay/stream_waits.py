@@ -52,8 +52,10 @@ class StreamWaits:
 
     def finish(self) -> list[StreamWait]:
         """With those that no call accounts for: inside graphs, or in a trace that lacks such calls."""
-        self.inferred += len(self._seen)
-        return sorted(self._found | {StreamWait(source, target, False) for target, source in self._seen.items()})
+        unaccounted = {StreamWait(source, target, False) for target, source in self._seen.items()}
+        unaccounted |= _graph_joins(self._queues)
+        self.inferred += len(unaccounted)
+        return sorted(self._found | unaccounted)
 
     def _link(self, stream: int, time: int, sources: list[Awaited]) -> None:
         self._frontiers.make_wait(stream, time, sources)
@@ -118,6 +120,23 @@ class StreamWaits:
         source_stream = int(self._queues.stream[source.event])
         known = self._known[stream].get(source_stream, NO_ROW)
         return source_stream != stream and (known == NO_ROW if source.is_earlier_round else known < source.event)
+
+
+def _graph_joins(queues: Queues) -> set[StreamWait]:
+    """A branch of a graph that held nothing up has joined the others by the graph's last event at the latest."""
+    is_last = (np.diff(queues.call, append=NO_ROW) != 0) | np.roll(queues.is_first, -1)
+    branches: defaultdict[int, list[int]] = defaultdict(list)  # the last event of each, by call
+    for event in np.flatnonzero(is_last & queues.is_replayed).tolist():
+        branches[int(queues.call[event])].append(event)
+    joins = set()
+    for lasts in branches.values():
+        final = max(lasts, key=lambda event: queues.position[event])
+        joins |= {
+            StreamWait(last, final, False)
+            for last in lasts
+            if last != final and queues.end[last] <= queues.start[final]
+        }
+    return joins
 
 
 def _seen_in_timing(queues: Queues) -> dict[int, int]:

@@ -7,9 +7,10 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION
 from analyze.analysis.findings.evidence import Evidence
 from analyze.analysis.replay.changes import Change, on_gpu
-from analyze.costs.hardware import Hardware, catalogue
+from analyze.costs.hardware import Hardware, catalogue, identify
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.errors import AnalyzeError, UnreadableError
+from analyze.model.header import Device
 from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
 
 _FIXED_NS = 2000  # of every kernel: starting and draining take about this long on any GPU
@@ -21,16 +22,26 @@ _MAKERS = {"NVIDIA", "GEFORCE", "TESLA", "AMD", "INSTINCT", "INTEL"}
 
 
 def named_device(name: str) -> Hardware:
-    """By its name in the hardware table, or by words that only one entry has."""
+    """By its name in the hardware table, by words that only one entry has, or as a trace names it."""
     words = _words(name)
     exact = [entry for entry in catalogue() if _words(entry.name) in (words, words | {_USUAL_FORM})]
     fitting = exact or [entry for entry in catalogue() if words and words <= _words(entry.name)]
     if len(fitting) == 1:
         return fitting[0]
+    if not fitting and (as_reported := _as_reported(name)):
+        return as_reported
     names = [entry.name for entry in catalogue()]
     close = [entry.name for entry in fitting] or difflib.get_close_matches(name.upper(), names) or names
     problem = "fits several GPUs" if fitting else "is not in the hardware table"
     raise AnalyzeError(f"--device {name} {problem}. Use one of: {', '.join(close)}.")
+
+
+def _as_reported(name: str) -> Hardware | None:
+    """A name alone may leave several entries, which its memory size tells apart."""
+    sizes = [
+        int(word.removesuffix("GB")) for word in _words(name) if word.removesuffix("GB").isdecimal() and "GB" in word
+    ]
+    return identify(Device(name=name, memory_bytes=sizes[0] << 30 if sizes else None))
 
 
 def _words(name: str) -> set[str]:

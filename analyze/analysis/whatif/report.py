@@ -26,7 +26,7 @@ from analyze.model.notices import Notice, notice
 from analyze.model.options import Options
 from analyze.model.vocabulary import ESTIMATE, ROUGH, UPPER_BOUND
 from analyze.model.wishes import Rescaling, Wishes
-from analyze.model.words import counted
+from analyze.model.words import counted, percent
 from analyze.report.model import Report, summary_of, tables_of
 from analyze.report.schema import no_such
 
@@ -96,7 +96,7 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
         headline=headline(summary, evidence.usage.mfu_kind),
         notes=notes(summary, model, steady),
         summary=summary,
-        warnings=[*linked.notices, *unused, *_inferences(summary)],
+        warnings=[*linked.notices, *unused, *_doubts(summary)],
         tables=tables_of("whatif", frames),
     )
 
@@ -117,7 +117,9 @@ def _rescaling(evidence: Evidence, wish: Rescaling) -> _Asked:
     if wish.selector != "all":
         names = known_names(evidence, wish.selector)
         if not any(map(wish.selects, names)):
-            close = difflib.get_close_matches(wish.glob, names, 1)
+            close = difflib.get_close_matches(wish.glob, names, 1) or difflib.get_close_matches(
+                wish.glob.lower(), names, 1
+            )
             why_idle = f"No {wish.selector} has such a name." + (f" The closest is {close[0]!r}." if close else "")
     return _Asked(str(wish), rescaled(evidence, wish), f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
 
@@ -141,8 +143,13 @@ def _change_table(advice: Advisor, asked: list[_Asked], before_ns: float) -> tup
     return pl.DataFrame(rows, schema=_CHANGES), unused
 
 
-def _inferences(summary: dict[str, Any]) -> list[Notice]:
-    if not summary["inferred_waits"]:
-        return []
-    waits = counted(round(summary["inferred_waits"], 1), "wait")
-    return [notice("inferred_dependencies", f"The trace does not record {waits} a step between streams.")]
+def _doubts(summary: dict[str, Any]) -> list[Notice]:
+    found = []
+    if summary["inferred_waits"]:
+        waits = counted(round(summary["inferred_waits"], 1), "wait")
+        found.append(
+            notice("inferred_dependencies", f"The trace does not record {waits} a step for streams or events.")
+        )
+    if (summary["predicted_mfu"] or 0) > max(summary["baseline_mfu"] or 0, 1):
+        found.append(notice("beyond_peak", f"The predicted MFU is {percent(summary['predicted_mfu'])}."))
+    return found
