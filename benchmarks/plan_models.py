@@ -1,4 +1,4 @@
-"""The models and data of plan_record.py. Nothing in `analyze` was tuned on them."""
+"""The models and data of plan_record.py. No constant in `analyze` is fitted to them."""
 
 import io
 from collections.abc import Callable

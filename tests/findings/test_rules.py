@@ -260,6 +260,15 @@ def test_autocast_speeds_fp32_attention_up_too(tmp_path):
     assert saving == pytest.approx(4 * (12_000 - 688 / 0.7) + 9000 - attention_flops / (0.45 * 312e6), rel=0.002)
 
 
+@pytest.mark.parametrize(("plain_us", "tf32_saving"), [(12_000, 30_000 - 688 / 0.7), (2000, 0)])
+def test_autocast_covers_tf32_work_too_unless_fp32_is_a_stray(tmp_path, plain_us, tf32_saving):
+    trace = TraceBuilder()
+    trace.run("aten::mm", "ampere_sgemm_128x64_nn", gpu=plain_us, dims=BIG, dtype="float")
+    trace.run("aten::mm", "gemm_tf32", gpu=30_000, dims=BIG, dtype="float")
+    saving = by(trace.load(tmp_path), "findings", "code", "saving_us")["no_tensor_cores"]
+    assert saving == pytest.approx(plain_us - 688 / 0.7 + tf32_saving, rel=0.002)
+
+
 def test_a_busy_gpu_is_not_the_limit_if_faster_kernels_would_gain_nothing(tmp_path):
     trace = TraceBuilder()
     for _ in range(20):

@@ -1,6 +1,6 @@
 """What a rule can look at, and what it returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -33,7 +33,9 @@ class Finding:
     change: Change | None  # what the fix does to the step; None if there is nothing to fix in the job
     is_upper_bound: bool = False
     least_share: float = LEAST_SHARE  # of the step; a smaller saving is not worth the work
-    fp32_becomes: str | None = None  # the precision that it gives plain fp32 work, whose peak MFU then uses
+    recasts: dict[str, str] = field(
+        default_factory=dict
+    )  # precisions that it turns into others, whose peaks then count
 
 
 class Evidence:

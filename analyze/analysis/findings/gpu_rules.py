@@ -36,8 +36,11 @@ _FUSED_CHAIN_LAUNCHES = 2  # a generated kernel takes about as long to launch as
 _SHORTEST_CHAIN = 4  # kernels; fusing fewer gains little
 _FUSED_CHAIN_PASSES = 1.5  # times its longest kernel: fused, a chain still reads and writes its largest tensors
 
+_WIDESPREAD = 0.1  # of matrix time; with more in plain fp32, the job as a whole lacks autocast
+
 _dur = pl.col("dur")
-_IS_FP32 = pl.coalesce("precision", "op_precision") == "fp32"
+_precision = pl.coalesce("precision", "op_precision")
+_IS_FP32 = _precision == "fp32"
 
 
 def _with_work(evidence: Evidence, launches: pl.DataFrame) -> pl.DataFrame:
@@ -78,7 +81,9 @@ def no_tensor_cores(evidence: Evidence) -> Finding | None:
     dtype = "float16" if faster == "fp16" else "bfloat16"
     tf32 = 'To stay in fp32, torch.set_float32_matmul_precision("high") gives most of that through TF32.'
     attainable = pl.col("class").cast(pl.String).replace_strict(_ATTAINABLE_COMPUTE) * pl.lit(peak, pl.Float64)
-    halved = dense.filter(_IS_FP32).with_columns(pl.col("moved") / 2)
+    # Autocast covers TF32 work too, as convolutions are by default. For a stray fp32 kernel, no one would turn it on.
+    covered = ("fp32", "tf32") if total(plain) > _WIDESPREAD * total(matrix) else ("fp32",)
+    halved = dense.filter(_precision.is_in(covered)).with_columns(pl.col("moved") / 2)
     may_have_tf32 = not peak_of or "tf32" in peak_of
     return Finding(
         title="Matrix work runs in plain fp32",
@@ -90,7 +95,7 @@ def no_tensor_cores(evidence: Evidence) -> Finding | None:
         fix=sentences(f'Run under torch.autocast("cuda", dtype=torch.{dtype}).', tf32 if may_have_tf32 else None),
         table="efficiency",
         change=_at_attainable(evidence, halved, attainable, _WITH_TENSOR_CORES),
-        fp32_becomes=faster,
+        recasts=dict.fromkeys(covered, faster) if faster else {},
     )
 
 

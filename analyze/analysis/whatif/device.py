@@ -56,7 +56,7 @@ def peaks_of(hardware: Hardware) -> dict[str, float]:
     return peaks
 
 
-def on_device(evidence: Evidence, target: Hardware, fp32_becomes: str | None) -> Change:
+def on_device(evidence: Evidence, target: Hardware, recasts: dict[str, str]) -> Change:
     """Communication and copies over the host's link take as long as they did."""
     traced = evidence.usage.hardware
     if traced is None:
@@ -68,9 +68,7 @@ def on_device(evidence: Evidence, target: Hardware, fp32_becomes: str | None) ->
         "matrix_op", executed=pl.coalesce("executed", "flops"), moved="bytes", op_precision="precision"
     )
     launches = evidence.launches.join(work, on="matrix_op", how="left", maintain_order="left")
-    precision = pl.coalesce("op_precision", "precision", pl.lit(_USUAL_PRECISION)).replace(
-        "fp32", fp32_becomes or "fp32"
-    )
+    precision = pl.coalesce("op_precision", "precision", pl.lit(_USUAL_PRECISION)).replace(recasts)
 
     def least_time(hardware: Hardware) -> pl.Expr:
         """For work of unknown size, only in proportion: large matrix work computes, and all else moves bytes."""

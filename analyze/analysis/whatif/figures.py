@@ -29,12 +29,12 @@ def figures(
     options: Options,
     steps_ns: tuple[float, float],
     target: Hardware | None,
-    fp32_becomes: str | None,
+    recasts: dict[str, str],
 ) -> dict[str, Any]:
     scope, usage, header = evidence.scope, evidence.usage, evidence.scope.linked.header
     before_ns, after_ns = steps_ns
     ideal_ns = ratio(usage.ideal_ns, scope.device_steps)
-    at_new_peak = _ideal_ratio(usage, target, fp32_becomes)
+    at_new_peak = _ideal_ratio(usage, target, recasts)
     values = {
         "step_us": round(scope.window.length / scope.steps / 1000, 3),
         "baseline_step_us": round(before_ns / 1000, 3),
@@ -52,19 +52,18 @@ def figures(
     return values
 
 
-def _ideal_ratio(usage: Utilization, target: Hardware | None, fp32_becomes: str | None) -> float | None:
+def _ideal_ratio(usage: Utilization, target: Hardware | None, recasts: dict[str, str]) -> float | None:
     """How the time of the model's FLOPs at the peak changes with the GPU or the precision; None if unknown."""
-    if not target and not fp32_becomes:
+    if not target and not recasts:
         return 1
     if not usage.hardware:
         return None
     work = usage.work.filter(IS_MODEL_WORK).group_by("precision").agg(pl.col("flops").cast(pl.Float64).sum())
     flops = {precision: count for precision, count in work.rows() if precision and count} or {"bf16": 1}
     old, new = peaks_of(usage.hardware), peaks_of(target or usage.hardware)
-    becomes = {"fp32": fp32_becomes or "fp32"}
     rated = {precision: count for precision, count in flops.items() if precision in old and precision in new}
     return ratio(
-        sum(count / new[becomes.get(precision, precision)] for precision, count in rated.items()),
+        sum(count / new[recasts.get(precision, precision)] for precision, count in rated.items()),
         sum(count / old[precision] for precision, count in rated.items()),
     )
 

@@ -58,14 +58,12 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
     evidence = Evidence(steady, utilization(steady, options), steady_pieces(idle_pieces(scope), steady))
     model, findings = evidence.model, apply_rules(evidence)
     fixed = {code: findings.pop(code, None) for code in dict.fromkeys(wishes.fixes)}
-    fp32_becomes = next((found.fp32_becomes for found in fixed.values() if found and found.fp32_becomes), None)
+    recasts = {old: new for found in fixed.values() if found for old, new in found.recasts.items()}
 
     asked = [*(_fix(*item) for item in fixed.items()), *(_rescaling(evidence, wish) for wish in wishes.rescalings)]
     if target:
         effect = f"Kernels are scaled to the peaks of the {target.name}."
-        asked.append(
-            _Asked(f"--device {target.name}", on_device(evidence, target, fp32_becomes), effect, "No GPU work.")
-        )
+        asked.append(_Asked(f"--device {target.name}", on_device(evidence, target, recasts), effect, "No GPU work."))
     changes = [item.change for item in asked]
     advice = Advisor(model, findings, changes)
     before_ns, after_ns = model.unprofiled_ns, advice.step()
@@ -73,7 +71,7 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
     change_table, unused = _change_table(advice, asked, before_ns)
 
     is_upper_bound = any(found and found.is_upper_bound for found in fixed.values())
-    values = figures(evidence, options, (before_ns, after_ns), target, fp32_becomes) | {
+    values = figures(evidence, options, (before_ns, after_ns), target, recasts) | {
         "trace": title,
         "changes": " ".join(item.what for item in asked) or None,
         "replayed_step_us": round(model.replayed_ns / 1000, 3),
