@@ -1,7 +1,8 @@
 """Assemble the report of one trace."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 
 import polars as pl
 
@@ -27,9 +28,14 @@ from analyze.model.linked import Linked
 from analyze.model.options import Options
 from analyze.report.model import Report, TableSource, TraceDetails, some_tables_of, summary_of, tables_of
 
+_REPLAY_TABLES = ("plan", "findings", "critical_path", "critical_totals", "path_timeline")
 
-def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules = ()) -> Report:
-    """Totals cover `scope`. The step, MFU, the verdict and findings cover `steady`: the steps, and nothing else."""
+
+def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules = (), advise: bool = True) -> Report:
+    """Totals cover `scope`. The step, MFU, the verdict and findings cover `steady`: the steps, and nothing else.
+
+    Without `advise`, the findings, the plan and the critical path are left until they are asked for.
+    """
     scope = Scope(linked, options.step_spans(), rules)
     steady = scope.steady()
     usage = utilization(steady, options)
@@ -40,16 +46,15 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         pieces = idle_pieces(scope)
         evidence = Evidence(steady, usage, steady_pieces(pieces, steady))
         frames = idle_tables(scope, pieces, steady, evidence.pieces)
-        model = evidence.model
-        advice = Advisor(model, apply_rules(evidence))
-        frames |= {"plan": advice.plan_table(), "findings": advice.findings_table()}
-        path = Paths(steady, model).as_traced()
-        frames |= {"critical_path": path.parts, "critical_totals": path.totals, "path_timeline": path.timeline}
+        replayed = cache(partial(_replay_tables, evidence))
+        if advise:
+            replayed()
         frames["budget"] = budget_table(steady, usage, frames["idle"])
         frames["facts"] = facts_table(linked.header)
         bound, sentence = verdict(evidence)
         whole_frames, steady_frames = descriptive.result()
     frames |= whole_frames
+    model = evidence.model
 
     values = summary_values(scope, steady, options, usage) | {
         "estimated_step_us": linked.header.unprofiled_step_us or round(model.unprofiled_ns / 1000, 3)
@@ -72,14 +77,24 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         notes=[*notes(linked, summary, options, usage), *replay_notes(model, steady), *inference_notes(model)],
         summary=summary,
         warnings=[*linked.notices, *utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)],
-        tables=tables_of("trace", frames | _per_event(scope, pieces)),
+        tables=tables_of("trace", frames | _put_off(scope, pieces, replayed)),
         steady_tables=some_tables_of("trace", steady_frames),
         details=details,
     )
 
 
-def _per_event(scope: Scope, pieces: pl.DataFrame) -> dict[str, TableSource]:
+def _replay_tables(evidence: Evidence) -> dict[str, pl.DataFrame]:
+    advisor = Advisor(evidence.model, apply_rules(evidence))
+    path = Paths(evidence.scope, evidence.model).as_traced()
+    tables = advisor.plan_table(), advisor.findings_table(), path.parts, path.totals, path.timeline
+    return dict(zip(_REPLAY_TABLES, tables, strict=True))
+
+
+def _put_off(
+    scope: Scope, pieces: pl.DataFrame, replayed: Callable[[], dict[str, pl.DataFrame]]
+) -> dict[str, TableSource]:
     return {
+        **{name: partial(lambda name: replayed()[name], name) for name in _REPLAY_TABLES},
         "launches": partial(launch_table, scope),
         "gaps": partial(gap_table, scope, pieces),
         "host_timeline": partial(host_timeline, scope),

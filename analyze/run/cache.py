@@ -6,7 +6,8 @@ import os
 import sys
 import time
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from functools import partial
 from io import BytesIO
@@ -93,7 +94,11 @@ class CacheEntry:
         frames = {
             name: pl.DataFrame(part) for name, part in parts.items() if isinstance(part, pl.DataFrame | pl.Series)
         }
-        self._write({name: part for name, part in parts.items() if name not in frames}, frames)
+        self._write(
+            {name: part for name, part in parts.items() if name not in frames},
+            list(frames),
+            map(_packed, frames.values()),
+        )
 
     def load_report(self) -> Report | None:
         if not (stored := self._read()):
@@ -109,10 +114,13 @@ class CacheEntry:
             }
         return Report(**facts)
 
-    def store_report(self, report: Report) -> None:
+    def store_report(self, report: Report, threads: int = 1) -> None:
         facts = {field.name: getattr(report, field.name) for field in fields(report)}
-        frames = {f"{group}/{name}": table.frame for group in _TABLE_GROUPS for name, table in facts[group].items()}
-        self._write(facts | {group: list(facts[group]) for group in _TABLE_GROUPS}, frames)
+        tables = {f"{group}/{name}": table for group in _TABLE_GROUPS for name, table in facts[group].items()}
+        names = sorted(tables, key=lambda name: not tables[name].schema.per_event)  # they are only made now, so first
+        with ThreadPoolExecutor(threads) as pool:
+            blobs = pool.map(lambda name: _packed(tables[name].frame), names)
+            self._write(facts | {group: list(facts[group]) for group in _TABLE_GROUPS}, names, blobs)
 
     def _read(self) -> tuple[dict[str, Any], dict[str, bytes]] | None:
         try:
@@ -126,16 +134,20 @@ class CacheEntry:
             os.utime(path)
         return (facts, blobs) if name == self._name else None
 
-    def _write(self, facts: dict[str, Any], frames: Mapping[str, pl.DataFrame]) -> None:
+    def _write(self, facts: dict[str, Any], names: list[str], blobs: Iterable[memoryview]) -> None:
         with contextlib.suppress(OSError, RuntimeError, UnicodeError):
             folder().mkdir(parents=True, exist_ok=True, mode=0o700)
             with replacing(folder() / f"{self._name}.zip") as file, zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(_FACTS, msgspec.json.encode((self._name, list(frames), facts)))
-                for name, frame in frames.items():
-                    blob = BytesIO()
-                    frame.write_parquet(blob, compression="lz4", statistics=False, row_group_size=_ROW_GROUP)
-                    archive.writestr(name, blob.getbuffer())
+                archive.writestr(_FACTS, msgspec.json.encode((self._name, names, facts)))
+                for name, blob in zip(names, blobs, strict=True):
+                    archive.writestr(name, blob)
             _evict()
+
+
+def _packed(frame: pl.DataFrame) -> memoryview:
+    blob = BytesIO()
+    frame.write_parquet(blob, compression="lz4", statistics=False, row_group_size=_ROW_GROUP)
+    return blob.getbuffer()
 
 
 def _frame(blob: bytes) -> pl.DataFrame:

@@ -46,20 +46,26 @@ class TraceSource:
         self._title = files.label(self._path)
         self._linked: Linked | None = None
 
-    def report(self) -> Report:
+    def report(self, advise: bool = True) -> Report:
         if self._fingerprint and (report := self._report_entry.load_report()):
             return _titled(report, self._title)
-        with ThreadPoolExecutor(1) as helper:  # unpacking the cache releases the GIL, so it overlaps the import
+        with ThreadPoolExecutor(1) as helper:  # packing and unpacking the cache release the GIL, so they overlap
             loading = helper.submit(self._cached)
             from analyze.analysis.single import trace_report
 
-        cached = loading.result()
-        linked = self._linked = cached or self._read()
-        with self._naming_the_file():
-            report = trace_report(linked, self._options, self._title, self._rules)
-        # A report from cached links is quick to make, and storing it would only slow this answer.
-        if not cached:
-            self._store(linked, report)
+            cached = loading.result()
+            linked = self._linked = cached or self._read()
+            # A report from cached links is quick to make, and storing it would only slow this answer.
+            is_stored = not cached and self._is_unchanged()
+            storing = helper.submit(self._linked_entry.store_linked, linked) if is_stored else None
+            if storing and linked.is_huge:
+                storing.result()
+            with self._naming_the_file():
+                report = trace_report(linked, self._options, self._title, self._rules, advise)
+        if storing:
+            storing.result()
+            trim_heap()
+            self._report_entry.store_report(report, threads=1 if linked.is_huge else 2)
         return report
 
     def whatif(self, wishes: Wishes) -> Report:
@@ -68,7 +74,8 @@ class TraceSource:
         check_wishes(wishes)
         if (linked := self._linked or self._cached()) is None:
             linked = self._read()
-            self._store(linked)
+            if self._is_unchanged():
+                self._linked_entry.store_linked(linked)
         self._linked = linked
         with self._naming_the_file():
             return whatif_report(linked, self._options, wishes, self._title, self._rules)
@@ -82,16 +89,9 @@ class TraceSource:
     def _read(self) -> Linked:
         return _link(self._path, self._others, self._rules, self._options, self._watch, self._jobs)
 
-    def _store(self, linked: Linked, report: Report | None = None) -> None:
-        if not self._fingerprint or self._fingerprint != self._fingerprint_now():  # the files may have changed since
-            return
-        trim_heap()
-        with ThreadPoolExecutor(1 if linked.is_huge else 2) as pool:
-            stores = [pool.submit(self._linked_entry.store_linked, linked)]
-            if report:
-                stores.append(pool.submit(self._report_entry.store_report, report))
-        for store in stores:
-            store.result()
+    def _is_unchanged(self) -> bool:
+        """Whether the files are worth caching, and still as they were before they were read."""
+        return self._fingerprint is not None and self._fingerprint == self._fingerprint_now()
 
     @contextlib.contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -99,12 +99,6 @@ class TraceSource:
             yield
         except UnreadableError as error:
             raise AnalyzeError(f"{self._path}: {error}") from None
-
-
-def analyze_trace(
-    path: Path, options: Options, *, use_cache: bool = True, watch: Watch = unwatched, jobs: int | None = None
-) -> Report:
-    return TraceSource(path, options, use_cache=use_cache, watch=watch, jobs=jobs).report()
 
 
 def _link(
@@ -130,7 +124,7 @@ def _link(
 
 def analyze_traces(paths: list[Path], options: Options, *, use_cache: bool, watch: Watch = unwatched) -> list[Report]:
     paths = [files.one_trace(path) for path in paths]
-    reports = [analyze_trace(path, options, use_cache=use_cache, watch=watch) for path in paths]
+    reports = [TraceSource(path, options, use_cache=use_cache, watch=watch).report() for path in paths]
     return list(map(_titled, reports, files.labels(paths)))
 
 

@@ -12,14 +12,14 @@ from typing import Any
 from analyze.analysis.compare.rank import Rank, reduced
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
-from analyze.run.pipeline import analyze_trace
+from analyze.run.pipeline import TraceSource
 
 _CONNECT_S = 10  # a scheduler that is up answers at once
 
 
 def reduce_rank(path: Path, options: Options) -> Rank:
     try:
-        return reduced(analyze_trace(path, options, use_cache=False, jobs=1))
+        return reduced(TraceSource(path, options, use_cache=False, jobs=1).report(advise=False))
     except AnalyzeError as error:
         return Rank(error=str(error).removeprefix(f"{path}: "))
 
