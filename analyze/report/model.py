@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -28,13 +28,10 @@ class Table:
     def __init__(self, schema: TableSchema, load: Callable[[], pl.DataFrame]) -> None:
         self.schema = schema
         self._load = load
-        self._frame: pl.DataFrame | None = None
 
-    @property
+    @cached_property
     def frame(self) -> pl.DataFrame:
-        if self._frame is None:  # before Python 3.12, cached_property makes all tables wait for each other
-            self._frame = self._load()
-        return self._frame
+        return self._load()
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ import os
 import sys
 import time
 import zipfile
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import partial
 from io import BytesIO
@@ -33,6 +32,7 @@ _ABANDONED_S = 3600  # no writer takes this long
 _ROW_GROUP = 1 << 16  # rows; several groups are packed and unpacked side by side
 _FACTS = "facts.json"
 _TABLE_GROUPS = ("tables", "steady_tables")
+_NOT_STORED = ("flame", "gaps", "host_timeline")  # few ask for these, and making them would slow every first answer
 
 
 def folder() -> Path:
@@ -94,13 +94,10 @@ class CacheEntry:
         frames = {
             name: pl.DataFrame(part) for name, part in parts.items() if isinstance(part, pl.DataFrame | pl.Series)
         }
-        self._write(
-            {name: part for name, part in parts.items() if name not in frames},
-            list(frames),
-            map(_packed, frames.values()),
-        )
+        self._write({name: part for name, part in parts.items() if name not in frames}, frames)
 
-    def load_report(self) -> Report | None:
+    def load_report(self, remake: Callable[[str], pl.DataFrame]) -> Report | None:
+        """`remake` gives a table that is not stored."""
         if not (stored := self._read()):
             return None
         facts, blobs = stored
@@ -109,18 +106,22 @@ class CacheEntry:
         facts["details"] = TraceDetails(**facts["details"])
         for group in _TABLE_GROUPS:  # the facts name each group's tables
             known = schemas(facts["kind"])
-            facts[group] = {
-                name: Table(known[name], partial(_frame, blobs[f"{group}/{name}"])) for name in facts[group]
+            loaders = {
+                name: partial(remake, name) if name in _NOT_STORED else partial(_frame, blobs[f"{group}/{name}"])
+                for name in facts[group]
             }
+            facts[group] = {name: Table(known[name], load) for name, load in loaders.items()}
         return Report(**facts)
 
-    def store_report(self, report: Report, threads: int = 1) -> None:
+    def store_report(self, report: Report) -> None:
         facts = {field.name: getattr(report, field.name) for field in fields(report)}
-        tables = {f"{group}/{name}": table for group in _TABLE_GROUPS for name, table in facts[group].items()}
-        names = sorted(tables, key=lambda name: not tables[name].schema.per_event)  # they are only made now, so first
-        with ThreadPoolExecutor(threads) as pool:
-            blobs = pool.map(lambda name: _packed(tables[name].frame), names)
-            self._write(facts | {group: list(facts[group]) for group in _TABLE_GROUPS}, names, blobs)
+        frames = {
+            f"{group}/{name}": table.frame
+            for group in _TABLE_GROUPS
+            for name, table in facts[group].items()
+            if name not in _NOT_STORED
+        }
+        self._write(facts | {group: list(facts[group]) for group in _TABLE_GROUPS}, frames)
 
     def _read(self) -> tuple[dict[str, Any], dict[str, bytes]] | None:
         try:
@@ -134,20 +135,16 @@ class CacheEntry:
             os.utime(path)
         return (facts, blobs) if name == self._name else None
 
-    def _write(self, facts: dict[str, Any], names: list[str], blobs: Iterable[memoryview]) -> None:
+    def _write(self, facts: dict[str, Any], frames: Mapping[str, pl.DataFrame]) -> None:
         with contextlib.suppress(OSError, RuntimeError, UnicodeError):
             folder().mkdir(parents=True, exist_ok=True, mode=0o700)
             with replacing(folder() / f"{self._name}.zip") as file, zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(_FACTS, msgspec.json.encode((self._name, names, facts)))
-                for name, blob in zip(names, blobs, strict=True):
-                    archive.writestr(name, blob)
+                archive.writestr(_FACTS, msgspec.json.encode((self._name, list(frames), facts)))
+                for name, frame in frames.items():
+                    blob = BytesIO()
+                    frame.write_parquet(blob, compression="lz4", statistics=False, row_group_size=_ROW_GROUP)
+                    archive.writestr(name, blob.getbuffer())
             _evict()
-
-
-def _packed(frame: pl.DataFrame) -> memoryview:
-    blob = BytesIO()
-    frame.write_parquet(blob, compression="lz4", statistics=False, row_group_size=_ROW_GROUP)
-    return blob.getbuffer()
 
 
 def _frame(blob: bytes) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,7 +48,7 @@ class TraceSource:
         self._linked: Linked | None = None
 
     def report(self, advise: bool = True) -> Report:
-        if self._fingerprint and (report := self._report_entry.load_report()):
+        if self._fingerprint and (report := self._report_entry.load_report(lambda name: self._remade.frame(name))):
             return _titled(report, self._title)
         with ThreadPoolExecutor(1) as helper:  # packing and unpacking the cache release the GIL, so they overlap
             loading = helper.submit(self._cached)
@@ -65,20 +66,30 @@ class TraceSource:
         if storing:
             storing.result()
             trim_heap()
-            self._report_entry.store_report(report, threads=1 if linked.is_huge else 2)
+            self._report_entry.store_report(report)
         return report
 
     def whatif(self, wishes: Wishes) -> Report:
         from analyze.analysis.whatif.report import check_wishes, whatif_report
 
         check_wishes(wishes)
-        if (linked := self._linked or self._cached()) is None:
-            linked = self._read()
-            if self._is_unchanged():
-                self._linked_entry.store_linked(linked)
-        self._linked = linked
+        linked = self._tables()
         with self._naming_the_file():
             return whatif_report(linked, self._options, wishes, self._title, self._rules)
+
+    @cached_property
+    def _remade(self) -> Report:
+        from analyze.analysis.single import trace_report
+
+        return trace_report(self._tables(), self._options, self._title, self._rules, advise=False)
+
+    def _tables(self) -> Linked:
+        self._linked = self._linked or self._cached()
+        if self._linked is None:
+            self._linked = self._read()
+            if self._is_unchanged():
+                self._linked_entry.store_linked(self._linked)
+        return self._linked
 
     def _fingerprint_now(self) -> str | None:
         return cache.fingerprint(self._path, *self._others)
