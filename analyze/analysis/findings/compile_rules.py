@@ -4,7 +4,7 @@ import polars as pl
 
 from analyze.analysis.common import IS_KERNEL, total
 from analyze.analysis.findings.evidence import Evidence, Finding, made_in
-from analyze.analysis.findings.host_rules import GRAPH_GAP, GRAPH_HOST
+from analyze.analysis.findings.launch_rules import GRAPH_GAP, GRAPH_HOST
 from analyze.analysis.replay.changes import on_gpu, on_host
 from analyze.model.intervals import Intervals
 from analyze.model.words import counted, duration, sentences
@@ -104,8 +104,8 @@ def graphs_not_replayed(evidence: Evidence) -> Finding | None:
             _reasons(linked.header.compiler.graph_skip_reasons),
         ),
         fix='Look for "skipping cudagraphs" in the log, with TORCH_LOGS=cudagraphs. Keep CPU tensors out of the '
-        "compiled function, and mark an input that it changes in place, such as a KV cache, with "
-        "torch._dynamo.mark_static_address. Between steps without backward, call "
+        "compiled function, and change its inputs in place only outside it; in inference, mark one such as a KV cache "
+        "with torch._dynamo.mark_static_address. Between steps without backward, call "
         "torch.compiler.cudagraph_mark_step_begin().",
         table="idle_sources",
         change=on_host(time - evidence.pauses, GRAPH_HOST) + on_gpu(launches, 1, GRAPH_GAP),

@@ -64,7 +64,7 @@ class Evidence:
     @cached_property
     def pauses(self) -> Intervals:
         """Long stretches with no launch, for which the trace shows no reason."""
-        calls = Intervals.of(self.scope.launches.select(start="launch_start", end="launch_end"))
+        calls = calls_of(self.scope.launches)
         slots = self.scope.slots
         follows = pl.col("slot_start") == pl.col("slot_end").shift()
         steps = slots.select("end", start=pl.when(follows).then(pl.col("end").shift()).otherwise("start"))
@@ -168,6 +168,10 @@ class Evidence:
 def _long(spans: Intervals) -> Intervals:
     is_long = spans.ends - spans.starts > PAUSE_NS
     return Intervals(spans.starts[is_long], spans.ends[is_long])
+
+
+def calls_of(launches: pl.DataFrame) -> Intervals:
+    return Intervals.of(launches.select(start="launch_start", end="launch_end"))
 
 
 def made_in(spans: Intervals, rows: pl.DataFrame) -> Mask:

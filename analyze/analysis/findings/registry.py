@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from analyze.analysis.findings import compile_rules, gpu_rules, host_rules
+from analyze.analysis.findings import compile_rules, gpu_rules, host_rules, launch_rules
 from analyze.analysis.findings.evidence import Evidence, Finding
 
 FindingRule = Callable[[Evidence], Finding | None]
@@ -13,14 +13,14 @@ RULES: tuple[FindingRule, ...] = (
     host_rules.pageable_copy,
     host_rules.allocator,
     host_rules.sync,
-    host_rules.unfused_optimizer,
-    host_rules.expert_loop,
+    launch_rules.unfused_optimizer,
+    launch_rules.expert_loop,
     host_rules.warmup,
     compile_rules.recompilation,
     compile_rules.graphs_not_replayed,
     compile_rules.graph_break,
     compile_rules.compile_overhead,
-    host_rules.launch_bound,
+    launch_rules.launch_bound,
     host_rules.host_pause,
     gpu_rules.no_tensor_cores,
     gpu_rules.misaligned_gemm,
