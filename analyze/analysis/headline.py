@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from analyze.analysis.common import LEAST_SHARE
 from analyze.analysis.metrics.utilization import Utilization
 from analyze.analysis.replay.model import StepModel
 from analyze.analysis.scope import Scope
@@ -21,7 +22,6 @@ from analyze.report.model import Figure, TraceDetails
 
 _NOTABLE_OUTSIDE = 0.01  # of the window; less shows in no figure
 _NOTABLE_WAIT = 0.05  # of the step
-_NOTABLE_COST = 0.02  # of the step; runs differ by as much
 
 
 def headline(summary: dict[str, Any], details: TraceDetails) -> list[Figure]:
@@ -30,7 +30,7 @@ def headline(summary: dict[str, Any], details: TraceDetails) -> list[Figure]:
     if summary["unprofiled_step_us"]:
         overhead = f"the profiler changed it by {percent(summary['profiler_overhead'], signed=True)}"
         figures.append(Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), overhead))
-    elif summary["estimated_step_us"] < (1 - _NOTABLE_COST) * summary["step_us"]:
+    elif summary["estimated_step_us"] < (1 - LEAST_SHARE) * summary["step_us"]:
         estimate = f"≈ {duration(summary['estimated_step_us'])}"
         figures.append(Figure("Unprofiled step", estimate, "an estimate: replayed without the profiler's cost"))
     if summary["devices"]:

@@ -85,8 +85,8 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
 
 def _replay_tables(evidence: Evidence) -> dict[str, pl.DataFrame]:
     advisor = Advisor(evidence.model, apply_rules(evidence))
-    path = Paths(evidence.scope, evidence.model).as_traced()
-    tables = advisor.plan_table(), advisor.findings_table(), path.parts, path.totals, path.timeline
+    path, timeline = Paths(evidence.scope, evidence.model).as_traced()
+    tables = advisor.plan_table(), advisor.findings_table(), path.parts, path.totals, timeline
     return dict(zip(_REPLAY_TABLES, tables, strict=True))
 
 

@@ -18,6 +18,10 @@ class Intervals:
     ends: Times
 
     @classmethod
+    def none(cls) -> "Intervals":
+        return cls(np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64))
+
+    @classmethod
     def union(cls, starts: Times, ends: Times) -> "Intervals":
         real = ends > starts
         order = np.argsort(starts[real], kind="stable")

@@ -110,6 +110,7 @@ LAUNCHES = Layout(
     waiting_range_id=(ID, "in backward, the innermost range on the thread that waits for it"),
     frame_id=(ID, "the frame that answers for it, in `frames`"),
 )
+RANGE_LINKS = ("range_id", "origin_range_id", "waiting_range_id")  # a launch counts toward the ranges around each
 STALLS = Layout(
     trace.SPANS.only("start", "end"),
     _CONTEXT,

@@ -7,7 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from analyze.analysis.findings.evidence import LEAST_SHARE, Finding
+from analyze.analysis.common import LEAST_SHARE
+from analyze.analysis.findings.evidence import Finding
 from analyze.analysis.findings.plan import PlannedFix, make_plan
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import Replays, StepModel

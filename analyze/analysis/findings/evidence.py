@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from analyze.analysis.common import total
+from analyze.analysis.common import LEAST_SHARE, total
 from analyze.analysis.findings.compiled_code import CompiledCode
 from analyze.analysis.findings.patterns import expert_loops, forward_kernels
 from analyze.analysis.metrics.utilization import Utilization
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import StepModel
-from analyze.analysis.replay.sample import host_end
+from analyze.analysis.replay.sample import host_end, joined_steps
 from analyze.analysis.scope import Scope
 from analyze.model import words
 from analyze.model.indices import Mask, as_index
@@ -21,7 +21,6 @@ from analyze.model.vocabulary import MATRIX_CLASSES, OWN_PACE
 
 PAUSE_NS = 5_000_000  # far more than launching any one op takes
 IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > PAUSE_NS)
-LEAST_SHARE = 0.02  # of the step; runs differ by as much, so a smaller saving could not be seen
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,7 @@ class Finding:
     change: Change | None  # what the fix does to the step; None if there is nothing to fix in the job
     is_upper_bound: bool = False
     least_share: float = LEAST_SHARE  # of the step; a smaller saving is not worth the work
-    recasts: dict[str, str] = field(
-        default_factory=dict
-    )  # precisions that it turns into others, whose peaks then count
+    recasts: dict[str, str] = field(default_factory=dict)  # precisions that it turns into others
 
 
 class Evidence:
@@ -64,11 +61,7 @@ class Evidence:
     @cached_property
     def pauses(self) -> Intervals:
         """Long stretches with no launch, for which the trace shows no reason."""
-        calls = calls_of(self.scope.launches)
-        slots = self.scope.slots
-        follows = pl.col("slot_start") == pl.col("slot_end").shift()
-        steps = slots.select("end", start=pl.when(follows).then(pl.col("end").shift()).otherwise("start"))
-        between = _long((Intervals.of(steps) & self.host_time) - calls)
+        between = _long((Intervals.of(joined_steps(self.scope)) & self.host_time) - calls_of(self.scope.launches))
         return _long(between - Intervals.of(self.scope.linked.stalls))
 
     @cached_property
@@ -85,6 +78,10 @@ class Evidence:
     @cached_property
     def expert_loops(self) -> pl.DataFrame:
         return expert_loops(self.forward_kernels)
+
+    @cached_property
+    def expert_work(self) -> pl.DataFrame:
+        return self.launches.filter(made_in(Intervals.of(self.expert_loops), self.launches))
 
     @cached_property
     def forward_kernels(self) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from analyze.analysis.common import total
 from analyze.analysis.findings import versions
 from analyze.analysis.findings.evidence import PAUSE_NS, Evidence, Finding, calls_of
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
-from analyze.analysis.replay.sample import OUTLIER
+from analyze.analysis.replay.sample import OUTLIER, sums_by_step
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.words import counted, duration, percent, sentences, size
@@ -74,16 +74,17 @@ def allocator(evidence: Evidence) -> Finding | None:
     calls = evidence.stalls("allocator")
     if calls.is_empty() or (evidence.scope.steps > 1 and calls["step"].n_unique() <= 1):
         return None  # in one step alone, the cache is still filling, which is warm-up
+    spans = Intervals.of(calls)
     frees = calls.filter(pl.col("call_kind") == "free")
     return Finding(
         title="The allocator goes to the driver during the step",
         evidence=f"{evidence.count(calls, 'call')} a step to allocate or free memory "
-        f"({evidence.count(frees, 'free')}) take {evidence.host_per_step(Intervals.of(calls))}.",
+        f"({evidence.count(frees, 'free')}) take {evidence.host_per_step(spans)}.",
         fix="Remove torch.cuda.empty_cache() from the loop. If memory is nearly full or shapes vary, set "
         f"{versions.allocator_variable(evidence.scope.linked.header)}=expandable_segments:True. "
         "If this was an early step, warm up for longer.",
         table="idle_sources",
-        change=on_host(Intervals.of(calls), 0) + without_waits(Intervals.of(calls)),
+        change=on_host(spans, 0) + without_waits(spans),
     )
 
 
@@ -132,15 +133,12 @@ def pageable_copy(evidence: Evidence) -> Finding | None:
 
 def warmup(evidence: Evidence) -> Finding | None:
     scope, signs, change = evidence.scope, [], Change()
-    compiling = evidence.scope.stalled("compile") - Intervals.of(
-        evidence.recompilations
-    )  # that has a finding of its own
+    compiling = scope.stalled("compile") - Intervals.of(evidence.recompilations)  # that has a finding of its own
     first, *others = (scope.slots["slot_end"] - scope.slots["slot_start"]).to_list()
-    if others and first > OUTLIER * median_high(others) > 0:
+    usual = median_high(others) if others else 0
+    if usual and first > OUTLIER * usual:
         change += _like_later_steps(evidence, compiling)
-        signs.append(
-            f"The first step takes {first / median_high(others):.1f} times as long as the median of the others."
-        )
+        signs.append(f"The first step takes {first / usual:.1f} times as long as the median of the others.")
     if compiling_ns := (compiling & evidence.host_time).length:
         change += on_host(compiling, 0)
         signs.append(f"Compiling or loading kernels takes {duration(compiling_ns / 1000)} in all.")
@@ -162,10 +160,9 @@ def _like_later_steps(evidence: Evidence, compiling: Intervals) -> Change:
     starts, ends = as_index(slots["start"]), as_index(slots["end"])
     _, *paused_later = evidence.pauses.within(starts, ends).tolist()
     first_step = Intervals.of(slots.head(1))
-    once = evidence.pauses & first_step if not any(paused_later) else Intervals.union(starts[:0], ends[:0])
+    once = evidence.pauses & first_step if not any(paused_later) else Intervals.none()
     host_ns = (ends - starts - (evidence.scope.blocked | compiling | once).within(starts, ends)).tolist()
-    by_step = dict(launches.group_by("step").agg(pl.col("dur").sum()).rows())
-    gpu_ns = [by_step.get(step, 0) for step in slots["step"]]
+    gpu_ns = sums_by_step(evidence.scope, launches, pl.col("dur").sum())[0].tolist()
     host_left, gpu_left = (min(median_high(others) / (first or 1), 1) for first, *others in (host_ns, gpu_ns))
     on_its_gpu = on_gpu(launches.filter(step=slots["step"][0]), gpu_left)
     return on_host(once, 0) + on_host(first_step, host_left) + on_its_gpu

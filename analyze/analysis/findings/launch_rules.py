@@ -39,7 +39,7 @@ def launch_bound(evidence: Evidence) -> Finding | None:
     # Pauses, expert loops and an unfused optimizer have findings of their own.
     covered = covered - evidence.not_launching - calls_of(launches.filter("graph"))
     if evidence.expert_loops.height:
-        covered -= evidence.leading_to(_expert_work(evidence))
+        covered -= evidence.leading_to(evidence.expert_work)
     causes = ["host", "launch_latency"]
     if _optimizer_is_unfused(evidence):
         covered -= evidence.scope.stalled("optimizer")
@@ -103,15 +103,11 @@ def unfused_optimizer(evidence: Evidence) -> Finding | None:
     )
 
 
-def _expert_work(evidence: Evidence) -> pl.DataFrame:
-    return evidence.launches.filter(made_in(Intervals.of(evidence.expert_loops), evidence.launches))
-
-
 def expert_loop(evidence: Evidence) -> Finding | None:
     loops = evidence.expert_loops
     if loops.is_empty():
         return None
-    work = _expert_work(evidence)
+    work = evidence.expert_work
     experts, gemms = loops.select(pl.col("experts", "gemms").median()).row(0)
     # With the pauses in it: the loop's many small objects are what sets the garbage collector off.
     launching, left = Intervals.of(work.select(start="lead_start", end="launch_end")), _GROUPED_LAUNCHES / experts

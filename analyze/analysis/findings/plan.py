@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from analyze.analysis.findings.evidence import LEAST_SHARE
+from analyze.analysis.common import LEAST_SHARE
 
 Step = Callable[[Sequence[str]], float]  # the step's time after these fixes
 _UNSURE_WEIGHT = 0.5  # an upper bound counts for this much of its gain, so that sure fixes come first

@@ -3,15 +3,13 @@
 import numpy as np
 import polars as pl
 
-from analyze.analysis.common import largest_first, rank_in, share, total
+from analyze.analysis.common import LAUNCH_CALL_NS, LONGEST_DELAY_NS, largest_first, rank_in, share, total
 from analyze.analysis.devices import DeviceActivity
 from analyze.analysis.scope import Scope
 from analyze.model.indices import nullable, only_where
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_CAUSES, IDLE_CAUSES
 
-_LAUNCH_CALL_NS = 10_000  # what a launch call takes beyond this is the host's doing
-_LATENCY_NS = 50_000  # launched work that waits longer on an idle GPU waits for something
 _UNEXPLAINED_NS = 1_000_000  # no launch takes this long to reach an idle GPU
 _WAITING_NS = 200_000  # between two ops for this long, the host is waiting and not just running Python
 _SYNC_RETURN_NS = 50_000  # what it takes to come back from even a short sync and launch again
@@ -33,7 +31,7 @@ def idle_pieces(scope: Scope) -> pl.DataFrame:
 
 
 def _no_device(scope: Scope) -> DeviceActivity:
-    nothing = scope.window - scope.window
+    nothing = Intervals.none()
     return DeviceActivity(0, scope.launches, nothing, nothing, nothing, nothing, nothing, nothing)
 
 
@@ -44,11 +42,10 @@ def _stalls(scope: Scope) -> pl.DataFrame:
     next_launch = pl.lit(pl.Series(launched[launched.searchsorted(stalls["end"].to_numpy())]))
     drained_until = pl.min_horizontal(next_launch, _end + pl.max_horizontal(_end - _start, _SYNC_RETURN_NS))
     stalls = stalls.with_columns(end=pl.when(_cause == "sync").then(drained_until).otherwise(_end))
-    # Collectives on the CPU run beside backward; only while no op runs does the host wait for them.
     collectives = stalls.filter(_cause == "communication")
     if collectives.is_empty():
         return stalls
-    waiting = (Intervals.of(collectives) - Intervals.of(scope.outermost_ops)).frame()
+    waiting = scope.stalled("communication").frame()
     waiting = waiting.filter(_end - _start > _WAITING_NS).join_asof(collectives.drop("end"), on="start")
     return pl.concat([stalls.filter(_cause != "communication"), waiting], how="diagonal")
 
@@ -56,7 +53,7 @@ def _stalls(scope: Scope) -> pl.DataFrame:
 def _pieces(gpu: DeviceActivity, stalls: pl.DataFrame) -> pl.DataFrame:
     """Until the next work is issued, a gap is the host's doing; after that, the launch's."""
     gaps = _gaps(gpu)
-    issued = pl.max_horizontal("launch_start", pl.min_horizontal("launch_end", "gap_end") - _LAUNCH_CALL_NS)
+    issued = pl.max_horizontal("launch_start", pl.min_horizontal("launch_end", "gap_end") - LAUNCH_CALL_NS)
     issued = pl.when(pl.col("launch_start").is_null()).then("gap_end").otherwise(issued).clip("gap_start", "gap_end")
     gaps = gaps.with_columns(issued=issued, orphan=pl.col("after").is_not_null() & pl.col("launch_start").is_null())
 
@@ -72,7 +69,7 @@ def _pieces(gpu: DeviceActivity, stalls: pl.DataFrame) -> pl.DataFrame:
     has_dependencies = gpu.events["stream"].n_unique() > 1 or bool((stalls["cause"] == "stream_wait").any())
     waited = pl.col("gap_end") - pl.col("issued")
     why = (
-        pl.when((waited > _LATENCY_NS) & pl.col("before").is_not_null() & has_dependencies)
+        pl.when((waited > LONGEST_DELAY_NS) & pl.col("before").is_not_null() & has_dependencies)
         .then(pl.lit("stream_wait"))
         .when(waited > _UNEXPLAINED_NS)  # most often behind work from before the recording
         .then(pl.lit("unknown"))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from analyze.analysis.common import LONGEST_DELAY_NS
 from analyze.analysis.replay.calls import waiting_calls
 from analyze.analysis.replay.launch_queue import launch_queue
-from analyze.analysis.replay.queues import LONGEST_DELAY_NS, Floats, Queues, line_up
+from analyze.analysis.replay.queues import Floats, Queues, line_up
 from analyze.analysis.replay.sample import Sample, choose_sample
 from analyze.analysis.replay.stream_waits import StreamWait
 from analyze.analysis.replay.syncs import HostWait

@@ -59,7 +59,7 @@ class HostEvents:
         """The quiet stretches of the trace's first step, and the share of them that later steps do not have."""
         steps = self._linked.steps.head(len(self._graph.sample.steps))
         if steps.height < 2 or steps["step"][0] != self._graph.sample.steps[0]:
-            return self.quiet - self.quiet, 0
+            return Intervals.none(), 0
         quiet = self.quiet - self.stalls(*OWN_PACE)
         first, *later = quiet.within(as_index(steps["start"]), as_index(steps["end"])).tolist()
         excess = min(max(first - max(later), 0), _LONGEST_START_NS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analyze.analysis.replay.queues import LAUNCH_CALL_NS
+from analyze.analysis.common import LAUNCH_CALL_NS
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.scope import Scope
 from analyze.model.indices import NO_ROW, as_index
@@ -34,9 +34,8 @@ def launch_queue(scope: Scope, sample: Sample) -> LaunchQueue:
     queued = issued.searchsorted(end, side="right") - ended.searchsorted(end, side="right")
     is_sampled = (start >= sample.host_start) & (start < sample.host_end)
     most = int(queued[is_sampled].max(initial=0))
-    never = Intervals.union(start[:0], end[:0])
     if most < _LEAST_DEPTH:
-        return LaunchQueue(_USUAL_DEPTH, never)
+        return LaunchQueue(_USUAL_DEPTH, Intervals.none())
 
     is_full = queued >= _NEARLY_FULL * most
     unhindered = (end - start)[~is_full & (start != NO_ROW)]
@@ -45,5 +44,5 @@ def launch_queue(scope: Scope, sample: Sample) -> LaunchQueue:
     is_blocked = is_sampled & is_full & (end - start > slow)
     blocked = Intervals.union(start[is_blocked] + own_cost, end[is_blocked])
     if blocked.length < _NOTABLE_WAIT * (sample.host_end - sample.host_start):
-        return LaunchQueue(max(_USUAL_DEPTH, most), never)
+        return LaunchQueue(max(_USUAL_DEPTH, most), Intervals.none())
     return LaunchQueue(int(np.median(queued[is_blocked])), blocked)

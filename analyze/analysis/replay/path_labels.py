@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from analyze.analysis.common import LONGEST_DELAY_NS
 from analyze.analysis.replay.changes import Variants
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.path import CriticalPath
-from analyze.analysis.replay.queues import LONGEST_DELAY_NS
 from analyze.analysis.scope import Scope
 from analyze.model.indices import Index, as_index, nullable, only_where
 from analyze.model.intervals import Intervals

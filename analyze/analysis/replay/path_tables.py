@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analyze.analysis.common import largest_first, outer_join, share
+from analyze.analysis.common import LONGEST_DELAY_NS, largest_first, outer_join, share
 from analyze.analysis.replay.changes import Change, Variants
 from analyze.analysis.replay.model import StepModel
 from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.path import critical_path
 from analyze.analysis.replay.path_labels import gpu_labels, host_cuts, host_labels, wait_labels
-from analyze.analysis.replay.queues import LONGEST_DELAY_NS
 from analyze.analysis.scope import Scope
 
 _SAME_STEP = 0.03  # a steady round within this share of the step is scaled to it
@@ -24,7 +23,6 @@ _KIND = ["side", "activity"]
 class PathTables:
     parts: pl.DataFrame  # by side, activity and module
     totals: pl.DataFrame  # by side and activity
-    timeline: pl.DataFrame  # when the path's work ran in the trace
 
 
 class Paths:
@@ -38,9 +36,10 @@ class Paths:
         self._variants = Variants(graph, changes, [*cuts.times, model.own_shares.starts])
         self._labels = pl.concat([host_labels(self._variants, cuts), gpu_labels(scope, graph)])
 
-    def as_traced(self) -> PathTables:
-        """Its totals have the step without the profiler beside them, whose path can be quite another."""
-        return self._tables(self._spans(is_traced=True), self._model.traced_ns, beside="unprofiled_ns")
+    def as_traced(self) -> tuple[PathTables, pl.DataFrame]:
+        """With when its work ran. Its totals have the step without the profiler beside them, whose path can differ."""
+        spans = self._spans(is_traced=True)
+        return self._tables(spans, self._model.traced_ns, beside="unprofiled_ns"), _timeline(spans, self._scope.origin)
 
     def after_changes(self, step_ns: float) -> PathTables:
         return self._tables(self._spans(changes=self._changes), step_ns, beside="baseline_ns")
@@ -67,7 +66,6 @@ class Paths:
         return PathTables(
             largest_first(parts, "per_step_ns", "off_path_ns", ties=(*_KIND, "module")),
             largest_first(totals, "per_step_ns", beside, "off_path_ns", ties=(*_KIND,)),
-            _timeline(spans, self._scope.origin),
         )
 
     def _parts(self, spans: pl.DataFrame, step_ns: float) -> pl.DataFrame:

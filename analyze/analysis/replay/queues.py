@@ -7,17 +7,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from analyze.analysis.common import LAUNCH_CALL_NS, LONGEST_DELAY_NS
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.scope import Scope
 from analyze.model.indices import Index, Mask, as_index
 
 Floats = NDArray[np.float64]
 
-LAUNCH_CALL_NS = 10_000  # a copy that blocks is queued within about this long of its call's start
 # Where the trace never shows them. Both are as an H100 has them.
 _USUAL_LATENCY_NS = 2000
 _USUAL_GAP_NS = 1300
-LONGEST_DELAY_NS = 50_000  # work that could start, and has not after this long, waits for something
 _COLUMNS = ("device", "stream", "start", "end", "call_id", "launch_start", "launch_end", "is_pageable", "graph")
 
 

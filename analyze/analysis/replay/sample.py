@@ -49,10 +49,7 @@ class Sample:
 
 
 def choose_sample(scope: Scope) -> Sample:
-    follows = (pl.col("slot_start") == pl.col("slot_end").shift()).fill_null(False)
-    # What the host does between two steps belongs to the loop.
-    start = pl.when(follows).then(pl.col("end").shift()).otherwise("start")
-    chosen = scope.slots.with_columns(start=start, follows=follows).slice(*_typical_rows(scope))
+    chosen = joined_steps(scope).slice(*_typical_rows(scope))
     opens = ~chosen["follows"].to_numpy() | (np.arange(chosen.height) == 0)
     starts, earlier_done = as_index(chosen["start"])[opens], as_index(chosen["slot_start"])[opens]
     length = int((chosen["slot_end"] - chosen["slot_start"]).sum())
@@ -66,6 +63,13 @@ def choose_sample(scope: Scope) -> Sample:
         weight=scope.window.length / scope.steps / max(length, 1),
         stands_alone=scope.linked.step_source is None and bool(earlier_done[0] <= starts[0]),
     )
+
+
+def joined_steps(scope: Scope) -> pl.DataFrame:
+    """`Scope.slots`, where one that `follows` another starts as that ends: the host's time between is the loop's."""
+    follows = (pl.col("slot_start") == pl.col("slot_end").shift()).fill_null(False)
+    start = pl.when(follows).then(pl.col("end").shift()).otherwise("start")
+    return scope.slots.with_columns(start=start, follows=follows)
 
 
 def host_end(scope: Scope) -> int:
@@ -85,8 +89,8 @@ def _typical_rows(scope: Scope) -> tuple[int, int]:
         return 0, scope.steps
     slots = scope.slots
     lengths = as_index(slots["slot_end"] - slots["slot_start"])
-    launches, gpu_ns = _by_step(scope, scope.launches, pl.len(), pl.col("dur").sum())
-    (ranges,) = _by_step(scope, scope.linked.ranges, pl.len())
+    launches, gpu_ns = sums_by_step(scope, scope.launches, pl.len(), pl.col("dur").sum())
+    (ranges,) = sums_by_step(scope, scope.linked.ranges, pl.len())
     # Logging every tenth step shows as more ranges or launches, even where the GPU hides its time.
     if lengths.max() > OUTLIER * np.median(lengths) or np.ptp(ranges) or np.ptp(launches) > _SAME_WORK * launches.max():
         return 0, scope.steps
@@ -100,7 +104,7 @@ def _typical_rows(scope: Scope) -> tuple[int, int]:
     return 0, scope.steps
 
 
-def _by_step(scope: Scope, events: pl.DataFrame, *sums: pl.Expr) -> list[Index]:
+def sums_by_step(scope: Scope, events: pl.DataFrame, *sums: pl.Expr) -> list[Index]:
     totals = events.group_by("step").agg(total.alias(str(place)) for place, total in enumerate(sums))
     table = scope.slots.select("step").join(totals, on="step", how="left", maintain_order="left")
     return [as_index(column.fill_null(0)) for column in table.drop("step")]

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from analyze.analysis.common import LONGEST_DELAY_NS
 from analyze.analysis.replay.calls import WaitingCall
 from analyze.analysis.replay.frontiers import CLOCK_SLACK_NS, Awaited, Frontiers
-from analyze.analysis.replay.queues import LONGEST_DELAY_NS, Queues
+from analyze.analysis.replay.queues import Queues
 from analyze.model.indices import NO_ROW, no_rows
 
 _LATE_NS = 10_000  # the way from a launch to its start varies by less, so work that is later waited for something
@@ -38,17 +39,20 @@ class StreamWaits:
             return
         if call.stream is not None and (sources := self._recorded(call, call.stream)) is not None:
             self._link(call.stream, call.start, sources)
-        elif found := self._shown_by_timing(call) or self._guessed(call):
-            self._link(found[0], call.start, found[1])
-            self.inferred += 1
+        elif not self.add_if_shown(call):
+            self._infer(call, self._guessed(call))
 
     def add_if_shown(self, call: WaitingCall) -> bool:
-        """For a call that is more likely to serve the sync after it than later work."""
-        found = self._shown_by_timing(call)
-        if found:
-            self._link(found[0], call.start, found[1])
-            self.inferred += 1
-        return found is not None
+        """Only if the trace's timing shows what waited for what."""
+        return self._infer(call, self._shown_by_timing(call))
+
+    def _infer(self, call: WaitingCall, found: tuple[int, list[Awaited]] | None) -> bool:
+        if found is None:
+            return False
+        stream, sources = found
+        self._link(stream, call.start, sources)
+        self.inferred += 1
+        return True
 
     def finish(self) -> list[StreamWait]:
         """With those that no call accounts for: inside graphs, or in a trace that lacks such calls."""

@@ -1,11 +1,13 @@
 """What the host waited for in a sync, a blocking copy or a free."""
 
 from bisect import bisect_right
+from functools import cached_property
 from typing import NamedTuple
 
+from analyze.analysis.common import LONGEST_DELAY_NS
 from analyze.analysis.replay.calls import WaitingCall
 from analyze.analysis.replay.frontiers import Awaited, Frontiers
-from analyze.analysis.replay.queues import LONGEST_DELAY_NS, Queues
+from analyze.analysis.replay.queues import Queues
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.replay.threads import Threads
 
@@ -26,7 +28,6 @@ class Syncs:
         self._launch_times: list[int] = queues.issued[queues.order].tolist()
         self._run_starts: list[int] = sample.run_starts.tolist()
         self._has_one_device = len({device for device, _ in queues.stream_ids}) == 1
-        self._event_of: dict[int, int] = {}  # by call
         self.inferred = 0
 
     def launches_between(self, start: int, end: int) -> bool:
@@ -55,8 +56,16 @@ class Syncs:
         delays = [min(released - frontiers.end(source), 0) for source in sources]
         return HostWait(call.start, start, released, sources, delays)
 
+    @cached_property
+    def _event_of(self) -> dict[int, int]:
+        """By call."""
+        return dict(zip(self._queues.call.tolist(), range(len(self._queues)), strict=True))
+
+    def _run(self, call: WaitingCall) -> int:
+        return bisect_right(self._run_starts, call.start) - 1
+
     def _earlier_done(self, call: WaitingCall) -> int:
-        return int(self._sample.run_earlier_done[bisect_right(self._run_starts, call.start) - 1])
+        return int(self._sample.run_earlier_done[self._run(call)])
 
     def _sources(self, call: WaitingCall) -> list[Awaited]:
         frontiers = self._frontiers
@@ -78,7 +87,6 @@ class Syncs:
 
     def _of_copy(self, call: WaitingCall) -> list[Awaited]:
         """An upload that the driver has copied aside returns before it runs."""
-        self._event_of = self._event_of or dict(zip(self._queues.call.tolist(), range(len(self._queues)), strict=True))
         event = self._event_of.get(call.call)
         return [] if event is None or self._queues.start[event] > call.end + LONGEST_DELAY_NS else [Awaited(event)]
 
@@ -100,7 +108,7 @@ class Syncs:
             self.inferred += call.recorded_at >= self._sample.host_start  # no trace records what came before it
             return guess
         if call.start < self._earlier_done(call) <= call.end + LONGEST_DELAY_NS:  # it waited for the step before
-            before = self._run_starts[bisect_right(self._run_starts, call.start) - 1] - 1
+            before = self._run_starts[self._run(call)] - 1
             return [max((frontiers.last(stream, before) for stream in frontiers.streams), key=frontiers.end)]
         return []
 

@@ -16,7 +16,7 @@ from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
 _FIXED_NS = 2000  # of every kernel: starting and draining take about this long on any GPU
 # What work runs in on a GPU that lacks its precision.
 _FALLBACKS = {"fp4": "fp8", "fp8": "bf16", "int8": "fp16", "bf16": "fp16", "tf32": "fp32", "fp16": "fp32"}
-_USUAL_PRECISION = "bf16"  # of a matrix kernel that does not show its own
+USUAL_PRECISION = "bf16"  # of a matrix kernel that does not show its own
 _USUAL_FORM = "SXM"  # what a bare "H100" means to most
 _MAKERS = {"NVIDIA", "GEFORCE", "TESLA", "AMD", "INSTINCT", "INTEL"}
 
@@ -68,7 +68,7 @@ def on_device(evidence: Evidence, target: Hardware, recasts: dict[str, str]) -> 
         "matrix_op", executed=pl.coalesce("executed", "flops"), moved="bytes", op_precision="precision"
     )
     launches = evidence.launches.join(work, on="matrix_op", how="left", maintain_order="left")
-    precision = pl.coalesce("op_precision", "precision", pl.lit(_USUAL_PRECISION)).replace(recasts)
+    precision = pl.coalesce("op_precision", "precision", pl.lit(USUAL_PRECISION)).replace(recasts)
 
     def least_time(hardware: Hardware) -> pl.Expr:
         """For work of unknown size, only in proportion: large matrix work computes, and all else moves bytes."""

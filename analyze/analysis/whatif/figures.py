@@ -10,7 +10,7 @@ from analyze.analysis.headline import replay_notes
 from analyze.analysis.metrics.utilization import Utilization
 from analyze.analysis.replay.model import StepModel
 from analyze.analysis.scope import Scope
-from analyze.analysis.whatif.device import peaks_of
+from analyze.analysis.whatif.device import USUAL_PRECISION, peaks_of
 from analyze.costs.hardware import Hardware
 from analyze.model.options import Options
 from analyze.model.vocabulary import MFU_SIGNS, ROUGH, UPPER_BOUND, MfuKind
@@ -36,7 +36,7 @@ def figures(
     ideal_ns = ratio(usage.ideal_ns, scope.device_steps)
     at_new_peak = _ideal_ratio(usage, target, recasts)
     values = {
-        "step_us": round(scope.window.length / scope.steps / 1000, 3),
+        "step_us": round(evidence.model.traced_ns / 1000, 3),
         "baseline_step_us": round(before_ns / 1000, 3),
         "predicted_step_us": round(after_ns / 1000, 3),
         "change": ratio(after_ns - before_ns, before_ns),
@@ -59,7 +59,7 @@ def _ideal_ratio(usage: Utilization, target: Hardware | None, recasts: dict[str,
     if not usage.hardware:
         return None
     work = usage.work.filter(IS_MODEL_WORK).group_by("precision").agg(pl.col("flops").cast(pl.Float64).sum())
-    flops = {precision: count for precision, count in work.rows() if precision and count} or {"bf16": 1}
+    flops = {precision: count for precision, count in work.rows() if precision and count} or {USUAL_PRECISION: 1}
     old, new = peaks_of(usage.hardware), peaks_of(target or usage.hardware)
     rated = {precision: count for precision, count in flops.items() if precision in old and precision in new}
     return ratio(

@@ -8,10 +8,8 @@ from analyze.analysis.replay.changes import Change, on_gpu, on_host
 from analyze.model.forest import Forest
 from analyze.model.indices import Mask, as_index, exists, is_marked
 from analyze.model.intervals import Intervals
-from analyze.model.linked import Linked
+from analyze.model.linked import RANGE_LINKS, Linked
 from analyze.model.wishes import Rescaling
-
-_RANGE_LINKS = ("range_id", "origin_range_id", "waiting_range_id")  # as the `ranges` table counts them
 
 
 def rescaled(evidence: Evidence, wish: Rescaling) -> Change:
@@ -73,7 +71,7 @@ def _launches(evidence: Evidence, wish: Rescaling) -> Mask:
             return among(_within_named(linked, linked.ops, wish), "op_id") | lent
         case "range":
             ranges = _within_named(linked, linked.ranges, wish)
-            found: Mask = np.logical_or.reduce([among(ranges, link) for link in _RANGE_LINKS])
+            found: Mask = np.logical_or.reduce([among(ranges, link) for link in RANGE_LINKS])
             return found
     return np.ones(launches.height, dtype=bool)
 
