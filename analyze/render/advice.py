@@ -6,7 +6,7 @@ from typing import Any
 from analyze.model.vocabulary import UPPER_BOUND
 from analyze.model.words import duration, sentences
 from analyze.render.extent import is_whole
-from analyze.render.plan import pays_only_with
+from analyze.render.plan import pays_only_with, step_before_fixes
 from analyze.report.model import Report
 
 _NEXT_TO_NOTHING = 0.005  # of the step; less would be printed as 0%
@@ -26,7 +26,7 @@ def advice_of(report: Report) -> list[Advice]:
     if report.kind != "trace" or not is_whole(report):
         return []
     stages = {row["code"]: row | {"place": place} for place, row in enumerate(report.frame("plan").rows(named=True), 1)}
-    step_us = report.summary["estimated_step_us"]
+    step_us = step_before_fixes(report)
     found = [_advice(row, stages.get(row["code"]), step_us) for row in report.frame("findings").rows(named=True)]
     return sorted(found, key=lambda advice: advice.place or len(stages) + 1)
 

@@ -65,13 +65,19 @@ def plan_of(report: Report) -> Plan | None:
         title, start, noun = "What to fix next", "After the changes", "further change"
     else:
         title, start, noun = "Plan", "Now", "change"
-    start_us = summary["estimated_step_us" if report.kind == "trace" else "predicted_step_us"]
-    for step_us, saving_us in report.frame("plan").select("step_us", "saving_us").head(1).rows():
-        start_us = step_us + saving_us  # more than a measured step, if the trace has warm-up that it lacks
+    start_us = step_before_fixes(report)
     how_sure = summary.get("estimate")  # of the changes that the plan builds on
     stages = [_stage(place, row, how_sure) for place, row in enumerate(report.frame("plan").rows(named=True), 1)]
     if_empty = f"No rule found a {noun} worth 2% of the step."
     return Plan(title, start, start_us, _step(start_us, how_sure), stages, if_empty)
+
+
+def step_before_fixes(report: Report) -> float:
+    """What the savings come off, in µs. More than a measured step, if the trace has warm-up that it lacks."""
+    plan = report.frame("plan")
+    if plan.is_empty():
+        return float(report.summary["estimated_step_us" if report.kind == "trace" else "predicted_step_us"])
+    return float(plan["step_us"][0] + plan["saving_us"][0])
 
 
 def pays_only_with(codes: str) -> str:
