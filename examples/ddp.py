@@ -3,12 +3,14 @@
 torchrun --standalone --nproc-per-node 2 -m capture --out traces/ranks --ranks all examples/ddp.py
 """
 
+import gc
 import os
 import time
 from collections.abc import Iterator
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # an optimizer imports it otherwise, and its default arguments then keep the group alive
 from gpt import DEVICE, GPT, ON_GPU, next_token_loss
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, IterableDataset
@@ -26,12 +28,7 @@ class Batches(IterableDataset):
             yield torch.randint(VOCABULARY, (BATCH, LENGTH + 1))
 
 
-def main() -> None:
-    gpus = torch.cuda.device_count()
-    if gpus:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
-    # NCCL refuses two ranks on one GPU.
-    dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
+def train() -> None:
     torch.manual_seed(dist.get_rank())
     model = DistributedDataParallel(GPT(layers=LAYERS, width=WIDTH, vocabulary=VOCABULARY, length=LENGTH).to(DEVICE))
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
@@ -39,6 +36,17 @@ def main() -> None:
         next_token_loss(model, tokens.to(DEVICE)).backward()
         optimizer.step()
         optimizer.zero_grad()
+
+
+def main() -> None:
+    gpus = torch.cuda.device_count()
+    if gpus:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+    # NCCL refuses two ranks on one GPU.
+    dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
+    train()
+    # Gloo's threads end only once nothing holds the group. One that outlives Python can abort the process.
+    gc.collect()
     dist.destroy_process_group()
 
 
