@@ -240,6 +240,8 @@ class Watcher:
             )
             if self._run.knows_rank:
                 self._run.report_absent_ranks()
+        if self._run and self._run.over:  # a script that deletes its model must get the memory back
+            self._settings.model, self._model_found_among = None, 0
 
     def _drop_run(self) -> None:
         if run := self._run:

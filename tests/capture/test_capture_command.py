@@ -141,3 +141,19 @@ def test_importing_capture_adds_only_the_standard_library_to_torch(python):
         print(packages - sys.stdlib_module_names - {"torch"}, "torch._dynamo" in added)
     """
     assert python("-c", textwrap.dedent(script)).stdout == "{'capture'} False\n"
+
+
+def test_the_model_is_let_go_once_the_window_is_over(tmp_path, run):
+    done = run("""
+    import gc, weakref
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(20):
+        model(x).sum().backward()
+        optimizer.step()
+    left = weakref.ref(model)
+    del model, optimizer
+    gc.collect()
+    print("alive" if left() else "freed")
+    """)
+    assert (done.exit_code, done.stdout.split()[-1]) == (0, "freed")
+    assert len(list(tmp_path.glob("traces/*.gz"))) == 1
