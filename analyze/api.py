@@ -108,6 +108,7 @@ def load(
     cache: bool = True,
     step_pattern: str | None = None,
     graphs: PathLike | None = None,
+    iterations: str | int | None = None,
 ) -> Result:
     """Analyze a trace, or a folder that holds one. The arguments are the command's options of the same names."""
     path = Path(trace).expanduser()
@@ -123,6 +124,7 @@ def load(
         tokens_per_step,
         step_pattern,
         graphs_path,
+        None if iterations is None else str(iterations),
     )
     source = TraceSource(path, options, use_cache=cache)
     result = Result(source.report(), filter(None, [path, graphs_path]))

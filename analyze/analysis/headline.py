@@ -24,9 +24,12 @@ _NOTABLE_OUTSIDE = 0.01  # of the window; less shows in no figure
 _NOTABLE_WAIT = 0.05  # of the step
 
 
-def headline(summary: dict[str, Any], details: TraceDetails) -> list[Figure]:
-    steps = summary["steps"]
-    figures = [Figure("Step", duration(summary["step_us"]), _step_detail(summary))]
+def headline(summary: dict[str, Any], details: TraceDetails, of_iterations: list[Figure]) -> list[Figure]:
+    layers = Figure("Layers", number(summary["layers"]), _layer_detail(summary))
+    if summary["workload"] == "graph_capture":
+        return [Figure("Recorded", summary["profiler_options"] or "launches", "what it can lend to a replay"), layers]
+    steps, is_serving = summary["steps"], summary["workload"] == "serving" and bool(of_iterations)
+    figures = [*of_iterations, Figure("Step", duration(summary["step_us"]), _step_detail(summary))]
     if summary["unprofiled_step_us"]:
         overhead = f"the profiler changed it by {percent(summary['profiler_overhead'], signed=True)}"
         figures.append(Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), overhead))
@@ -39,14 +42,15 @@ def headline(summary: dict[str, Any], details: TraceDetails) -> list[Figure]:
         idle = f"{duration(steady['gpu_idle_us'] / per_step)} a step"
         blocked = f"host blocked on the GPU for {duration(steady['host_blocked_us'] / steps)}"
         launches = f"of kernel time; {counted(round(steady['gpu_events'] / steps), 'launch', 'launches')} a step"
-        figures += [
-            Figure("GPU idle", percent(steady["gpu_idle_share"]), f"{idle}; {blocked}"),
-            Figure("GEMM share", percent(summary["gemm_share"]), launches),
-        ]
+        if not is_serving:  # the host gap and the parts say it better
+            figures += [
+                Figure("GPU idle", percent(steady["gpu_idle_share"]), f"{idle}; {blocked}"),
+                Figure("GEMM share", percent(summary["gemm_share"]), launches),
+            ]
         if exposed := steady["exposed_comm_us"]:
             of_step = percent(exposed / per_step / summary["step_us"])
             figures.append(Figure("Exposed comm", of_step, f"{duration(exposed / per_step)} a step"))
-    if summary["devices"] or summary["mfu"] is not None:
+    if (summary["devices"] or summary["mfu"] is not None) and not is_serving:
         figures.append(_mfu(summary, details.mfu_kind))
     for unit in ("tokens", "samples"):
         if rate := summary[f"{unit}_per_s"]:
@@ -55,7 +59,7 @@ def headline(summary: dict[str, Any], details: TraceDetails) -> list[Figure]:
     if summary["peak_allocated_bytes"] is not None:
         reserved = f"allocated; {size(summary['peak_reserved_bytes'])} reserved"
         figures.append(Figure("Peak memory", size(summary["peak_allocated_bytes"]), reserved))
-    return [*figures, Figure("Layers", number(summary["layers"]), _layer_detail(summary))]
+    return [*figures, layers]
 
 
 def _layer_detail(summary: dict[str, Any]) -> str:
@@ -67,6 +71,9 @@ def _layer_detail(summary: dict[str, Any]) -> str:
 
 def _step_detail(summary: dict[str, Any]) -> str:
     device = f" on {summary['device']}" if summary["device"] else ""
+    if summary["step_source"] is None and summary["iterations"]:
+        engine = f" of {summary['engine']}" if summary["engine"] else ""
+        return f"the whole trace: {counted(summary['iterations'], 'iteration')}{engine}{device}"
     if summary["steps"] == 1:
         return f"1 step{device}"
     spread = f"median {duration(summary['step_median_us'])} ± {duration(summary['step_spread_us'])}"
@@ -105,7 +112,7 @@ def _mfu_range(summary: dict[str, Any]) -> str:
 
 def notes(linked: Linked, summary: dict[str, Any], options: Options, usage: Utilization) -> list[str]:
     found = []
-    if summary["mfu"] is not None:
+    if summary["mfu"] is not None and linked.workload != "serving":
         convention = "shapes, attention as in PaLM (not halved when causal, backward twice forward)"
         source = convention if usage.is_from_shapes else usage.model.source
         found.append(f"MFU uses {usage.peak_source}. FLOPs are from {source}.")
@@ -121,7 +128,9 @@ def notes(linked: Linked, summary: dict[str, Any], options: Options, usage: Util
         )
     if options.steps is not None:
         found.append(f"Only steps {options.steps} are covered.")
-    if linked.step_source is None:
+    if options.iterations is not None:
+        found.append(f"Only iterations {options.iterations} are covered, and each counts as a step.")
+    if linked.step_source is None and not summary["iterations"]:
         found.append("The trace marks no steps, so all of it counts as one. Name your own range with --step-pattern.")
     if linked.step_source == FROM_UPDATES:
         found.append("The trace marks no steps, so they are inferred from the optimizer's updates.")

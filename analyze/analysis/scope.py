@@ -21,13 +21,13 @@ from analyze.model.vocabulary import FROM_MARKERS
 
 
 class Scope:
-    """Its own tables hold the chosen steps only. `linked` is the whole trace, for what depends on the time before."""
+    """Its own tables hold the chosen steps only. `linked` and `work` are the whole trace's."""
 
     def __init__(self, linked: Linked, chosen: list[tuple[int, float]], rules: OwnRules) -> None:
         self.linked = linked
         self.ops = Forest(linked.ops)
         self.has_gpu = linked.launches.height > 0
-        self._work = with_lent_work(cost_work(linked, self.ops, rules), linked, rules)
+        self.work = with_lent_work(cost_work(linked, self.ops, rules), linked, rules)
         everything = _whole_window(linked)
         self.origin = int(everything.starts[0]) if everything.length else 0
         activities = device_activities(linked.launches, everything)
@@ -58,12 +58,13 @@ class Scope:
         self.device_ns = window.length * len(devices)
         self.device_steps = self.steps * max(len(devices), 1)
 
-        self.launches = self.in_steps(linked.launches.with_columns(self._work.matrix_op))
-        self.matrix_work = self.in_steps(self._work.matrix)
-        self.streaming_work = self.in_steps(self._work.streaming)
+        self.launches = self.in_steps(linked.launches.with_columns(self.work.matrix_op))
+        self.matrix_work = self.in_steps(self.work.matrix)
+        self.streaming_work = self.in_steps(self.work.streaming)
         if linked.stray_devices and not any(gpu.device in linked.stray_devices for gpu in devices):
             self.launches = self.launches.filter("is_steady")
             self.matrix_work = self.matrix_work.join(self.launches, on="matrix_op", how="semi")
+        self.iterations = self.in_steps(linked.iterations)
         self.stalls = self.in_steps(linked.stalls)
         self.memory = self.in_steps(linked.memory)
         # The host waits for the GPU in a sync, or because the launch queue is full.
@@ -102,6 +103,10 @@ class Scope:
             return Intervals.of(stalls)
         waiting = Intervals.of(stalls.filter(is_collective)) - Intervals.of(self.outermost_ops)
         return Intervals.of(stalls.filter(~is_collective)) | waiting
+
+    def of_iteration(self, column: str) -> pl.Expr:
+        """That column of a launch's iteration."""
+        return look_up(self.linked.iterations[column], "iteration")
 
     def shapes(self) -> pl.Expr:
         """The `shapes` of a row's `inputs_id`, as people read them."""

@@ -20,12 +20,16 @@ from analyze.analysis.metrics.timeline import host_timeline
 from analyze.analysis.metrics.utilization import utilization, utilization_notices
 from analyze.analysis.replay.path_tables import Paths
 from analyze.analysis.scope import Scope
+from analyze.analysis.serving.figures import IterationFigures
+from analyze.analysis.serving.selection import chosen_scope
+from analyze.analysis.serving.tables import serving_tables
 from analyze.analysis.summary import facts_table, summary_values, totals
 from analyze.analysis.sums.stacks import flame_table
 from analyze.analysis.tables import whole_and_steady_tables
 from analyze.costs.work import OwnRules
 from analyze.model.linked import Linked
 from analyze.model.options import Options
+from analyze.model.words import sentences
 from analyze.report.model import Report, TableSource, TraceDetails, some_tables_of, summary_of, tables_of
 
 _REPLAY_TABLES = ("plan", "findings", "critical_path", "critical_totals", "path_timeline")
@@ -36,8 +40,8 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
 
     Without `advise`, the findings, the plan and the critical path are left until they are asked for.
     """
-    scope = Scope(linked, options.step_spans(), rules)
-    steady = scope.steady()
+    scope = chosen_scope(linked, options, rules)
+    linked, steady = scope.linked, scope.steady()
     usage = utilization(steady, options)
     with ThreadPoolExecutor(1) as helper:  # polars and numpy release the GIL, so the halves overlap
         descriptive = helper.submit(whole_and_steady_tables, scope, steady, usage)
@@ -51,7 +55,10 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
             replayed()
         frames["budget"] = budget_table(steady, usage, frames["idle"])
         frames["facts"] = facts_table(linked.header)
+        frames |= serving_tables(scope, usage, evidence.part_costs, pieces)
+        passes = IterationFigures(linked, frames, usage.hardware)
         bound, sentence = verdict(evidence)
+        sentence = sentences(sentence, passes.sentence())
         whole_frames, steady_frames = descriptive.result()
     frames |= whole_frames
     model = evidence.model
@@ -59,7 +66,7 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
     values = summary_values(scope, steady, options, usage) | {
         "estimated_step_us": linked.header.unprofiled_step_us or round(model.unprofiled_ns / 1000, 3)
     }
-    summary = summary_of("trace", values | {"trace": title, "bound": bound, "verdict": sentence})
+    summary = summary_of("trace", values | passes.summary() | {"trace": title, "bound": bound, "verdict": sentence})
     details = TraceDetails(
         mfu_kind=usage.mfu_kind,
         unprofiled_steps_us=linked.header.unprofiled_steps_us,
@@ -69,12 +76,20 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         layers_go_by_class=layers_go_by_class(scope),
         model_goes_by_class=model_goes_by_class(scope),
     )
+    is_capture = linked.workload == "graph_capture"
     return Report(
         kind="trace",
         title=title,
         verdict=sentence,
-        headline=headline(summary, details),
-        notes=[*notes(linked, summary, options, usage), *replay_notes(model, steady), *inference_notes(model)],
+        headline=headline(summary, details, passes.headline(summary)),
+        notes=[]
+        if is_capture
+        else [
+            *passes.notes(summary),
+            *notes(linked, summary, options, usage),
+            *replay_notes(model, steady),
+            *inference_notes(model),
+        ],
         summary=summary,
         warnings=[*linked.notices, *utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)],
         tables=tables_of("trace", frames | _put_off(scope, pieces, replayed)),

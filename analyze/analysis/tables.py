@@ -41,6 +41,7 @@ def _of_events(scope: Scope, usage: Utilization, by_op: pl.DataFrame, by_place: 
     modules, categories = rollups.module_tables(scope, by_place)
     return {
         "phases": kernels.phase_table(scope, by_place),
+        "parts": kernels.part_table(scope),
         "ops": kernels.op_table(scope, by_op, by_shape=False),
         "modules": modules,
         "categories": categories,

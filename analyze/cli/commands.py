@@ -97,7 +97,7 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
 def whatif(trace: Path, **flags: Any) -> int:
     """Predict the step after changes, by replaying the trace.
 
-    WHAT is all, or class:, module:, range:, op: or kernel: and a glob. Changes can be repeated and combined.
+    WHAT is all, or class:, part:, module:, range:, op: or kernel: and a glob. Changes can be repeated and combined.
 
     \b
       analyze whatif trace.json --fix dataloader --fix misaligned_gemm

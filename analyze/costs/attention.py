@@ -69,10 +69,13 @@ class Attention(MatrixFormula):
         is_cached = any(map(inputs.shape, self.cached))
         if inputs.shape(self.offsets):
             pairs, heads = self._packed(inputs, query, key, is_cached), query[-2]
+            sequences, rows = inputs.shape(self.offsets)[0] - 1, prod(query[:-2])
+            all_keys = rows if is_cached else prod(key[:-2])  # in a cache, only a fresh prompt has known pairs
         elif len(query) == len(key) == 4 and not is_cached:
             head_axis, token_axis = (2, 1) if self.heads_last else (1, 2)
             keys, heads = key[token_axis], query[head_axis]
             pairs = dense_pairs(query[0], query[token_axis], keys, *self._mask(inputs, keys))
+            sequences, rows, all_keys = query[0], query[0] * query[token_axis], query[0] * keys
         else:
             return None
         if pairs is None:
@@ -82,7 +85,9 @@ class Attention(MatrixFormula):
             read = prod(query[:-2]) * (prod(key[-2:]) + prod(value[-2:]))
         moved = in_bytes(2 * prod(query) + read, inputs.dtype(self.query))  # the output is as large as the query
         cost = attention_cost(pairs, heads, (query[-1], value[-1]), moved, self.backward)
-        return replace(cost, masked=bool(inputs.shape(self.mask)))
+        stored = in_bytes(read, inputs.dtype(self.query + 1))
+        masked = bool(inputs.shape(self.mask))
+        return replace(cost, masked=masked, rows=rows, stored=stored, sequences=sequences, keys=all_keys)
 
     def precision(self, inputs: Inputs) -> str | None:
         return short_name(inputs.dtype(self.query))

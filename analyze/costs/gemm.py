@@ -1,6 +1,6 @@
 """FLOPs of one matrix product, from its input shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from analyze.costs.matrix import MatrixCost, MatrixFormula, in_bytes
@@ -35,7 +35,9 @@ class Matmul(MatrixFormula):
         columns = right[-1] if len(right) > 1 else 1
         outputs = groups * rows * columns
         flops, moved = 2 * outputs * inner, in_bytes(prod(left) + prod(right) + outputs, dtype)
-        return MatrixCost(flops, flops, moved, aligned=is_aligned(rows, inner, columns), width=inner)
+        cost = MatrixCost(flops, flops, moved, aligned=is_aligned(rows, inner, columns), width=inner)
+        # A stack of matrices is no weight, or else that of experts, of which some may get no token.
+        return replace(cost, rows=rows, stored=in_bytes(prod(right), dtype)) if len(right) == 2 else cost
 
     def precision(self, inputs: Inputs) -> str | None:
         return short_name(inputs.dtype(self.left))
@@ -85,8 +87,9 @@ class Linear(MatrixFormula):
         if not fits:
             return None
         written = rows * columns * max(size, _LEAST_OUTPUT_BYTES)
-        flops, moved = 2 * rows * inner * columns, prod(activation) * size + stored + inputs.size(self.scales) + written
-        return MatrixCost(flops, flops, moved, aligned=is_aligned(inner, columns), width=inner)
+        stored += inputs.size(self.scales)
+        flops, moved = 2 * rows * inner * columns, prod(activation) * size + stored + written
+        return MatrixCost(flops, flops, moved, is_aligned(inner, columns), width=inner, rows=rows, stored=stored)
 
 
 class Marlin(Linear):

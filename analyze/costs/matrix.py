@@ -19,6 +19,10 @@ class MatrixCost:
     aligned: bool = True  # the dimensions of a GEMM are multiples of 8
     masked: bool = False  # attention has an explicit mask
     width: int | None = None  # features or channels that each output sums over
+    rows: int | None = None  # of a GEMM with a weight, or attention's queries: the tokens that it works on
+    stored: int | None = None  # bytes of that weight, or of attention's keys and values
+    sequences: int | None = None  # of attention
+    keys: int | None = None  # that those sequences have together
     bounds: tuple[int, int] | None = None  # the least and most that `flops` can be, where it is an estimate
     # Where only working out the cost shows them, these replace the formula's own.
     work_class: str | None = None

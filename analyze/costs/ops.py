@@ -28,6 +28,10 @@ MATRIX_COSTS = Layout(
     aligned=(pl.Boolean, "the dimensions of a GEMM are multiples of 8"),
     masked=(pl.Boolean, "attention has an explicit mask"),
     width=(pl.Int64, "features or channels that each output sums over"),
+    rows=(pl.Int64, "those of a GEMM with a weight, or attention's queries"),
+    stored=(pl.Int64, "bytes of that weight, or of attention's keys and values"),
+    sequences=(pl.Int64, "of attention"),
+    keys=(pl.Int64, "that those sequences have together"),
 )
 
 
@@ -119,6 +123,13 @@ def with_costs(
     return counted.join(distinct.hstack(costs), on=keys, nulls_equal=True, maintain_order="left")
 
 
+def costs_of(op: str, arguments: str | None) -> tuple[object, ...]:
+    """A row of `MATRIX_COSTS` for any op, by the built-in formulas."""
+    if _matrix_formula(op, (), len(Inputs.from_json(arguments).dims)) is None:
+        return (None,) * len(MATRIX_COSTS.fields)
+    return _costs((), op, arguments)
+
+
 def _matrix_formula(op: str, rules: Sequence[ClassRule], input_count: int | None = None) -> MatrixFormula | None:
     formula = own_formula(op, rules) or formula_for(op, input_count=input_count)
     return formula if isinstance(formula, MatrixFormula) else None
@@ -146,6 +157,7 @@ def _costs(
         known = (formula.work_class, formula.precision(inputs), misfit)
         return *known, *[None] * (len(MATRIX_COSTS.fields) - len(known))
     moved = round(stated_bytes) if formula.is_generated and stated_bytes and stated_bytes < LARGEST else cost.bytes
-    width = None if cost.width is None else min(cost.width, LARGEST)
+    sizes = (cost.width, cost.rows, cost.stored, cost.sequences, cost.keys)
+    capped = (None if size is None else min(size, LARGEST) for size in sizes)
     known = (cost.work_class or formula.work_class, cost.precision or formula.precision(inputs), None)
-    return *known, cost.flops, low, high, cost.executed, moved, cost.aligned, cost.masked, width
+    return *known, cost.flops, low, high, cost.executed, moved, cost.aligned, cost.masked, *capped

@@ -28,6 +28,7 @@ OwnRules = Sequence[ClassRule]  # the user's, which later stages hand on unread
 MATRIX_WORK = Layout(
     tables.LAUNCHES.only("op", "inputs_id", "step", "phase"),
     MATRIX_COSTS.only("class", "flops", "flops_low", "flops_high", "executed", "bytes", "aligned", "masked", "misfit"),
+    MATRIX_COSTS.only("rows", "stored"),
     matrix_op=(ID, "the op, in `Linked.ops`; ids beyond those are in `Linked.lent_ops`"),
     precision=(pl.String, "the arithmetic that it ran in"),
     gpu_ns=(TIME, "the time of the launches that run its FLOPs; null on the CPU"),
@@ -117,7 +118,9 @@ def _matrix_work(
     dtype, by_kernel = pl.col("dtype"), pl.col("kernel_precision")
     is_tf32 = (dtype == "fp32") & (by_kernel == "tf32")  # only the kernel's name shows it
     work = work.with_columns(
-        pl.when(~pl.col("is_sparse")).then(pl.col("flops", "flops_low", "flops_high", "executed", "bytes", "aligned")),
+        pl.when(~pl.col("is_sparse")).then(
+            pl.col("flops", "flops_low", "flops_high", "executed", "bytes", "aligned", "stored")
+        ),
         op=linked.name(),
         cpu_ns=pl.col("end") - pl.col("start"),
         precision=pl.when(is_tf32).then(by_kernel).otherwise(pl.coalesce(dtype, by_kernel)),

@@ -5,16 +5,16 @@ import polars as pl
 from analyze.model.layout import Layout, look_up
 from analyze.model.linked import LAUNCHES
 from analyze.names.collectives import collective_of
-from analyze.names.roles import role_of
+from analyze.names.roles import part_of, role_of
 from analyze.names.rules import ClassRule, classify
 
-_LABELS = LAUNCHES.only("class", "role", "collective", "collective_kind")
+_LABELS = LAUNCHES.only("class", "role", "part", "collective", "collective_kind")
 _OP_CLASS = LAUNCHES.only("class")
 _OP_LABELS = Layout(_OP_CLASS, LAUNCHES.only("role"))
 
 
 def with_labels(launches: pl.DataFrame, collectives: pl.DataFrame, rules: list[ClassRule]) -> pl.DataFrame:
-    """Adds class, role and collective. The launches need `op`, `outer_op`, `phase` and `is_lent`."""
+    """Adds class, role, part and collective. The launches need `op`, `outer_op`, `phase` and `is_lent`."""
     is_own_op = ~pl.col("graph") | pl.col("is_lent")  # the op around a graph's launch did not make its kernels
     keys = {
         "own_op": pl.when(is_own_op).then("op"),
@@ -29,7 +29,8 @@ def with_labels(launches: pl.DataFrame, collectives: pl.DataFrame, rules: list[C
     for name, kernel, _, kind, op, outer_op, in_optimizer, stated in distinct.rows():
         work_class = classify(op, name, in_optimizer, rules) if kind == "kernel" else "memory"
         collective = collective_of(stated, kernel) if work_class == "communication" else (None, None)
-        rows.append((work_class, role_of(work_class, op, outer_op, kernel), *collective))
+        role, part = role_of(work_class, op, outer_op, kernel), part_of(work_class, op, outer_op, name)
+        rows.append((work_class, role, part, *collective))
     labels = distinct.hstack(_LABELS.from_rows(rows)).drop("name", "kernel")
     labels = described.join(labels, on=described.columns, nulls_equal=True, maintain_order="left")
     return launches.hstack(_LABELS.select(labels)).with_columns(

@@ -12,15 +12,20 @@ from analyze.link.classes import op_classes, with_labels
 from analyze.link.compiler import compiler_spans
 from analyze.link.context import Host, Moments, nest_ops
 from analyze.link.devices import stray_devices
+from analyze.link.iterations import Iterations, find_iterations
 from analyze.link.launches import join_launches, replay_notices
 from analyze.link.layers import Layers, find_layers
+from analyze.link.parts import settled_parts
 from analyze.link.ranges import own_ranges, range_links
 from analyze.link.recorder import without_recorder
 from analyze.link.stalls import find_stalls
 from analyze.link.steps.slots import place_in_slots
+from analyze.link.unrecorded import unrecorded_work
+from analyze.link.workload import records_graphs, trains
 from analyze.model.forest import Forest
 from analyze.model.indices import exists, is_marked, nullable, take
 from analyze.model.inputs import Inputs
+from analyze.model.intervals import Intervals
 from analyze.model.layout import ID
 from analyze.model.linked import LAUNCHES, MODULES, OPS, Linked
 from analyze.model.named import CLASS, NamedTrace
@@ -55,11 +60,15 @@ def link(
     launches = with_labels(launches, trace.collectives, rules)
 
     strays, stray_notices = stray_devices(trace.gpu)
-    slots, step = place_in_slots(host.steps, launches, calls, strays)
+    unrecorded = unrecorded_work(trace, launches)
+    slots, step = place_in_slots(host.steps, launches, calls, strays, unrecorded)
     launches = launches.with_columns(step=step, is_steady=step.is_not_null() & ~launches["device"].is_in(strays))
     layers = find_layers(host, launches, loans, rules, layer_pattern)
+    launches = launches.with_columns(layer_id=nullable(layers.of_launches))
+    workload, launches, iterations = _with_workload(host, launches, layers, unrecorded)
     graph_notices = [*replay_notices(launches), *(loans.notices if loans else ())]
     notices = [*trace.notices, *launch_notices, *graph_notices, *host.steps.notices, *stray_notices]
+    notices += iterations.notices
 
     ranges, frames = own_ranges(trace), host_tables.call_stack(trace)
     classes = pl.lit(None, CLASS) if launches.height else op_classes(trace.ops, trace.names, rules)
@@ -68,6 +77,9 @@ def link(
         return Linked(
             header=replace(trace.header, compiler=replace(trace.header.compiler, runs={}, captures={})),
             notices=[*notices, *_absences(trace, launches, layers, layer_pattern)],
+            workload=workload,
+            engine=iterations.engine,
+            iteration_source=iterations.source,
             step_source=host.steps.source,
             stray_devices=strays,
             has_shapes=any(any(Inputs.from_json(text).dims) for text in trace.inputs),
@@ -80,6 +92,8 @@ def link(
             labels=without_category(trace.names),
             inputs=trace.inputs,
             steps=slots,
+            iterations=iterations.table,
+            unrecorded=unrecorded.frame(),
             modules=MODULES.select(host.modules.table),
             layers=layers.table,
             calls=host_tables.call_table(host, calls),
@@ -89,9 +103,9 @@ def link(
             compiler_spans=host_tables.compiler_span_table(host, compiled),
             lent_ops=loans.op_table(launches) if loans else OPS.from_rows([]),
             reruns=host_tables.rerun_table(host),
-            launches=_launch_table(host, launches, launched, layers, ranges, frames),
+            launches=_launch_table(host, launches, launched, ranges, frames),
             syncs=trace.syncs,
-            stalls=find_stalls(host, launches),
+            stalls=find_stalls(host, launches, iterations.no_requests),
             memory=host_tables.memory_table(host),
             collectives=trace.collectives,
             compiled_kernels=trace.compiled_kernels,
@@ -133,8 +147,25 @@ def _with_context(host: Host, launches: pl.DataFrame, launched: Moments, compile
     )
 
 
+def _with_workload(
+    host: Host, launches: pl.DataFrame, layers: Layers, unrecorded: Intervals
+) -> tuple[str, pl.DataFrame, Iterations]:
+    """The launches get their `part` and `iteration`."""
+    is_training = trains(host, launches)
+    launches = launches.with_columns(settled_parts(launches, host.modules.table, is_training))
+    iterations = Iterations.none(launches)
+    if records_graphs(host.trace.calls):
+        workload = "graph_capture"
+    elif is_training:
+        workload = "training"
+    else:
+        iterations = find_iterations(host, launches, layers.table, unrecorded)
+        workload = "serving" if iterations.is_serving else "inference"
+    return workload, launches.with_columns(iteration=iterations.of_launches), iterations
+
+
 def _launch_table(
-    host: Host, launches: pl.DataFrame, launched: Moments, layers: Layers, ranges: Forest, frames: Forest
+    host: Host, launches: pl.DataFrame, launched: Moments, ranges: Forest, frames: Forest
 ) -> pl.DataFrame:
     # A gradient bucket's all-reduce serves many modules, not the one whose gradient filled it.
     stores_gradient = is_marked(host.autograd.stores_gradient, take(host.autograd.node, launched.op))
@@ -142,7 +173,7 @@ def _launch_table(
     return LAUNCHES.select(
         launches.hstack(range_links(host, ranges, launched)).with_columns(
             module_id=pl.when(has_place).then("module_id"),
-            layer_id=pl.when(has_place).then(nullable(layers.of_launches)),
+            layer_id=pl.when(has_place).then("layer_id"),
             frame_id=nullable(host.owner(frames, launched)),
         )
     )

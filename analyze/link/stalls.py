@@ -3,13 +3,14 @@
 import polars as pl
 
 from analyze.link.context import Host
+from analyze.model.intervals import Intervals
 from analyze.model.linked import STALL_CAUSE, STALLS
 from analyze.model.vocabulary import BLOCKING_CALLS
 
 _kind = pl.col("kind")
 
 
-def find_stalls(host: Host, launches: pl.DataFrame) -> pl.DataFrame:
+def find_stalls(host: Host, launches: pl.DataFrame, no_requests: Intervals) -> pl.DataFrame:
     trace = host.trace
     # An "async" copy from or to pageable memory blocks all the same.
     pageable = launches["correlation"].filter(launches["is_pageable"] & ~launches["graph"])
@@ -25,6 +26,7 @@ def find_stalls(host: Host, launches: pl.DataFrame) -> pl.DataFrame:
         dataloader=pl.col("is_loading_data"),
         compile=pl.col("is_compiling"),
         communication=_kind == "collective",
+        scheduler=pl.col("is_scheduling"),
     )
     frame_cause = _first_cause(dataloader=pl.col("is_loading_data"), compile=pl.col("is_compiling"))
     overhead_cause = _first_cause(
@@ -41,6 +43,7 @@ def find_stalls(host: Host, launches: pl.DataFrame) -> pl.DataFrame:
         found_in(trace.frames, frame_cause),
         found_in(trace.ops, _first_cause(compile=pl.col("is_compiling"))),
         found_in(trace.overhead, overhead_cause),
+        no_requests.frame().with_columns(cause=pl.lit("no_requests", STALL_CAUSE)),
     ]
     stalls = (
         pl.concat(parts, how="diagonal")

@@ -51,6 +51,12 @@ def rows_between(sorted_times: Index, start: int, end: int) -> slice:
     return slice(*sorted_times.searchsorted([start, end]).tolist())
 
 
+def stretch_at(times: Index, starts: Index, ends: Index) -> Index:
+    """For each moment, which of these stretches it lies in. They are in order, and do not overlap."""
+    begun = starts.searchsorted(times, side="right") - 1
+    return only_where(exists(times) & (times < take(ends, begun)), begun)
+
+
 def total_by(rows: Index, values: Index, count: int) -> Index:
     """The sum of the values for each of `count` rows. Values with no row are left out."""
     total = np.zeros(count + 1, dtype=np.int64)  # `NO_ROW` indexes the spare last slot

@@ -39,6 +39,23 @@ STEPS = Layout(
     slot_start=(TIME, "when the step before it was done, on the host and on the GPU"),
     slot_end=(TIME, "when it was done itself"),
 )
+BATCH = Layout(
+    kind=(pl.Enum(vocabulary.ITERATION_KINDS), "null if it cannot be told"),
+    requests=(pl.Int64, "the sequences in it"),
+    decoding=(pl.Int64, "those that are past their prompt"),
+    tokens=(pl.Int64, "the tokens that it computes"),
+    padded_tokens=(pl.Int64, "those that a graph computes in their place, padding included"),
+    context_tokens=(pl.Int64, "the tokens that its requests attend to, together"),
+)
+ITERATIONS = Layout(
+    Layout(iteration=(ID, "its row")),
+    _PLACE.only("step"),
+    STEPS.only("start", "end", "slot_start", "slot_end"),
+    BATCH,
+    follows=(pl.Boolean, "it comes straight after the iteration before, with no wait for requests"),
+    model_start=(TIME, "when the host began to launch the model"),
+    model_end=(TIME, "when it had launched the model's last matrix work"),
+)
 MODULES = Layout(
     module=(pl.String, "its dotted path"),
     category=(pl.String, "what kind of module it is"),
@@ -89,7 +106,9 @@ LAUNCHES = Layout(
     _PLACE,
     _CONTEXT.only("line"),
     Layout(**{"class": (named.CLASS, "the kind of work")}),
-    role=(named.ROLE, "its part in a model; null for none that we know"),
+    role=(named.ROLE, "what it does in a layer; null for nothing that we know"),
+    part=(named.PART, "the part of the model that it belongs to"),
+    iteration=(ID, "the pass of a generating model, in `iterations`"),
     collective=(pl.String, "for communication, the operation: from its arguments, or else from its name"),
     is_steady=(pl.Boolean, "it is in a step, and not on a stray device"),
     call_id=(ID, "its launch, in `calls`; null if that was not recorded"),
@@ -126,6 +145,9 @@ MEMORY = Layout(trace.MEMORY, _CONTEXT.only("step", "phase", "module_id", "op"))
 class Linked:
     header: Header
     notices: list[Notice]
+    workload: str  # training, inference, serving or graph_capture
+    engine: str | None  # the serving engine
+    iteration_source: str | None
     step_source: str | None  # None if the whole trace counts as one step
     stray_devices: list[int]  # GPUs with next to none of the work
     has_shapes: bool
@@ -138,6 +160,8 @@ class Linked:
     labels: pl.Series  # the same, as a flame graph shows them
     inputs: pl.Series  # each distinct `Inputs` once, as JSON
     steps: Annotated[pl.DataFrame, STEPS]
+    iterations: Annotated[pl.DataFrame, ITERATIONS]
+    unrecorded: Annotated[pl.DataFrame, trace.SPANS.only("start", "end")]  # GPU work ran that the file lacks
     modules: Annotated[pl.DataFrame, MODULES]
     layers: Annotated[pl.DataFrame, LAYERS]
     ops: Annotated[pl.DataFrame, OPS]

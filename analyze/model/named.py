@@ -9,6 +9,7 @@ from analyze.model import trace, vocabulary
 from analyze.model.layout import Layout
 
 CLASS = pl.Enum(vocabulary.CLASSES)
+PART = pl.Enum(vocabulary.PARTS)
 ROLE = pl.Enum(vocabulary.ROLES)
 CALL_KIND = pl.Enum(vocabulary.CALL_KINDS)
 COMPILER_PART = pl.Enum(vocabulary.COMPILER_PARTS)
@@ -37,6 +38,7 @@ RANGE_TRAITS = Layout(
     _COMPILER_TRAITS,
     kind=(pl.Enum(vocabulary.RANGE_KINDS), "what torch or capture marks with it; null for a user's own"),
     is_loading_data=(pl.Boolean, "fetches a batch"),
+    is_scheduling=(pl.Boolean, "a serving engine takes in requests, forms a batch or hands out its results"),
     is_in_main_process=(pl.Boolean, "a DataLoader with no workers"),
 )
 FRAME_TRAITS = Layout(
@@ -54,6 +56,7 @@ GPU_NAME_TRAITS = Layout(
     direction=(pl.Enum(vocabulary.COPY_DIRECTIONS), "where a copy goes; null for a kernel or memset"),
     is_pageable=(pl.Boolean, "a copy from or to host memory that is not pinned"),
     is_sparse_kernel=(pl.Boolean, "multiplies a sparse matrix"),
+    is_quantised_kernel=(pl.Boolean, "has an operand of 8 bits or fewer"),
     is_vectorized_kernel=(pl.Boolean, "ATen's elementwise kernel for contiguous tensors"),
     precision=(pl.String, "the arithmetic of a matrix kernel, where its name says"),
 )
@@ -68,6 +71,10 @@ KERNEL_TRAITS = Layout(
     is_thin_kernel=(pl.Boolean, "a matrix kernel for a few rows"),
     is_copy_kernel=(pl.Boolean, "the driver's own kernel for a copy or memset, as in a graph"),
     is_row_kernel=(pl.Boolean, "takes one thread block for each row of its input"),
+    is_decode_kernel=(pl.Boolean, "attention for one new token of each sequence"),
+    is_windowed_kernel=(pl.Boolean, "attention that may read only the last keys"),
+    may_write_cache=(pl.Boolean, "one of the ways to add keys and values to a cache"),
+    is_sinusoid_kernel=(pl.Boolean, "a sine or cosine, as in the embedding of a time step"),
     is_unaligned_kernel=(pl.Boolean, "a GEMM's fallback for odd dimensions"),
 )
 COLLECTIVE_TRAITS = Layout(

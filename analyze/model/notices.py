@@ -7,6 +7,8 @@ CONSEQUENCES = {
     "truncated": "GPU WORK MAY BE MISSING, since the profiler writes it last: every figure may be wrong. "
     "Copy or record the trace again.",
     "bad_time": "The window, busy and idle time, time by op and MFU may be off.",
+    "mixed_up_times": "They are paired again by their order, which is an inference: it gives each kernel the same time "
+    "in every layer. Totals are unaffected, but a timeline viewer shows other times for them.",
     "kernel_before_launch": "The host and GPU clocks disagree, so launch latency and idle causes are less exact.",
     "duplicate_correlation": "Their op, module, layer, phase and step may be wrong or unknown; totals are unaffected.",
     "missing_launch": "They count in the totals but have no op, module or FLOPs. Those queued before the first step "
@@ -20,6 +22,7 @@ CONSEQUENCES = {
     "Pass the one capture of the batch size that ran.",
     "partial_step": "That is no step: its work counts in the totals, but in no figure per step. To record every step "
     "whole, let the loop outlast the profiler's schedule.",
+    "empty_iteration": "They are no iterations. If the engine did run them, their kernels were not recorded.",
     "stray_device": "That counts in the totals, but not in MFU, the verdict, findings or other figures per step.",
     "several_processes": "Their steps are taken as the same steps, and totals are summed over them. "
     "To compare ranks, keep one file for each and use `analyze ranks`.",
@@ -45,6 +48,7 @@ CONSEQUENCES = {
     "no_effect": "It changes nothing.",
     "different_devices": "Part of the change comes from the hardware.",
     "different_options": "The profiler's own cost differs, so host time and idle time do not compare well.",
+    "unlike_iterations": "Record both under the same load, or the comparison says little.",
     "too_few_steps": "Record three or more steps to tell a small change from noise.",
     "unreadable_trace": "The other traces still count.",
     "no_rank": "They are listed without one.",

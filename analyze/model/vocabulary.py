@@ -16,6 +16,24 @@ CLASSES = (
     "other",
 )
 MATRIX_CLASSES = ("gemm", "attention", "convolution")
+PARTS = (
+    "attention",
+    "dense",
+    "experts",
+    "routing",
+    "convolution",
+    "rotary_cache",
+    "quantisation",
+    "normalisation",
+    "activation",
+    "communication",
+    "sampling",
+    "optimizer",
+    "elementwise",
+    "copies",
+    "other",
+)
+ITERATION_KINDS = ("prefill", "mixed", "decode", "denoise")
 PHASES = ("forward", "backward", "recompute", "optimizer", "data", "other")
 MODEL_PHASES = ("forward", "backward", "recompute")  # those in which the model itself runs
 IDLE_CAUSES = {
@@ -26,10 +44,13 @@ IDLE_CAUSES = {
     "sync": "a host sync had drained the queue",
     "optimizer": "the optimizer was launching too slowly",
     "communication": "the host was waiting in a collective that runs on the CPU",
+    "scheduler": "a serving engine was forming a batch or handing out results",
+    "no_requests": "the server seems to have had no request to work on",
     "host": "the host was too slow to launch",
     "stream_wait": "launched work was waiting on another stream or device",
     "launch_latency": "launched work was on its way to the GPU",
-    "unknown": "the trace does not show why: a launch record, or earlier GPU work, is missing",
+    "unrecorded": "launched work or the host was waiting for GPU work that is not in the file",
+    "unknown": "the trace does not show why: a launch record is missing",
 }
 # What the host can be doing that holds the GPU up. Most are idle causes too.
 STALL_CAUSES = (
@@ -37,17 +58,29 @@ STALL_CAUSES = (
     "communication",
     "compile",
     "dataloader",
+    "no_requests",
     "optimizer",
     "profiler",
     "queue_full",
+    "scheduler",
     "stream_wait",
     "sync",
 )
 
 # Of those, the ones that go at their own pace: neither a profiler nor fewer launches change them.
-OWN_PACE = ("dataloader", "compile", "allocator", "communication")
+OWN_PACE = ("dataloader", "compile", "allocator", "communication", "no_requests")
 # Where the host is in several at once, the first is its activity.
-HOST_CAUSES = ("dataloader", "compile", "allocator", "profiler", "sync", "optimizer", "communication")
+HOST_CAUSES = (
+    "no_requests",
+    "dataloader",
+    "compile",
+    "allocator",
+    "profiler",
+    "sync",
+    "optimizer",
+    "communication",
+    "scheduler",
+)
 
 # What names say. The patterns for each label, and what it means, are in the data files of analyze/names.
 GPU_KINDS = ("kernel", "copy", "memset")
@@ -118,6 +151,11 @@ ROLES = (
 FROM_MARKERS: Final = "ProfilerStep markers"
 FROM_STEP_PATTERN: Final = "--step-pattern"
 FROM_UPDATES: Final = "inferred"
+FROM_ITERATIONS: Final = "--iterations"
+
+# Where a trace's iterations come from, as `iteration_source` spells it.
+FROM_ANNOTATIONS: Final = "the engine's annotations"
+FROM_PASSES: Final = "inferred"
 
 # Where a trace's modules and layers come from, as `layer_source` spells it.
 FROM_MODULE_RANGES: Final = "module ranges"

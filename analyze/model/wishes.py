@@ -9,7 +9,7 @@ from typing import Literal
 from analyze.model.errors import AnalyzeError
 
 Side = Literal["gpu", "host"]
-SELECTORS = ("class", "module", "range", "op", "kernel")
+SELECTORS = ("class", "part", "module", "range", "op", "kernel")
 _LARGEST_FACTOR = 1e6  # far beyond any question, and small enough that times stay exact
 _EXAMPLE = "class:gemm=0.5"
 

@@ -31,6 +31,15 @@ def size(count: float | None) -> str:
     return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
 
 
+def gigabytes(count: float | None) -> str:
+    """In powers of ten, to stand beside a bandwidth."""
+    return _scaled(count, 1000, ("B", "kB", "MB", "GB", "TB"))
+
+
+def bandwidth(gbps: float | None) -> str:
+    return _scaled(gbps, 1000, ("GB/s", "TB/s"))
+
+
 def flops(count: float | None) -> str:
     return _scaled(count, 1000, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"))
 

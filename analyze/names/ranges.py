@@ -5,7 +5,6 @@ import re
 import polars as pl
 
 from analyze.names.modules import without_category
-from analyze.names.patterns import data_file
 
 _LAYER_INDEX = re.compile("[0-9]{1,6}")
 _PUNCTUATION = " ._-#[/"  # between a stack's name and the index
@@ -18,14 +17,6 @@ def step_numbers(marker_names: pl.Series) -> pl.Series:
 def run_numbers(range_names: pl.Series) -> pl.Series:
     """From capture's `compiled/N` and `graph/N`."""
     return range_names.str.extract("/([0-9]+)").cast(pl.Int64)
-
-
-def iteration_tokens(range_name: str) -> int | None:
-    """The tokens in one pass of a serving engine, if this is its annotation of that pass."""
-    for pattern in data_file("host")["iteration"]["tokens"]:
-        if found := re.match(pattern, range_name):
-            return sum(map(int, found.groups()))
-    return None
 
 
 def layers_by_pattern(names: pl.Series, pattern: str) -> list[tuple[str, int] | None]:

@@ -1,18 +1,18 @@
-"""The role of a piece of work in a model, by the rules in roles.toml."""
+"""What a piece of work is in a model: its role, by the rules in roles.toml, and its part, by those in parts.toml."""
 
 import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from analyze.names.patterns import compiled, data_file
+from analyze.names.patterns import compiled, data_file, first_label
 
 _COUNTER = re.compile(r"_\d+$")
 
 
 @dataclass(frozen=True)
-class _RoleRule:
-    role: str
+class _LabelRule:
+    label: str
     work_class: str | None
     has_op: bool | None
     patterns: dict[str, re.Pattern[str]]
@@ -36,7 +36,17 @@ class _RoleRule:
 
 def role_of(work_class: str, op: str | None, outer_op: str | None, kernel: str) -> str | None:
     """The ops are None where only the kernel is known, and the kernel is empty on the CPU."""
-    return next((rule.role for rule in _rules() if rule.fits(work_class, op, outer_op, kernel)), None)
+    return next((rule.label for rule in _rules("role") if rule.fits(work_class, op, outer_op, kernel)), None)
+
+
+def part_of(work_class: str, op: str | None, outer_op: str | None, full_name: str) -> str:
+    """As far as names tell. Modules and the order of the work can say more."""
+    return next((rule.label for rule in _rules("part") if rule.fits(work_class, op, outer_op, full_name)), "other")
+
+
+def parts_of_modules(categories: list[str], paths: list[str]) -> list[str | None]:
+    """The part that all of a module's work belongs to, where there is one."""
+    return first_label(data_file("parts")["module"], map("/".join, zip(categories, paths, strict=True)))
 
 
 def family_of(name: str) -> str:
@@ -45,10 +55,10 @@ def family_of(name: str) -> str:
 
 
 @cache
-def _rules() -> list[_RoleRule]:
-    return [_rule(dict(entry)) for entry in data_file("roles")["rule"]]
+def _rules(kind: str) -> list[_LabelRule]:
+    return [_rule(dict(entry), kind) for entry in data_file(f"{kind}s")["rule"]]
 
 
-def _rule(entry: dict[str, Any]) -> _RoleRule:
-    role, work_class, has_op = entry.pop("role"), entry.pop("class", None), entry.pop("has_op", None)
-    return _RoleRule(role, work_class, has_op, {key: compiled(pattern) for key, pattern in entry.items()})
+def _rule(entry: dict[str, Any], kind: str) -> _LabelRule:
+    label, work_class, has_op = entry.pop(kind), entry.pop("class", None), entry.pop("has_op", None)
+    return _LabelRule(label, work_class, has_op, {key: compiled(pattern) for key, pattern in entry.items()})

@@ -13,6 +13,7 @@ from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.options import STANDARD_INPUT
 from analyze.model.trace import Trace
 from analyze.read import foreign, limits
+from analyze.read.graph_times import with_graph_times_in_order
 from analyze.read.kineto import importer as kineto
 from analyze.read.sanity import Faults, settle_times
 from analyze.read.source import Progress, Source
@@ -70,7 +71,7 @@ def _read(source: Source, jobs: int | None) -> Trace:
     importer = next((importer for importer in IMPORTERS if importer.recognises(start)), None)
     if importer is None:
         raise source.damage_error() or foreign.by_start(start)
-    trace = settle_times(*importer.read(chain([start], blocks), source, jobs))
+    trace = with_graph_times_in_order(settle_times(*importer.read(chain([start], blocks), source, jobs)))
     if not any(table.height for table in (trace.ops, trace.ranges, trace.calls, trace.frames, trace.gpu)):
         raise UnreadableError("none of its events has a usable time. Record it again.")
     return trace

@@ -10,6 +10,7 @@ from analyze.render.plan import pays_only_with, step_before_fixes
 from analyze.report.model import Report
 
 _NEXT_TO_NOTHING = 0.005  # of the step; less would be printed as 0%
+_WORTH_PLANNING = 0.02  # a finding that saves less is listed for another reason than its saving
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,12 @@ def _saving(finding: dict[str, Any], stage: dict[str, Any] | None, step_us: floa
     """Of this fix alone, without the profiler."""
     alone = finding["saving_unprofiled_us"]
     if alone is None:
-        return "no saving in the job itself"
+        return "no saving to predict"
     share = alone / step_us if step_us else 0
     if share >= _NEXT_TO_NOTHING:
         how_sure = "up to" if finding["estimate"] == UPPER_BOUND else "about"
         text = f"{how_sure} {duration(alone)} a step alone ({share:.0%})"
-        return text if stage else f"{text}; an alternative to the plan's fixes"
+        return text if stage or share < _WORTH_PLANNING else f"{text}; an alternative to the plan's fixes"
     if not stage:
         return "next to nothing alone"
     when = pays_only_with(stage["pays_with"]) if stage["pays_with"] else "pays after the fixes above"

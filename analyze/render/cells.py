@@ -12,6 +12,7 @@ NONE = "(none)"
 UNKNOWN = "–"
 _SPELLINGS = {"gpu": "GPU", "cpu": "CPU", "gemm": "GEMM", "mfu": "MFU", "hfu": "HFU", "flops": "FLOPs", "id": ""}
 _SPELLINGS |= {"tflops": "TFLOP/s", "gbps": "GB/s", "dur": "duration", "us": "", "bytes": "", "speedup": "speed-up"}
+_SPELLINGS |= {"kv": "KV"}
 # Beside the time before a change, the other figures are those after it.
 _BEFORE_AND_AFTER = {
     "baseline_us": "Before",
@@ -20,7 +21,7 @@ _BEFORE_AND_AFTER = {
     "off_path_us": "Off path after",
     "slack_us": "Slack after",
 }
-_IDENTIFIERS = ("correlation", "step", "layer", "rank", "straggler", "stream", "device_id")
+_IDENTIFIERS = ("correlation", "step", "iteration", "layer", "rank", "straggler", "stream", "device_id")
 # Control characters, and the marks that reorder text around them.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 

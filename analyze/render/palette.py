@@ -23,6 +23,19 @@ CLASS = {
     "memory": "#555555",
     "other": REST,
 }
+PART = {
+    **{part: CLASS[part] for part in ("attention", "convolution", "normalisation", "communication", "optimizer")},
+    "dense": CLASS["gemm"],
+    "experts": "#6655BB",
+    "routing": CLASS["indexing"],
+    "rotary_cache": "#EE99AA",
+    "quantisation": "#66AA55",
+    "activation": "#5599CC",
+    "elementwise": CLASS["elementwise"],
+    "sampling": CLASS["reduction"],
+    "copies": CLASS["memory"],
+}
+ITERATION = {"prefill": "#D55E00", "mixed": "#E69F00", "decode": "#0072B2", "denoise": "#009E73"}
 # Phases, and what else the host can be doing.
 ACTIVITY = {
     "forward": "#6699CC",

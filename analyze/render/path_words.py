@@ -10,6 +10,8 @@ _MEANINGS = {
         "profiler": "the profiler flushing its buffers",
         "sync": "in a sync with the GPU",
         "communication": "in a collective that runs on the CPU",
+        "scheduler": "forming a batch or handing out results",
+        "no_requests": "waiting for a request, it seems",
         "pause": "a long stretch between launches that no op explains",
     },
     "wait": {

@@ -10,6 +10,7 @@ import polars as pl
 from analyze.report.model import Report
 
 Arrange = Callable[[pl.DataFrame], pl.DataFrame]
+_VISIBLE_PART = 0.01  # of an iteration's GPU time
 _ROWS_ON_PATH_FOR_ONE_OFF = 3  # what is off the path matters less
 
 
@@ -34,14 +35,28 @@ class View:
 
 def views_of(report: Report) -> tuple[View, ...]:
     if report.kind == "trace":
+        if report.summary["workload"] == "graph_capture":
+            return _CAPTURE
+        if report.summary["workload"] == "serving" and report.summary["iterations"]:
+            return _SERVING
+        if report.summary["iterations"]:
+            return (_KINDS, _ITERATION_PARTS, *_WITH_GPU)
         return _WITH_GPU if report.summary["devices"] else _CPU_ONLY
     if report.kind == "whatif":
         return (CHANGES, _PATH_BEFORE_AND_AFTER) if report.summary["changes"] else (_PATH_UNCHANGED,)
+    if report.kind == "diff" and report.summary["basis"] == "iterations":
+        return _LIKE_ITERATIONS
     return {"diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind]
 
 
 def _heaviest_first(column: str) -> Arrange:
     return lambda frame: frame.sort(column, descending=True, maintain_order=True)
+
+
+def _most_time_first(frame: pl.DataFrame) -> pl.DataFrame:
+    """Every kind's main size comes before any kind's second."""
+    place = pl.col("time_share").rank("ordinal", descending=True).over("kind")
+    return frame.sort(place, -pl.col("time_share"), maintain_order=True)
 
 
 def _at_largest_size(frame: pl.DataFrame) -> pl.DataFrame:
@@ -109,6 +124,25 @@ _WITH_GPU = (
     View("longest_gaps", ("dur_us", "step", "cause", "op", "before", "after")),
     View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
 )
+_TIMES = ("iterations", "median_us", "p99_us", "host_gap_us", "tokens_per_s", "limit_share")
+_KINDS = View("iteration_kinds", ("iterations", "kind", "time_share", "tokens", *_TIMES[1:]), length="whole")
+_ITERATION_PARTS = View(
+    "iteration_parts",
+    ("part", "kind", "per_iteration_us", "gpu_share", "read_bytes", "gbps", "tflops", "limit_share"),
+    length="whole",
+    arrange=lambda frame: frame.filter(pl.col("gpu_share") >= _VISIBLE_PART),
+)
+_SERVING = (
+    View(
+        "iteration_batches",
+        ("kind", "requests", "tokens", *_TIMES),
+        length="double",
+        arrange=_most_time_first,
+    ),
+    _ITERATION_PARTS,
+    *(view for view in _WITH_GPU if view.table in ("critical_totals", "idle", "kernels", "ranges")),
+)
+_CAPTURE = (View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us"), weight="self_cpu_us"),)
 _CPU_ONLY = (
     _PATH,
     View("classes", ("class", "self_cpu_us"), weight="self_cpu_us", length="whole"),
@@ -130,8 +164,19 @@ _CPU_ONLY = (
     View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
 )
 _COMPARED = ("base_us", "new_us", "delta_us", "change", "within_noise")
+_LIKE_ITERATIONS = (
+    View(
+        "iterations",
+        ("kind", "requests", "tokens", "base_iterations", "new_iterations", "base_us", "new_us", "change"),
+        length="double",
+        arrange=lambda frame: frame.sort(pl.col("change").is_null(), maintain_order=True),
+    ),
+    View("iteration_parts", ("part", "kind", "base_us", "new_us", "delta_us", "change"), length="double"),
+)
 _DIFF = (
     View("waterfall", ("part", "base_us", "new_us", "delta_us"), length="whole"),
+    *_LIKE_ITERATIONS,
+    View("parts", ("part", *_COMPARED)),
     View("modules", ("module", *_COMPARED)),
     View("categories", ("category", *_COMPARED)),
     View("phases", ("phase", *_COMPARED)),

@@ -13,6 +13,7 @@ from analyze.model.vocabulary import FROM_MARKERS
 from analyze.names.interpret import interpret
 from analyze.read.reader import read_trace
 from tests.builders import SAMPLES, TraceBuilder
+from tests.serving.server import mixed_load
 
 TARGETS = {
     "name_id": "names",
@@ -22,6 +23,7 @@ TARGETS = {
     "compiled_id": "compiled_kernels",
     "module_id": "modules",
     "layer_id": "layers",
+    "iteration": "iterations",
     "op_id": "ops",
     "lent_op_id": "lent_ops",
     "node_id": "ops",
@@ -47,9 +49,14 @@ def one_range(trace):
     trace.range("mine", 0, 5)
 
 
-@pytest.fixture(
-    params=["generate_stacks", "attention_cuda_graphs", "ranks/ddp_rank0", "moe_grouped", cpu_only, gpu_only, one_range]
-)
+def serving(trace):
+    trace.events = mixed_load(2).events
+
+
+SAMPLED = ["generate_stacks", "attention_cuda_graphs", "ranks/ddp_rank0", "moe_grouped"]
+
+
+@pytest.fixture(params=[*SAMPLED, cpu_only, gpu_only, one_range, serving])
 def path(request, tmp_path):
     if isinstance(request.param, str):
         return SAMPLES / f"{request.param}.pt.trace.json.gz"

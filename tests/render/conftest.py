@@ -7,6 +7,7 @@ import pytest
 import analyze
 from tests.builders import SAMPLES
 from tests.render.made import hostile_trace, small_trace
+from tests.serving.server import mixed_load
 
 
 def program(setting, *names):
@@ -26,6 +27,11 @@ def small(tmp_path_factory):
 @pytest.fixture(scope="session")
 def hostile(tmp_path_factory):
     return hostile_trace().load(tmp_path_factory.mktemp("hostile"), "$x^$ & 'y'.json")
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    return mixed_load(3).load(tmp_path_factory.mktemp("served"))
 
 
 @pytest.fixture(scope="session")

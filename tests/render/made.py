@@ -107,3 +107,6 @@ def table_of(name, /, **columns):
 def alone(report, table):
     """What a renderer gets for several traces: one table, and nothing else."""
     return replace(report, verdict="", headline=[], notes=[], summary={}, tables={table.schema.name: table})
+
+
+SERVING_PLOTS = ("iteration_time", "decode_batches", "decode_parts")

@@ -80,7 +80,7 @@ def test_findings_follow_the_plan_and_give_what_each_saves_alone(planned):
         (3, "up to 160 µs a step alone (20%)"),
         (4, "next to nothing alone; pays after the fixes above"),
         (None, "about 240 µs a step alone (30%); an alternative to the plan's fixes"),
-        (None, "no saving in the job itself"),
+        (None, "no saving to predict"),
     ]
     assert advice_of(planned)[4].evidence == "Seen launch_bound. Overlaps host_pause."
 

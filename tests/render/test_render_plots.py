@@ -13,7 +13,7 @@ from analyze.model.errors import AnalyzeError
 from analyze.render import plots
 from analyze.render.charts import CHARTS, charts
 from tests.builders import TraceBuilder
-from tests.render.made import report_of, small_trace
+from tests.render.made import SERVING_PLOTS, report_of, small_trace
 
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning",  # a missing glyph, or a layout that collapsed
@@ -22,10 +22,12 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 @pytest.mark.parametrize("kind", CHARTS)
-def test_every_plot_is_drawn_with_its_text_inside_the_picture(samples, kind):
-    assert samples[kind].plots == list(CHARTS[kind])
-    for name in samples[kind].plots:
-        figure = samples[kind].plot(name)
+def test_every_plot_is_drawn_with_its_text_inside_the_picture(samples, served, kind):
+    results = dict.fromkeys(SERVING_PLOTS if kind == "trace" else (), served)
+    results |= dict.fromkeys(samples[kind].plots, samples[kind])
+    assert list(results) == list(CHARTS[kind])
+    for name, result in results.items():
+        figure = result.plot(name)
         figure.draw_without_rendering()
         inked, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
         assert inked.x0 >= 0 and inked.x1 <= width and inked.y0 >= 0 and inked.y1 <= height, name
@@ -67,7 +69,7 @@ def test_names_are_never_math_and_never_hidden(hostile):
 def test_a_wrong_name_or_missing_data_is_explained(small):
     with pytest.raises(AnalyzeError, match="Did you mean 'roofline'"):
         small.plot("rooflin")
-    with pytest.raises(AnalyzeError, match=r"no data for the plot 'memory_peak'\. Use .*classes, budget"):
+    with pytest.raises(AnalyzeError, match=r"no data for the plot 'memory_peak'\. Use .*classes, parts, budget"):
         small.plot("memory_peak")
 
 

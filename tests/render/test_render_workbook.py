@@ -13,7 +13,7 @@ from analyze.render import xlsx
 from analyze.render.charts import CHARTS
 from analyze.render.xlsx import tables, workbook
 from analyze.report.query import stacked
-from tests.render.made import HOSTILE, alone, hostile_trace, report_of, table_of
+from tests.render.made import HOSTILE, SERVING_PLOTS, alone, hostile_trace, report_of, table_of
 
 SHOWN = {*HOSTILE[:-1], r"bell\x07"}
 
@@ -65,7 +65,16 @@ def test_a_chart_draws_on_cells(small):
 @pytest.mark.parametrize(("kind", "as_cells"), [("trace", 2), ("whatif", 0), ("diff", 0), ("scaling", 0), ("ranks", 2)])
 def test_every_kind_of_report_has_its_charts(samples, kind, as_cells):
     parts = zipfile.ZipFile(BytesIO(workbook(report_of(samples[kind])))).namelist()
-    assert sum(name.startswith("xl/charts/chart") for name in parts) == len(CHARTS[kind]) - as_cells
+    drawn = CHARTS[kind].keys() - SERVING_PLOTS
+    assert sum(name.startswith("xl/charts/chart") for name in parts) == len(drawn) - as_cells
+
+
+def test_a_servers_workbook_charts_its_iterations_and_not_its_mfu(served):
+    archive = zipfile.ZipFile(BytesIO(workbook(report_of(served))))
+    drawn = "".join(archive.read(name).decode() for name in archive.namelist() if name.startswith("xl/charts/chart"))
+    for title in ("Iteration time", "Decode time by batch size", "Parts of a decode"):
+        assert title in drawn
+    assert "MFU" not in drawn
 
 
 def test_names_stay_text_and_private_names_stay_out(hostile):

@@ -39,6 +39,10 @@ class Changes:
             new = new.with_columns(pl.col("stack").replace(self._stacks))
         return self._compare(base, new, list(keys))
 
+    def parts(self) -> pl.DataFrame:
+        base, new = self._launches
+        return self._compare(base, new, ["part"])
+
     def kernels(self) -> pl.DataFrame:
         base, new = self._launches
         return self._compare(base, new, ["name", "kernel"]).with_columns(status=_status(pl.lit("both")))

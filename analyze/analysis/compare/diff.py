@@ -8,21 +8,33 @@ import polars as pl
 from analyze.analysis.common import outer_join, ratio
 from analyze.analysis.compare import noise
 from analyze.analysis.compare.changes import Changes
-from analyze.analysis.compare.figures import FIGURES, SUMMED
+from analyze.analysis.compare.figures import FIGURES, LIKE_ITERATION, SUMMED
+from analyze.analysis.compare.iterations import LikeIterations
 from analyze.analysis.compare.parts import in_words, named_warnings, per_step, step_parts
+from analyze.analysis.serving.figures import NOUNS
 from analyze.model.notices import Notice, notice
+from analyze.model.vocabulary import FROM_ITERATIONS
 from analyze.model.words import duration, percent, signed_duration, size
 from analyze.report.model import Figure, Report, summary_of, tables_of
 
+_MOSTLY_ALIKE = 0.5  # of the time; with less in like iterations, they hardly stand for the trace
 _NOTABLE_OFFSET = 0.05  # of the step; a smaller change in the other direction is left out of the verdict
 
 
 def diff_report(base: Report, new: Report) -> Report:
     changes, figures, waterfall = Changes(base, new), _figures(base, new), _waterfall(base, new)
-    summary = summary_of("diff", _summary(base, new))
+    alike = LikeIterations(base, new)
+    values, iteration_parts = _summary(base, new), alike.parts()
+    if alike and values["basis"] == "traced" and _differ_in_mix(base, new):
+        figures = pl.concat([figures, _figure_table([(LIKE_ITERATION, *alike.times_us())])])
+        values |= _of_like_iterations(alike)
+    summary = summary_of("diff", values)
     frames = {
         "figures": figures,
         "waterfall": waterfall,
+        "iterations": alike.table(),
+        "iteration_parts": iteration_parts,
+        "parts": changes.parts(),
         "modules": changes.by("module"),
         "categories": changes.by("category"),
         "classes": changes.by("class"),
@@ -37,14 +49,19 @@ def diff_report(base: Report, new: Report) -> Report:
     notes = ["Everything is per step. Steps of one run understate how much whole runs differ."]
     if summary["basis"] == "unprofiled":
         notes.append("The verdict uses the step times without the profiler; the tables explain the traced ones.")
+    if summary["basis"] == "iterations":
+        notes[0] = (
+            "The verdict compares like iterations, each size as often as the base has it. The other tables are per "
+            "step, whatever iterations that holds."
+        )
     return Report(
         kind="diff",
         title=f"{base.title} → {new.title}",
-        verdict=_sentence(summary, waterfall),
-        headline=_headline(summary, figures),
+        verdict=_sentence(summary, waterfall, iteration_parts),
+        headline=alike.headline() if summary["basis"] == "iterations" else _headline(summary, figures),
         notes=notes,
         summary=summary,
-        warnings=[*_comparability(base, new, summary), *named_warnings([base, new])],
+        warnings=[*_comparability(base, new, summary), *_unlike(base, new, alike), *named_warnings([base, new])],
         tables=tables_of("diff", frames),
     )
 
@@ -76,16 +93,42 @@ def _summary(base: Report, new: Report) -> dict[str, Any]:
     }
 
 
+def _differ_in_mix(base: Report, new: Report) -> bool:
+    """A marked step around generate() is the same work each time. An engine's step, or a whole trace, is not."""
+    return any(side["engine"] or side["step_source"] in (None, FROM_ITERATIONS) for side in (base.summary, new.summary))
+
+
+def _of_like_iterations(alike: LikeIterations) -> dict[str, Any]:
+    change, (spread, fewest) = _change(*alike.times_us()), alike.spread()
+    verdict = "unsure" if change is None else noise.judge(change, spread, fewest)
+    return {"basis": "iterations", "change": change, "noise": spread, "verdict": verdict}
+
+
+def _unlike(base: Report, new: Report, alike: LikeIterations) -> list[Notice]:
+    if not (base.summary["iterations"] and new.summary["iterations"]) or alike.covered_share >= _MOSTLY_ALIKE:
+        return []
+    if not alike:
+        return [notice("unlike_iterations", "No iteration has one of its kind and size in the other trace.")]
+    text = f"In one trace, only {percent(alike.covered_share)} of the time is in iterations that the other has too."
+    return [notice("unlike_iterations", text)]
+
+
 def _change(before: float | None, after: float | None) -> float | None:
     return after / before - 1 if before and after is not None else None
 
 
 def _figures(base: Report, new: Report) -> pl.DataFrame:
-    rows = []
-    for name in FIGURES:
-        before, after = (per_step(report, name) if name in SUMMED else report.summary[name] for report in (base, new))
-        delta = None if before is None or after is None else after - before
-        rows.append((name, before, after, delta, _change(before, after)))
+    def value(report: Report, name: str) -> float | None:
+        return per_step(report, name) if name in SUMMED else report.summary[name]
+
+    return _figure_table([(name, value(base, name), value(new, name)) for name in FIGURES])
+
+
+def _figure_table(pairs: list[tuple[str, float | None, float | None]]) -> pl.DataFrame:
+    rows = [
+        (name, before, after, None if before is None or after is None else after - before, _change(before, after))
+        for name, before, after in pairs
+    ]
     values = dict.fromkeys(("base_value", "new_value", "delta_value", "change"), pl.Float64)
     return pl.DataFrame(rows, schema={"figure": pl.String} | values, orient="row")
 
@@ -114,14 +157,22 @@ def _findings(base: Report, new: Report) -> pl.DataFrame:
     return table.sort(pl.col("status") == "stayed", -pl.max_horizontal("base_us", "new_us"), "code", nulls_last=True)
 
 
-def _sentence(summary: dict[str, Any], waterfall: pl.DataFrame) -> str:
+def _sentence(summary: dict[str, Any], waterfall: pl.DataFrame, iteration_parts: pl.DataFrame) -> str:
     spread = "" if summary["noise"] is None else f" ± {percent(summary['noise'])}"
-    step = "the unprofiled step" if summary["basis"] == "unprofiled" else "the step"
+    step = {"unprofiled": "the unprofiled step", "traced": "the step", "iterations": "like iterations"}[
+        summary["basis"]
+    ]
     text = f"{summary['verdict'].capitalize()}: {step} changed by {percent(summary['change'], signed=True)}{spread}"
     if summary["verdict"] == "same":
         return f"{text}, which is within the noise or under {noise.SMALLEST_CHANGE:.0%}."
     if summary["verdict"] == "unsure":
-        return f"{text}, and there are too few steps to tell that from noise."
+        few = "of them" if summary["basis"] == "iterations" else "steps"
+        return f"{text}, and there are too few {few} to tell that from noise."
+    if summary["basis"] == "iterations":
+        main = iteration_parts.filter(pl.col("delta_us") * summary["change"] > 0).head(1)
+        for kind, part, before, after in main.select("kind", "part", "base_us", "new_us").rows():
+            text += f", most of all through {part}: {duration(after)} a {NOUNS[kind]} against {duration(before)}"
+        return f"{text}."
     with_it = waterfall.filter(pl.col("delta_us") * summary["change"] > 0).head(1)
     against = waterfall.filter(pl.col("delta_us") * summary["change"] < 0).head(1)
     against = against.filter(pl.col("delta_us").abs() > _NOTABLE_OFFSET * summary["base_step_us"])
@@ -133,6 +184,8 @@ def _sentence(summary: dict[str, Any], waterfall: pl.DataFrame) -> str:
 
 def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:
     shown: dict[str, tuple[str, Callable[[float], str]]] = {
+        "decode_us": ("Decode", duration),
+        "prefill_us": ("Prefill", duration),
         "step_us": ("Step", duration),
         "unprofiled_step_us": ("Unprofiled step", duration),
         "gpu_time_us": ("GPU time", duration),
@@ -162,5 +215,6 @@ def _comparability(base: Report, new: Report, summary: dict[str, Any]) -> list[N
         if before != after:
             notices.append(notice(code, f"The base {what} {before}; the new trace {what} {after}."))
     if summary["noise"] is None:
-        notices.append(notice("too_few_steps", "A trace has only one step, so the noise is unknown."))
+        one = "iteration of a size" if summary["basis"] == "iterations" else "step"
+        notices.append(notice("too_few_steps", f"A trace has only one {one}, so the noise is unknown."))
     return notices

@@ -12,7 +12,7 @@ SUMMED = (
     "kernels",
     "model_flops",
 )
-HIGHER_IS_BETTER = ("mfu", "hfu", "mfu_unprofiled", "kernel_efficiency", "tokens_per_s")
+HIGHER_IS_BETTER = ("mfu", "hfu", "mfu_unprofiled", "kernel_efficiency", "tokens_per_s", "output_tokens_per_s")
 FIGURES = (
     "step_us",
     "step_median_us",
@@ -21,4 +21,11 @@ FIGURES = (
     *HIGHER_IS_BETTER,
     "peak_allocated_bytes",
     "peak_reserved_bytes",
+    "decode_us",
+    "decode_p99_us",
+    "prefill_us",
+    "per_token_us",
 )
+LIKE_ITERATION = "like_iteration_us"
+# What the gate judges unless it is told, by the diff's basis.
+JUDGED = {"traced": "step_us", "unprofiled": "unprofiled_step_us", "iterations": LIKE_ITERATION}

@@ -1,6 +1,6 @@
 """Fail a CI job when a figure got worse by too much."""
 
-from analyze.analysis.compare.figures import HIGHER_IS_BETTER
+from analyze.analysis.compare.figures import HIGHER_IS_BETTER, JUDGED
 from analyze.model.errors import AnalyzeError
 from analyze.model.words import percent
 from analyze.report.model import Report
@@ -8,7 +8,7 @@ from analyze.report.model import Report
 
 def gate_failure(diff: Report, limit: float, figure: str | None) -> str | None:
     """Why the gate fails, if it does. It judges the measured change, whatever the noise."""
-    name = figure or ("unprofiled_step_us" if diff.summary["basis"] == "unprofiled" else "step_us")
+    name = figure or JUDGED[diff.summary["basis"]]
     figures = diff.frame("figures")
     before, after = figures.filter(figure=name).select("base_value", "new_value").row(0)
     if before is None or after is None:

@@ -78,6 +78,7 @@ class Advisor:
             for code, least in self._candidates.items()
             if code in planned or self._saving(code) >= least * self.step() > 0
         ]
+        listed += [code for code in self._changes if self._findings[code].is_always_listed and code not in listed]
         listed.sort(key=lambda code: -self._saving(code))
         overlapping = {frozenset(pair) for pair in combinations(listed, 2) if self._overlap(*pair)}
         as_traced = self.replays.traced() if listed else 0

@@ -60,7 +60,8 @@ def recompilation(evidence: Evidence) -> Finding | None:
             _reasons(evidence.scope.linked.header.compiler.recompile_reasons),
         ),
         fix="Run with TORCH_LOGS=recompiles to see which guard fails. Pad batches to a few fixed shapes, or mark the "
-        "sizes that vary with torch._dynamo.mark_dynamic; pass changing numbers, such as a learning rate, as tensors. "
+        "sizes that vary with torch._dynamo.mark_dynamic; pass changing numbers"
+        f"{', such as a learning rate,' if evidence.trains else ''} as tensors. "
         "If it happens only once, record later.",
         table="steps",
         change=on_host(spans, 0) + on_gpu(evidence.launched_in(spans), 0, 0),

@@ -14,6 +14,7 @@ from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import StepModel
 from analyze.analysis.replay.sample import host_end, joined_steps
 from analyze.analysis.scope import Scope
+from analyze.analysis.serving.limits import part_costs
 from analyze.model import words
 from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
@@ -32,6 +33,7 @@ class Finding:
     change: Change | None  # what the fix does to the step; None if there is nothing to fix in the job
     is_upper_bound: bool = False
     least_share: float = LEAST_SHARE  # of the step; a smaller saving is not worth the work
+    is_always_listed: bool = False  # it matters for more than the step's time
     recasts: dict[str, str] = field(default_factory=dict)  # precisions that it turns into others
 
 
@@ -40,6 +42,7 @@ class Evidence:
         """`pieces` is the idle time, from `idle_pieces`."""
         self.scope = scope
         self.usage = usage
+        self.trains = scope.linked.workload == "training"
         self.model = StepModel(scope)
         self.pieces = pieces.drop("before", "after", "gap_start", "gap_end", "start", "end")
 
@@ -55,8 +58,16 @@ class Evidence:
         return launches.with_row_index("launch").with_columns(is_compiled=is_compiled, lead_start=lead_start)
 
     @cached_property
+    def part_costs(self) -> pl.DataFrame:
+        return part_costs(self.scope, self.usage)
+
+    @cached_property
     def host_time(self) -> Intervals:
         return Intervals.union(self.scope.slots["start"][:1].to_numpy(), np.array([host_end(self.scope)]))
+
+    @cached_property
+    def unrecorded(self) -> Intervals:
+        return Intervals.of(self.scope.linked.unrecorded)
 
     @cached_property
     def pauses(self) -> Intervals:

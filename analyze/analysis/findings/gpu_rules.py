@@ -17,7 +17,7 @@ from analyze.model.words import number, percent, sentences, size
 # What a well-formed matrix kernel attains in a real step.
 _ATTAINABLE_COMPUTE = {"gemm": 0.7, "attention": 0.45, "convolution": 0.4}  # of the dense peak
 _ATTAINABLE_BANDWIDTH = 0.8  # of the memory's peak, as for a plain copy
-_SHORTEST_KERNEL_NS = 3000  # starting and draining a GPU take this long, however little the work
+SHORTEST_KERNEL_NS = 3000  # starting and draining a GPU take this long, however little the work
 
 # A GEMM with odd dimensions counts as slowed by them only if nothing else explains its time.
 _LARGE_GEMM_NS = 20_000  # at the peak; a shorter one is mostly fixed cost
@@ -63,7 +63,7 @@ def _at_attainable(evidence: Evidence, launches: pl.DataFrame, tflops: pl.Expr, 
     """The work at this rate; without FLOPs or a rate, in the usual share of its time."""
     streaming = pl.col("moved") / (evidence.usage.peak_gbps * _ATTAINABLE_BANDWIDTH)
     computing = pl.col("executed") / (tflops * FLOPS_PER_NS)
-    needed = pl.when(computing.is_not_null()).then(pl.max_horizontal(computing, streaming, _SHORTEST_KERNEL_NS))
+    needed = pl.when(computing.is_not_null()).then(pl.max_horizontal(computing, streaming, SHORTEST_KERNEL_NS))
     return on_gpu(launches, (needed / _dur.clip(1)).fill_null(usually_left).clip(0, 1))
 
 
@@ -209,13 +209,15 @@ def elementwise_chain(evidence: Evidence) -> Finding | None:
     time_left = (_FUSED_CHAIN_PASSES * _dur.max() / _dur.sum().clip(1)).over("chain").clip(0, 1)
     launches_left = _FUSED_CHAIN_LAUNCHES * chains.height / chained.height
     place = evidence.mostly(chained.with_columns(op=pl.lit(None, pl.String)))  # no one op is to blame
+    fix, for_loss = "Apply torch.compile to the model, or just to those modules", " and the loss"
+    if evidence.is_mostly_compiled:
+        fix = "This work is outside the compiled code. Move it in, or compile it too"
+        for_loss = ", as is often needed for the loss"
     return Finding(
         title="Chains of elementwise kernels could be fused",
         evidence=f"{evidence.count(chains, 'chain')} a step, of {number(chained.height / chains.height)} kernels on "
         f"average, take {evidence.per_step(total(chained))}{place}.",
-        fix="This work is outside the compiled code. Move it in, or compile it too, as is often needed for the loss."
-        if evidence.is_mostly_compiled
-        else "Apply torch.compile to the model, or just to those modules and the loss.",
+        fix=f"{fix}{for_loss if evidence.trains else ''}.",
         table="ops",
         change=on_gpu(chained, time_left, launches_left) + on_host(evidence.leading_to(chained), launches_left),
     )
@@ -226,10 +228,12 @@ def exposed_communication(evidence: Evidence) -> Finding | None:
     host_ns = evidence.idle_ns("communication")
     if not gpu_ns + host_ns:
         return None
-    fix = (
-        "Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then overlap more "
-        "(bucket_cap_mb, FSDP prefetch), reduce in bf16, or use no_sync() on accumulation steps."
+    remedy = (
+        "overlap more (bucket_cap_mb, FSDP prefetch), reduce in bf16, or use no_sync() on accumulation steps"
+        if evidence.trains
+        else "start collectives early with async_op=True, send fewer bytes, or split the model over fewer GPUs"
     )
+    fix = f"Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then {remedy}."
     if host_ns > gpu_ns:
         how, fix = "in collectives that run on the CPU", f"{fix} Use the nccl backend for GPU tensors."
     else:

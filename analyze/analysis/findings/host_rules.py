@@ -17,6 +17,7 @@ from analyze.model.words import counted, duration, percent, sentences, size
 _NOTABLE_OVERHEAD = 0.1  # of the traced step; less than this changes no conclusion
 _TIMING_SYNCS = 2  # a bare synchronize before and after a step is how people time it
 _PREFETCHED_NS = 100_000  # to take a finished batch from a queue
+_IS_BARE_SYNC = pl.col("op").is_null() & pl.col("call_kind").eq_missing("device_sync")
 
 # Shares of a time that are left after a fix, from steps that were mended and timed again.
 _PINNED = 0.1  # a pinned copy is several times faster, and most of the rest overlaps
@@ -45,25 +46,37 @@ def dataloader(evidence: Evidence) -> Finding | None:
 
 
 def sync(evidence: Evidence) -> Finding | None:
-    syncs, drained = evidence.stalls("sync"), evidence.idle("sync")
-    is_bare = pl.col("op").is_null() & pl.col("call_kind").eq_missing("device_sync")
-    if syncs.filter(is_bare).height <= _TIMING_SYNCS * evidence.scope.steps:
-        syncs, drained = syncs.filter(~is_bare), drained.filter(~is_bare)
-    # A large upload from pageable memory blocks however it is asked for, and has a finding of its own.
-    syncs = syncs.filter(~_uploads(evidence).contains(as_index(syncs["start"])))
+    syncs, drained = avoidable_syncs(evidence), evidence.idle("sync")
     if syncs.is_empty():
         return None
-    calls = Intervals.of(syncs)
-    reads = evidence.launches.filter(pl.col("direction") == "device_to_host")
+    if syncs.filter(_IS_BARE_SYNC).is_empty():
+        drained = drained.filter(~_IS_BARE_SYNC)
+    reading = "accumulate metrics in a tensor and read it every N steps"
+    if not evidence.trains:
+        reading = "read a batch's results only once the next is launched"
     return Finding(
         title="Host syncs drain the GPU's queue",
         evidence=f"The host waits for the GPU {evidence.count(syncs, 'time')} a step"
         f"{evidence.mostly(drained if drained.height else syncs)}.",
-        fix="Keep values on the GPU: accumulate metrics in a tensor and read it every N steps; replace .item(), "
+        fix=f"Keep values on the GPU: {reading}; replace .item(), "
         ".cpu(), nonzero, boolean indexing and `if tensor:` with masks and torch.where; upload with non_blocking=True.",
         table="blocked",
-        change=without_waits(calls) + on_host(calls | calls_of(reads), 0),
+        change=without_syncs(evidence, syncs),
     )
+
+
+def avoidable_syncs(evidence: Evidence) -> pl.DataFrame:
+    syncs = evidence.stalls("sync")
+    if syncs.filter(_IS_BARE_SYNC).height <= _TIMING_SYNCS * evidence.scope.steps:
+        syncs = syncs.filter(~_IS_BARE_SYNC)
+    # A large upload from pageable memory blocks however it is asked for, and has a finding of its own.
+    return syncs.filter(~_uploads(evidence).contains(as_index(syncs["start"])))
+
+
+def without_syncs(evidence: Evidence, syncs: pl.DataFrame) -> Change:
+    """A wait for work that is not in the file would only move to the GPU."""
+    calls, reads = Intervals.of(syncs), evidence.launches.filter(direction="device_to_host")
+    return without_waits(calls) + on_host((calls | calls_of(reads)) - evidence.unrecorded, 0)
 
 
 def _uploads(evidence: Evidence) -> Intervals:
@@ -99,8 +112,9 @@ def host_pause(evidence: Evidence) -> Finding | None:
         title="The host pauses between launches",
         evidence=f"{counted(pauses.height, 'pause')} of over {duration(PAUSE_NS / 1000)}, the longest {longest}. "
         f"The launches that end them are {evidence.place(pauses) or 'outside any op'}.",
-        fix="Find what runs there by recording with stacks. Move logging, CPU preprocessing and checkpoint writes off "
-        "the step; call gc.freeze() after set-up if it is garbage collection; warm up if it is a first call.",
+        fix="Find what runs there by recording with stacks. Move logging, CPU preprocessing and "
+        f"{'checkpoint' if evidence.trains else 'file'} writes off the step; call gc.freeze() after set-up if it is "
+        "garbage collection; warm up if it is a first call.",
         table="longest_gaps",
         change=on_host(evidence.pauses, 0),
         is_upper_bound=True,
@@ -136,7 +150,8 @@ def warmup(evidence: Evidence) -> Finding | None:
     compiling = scope.stalled("compile") - Intervals.of(evidence.recompilations)  # that has a finding of its own
     first, *others = (scope.slots["slot_end"] - scope.slots["slot_start"]).to_list()
     usual = median_high(others) if others else 0
-    if usual and first > OUTLIER * usual:
+    is_comparable = scope.linked.workload != "serving"  # a prefill is longer than the decodes after it
+    if usual and first > OUTLIER * usual and is_comparable:
         change += _like_later_steps(evidence, compiling)
         signs.append(f"The first step takes {first / usual:.1f} times as long as the median of the others.")
     if compiling_ns := (compiling & evidence.host_time).length:

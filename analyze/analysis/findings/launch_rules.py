@@ -10,7 +10,7 @@ from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.words import duration, number, sentences
 
-_WORTH_A_GRAPH = 0.1  # of the step; every step has some small gaps, and a graph needs fixed shapes and addresses
+WORTH_A_GRAPH = 0.1  # of the step; every step has some small gaps, and a graph needs fixed shapes and addresses
 _FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
 
 # Shares of a time that are left after a fix, from steps that were mended and timed again.
@@ -61,7 +61,7 @@ def launch_bound(evidence: Evidence) -> Finding | None:
         table="idle_sources",
         change=on_host(covered, GRAPH_HOST) + on_gpu(captured, 1, GRAPH_GAP),
         is_upper_bound=has_syncs or not is_sure,
-        least_share=_WORTH_A_GRAPH,
+        least_share=WORTH_A_GRAPH,
     )
 
 

@@ -6,10 +6,11 @@ import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, total
 from analyze.analysis.findings.evidence import Evidence
-from analyze.analysis.metrics.rates import at_peak
+from analyze.analysis.metrics.rates import RIDGE_SHARE, at_peak
+from analyze.analysis.serving.limits import has_many_rows
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
-from analyze.model.words import percent, sentences
+from analyze.model.words import counted, percent, sentences
 
 # Shares of the step. Waiting is the verdict when ending it would gain more than tuning kernels usually can.
 _ONE_STALL = 0.3
@@ -17,7 +18,7 @@ _ALL_STALLS = 0.45
 _WORTH_A_WORD = 0.15  # less waiting than this is not mentioned
 _NOTABLE_OMISSION = 0.05  # if more of the step is left out of the verdict, it says so
 _SLOWED_BY_PROFILER = ("host", "launch_latency", "optimizer", "sync", "profiler")  # causes of idle time
-_RIDGE_SHARE = 0.5  # real kernels get closer to the memory's peak than to the tensor cores', which lowers the ridge
+_NOT_THE_JOBS = ("unrecorded", "no_requests")  # the GPU was not free for it, or it had nothing to do
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,14 @@ class _Waiting:
         return f"waits for {awaited[bound]} for {percent(self.by_bound[bound] / self.whole)}"
 
 
-def verdict(evidence: Evidence) -> tuple[str, str]:
+def verdict(evidence: Evidence) -> tuple[str | None, str]:
     """The bound of the step without the profiler, and one sentence that says why."""
+    if evidence.scope.linked.workload == "graph_capture":
+        return None, _of_capture(evidence.scope.linked.calls)
     if not evidence.scope.has_gpu:
         return _without_gpu(evidence)
     launches = evidence.scope.launches.select(
-        "direction", "is_thin_kernel", "class", "matrix_op", evidence.scope.wall_ns
+        "direction", "is_thin_kernel", "class", "part", "iteration", "matrix_op", evidence.scope.wall_ns
     )
     waiting = _waiting(evidence, launches)
     waits, whole = waiting.by_bound, waiting.whole
@@ -73,6 +76,14 @@ def verdict(evidence: Evidence) -> tuple[str, str]:
     return "memory", sentences(f"{reason} of {waiting.whole_name}.", *asides)
 
 
+def _of_capture(calls: pl.DataFrame) -> str:
+    graphs = counted(calls.filter(kind="begin_capture").height, "graph")
+    return (
+        f"A recording of {graphs} being captured: that work does not run, so there is no step to judge. "
+        "To explain a trace that replays it, run: analyze THAT_TRACE --graphs THIS_FILE"
+    )
+
+
 def _without_gpu(evidence: Evidence) -> tuple[str, str]:
     loading = evidence.share(Intervals.of(evidence.stalls("dataloader")).length)
     if loading >= _ONE_STALL:
@@ -91,10 +102,12 @@ def _waiting(evidence: Evidence, launches: pl.DataFrame) -> _Waiting:
     loading = max(evidence.idle_ns("dataloader") - (added - on_host), 0)
     inflation = on_host + evidence.idle_ns("dataloader") - loading
     unexplained = evidence.idle_ns("unknown") if evidence.idle_ns("unknown") < scope.device_ns / 2 else 0
+    unexplained += evidence.idle_ns(*_NOT_THE_JOBS)
     whole = (scope.device_ns - inflation - unexplained) or 1
-    name = "the step"
+    noun = "time" if scope.linked.workload == "serving" else "step"
+    name = f"the {noun}"
     if inflation + unexplained > _NOTABLE_OMISSION * whole:
-        name = "the unprofiled step (an estimate)" if inflation > unexplained else "the time that the trace explains"
+        name = f"the unprofiled {noun} (an estimate)" if inflation > unexplained else "the time that the trace explains"
     accounted = loading + evidence.idle_ns("communication") + behind_comm + inflation + unexplained
     return _Waiting(
         loading=loading,
@@ -109,10 +122,11 @@ def _waiting(evidence: Evidence, launches: pl.DataFrame) -> _Waiting:
 def _compute_limited(evidence: Evidence, launches: pl.DataFrame) -> tuple[int, int]:
     """Wall time of matrix work above the roofline's ridge, and of matrix work that only names could place."""
     usage = evidence.usage
-    above_ridge = at_peak("executed") >= _RIDGE_SHARE * pl.col("bytes") / usage.peak_gbps
+    above_ridge = at_peak("executed") >= RIDGE_SHARE * pl.col("bytes") / usage.peak_gbps
     matrix = launches.filter(pl.col("class").is_in(MATRIX_CLASSES)).join(
         usage.work.select("matrix_op", above_ridge=above_ridge), on="matrix_op", how="left"
     )
-    # With no shapes, a kernel for a few rows shows that the weights' traffic is the limit.
-    computes = pl.col("above_ridge").fill_null(~pl.col("is_thin_kernel"))
-    return total(matrix.filter(computes), "wall_ns"), total(matrix.filter(pl.col("above_ridge").is_null()), "wall_ns")
+    # With no shapes, the size of the batch tells, or else that a kernel is one for a few rows.
+    matrix = matrix.with_columns(is_large=pl.coalesce("above_ridge", has_many_rows(evidence.scope, usage)))
+    computes = pl.col("is_large").fill_null(~pl.col("is_thin_kernel"))
+    return total(matrix.filter(computes), "wall_ns"), total(matrix.filter(pl.col("is_large").is_null()), "wall_ns")

@@ -26,7 +26,8 @@ def idle_pieces(scope: Scope) -> pl.DataFrame:
     and the `phase`, `launch_start` and `origin_time` of the launch that ended the gap.
     """
     stalls = _stalls(scope)
-    parts = [_pieces(gpu, stalls) for gpu in scope.devices or [_no_device(scope)]]
+    unrecorded = Intervals.of(scope.linked.unrecorded)
+    parts = [_pieces(gpu, stalls, unrecorded) for gpu in scope.devices or [_no_device(scope)]]
     return pl.concat(parts).with_columns(dur=_end - _start)
 
 
@@ -50,15 +51,15 @@ def _stalls(scope: Scope) -> pl.DataFrame:
     return pl.concat([stalls.filter(_cause != "communication"), waiting], how="diagonal")
 
 
-def _pieces(gpu: DeviceActivity, stalls: pl.DataFrame) -> pl.DataFrame:
+def _pieces(gpu: DeviceActivity, stalls: pl.DataFrame, unrecorded: Intervals) -> pl.DataFrame:
     """Until the next work is issued, a gap is the host's doing; after that, the launch's."""
     gaps = _gaps(gpu)
     issued = pl.max_horizontal("launch_start", pl.min_horizontal("launch_end", "gap_end") - LAUNCH_CALL_NS)
     issued = pl.when(pl.col("launch_start").is_null()).then("gap_end").otherwise(issued).clip("gap_start", "gap_end")
     gaps = gaps.with_columns(issued=issued, orphan=pl.col("after").is_not_null() & pl.col("launch_start").is_null())
 
-    waits_for_host = Intervals.of(gaps.select(start="gap_start", end="issued"))
-    parts = []
+    waits_for_host = Intervals.of(gaps.select(start="gap_start", end="issued")) - unrecorded
+    parts = [(gpu.idle & unrecorded).frame().with_columns(cause=pl.lit("unrecorded"))]
     for cause in HOST_CAUSES:
         own = stalls.filter(_cause == cause)
         active = Intervals.of(own)
@@ -71,11 +72,13 @@ def _pieces(gpu: DeviceActivity, stalls: pl.DataFrame) -> pl.DataFrame:
     why = (
         pl.when((waited > LONGEST_DELAY_NS) & pl.col("before").is_not_null() & has_dependencies)
         .then(pl.lit("stream_wait"))
-        .when(waited > _UNEXPLAINED_NS)  # most often behind work from before the recording
-        .then(pl.lit("unknown"))
+        .when(waited > _UNEXPLAINED_NS)  # though another device is busy
+        .then(pl.lit("unrecorded"))
         .otherwise(pl.lit("launch_latency"))
     )
     queued = gaps.filter(pl.col("issued") < pl.col("gap_end")).select(start="issued", end="gap_end", cause=why)
+    if unrecorded.length:
+        queued = (Intervals.of(queued) - unrecorded).frame().join_asof(queued.drop("end"), on="start")
     pieces = pl.concat([*parts, queued], how="diagonal").sort("start")
     from_stall = pl.col("what").is_not_null() & (_cause != "optimizer")
     return (

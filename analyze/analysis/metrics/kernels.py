@@ -41,6 +41,12 @@ def class_table(scope: Scope, op_totals: pl.DataFrame) -> pl.DataFrame:
     return largest_first(table, "gpu_ns", "self_cpu_ns", ties=("class",))
 
 
+def part_table(scope: Scope) -> pl.DataFrame:
+    table = scope.launches.group_by("part").agg(**LAUNCH_TOTALS)
+    table = table.with_columns(gpu_share=share("gpu_ns", total(table, "gpu_ns")))
+    return largest_first(table, "gpu_ns", ties=("part",))
+
+
 def phase_table(scope: Scope, place_totals: pl.DataFrame) -> pl.DataFrame:
     gpu = scope.launches.group_by("phase").agg(**LAUNCH_TOTALS)
     cpu = place_totals.group_by("phase").agg(pl.col("cpu_ns").sum())

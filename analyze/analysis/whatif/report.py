@@ -14,7 +14,7 @@ from analyze.analysis.metrics.idle import idle_pieces, steady_pieces
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.path_tables import Paths
-from analyze.analysis.scope import Scope
+from analyze.analysis.serving.selection import chosen_scope
 from analyze.analysis.whatif.device import named_device, on_device
 from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
 from analyze.analysis.whatif.selection import known_names, rescaled
@@ -53,7 +53,7 @@ def check_wishes(wishes: Wishes) -> Hardware | None:
 
 def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, rules: OwnRules = ()) -> Report:
     target = check_wishes(wishes)
-    scope = Scope(linked, options.step_spans(), rules)
+    scope = chosen_scope(linked, options, rules)
     steady = scope.steady()
     evidence = Evidence(steady, utilization(steady, options), steady_pieces(idle_pieces(scope), steady))
     model, findings = evidence.model, apply_rules(evidence)

@@ -26,7 +26,7 @@ def known_names(evidence: Evidence, selector: str) -> list[str]:
     elif selector == "module":
         names = linked.modules["module"]
     else:
-        names = (launches if launches.height or selector == "kernel" else linked.ops)[selector].cast(pl.String)
+        names = (launches if launches.height or selector != "class" else linked.ops)[selector].cast(pl.String)
     return names.drop_nulls().unique().sort().to_list()
 
 
@@ -60,8 +60,8 @@ def _launches(evidence: Evidence, wish: Rescaling) -> Mask:
         return is_marked(marked, as_index(launches[column]))
 
     match wish.selector:
-        case "class":
-            return _selected(launches["class"], wish)
+        case "class" | "part":
+            return _selected(launches[wish.selector], wish)
         case "kernel":
             return _selected(launches["kernel"], wish) | _selected(launches["name"], wish)
         case "module":
@@ -77,7 +77,7 @@ def _launches(evidence: Evidence, wish: Rescaling) -> Mask:
 
 
 def _host_time(evidence: Evidence, wish: Rescaling) -> Intervals:
-    """A class or a kernel has no host time but that of launching it."""
+    """A class, a part or a kernel has no host time but that of launching it."""
     linked = evidence.scope.linked
 
     def in_modules(table: pl.DataFrame) -> Intervals:

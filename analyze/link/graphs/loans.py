@@ -17,8 +17,9 @@ from analyze.model.named import NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import FROM_ORDER
 from analyze.model.words import counted
-from analyze.names.ranges import iteration_tokens, run_numbers
+from analyze.names.ranges import run_numbers
 from analyze.names.rules import ClassRule
+from analyze.names.serving import batch_of
 
 _LOAN = Layout(
     LAUNCHES.only("lent_op_id", "op", "inputs_id", "phase", "line", "has_own_module", "is_across_modules"),
@@ -96,7 +97,8 @@ def _phase(lent: pl.Expr, of_launch: pl.Expr) -> pl.Expr:
 def _with_hints(replays: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
     """From the ranges around each replay: an engine's count of `tokens`, and capture's `number` for the graph."""
     name_ids = trace.ranges["name_id"].unique()
-    tokens = pl.Series("hint", [iteration_tokens(name) for name in trace.names.gather(name_ids)], dtype=pl.Int64)
+    batches = map(batch_of, trace.names.gather(name_ids))
+    tokens = pl.Series("hint", [batch.tokens if batch else None for batch in batches], dtype=pl.Int64)
     passes = trace.ranges.join(pl.DataFrame([name_ids, tokens]).drop_nulls(), on="name_id")
     runs = trace.ranges.filter(pl.col("kind") == "graph_run")
 

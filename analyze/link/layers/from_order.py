@@ -8,6 +8,7 @@ from analyze.link.classes import with_op_labels
 from analyze.link.context import Host, Moments
 from analyze.link.layers.order.infer import infer_layers
 from analyze.link.layers.result import Layers, layers_at
+from analyze.link.time_steps import time_embeddings
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, Mask, as_index, exists, is_marked, no_rows, nullable, only_where, take
 from analyze.model.linked import LAYERS
@@ -24,7 +25,9 @@ def layers_from_order(
     """The layers among these launches, or all; and each launch's `width`, by which stacks can be told apart."""
     counted = counted_ops(host.ops, host.trace.names, host.trace.inputs)
     work, moments = (
-        (_with_one_embedding(launches), host.launched) if launches.height else _cpu_work(host, counted, rules)
+        (_with_time_steps(_with_one_embedding(launches)), host.launched)
+        if launches.height
+        else _cpu_work(host, counted, rules)
     )
     whole = _described(host, work.select(_OF_LAUNCHES), moments, counted)
     rows = np.arange(whole.height) if among is None else np.flatnonzero(among)
@@ -55,6 +58,12 @@ def _with_one_embedding(launches: pl.DataFrame) -> pl.DataFrame:
     is_repeat = looks_up & ~is_first & (pl.col("graph") | pl.col("compiler_span").is_not_null())
     without_lookup = pl.when(role == "embedding_with_norm").then(pl.lit("norm", ROLE))
     return launches.with_columns(role=pl.when(is_repeat).then(without_lookup).otherwise(role))
+
+
+def _with_time_steps(launches: pl.DataFrame) -> pl.DataFrame:
+    """A time step's embedding opens a pass as a lookup does."""
+    openings = time_embeddings(launches)
+    return launches.with_columns(launches["role"].clone().scatter(openings, "embedding")) if len(openings) else launches
 
 
 def _cpu_work(host: Host, counted: Index, rules: list[ClassRule]) -> tuple[pl.DataFrame, Moments]:

@@ -11,7 +11,7 @@ from analyze.link.steps.merged import merge_processes
 from analyze.link.steps.partial import without_partial_steps
 from analyze.link.steps.process import CUT_SHORT, Activity, Process, Step
 from analyze.link.steps.updates import steps_from_updates
-from analyze.model.indices import Index, nullable, only_where, take
+from analyze.model.indices import Index, nullable, only_where, stretch_at, take
 from analyze.model.named import NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import FROM_MARKERS, FROM_STEP_PATTERN, FROM_UPDATES
@@ -72,5 +72,4 @@ def _numbers_at(steps: list[Step], time: Index) -> pl.Series:
     if steps[0].covers_all:
         return numbers.gather(nullable(only_where(time >= 0, np.zeros(len(time), dtype=np.int64))))
     starts, ends = np.array([step.start for step in steps]), np.array([step.end for step in steps])
-    begun = starts.searchsorted(time, side="right")
-    return numbers.gather(nullable(only_where((begun > 0) & (time < ends[begun - 1]), begun - 1)))
+    return numbers.gather(nullable(stretch_at(time, starts, ends)))

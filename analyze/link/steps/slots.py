@@ -11,14 +11,15 @@ import polars as pl
 
 from analyze.link.steps import HostSteps
 from analyze.link.steps.process import Step
+from analyze.link.unrecorded import LONGEST_LAUNCH_NS, after_waiting, main_stream
+from analyze.model.intervals import Intervals
 from analyze.model.linked import STEPS
 
-_LONGEST_LAUNCH_NS = 200_000  # work starts on a free GPU within tens of microseconds; much later, the GPU was not free
 _start, _end, _step = pl.col("start"), pl.col("end"), pl.col("step")
 
 
 def place_in_slots(
-    host: HostSteps, launches: pl.DataFrame, calls: pl.DataFrame, stray_devices: list[int]
+    host: HostSteps, launches: pl.DataFrame, calls: pl.DataFrame, stray_devices: list[int], unrecorded: Intervals
 ) -> tuple[pl.DataFrame, pl.Series]:
     """`STEPS`, and each launch's step. Work whose launch record was lost goes to the step in which it ran."""
     first_call = calls.filter(_start >= host.steps[0].start, pl.col("correlation") > 0)["correlation"].min()
@@ -42,25 +43,24 @@ def place_in_slots(
     for step, end in zip(host.steps, ends, strict=True):
         start = previous_end
         if not step.follows:
-            inferred = _inferred_start(step, end, work, openings.get(step.number), median_low(leads) if leads else None)
+            lead = median_low(leads) if leads else None
+            inferred = _inferred_start(step, end, work, openings.get(step.number), lead, unrecorded)
             start = min(max(previous_end, inferred), end)
         rows.append((step.number, step.start, step.end, start, end))
         previous_end = end
     slots = STEPS.from_rows(rows)
-    return slots, _with_orphans(launches, slots)
+    return slots, with_orphans(launches, slots, "step")
 
 
 def _openings(work: pl.DataFrame) -> dict[int, tuple[int, int]]:
     """For each step, when its first work on the busiest compute stream began, and when that had been launched."""
-    own = work.drop_nulls(["step", "launch_end"])
-    computes = (pl.col("kind") == "kernel") & (pl.col("class") != "communication")
-    streams = own.group_by("device", "stream").agg(kernels=computes.sum())
-    main = streams.sort("kernels", "device", "stream", descending=[True, False, False]).head(1)
-    firsts = own.join(main, on=["device", "stream"]).sort("start").unique("step", keep="first")
+    firsts = main_stream(work.drop_nulls(["step", "launch_end"])).sort("start").unique("step", keep="first")
     return {step: (start, launched) for step, start, launched in firsts.select("step", "start", "launch_end").rows()}
 
 
-def _inferred_start(step: Step, end: int, work: pl.DataFrame, opening: tuple[int, int] | None, lead: int | None) -> int:
+def _inferred_start(
+    step: Step, end: int, work: pl.DataFrame, opening: tuple[int, int] | None, lead: int | None, unrecorded: Intervals
+) -> int:
     """When the step before would have been done. `lead` is how long after that the other steps' work begins."""
     if opening is None:
         return step.start
@@ -72,22 +72,24 @@ def _inferred_start(step: Step, end: int, work: pl.DataFrame, opening: tuple[int
         )
         .row(0)
     )
-    if first_start - max(launched, own_end or 0) > _LONGEST_LAUNCH_NS:  # it waited, if for nothing that we can see
+    if first_start - max(launched, own_end or 0) > LONGEST_LAUNCH_NS:  # it waited, if for nothing that we can see
         inferred = first_start - (lead or 0)
-    elif lead is not None:
-        # The GPU was free. But in a running loop, the step before would have outlasted the host as this one does.
-        inferred = min(first_start - lead, step.start + (end - step.end))
     else:
-        inferred = step.start
+        # The GPU was free, though in a running loop the step before would have outlasted the host as this one does.
+        inferred = step.start if lead is None else min(first_start - lead, step.start + (end - step.end))
+        # Or it was free only since the host had waited for it in a sync.
+        waited_until = after_waiting(unrecorded, pl.Series([inferred]), pl.Series([first_start])).item()
+        inferred = max(inferred, min(waited_until, first_start - (lead or 0)))
     return max(step.start, inferred, min(backlog_end or 0, first_start))
 
 
-def _with_orphans(launches: pl.DataFrame, slots: pl.DataFrame) -> pl.Series:
+def with_orphans(launches: pl.DataFrame, slots: pl.DataFrame, column: str) -> pl.Series:
+    """That column of the launches, in which one with no launch record has the value of the slot that it ran in."""
     is_orphan = launches["launch_start"].is_null()
     if not is_orphan.any():
-        return launches["step"]
+        return launches[column]
     times = launches.select("start").with_row_index().drop_nulls().sort("start")
-    ran_in = times.join_asof(slots.select("step", "slot_start", "slot_end"), left_on="start", right_on="slot_start")
+    ran_in = times.join_asof(slots.select(column, "slot_start", "slot_end"), left_on="start", right_on="slot_start")
     ran_in = ran_in.filter(_start < pl.col("slot_end"))
-    by_time = launches["step"].clear(launches.height).scatter(ran_in["index"], ran_in["step"])
-    return by_time.zip_with(is_orphan, launches["step"])
+    by_time = launches[column].clear(launches.height).scatter(ran_in["index"], ran_in[column])
+    return by_time.zip_with(is_orphan, launches[column])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, replay, timeline
+from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, replay, serving, timeline
 from analyze.render.charts.model import Chart
 from analyze.render.extent import is_whole
 from analyze.report.model import Report
@@ -11,9 +11,13 @@ from analyze.report.schema import Kind
 # The names are public: they name files, and `Result.plot` takes them. A chart with no data is None.
 CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
     "trace": {
+        "iteration_time": serving.iteration_time,
+        "decode_batches": serving.decode_batches,
+        "decode_parts": serving.decode_parts,
         "plan": replay.plan,
         "critical_path": replay.critical_path,
         "classes": breakdown.classes,
+        "parts": serving.parts,
         "budget": breakdown.budget,
         "category_phases": breakdown.category_phases,
         "idle": breakdown.idle,
@@ -34,6 +38,7 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
     },
     "diff": {
         "waterfall": comparisons.waterfall,
+        "part_changes": comparisons.part_changes,
         "module_changes": comparisons.module_changes,
         "op_changes": comparisons.op_changes,
         "kernel_changes": comparisons.kernel_changes,
@@ -50,9 +55,21 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
         "rank_step_time": ranks.rank_step_time,
     },
 }
+# A decode is not judged by its FLOPs, the work of a capture did not run, and two servers' steps hold different work.
+_BESIDE_THE_POINT = {
+    "serving": ("budget", "category_phases", "step_time", "step_mfu"),
+    "graph_capture": tuple(CHARTS["trace"].keys() - {"timeline"}),
+    "iterations": ("waterfall", "module_changes", "op_changes", "kernel_changes"),
+}
 
 
 def charts(report: Report) -> dict[str, Chart]:
     """The charts that this report has data for."""
     builders = CHARTS[report.kind] if is_whole(report) else {}
     return {name: chart for name, build in builders.items() if (chart := build(report)) is not None}
+
+
+def featured_charts(report: Report) -> dict[str, Chart]:
+    """Those for the page and the workbook."""
+    left_out = _BESIDE_THE_POINT.get(report.summary.get("workload") or report.summary.get("basis", ""), ())
+    return {name: chart for name, chart in charts(report).items() if name not in left_out}

@@ -44,6 +44,25 @@ def waterfall(report: Report) -> Bars | None:
     )
 
 
+def part_changes(report: Report) -> Bars | None:
+    if report.summary["basis"] != "iterations":
+        return _changes(report, "parts", "part")
+    frame = report.frame("iteration_parts").filter(pl.col("delta_us") != 0).head(MOST_ROWS)
+    if frame.is_empty():
+        return None
+    rows = frame.select("kind", "part", "base_us", "new_us", "delta_us").rows()
+    axis = time_axis("Change in time per iteration", largest(frame["delta_us"]))
+    return Bars(
+        "Like iterations, part by part",
+        "GPU time in the mean iteration of each kind, over the sizes that both traces have.",
+        "iteration_parts",
+        axis,
+        [f"{kind or 'pass'}: {part}" for kind, part, *_ in rows],
+        [Series("", axis.scaled(frame["delta_us"]), [_change_colour(delta, False) for *_, delta in rows])],
+        [f"{duration(before)} → {duration(after)}" for _, _, before, after, _ in rows],
+    )
+
+
 def module_changes(report: Report) -> Bars | None:
     return _changes(report, "modules", "module") if report.frame("modules")["module"].count() else None
 

@@ -9,7 +9,7 @@ from analyze.model.vocabulary import MODEL_PHASES
 from analyze.model.words import counted, number
 from analyze.render import data, palette
 from analyze.render.cells import header, visible
-from analyze.render.charts import charts
+from analyze.render.charts import featured_charts
 from analyze.render.charts.model import Timeline
 from analyze.render.excerpts import excerpt, whole
 from analyze.render.extent import is_whole
@@ -33,7 +33,7 @@ class Limits:
 
 
 def payload(report: Report, limits: Limits) -> dict[str, Any]:
-    drawn = charts(report)
+    drawn = featured_charts(report)
     timeline = drawn.pop("timeline", None)
     has_views = report.kind == "trace" and is_whole(report)
     tables = [*report.tables.values(), *([report.table("summary")] if is_whole(report) else [])]

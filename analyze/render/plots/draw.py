@@ -99,14 +99,17 @@ def _curves(chart: Curves) -> Sheet:
     for curve in chart.curves:
         if curve.style == "dots":
             areas = [14 + 330 * weight for weight in curve.weights]
-            axes.scatter(curve.x, curve.y, areas, curve.colour, alpha=0.75, edgecolors="white", zorder=3)
+            edges = "white" if any(curve.weights) else "none"  # they would cover a crowd of small dots
+            axes.scatter(curve.x, curve.y, areas, curve.colour, alpha=0.75, edgecolors=edges, zorder=3)
             handles.append(Line2D([], [], color=curve.colour, marker="o", linestyle=""))
         elif curve.style == "level":
             handles += axes.step(curve.x, curve.y, where="post", color=curve.colour, linewidth=1.4)
         elif curve.style == "guide":
             handles += axes.plot(curve.x, curve.y, "--", color=curve.colour, linewidth=1.2, zorder=1.8)
         else:
-            handles += axes.plot(curve.x, curve.y, "o-", color=curve.colour, linewidth=1.8, markersize=4.5)
+            handles += axes.plot(
+                curve.x, curve.y, "o-", color=curve.colour, linewidth=1.8, markersize=4.5, clip_on=False
+            )
     axes.set(xscale="log" if chart.x.log else "linear", yscale="log" if chart.y.log else "linear")
     if not chart.y.log:
         axes.set_ylim(bottom=0)

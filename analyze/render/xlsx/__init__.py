@@ -2,7 +2,7 @@
 
 from io import BytesIO
 
-from analyze.render.charts import charts
+from analyze.render.charts import featured_charts
 from analyze.render.extent import is_whole
 from analyze.render.xlsx.book import Book
 from analyze.render.xlsx.front import WrittenTable, write_definitions, write_summary
@@ -20,7 +20,7 @@ def workbook(report: Report) -> bytes:
     book = Book(file, streams=not whole and sum(t.frame.height * t.frame.width for t in tables) > _MOST_CELLS_IN_MEMORY)
     # A whole report opens on its summary; a single table opens on itself.
     front = book.sheet("Summary") if whole else None
-    drawn = list(charts(report).values())
+    drawn = list(featured_charts(report).values())
     gallery = book.sheet("Charts") if drawn else None
     entries = []
     for table in tables:

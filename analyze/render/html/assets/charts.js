@@ -84,7 +84,8 @@ function drawCurves(chart, width) {
     const dots = points.map(([cx, cy], index) => {
       const where = `${inUnit(curve.y[index], chart.y)} at ${inUnit(curve.x[index], chart.x)}`;
       const r = Math.sqrt(12 + 130 * (curve.weights[index] ?? 0));
-      const look = { fill: curve.colour, "fill-opacity": curve.style === "dots" ? 0.75 : 1, stroke: "#fff" };
+      const stroke = curve.weights[index] === 0 ? "none" : "#fff"; // it would cover a crowd of small dots
+      const look = { fill: curve.colour, "fill-opacity": curve.style === "dots" ? 0.75 : 1, stroke };
       return svg("circle", { cx, cy, r, ...look }, tip(`${curve.labels[index] ?? curve.name}\n${where}`));
     });
     return [curve.style === "line" && line, dots];

@@ -1,0 +1,29 @@
+"""The passes that a serving engine marks."""
+
+import polars as pl
+
+from analyze.model.linked import BATCH
+from analyze.model.named import NamedTrace
+from analyze.names.serving import batch_of
+
+
+def annotated_cores(trace: NamedTrace) -> pl.DataFrame:
+    """`thread`, `core_start`, `core_end` and `BATCH`. Nested ranges are one pass, and the outermost knows best."""
+    name_ids = trace.ranges["name_id"].unique()
+    batches = zip(name_ids, map(batch_of, trace.names.gather(name_ids)), strict=True)
+    told = {name_id: batch for name_id, batch in batches if batch is not None}
+    known = BATCH.from_rows(told.values()).with_columns(name_id=pl.Series(list(told), dtype=name_ids.dtype))
+    ranges = trace.ranges.select("name_id", "thread", "start", "end").join(known, on="name_id")
+    opens = (pl.col("start") >= pl.col("end").cum_max().shift()).fill_null(True)
+    return (
+        ranges.sort("start", -pl.col("end"), "name_id")
+        .group_by(opens.cum_sum().alias("pass"), maintain_order=True)
+        .agg(
+            pl.col("thread").first(),
+            pl.col(BATCH.fields).drop_nulls().first(),
+            core_start=pl.col("start").min(),
+            core_end=pl.col("end").max(),
+        )
+        .drop("pass")
+        .with_columns(earliest=pl.col("core_start"), has_encoder=False)
+    )

@@ -1,0 +1,95 @@
+"""What a pass worked on, from the shapes of its ops or else the names of its kernels."""
+
+import polars as pl
+
+from analyze.costs.ops import MATRIX_COSTS, costs_of
+from analyze.model.inputs import Inputs
+from analyze.model.layout import LARGEST, Layout, look_up
+from analyze.model.linked import BATCH
+
+_SIZES = Layout(
+    MATRIX_COSTS.only("rows", "sequences", "keys"), choices=(pl.Int64, "the rows of logits that a sampling op gets")
+)
+_SMALLEST_VOCABULARY = 200  # a model of bytes has 256 tokens; fewer logits are a classifier's
+_MOST_PADDING = 2  # engines capture a graph at least for every power of two
+_part, _dur, _tokens = pl.col("part"), pl.col("dur"), pl.col("tokens")
+_ATTENDS, _IS_DENSE = pl.col("class") == "attention", _part == "dense"
+
+
+def with_sizes(cores: pl.DataFrame, work: pl.DataFrame, inputs: pl.Series, is_denoising: bool) -> pl.DataFrame:
+    """Fills what `BATCH` lacks. `work` is the launches, with their `iteration`."""
+    cores = cores.join(_signs(work, inputs), on="iteration", how="left", maintain_order="left")
+    requests = pl.coalesce("requests", "sequences", "choices")
+    computed = pl.coalesce("queries", "gemm_rows")
+    kind = pl.lit("denoise") if is_denoising else pl.coalesce(pl.col("kind").cast(pl.String), _kind(requests, computed))
+    cores = cores.with_columns(kind=kind.cast(BATCH.schema["kind"]), requests=requests)
+
+    is_decode, is_prefill = pl.col("kind") == "decode", pl.col("kind") == "prefill"
+    is_inferred_decode = is_decode & pl.col("decoding").is_null()
+    cores = cores.with_columns(
+        tokens=pl.coalesce("tokens", computed, pl.when(is_inferred_decode).then("requests")),
+        decoding=pl.coalesce("decoding", pl.when(is_decode).then("requests").when(is_prefill).then(0)),
+        context_tokens=pl.coalesce("context_tokens", pl.lit(None) if is_denoising else "keys"),
+    )
+    # With no shapes, a kernel that takes a thread block for each row still shows how many rows there were.
+    by_grid = pl.when(pl.col("row_blocks").is_between(_tokens, _MOST_PADDING * _tokens)).then("row_blocks")
+    replayed_rows = pl.when("is_replayed").then(pl.coalesce("replayed_rows", by_grid))
+    padded = pl.coalesce("padded_tokens", pl.when(replayed_rows >= _tokens).then(replayed_rows))
+    return cores.with_columns(padded_tokens=padded)
+
+
+def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
+    """A decode computes one token for each request. Nothing but an annotation can tell a mixed pass from a prefill."""
+    has_past = (pl.col("keys") > tokens).fill_null(False) | pl.col("samples")
+    looks_like_decode = pl.col("has_decode_kernel") | (pl.col("writes_cache") & (pl.col("is_thin") | "is_replayed"))
+    return (
+        pl.when("has_encoder")
+        .then(pl.lit("prefill"))
+        .when((tokens == requests) & has_past)
+        .then(pl.lit("decode"))
+        .when(tokens > requests)
+        .then(pl.lit("prefill"))
+        .when(pl.col("samples") & looks_like_decode)
+        .then(pl.lit("decode"))
+        .when("samples")
+        .then(pl.lit("prefill"))
+    )
+
+
+def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
+    has_own_op = ~pl.col("graph") | pl.col("is_lent")
+    is_telling = has_own_op & (_ATTENDS | _IS_DENSE | (_part == "sampling"))
+    keys = ["op", "inputs_id", "part"]
+    work = work.drop_nulls("iteration").with_columns(pl.when(is_telling).then("inputs_id"))
+    distinct = work.select(keys).drop_nulls().unique()
+    described = distinct.select("op", look_up(inputs, "inputs_id"), "part")
+    sizes = distinct.hstack(_SIZES.from_rows(_sizes(*row) for row in described.rows()))
+    work = work.join(sizes, on=keys, how="left", maintain_order="left")
+
+    def mostly(holds: pl.Expr, among: pl.Expr) -> pl.Expr:
+        return _dur.filter(among & holds).sum() > _dur.filter(among).sum() / 2
+
+    is_gemm = (pl.col("class") == "gemm") & ~pl.col("is_helper_kernel")
+    rows = pl.col("rows")
+    return work.group_by("iteration").agg(
+        pl.col("sequences", "keys").filter(_ATTENDS).drop_nulls().first(),
+        pl.col("choices").drop_nulls().last(),
+        queries=rows.filter(_ATTENDS).drop_nulls().first(),
+        gemm_rows=pl.when(mostly(rows.is_not_null(), _IS_DENSE)).then(rows.filter(_IS_DENSE).max()),
+        replayed_rows=rows.filter(_IS_DENSE & pl.col("graph")).max(),
+        row_blocks=pl.col("blocks").filter(pl.col("is_row_kernel") & pl.col("graph")).min(),
+        samples=(_part == "sampling").any(),
+        has_decode_kernel=mostly(pl.col("is_decode_kernel"), _ATTENDS),
+        writes_cache=(pl.col("may_write_cache") & pl.col("layer_id").is_not_null()).any(),
+        is_thin=mostly(pl.col("is_thin_kernel"), is_gemm),
+        is_replayed=mostly(pl.col("graph"), is_gemm),
+    )
+
+
+def _sizes(op: str, arguments: str | None, part: str) -> tuple[object, ...]:
+    if part == "sampling":
+        logits = Inputs.from_json(arguments).shape(0)
+        is_logits = len(logits) == 2 and logits[1] >= _SMALLEST_VOCABULARY and logits[0] < LARGEST
+        return None, None, None, logits[0] if is_logits else None
+    costs = dict(zip(MATRIX_COSTS.fields, costs_of(op, arguments), strict=True))
+    return costs["rows"], costs["sequences"], costs["keys"], None

@@ -1,0 +1,26 @@
+"""Where a diffusion model embeds its time step, which opens each denoising pass."""
+
+import polars as pl
+
+from analyze.model.indices import Index, as_index
+from analyze.model.vocabulary import MATRIX_CLASSES
+
+_class, _sign = pl.col("class"), pl.col("sign")
+
+
+def time_embeddings(launches: pl.DataFrame) -> Index:
+    """The row of the first in each pass: a sine, a GEMM and an activation. A rotary embedding has no such GEMM."""
+    if not launches["is_sinusoid_kernel"].any():
+        return as_index(pl.Series([], dtype=pl.Int64))
+    sign = pl.coalesce(
+        pl.when(_class.is_in(MATRIX_CLASSES)).then(_class.cast(pl.String)),
+        pl.when("is_sinusoid_kernel").then(pl.lit("sine")),
+        pl.when(pl.col("role").is_in(["activation", "norm"])).then(pl.col("role").cast(pl.String)),
+    )
+    signs = launches.select("is_helper_kernel", sign=sign).with_row_index().filter(~pl.col("is_helper_kernel"))
+    signs = signs.drop_nulls("sign").filter(_sign.ne_missing(_sign.shift()))
+    embeds = (_sign == "sine") & (_sign.shift(-1) == "gemm") & (_sign.shift(-2) == "activation")
+    signs = signs.with_columns(attended=(_sign == "attention").cum_sum(), total=(_sign == "attention").sum())
+    # A model may embed the guidance scale in the same way, before any attention.
+    firsts = signs.filter(embeds, pl.col("attended") < pl.col("total")).unique("attended", keep="first")
+    return as_index(firsts["index"].sort())

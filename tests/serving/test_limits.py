@@ -1,0 +1,146 @@
+"""Summaries of iterations, and each against the hardware's limit."""
+
+import pytest
+from pytest import approx
+
+from analyze import AnalyzeError
+from tests.builders import by
+from tests.serving.server import (
+    ATTENTION_US,
+    BANDWIDTH,
+    GEMM_US,
+    GPU_US,
+    KV_BYTES_PER_TOKEN,
+    LAYERS,
+    PEAK,
+    WEIGHT_BYTES,
+    WIDTH,
+    Server,
+    mixed_load,
+    rows,
+    vllm,
+)
+
+# With the 100 µs before each, and five GEMMs that take longer than a small decode's.
+PREFILL_US, MIXED_US, SMALL_DECODE_US, LARGE_DECODE_US = (100 + GPU_US + 5 * more for more in (360, 60, 0, 20))
+
+
+def test_two_thousand_mixed_iterations(tmp_path):
+    result = mixed_load(200).load(tmp_path)
+    assert rows(result, "iteration_batches", "kind", "requests", "iterations", "median_us", "host_gap_us") == [
+        ("prefill", 1, 200, PREFILL_US, 100),
+        ("mixed", 9, 200, MIXED_US, 100),
+        ("decode", 8, 1200, SMALL_DECODE_US, 100),
+        ("decode", 16, 400, LARGE_DECODE_US, 100),
+    ]
+    summary, round_us = result.summary, PREFILL_US + MIXED_US + 6 * SMALL_DECODE_US + 2 * LARGE_DECODE_US
+    figures = [summary[key] for key in ("iterations", "decode_us", "decode_p99_us", "prefill_us")]
+    assert figures == [2000, SMALL_DECODE_US, LARGE_DECODE_US, PREFILL_US]
+    whole_us, tokens = 200 * round_us - 100, 200 * (8 + 6 * 8 + 2 * 16)  # nothing comes before the first prefill
+    assert result.table("iterations")["wall_us"].sum() == whole_us
+    assert summary["output_tokens_per_s"] == approx(tokens / whole_us * 1e6)
+    # Of the 8 that decode in a mixed pass, one has just had its prefill, and 7 waited for that.
+    waited_us = 200 * (8 * MIXED_US + 48 * SMALL_DECODE_US + 32 * LARGE_DECODE_US + 7 * PREFILL_US) - 7 * 100
+    assert summary["per_token_us"] == approx(waited_us / tokens, abs=0.001)
+    assert by(result, "iteration_batches", "requests", "tokens_per_s")[16] == approx(16e6 / LARGE_DECODE_US)
+
+
+def test_a_decode_is_held_against_bandwidth_and_a_prefill_against_compute(tmp_path):
+    server = Server()
+    server.prefill(2048, gemm_us=400)
+    server.iteration(vllm(decoding=8, context=4000), 8, 8)
+    result = server.load(tmp_path)
+    prefill, decode = result.table("iterations").rows(named=True)
+    assert (prefill["limit"], decode["limit"]) == ("compute", "bandwidth")
+    assert prefill["limit_us"] == approx(2 * (4 * 2048 + 1) * WIDTH**2 / PEAK, abs=0.001)
+    read = WEIGHT_BYTES + 4000 * KV_BYTES_PER_TOKEN
+    assert (decode["weight_bytes"], decode["kv_bytes"]) == (WEIGHT_BYTES, 4000 * KV_BYTES_PER_TOKEN)
+    assert (decode["gbps"], decode["limit_share"]) == approx((read / GPU_US / 1000, read / BANDWIDTH / GPU_US))
+    shares = dict(result.table("iteration_parts").filter(kind="decode").select("part", "limit_share").rows())
+    assert shares["dense"] == approx(WEIGHT_BYTES / BANDWIDTH / (5 * GEMM_US))
+    assert shares["attention"] == approx(4000 * KV_BYTES_PER_TOKEN / BANDWIDTH / (LAYERS * ATTENTION_US))
+    labels = [figure.label for figure in result._report.headline]
+    assert labels[:2] == ["Decode", "Decode vs limit"] and "MFU" not in labels
+
+
+def test_a_replayed_decode_borrows_the_weights_of_a_prefill_and_says_so(tmp_path):
+    server = Server()
+    server.decode(8)
+    assert rows(server.load(tmp_path), "iterations", "weight_bytes", "limit_us") == [(None, None)]
+    server.prefill(64)
+    server.decode(8, extra=[("aten::mm", "another_gemm", 5, None)])  # not the same model
+    assert rows(server.load(tmp_path), "iterations", "weight_bytes", "weight_source") == [
+        (WEIGHT_BYTES, "another iteration"),
+        (WEIGHT_BYTES, "shapes"),
+        (None, None),
+    ]
+
+
+def test_a_large_replayed_batch_is_held_against_compute(tmp_path):
+    server = Server()
+    server.prefill(64)
+    server.decode(1024, gemm_us=200)
+    decode = server.load(tmp_path).table("iterations").row(1, named=True)
+    assert (decode["limit"], decode["limit_us"]) == ("compute", approx(2 * 5 * 1024 * WIDTH**2 / PEAK, abs=0.001))
+
+
+def test_unknown_experts_leave_the_weights_unknown(tmp_path):
+    server = Server()
+    server.decode(8, graph=False, extra=[("vllm::moe_forward", "fused_moe_kernel", 100, None)])
+    result = server.load(tmp_path)
+    assert rows(result, "iterations", "weight_bytes", "limit_share") == [(None, None)]
+    assert by(result, "iteration_parts", "part", "read_bytes")["dense"] == WEIGHT_BYTES
+    assert "experts" in result._report.headline[1].detail
+
+
+def test_a_cache_that_could_not_be_read_in_the_time_is_unknown(tmp_path):
+    server = Server()
+    server.iteration(vllm(decoding=8, context=100_000), 8, 8)  # 819 MB in 40 µs
+    result = server.load(tmp_path)
+    assert rows(result, "iterations", "kv_bytes", "limit_us") == [(None, approx(WEIGHT_BYTES / BANDWIDTH, abs=0.001))]
+    assert result._report.headline[1].value.startswith("≥")
+
+
+@pytest.mark.parametrize(
+    ("requests", "gemm", "bound"),
+    [(16, "kernel_moe_gemm", "memory"), (16, "big_gemm", "memory"), (512, "gemv", "compute")],
+)
+def test_rows_decide_the_bound_and_not_a_kernels_name(tmp_path, requests, gemm, bound):
+    server = Server()
+    server.decode(requests, gemm=gemm)
+    assert server.load(tmp_path).summary["bound"] == bound
+
+
+@pytest.mark.parametrize(
+    ("choice", "numbers"),
+    [("3-4", [3, 4]), (1, [1]), ("prefill", [0, 10]), ("Decode, 8-12", [8, 9, 12]), ("mixed,prefill,10-", [10, 11])],
+)
+def test_chosen_iterations_are_the_steps_of_every_table(tmp_path, choice, numbers):
+    result = mixed_load(2).load(tmp_path, iterations=choice)
+    walls = 2 * [PREFILL_US, MIXED_US, *6 * [SMALL_DECODE_US], *2 * [LARGE_DECODE_US]]
+    walls[0] -= 100
+    assert result.table("iterations")["iteration"].to_list() == result.table("steps")["step"].to_list() == numbers
+    wall_us = sum(walls[number] for number in numbers)
+    assert (result.summary["steps"], result.summary["step_us"]) == (len(numbers), approx(wall_us / len(numbers)))
+    gpu_us = wall_us - 100 * sum(number > 0 for number in numbers)
+    for table, column in (("classes", "gpu_us"), ("parts", "gpu_us"), ("ops", "self_gpu_us"), ("launches", "dur_us")):
+        assert result.table(table)[column].sum() == gpu_us, table
+    assert by(result, "ops", "op", "calls")["aten::argmax"] == len(numbers)
+    assert result.table("critical_path")["per_step_us"].sum() == approx(result.summary["step_us"], abs=0.01)
+    assert result.table("iterations")["weight_bytes"].unique().to_list() == [WEIGHT_BYTES]
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [("20", "iterations 0 to 19"), ("denoise", "of kind prefill, mixed, decode"), ("3-x", "Write 3-5"), ("", "Write")],
+)
+def test_a_wrong_choice_says_what_there_is(tmp_path, choice, message):
+    with pytest.raises(AnalyzeError, match=message):
+        mixed_load(2).load(tmp_path, iterations=choice)
+
+
+def test_a_trace_without_iterations_refuses_the_option(tmp_path):
+    server = Server()
+    server.launch("aten::mm", "gemm", 5)
+    with pytest.raises(AnalyzeError, match=r"trace\.json: it shows no passes"):
+        server.load(tmp_path, iterations="decode")
