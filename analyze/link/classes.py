@@ -7,14 +7,15 @@ from analyze.model.linked import LAUNCHES
 from analyze.names.collectives import collective_of
 from analyze.names.roles import part_of, role_of
 from analyze.names.rules import ClassRule, classify
+from analyze.names.serving import writes_cache
 
-_LABELS = LAUNCHES.only("class", "role", "part", "collective", "collective_kind")
+_LABELS = LAUNCHES.only("class", "role", "part", "is_cache_op", "collective", "collective_kind")
 _OP_CLASS = LAUNCHES.only("class")
 _OP_LABELS = Layout(_OP_CLASS, LAUNCHES.only("role"))
 
 
 def with_labels(launches: pl.DataFrame, collectives: pl.DataFrame, rules: list[ClassRule]) -> pl.DataFrame:
-    """Adds class, role, part and collective. The launches need `op`, `outer_op`, `phase` and `is_lent`."""
+    """Adds the columns of `_LABELS`. The launches need `op`, `outer_op`, `phase` and `is_lent`."""
     is_own_op = ~pl.col("graph") | pl.col("is_lent")  # the op around a graph's launch did not make its kernels
     keys = {
         "own_op": pl.when(is_own_op).then("op"),
@@ -30,7 +31,7 @@ def with_labels(launches: pl.DataFrame, collectives: pl.DataFrame, rules: list[C
         work_class = classify(op, name, in_optimizer, rules) if kind == "kernel" else "memory"
         collective = collective_of(stated, kernel) if work_class == "communication" else (None, None)
         role, part = role_of(work_class, op, outer_op, kernel), part_of(work_class, op, outer_op, name)
-        rows.append((work_class, role, part, *collective))
+        rows.append((work_class, role, part, bool(op and writes_cache(op)), *collective))
     labels = distinct.hstack(_LABELS.from_rows(rows)).drop("name", "kernel")
     labels = described.join(labels, on=described.columns, nulls_equal=True, maintain_order="left")
     return launches.hstack(_LABELS.select(labels)).with_columns(

@@ -109,6 +109,7 @@ LAUNCHES = Layout(
     role=(named.ROLE, "what it does in a layer; null for nothing that we know"),
     part=(named.PART, "the part of the model that it belongs to"),
     iteration=(ID, "the pass of a generating model, in `iterations`"),
+    is_cache_op=(pl.Boolean, "its op takes new keys, new values and the paged cache that they go to"),
     collective=(pl.String, "for communication, the operation: from its arguments, or else from its name"),
     is_steady=(pl.Boolean, "it is in a step, and not on a stray device"),
     call_id=(ID, "its launch, in `calls`; null if that was not recorded"),

@@ -123,3 +123,24 @@ def test_a_capture_that_is_then_replayed_is_a_job(tmp_path):
     trace = capture()
     trace.kernel(GEMM, 21_005, 5, correlation=trace.call("cudaGraphLaunch", 21_000))
     assert trace.load(tmp_path).summary["workload"] == "inference"
+
+
+def test_sampling_tells_passes_and_their_layers_apart_with_no_ops_at_all(tmp_path):
+    server = Server()
+    language_pass(server, 4, 100, 100)
+    for keys in (101, 102):
+        language_pass(server, 4, 1, keys, gemm=THIN_GEMM)
+    server.events = [event for event in server.events if event["cat"] != "cpu_op" and "Select" not in event["name"]]
+    result = server.load(tmp_path)
+    assert (result.table("iterations")["kind"].to_list(), result.summary["layers"]) == (["prefill", *2 * ["decode"]], 3)
+
+
+def test_an_engines_prefill_that_was_cut_before_its_sampling_is_told_by_its_logits(tmp_path):
+    server = Server()
+    for op, kernel, gpu, dims in server.work(rows=900, requests=3):
+        server.launch(op, kernel, gpu, dims)
+    result = server.load(tmp_path)
+    assert (result.summary["engine"], rows(result, "iterations", "kind", "requests", "tokens")) == (
+        "vLLM",
+        [("prefill", 3, 900)],
+    )

@@ -12,7 +12,6 @@ from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.dtypes import element_bytes
 from analyze.model.inputs import Inputs
 from analyze.model.layout import look_up
-from analyze.names.serving import writes_cache
 
 FROM_SHAPES, FROM_OTHER_PASS = "shapes", "another iteration"
 _COVERED = 0.98  # of a part's matrix time; with less known, its sums would be too low to use
@@ -111,8 +110,7 @@ def _with_paged_cache(parts: pl.DataFrame, launches: pl.DataFrame, scope: Scope,
 
 def _cached_bytes_per_token(launches: pl.DataFrame, inputs: pl.Series) -> float | None:
     """Over all layers, from the ops that write the cache."""
-    ops = [op for op in launches["op"].drop_nulls().unique() if writes_cache(op)]
-    writes = launches.filter(pl.col("op").is_in(ops)).drop_nulls("inputs_id")
+    writes = launches.filter("is_cache_op").drop_nulls("inputs_id")
     if writes.is_empty():
         return None
     distinct = writes.select("inputs_id").unique()

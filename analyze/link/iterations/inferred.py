@@ -5,7 +5,7 @@ import polars as pl
 
 from analyze.link.context import Host
 from analyze.link.iterations.extents import iteration_of
-from analyze.link.time_steps import time_embeddings
+from analyze.link.landmarks import time_embeddings
 from analyze.model.indices import Index, as_index, exists, take
 from analyze.model.layout import look_up
 from analyze.model.linked import BATCH
@@ -27,7 +27,9 @@ def inferred_cores(host: Host, launched: pl.DataFrame, layers: pl.DataFrame) -> 
     if len(openings) > 1:
         cores = _from_openings(work, openings)
     else:
-        cores = _through_layers(work) if work["layer_id"].count() else _up_to_sampling(work)
+        # Layers may be known for only some passes, and a trace may end before its last one samples.
+        by_layers = [_through_layers(work)] if work["layer_id"].count() else []
+        cores = max([*by_layers, _up_to_sampling(work)], key=len)
     # Passes that overlap on the host, as several in one graph do, cannot be timed apart.
     if (cores["core_start"] < cores["core_end"].shift()).any():
         cores = cores.clear()
@@ -86,7 +88,7 @@ def _through_layers(work: pl.DataFrame) -> pl.DataFrame:
 
 def _up_to_sampling(work: pl.DataFrame) -> pl.DataFrame:
     samples = pl.col("part") == "sampling"
-    landmarks = work.filter(samples | pl.col("class").is_in(["gemm", "attention"]))
+    landmarks = work.filter(samples | pl.col("class").is_in(["gemm", "attention"]) | _layer.is_not_null())
     turn = (samples.shift(fill_value=False) & ~samples).cum_sum()
     passes = landmarks.group_by(turn.alias("turn")).agg(
         pl.col("thread", "step").first(), **_SPAN, is_whole=samples.any() & (pl.col("part") == "attention").any()

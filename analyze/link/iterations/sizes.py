@@ -19,8 +19,10 @@ _ATTENDS, _IS_DENSE = pl.col("class") == "attention", _part == "dense"
 def with_sizes(cores: pl.DataFrame, work: pl.DataFrame, inputs: pl.Series, is_denoising: bool) -> pl.DataFrame:
     """Fills what `BATCH` lacks. `work` is the launches, with their `iteration`."""
     cores = cores.join(_signs(work, inputs), on="iteration", how="left", maintain_order="left")
-    requests = pl.coalesce("requests", "sequences", "choices")
     computed = pl.coalesce("queries", "gemm_rows")
+    # A prefill makes logits only for each prompt's last token. As many as tokens says nothing.
+    by_logits = pl.when(pl.col("last_rows") < computed).then("last_rows")
+    requests = pl.coalesce("requests", "sequences", "choices", by_logits)
     kind = pl.lit("denoise") if is_denoising else pl.coalesce(pl.col("kind").cast(pl.String), _kind(requests, computed))
     cores = cores.with_columns(kind=kind.cast(BATCH.schema["kind"]), requests=requests)
 
@@ -76,6 +78,7 @@ def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
         pl.col("choices").drop_nulls().last(),
         queries=rows.filter(_ATTENDS).drop_nulls().first(),
         gemm_rows=pl.when(mostly(rows.is_not_null(), _IS_DENSE)).then(rows.filter(_IS_DENSE).max()),
+        last_rows=rows.filter(_IS_DENSE & is_gemm).last(),
         replayed_rows=rows.filter(_IS_DENSE & pl.col("graph")).max(),
         row_blocks=pl.col("blocks").filter(pl.col("is_row_kernel") & pl.col("graph")).min(),
         samples=(_part == "sampling").any(),

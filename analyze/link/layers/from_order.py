@@ -6,9 +6,10 @@ import polars as pl
 from analyze.costs.ops import counted_ops, with_costs
 from analyze.link.classes import with_op_labels
 from analyze.link.context import Host, Moments
+from analyze.link.landmarks import time_embeddings, token_choices
 from analyze.link.layers.order.infer import infer_layers
 from analyze.link.layers.result import Layers, layers_at
-from analyze.link.time_steps import time_embeddings
+from analyze.link.workload import trains
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, Mask, as_index, exists, is_marked, no_rows, nullable, only_where, take
 from analyze.model.linked import LAYERS
@@ -30,6 +31,8 @@ def layers_from_order(
         else _cpu_work(host, counted, rules)
     )
     whole = _described(host, work.select(_OF_LAUNCHES), moments, counted)
+    is_generating = launches.height and not trains(host, launches)
+    whole = whole.with_columns(choices=np.cumsum(token_choices(launches)) if is_generating else 0)
     rows = np.arange(whole.height) if among is None else np.flatnonzero(among)
     work = whole if among is None else whole[rows]
     work = work.with_columns(is_telling=_is_telling(work))

@@ -8,7 +8,8 @@ legend. Take a decoder with three layers (the spaces are for reading only):
 That is an embedding; three times a norm, a GEMM, attention, a GEMM and a residual add, and then a norm, a GEMM, an
 activation, a GEMM and an add (the MLP); and at last a norm and the output GEMM.
 
-1. stretches.py spells the work, and splits it where the phase or step changes. Here all is one forward stretch.
+1. stretches.py spells the work, and splits it where the phase or step changes, and where a token is chosen. Here all
+   is one forward stretch.
 2. mixers.py finds a landmark in each layer: its mixer, the step in which tokens see each other. Here they are the
    three A's, at 3, 13 and 23. An MLP lies between each two, so each is in a layer of its own. A network with no mixer
    goes to residual.py or separable.py.

@@ -21,8 +21,10 @@ WORK = Layout(
     start=(TIME, "when it was launched"),
     origin_start=(TIME, "in backward, when the forward op that made its node began; else `NO_ROW`"),
     origin_end=(TIME, "when that op ended"),
+    choices=(pl.Int64, "choices of the next token up to it, each of which ends a pass"),
     syncs=(pl.Int64, "device syncs before it"),
 )
+_SEPARATORS = ["phase", "step", "choices"]
 _NOTHING_REPEATS = "no attention, scan or residual block repeats"
 
 
@@ -37,11 +39,11 @@ def infer_layers(work: pl.DataFrame, has_steps: bool) -> Inference:
     """`work` has the columns of `WORK`, a row for each op, in launch order."""
     work = WORK.select(work)
     try:
-        return _infer(work, find_stretches(work, ["phase", "step"]), is_whole=has_steps)
+        return _infer(work, find_stretches(work, _SEPARATORS), is_whole=has_steps)
     except UnsureError as error:
         declined = Inference([], no_rows(work.height), str(error))
     # People who time passes synchronize between them, and that can mark what nothing else does.
-    stretches = find_stretches(work, ["phase", "step", "syncs"])
+    stretches = find_stretches(work, [*_SEPARATORS, "syncs"])
     try:
         inference = _infer(work, stretches, is_whole=has_steps or len(stretches) > 1)
     except UnsureError:

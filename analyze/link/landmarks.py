@@ -1,8 +1,8 @@
-"""Where a diffusion model embeds its time step, which opens each denoising pass."""
+"""Work that opens or closes a pass of a generating model, whatever its layers are like."""
 
 import polars as pl
 
-from analyze.model.indices import Index, as_index
+from analyze.model.indices import Index, Mask, as_index
 from analyze.model.vocabulary import MATRIX_CLASSES
 
 _class, _sign = pl.col("class"), pl.col("sign")
@@ -24,3 +24,12 @@ def time_embeddings(launches: pl.DataFrame) -> Index:
     # A model may embed the guidance scale in the same way, before any attention.
     firsts = signs.filter(embeds, pl.col("attended") < pl.col("total")).unique("attended", keep="first")
     return as_index(firsts["index"].sort())
+
+
+def token_choices(work: pl.DataFrame) -> Mask:
+    """An argmax or a sampler that the next pass's first norm follows. After a router's choice, experts come first."""
+    role, part = pl.col("role"), pl.col("part")
+    chooses = role.eq_missing("choice") | (part == "sampling")
+    is_expert = role.eq_missing("activation") | part.is_in(["experts", "routing"])
+    next_is_expert = pl.when(is_expert).then(True).when(role == "norm").then(False).backward_fill()
+    return work.select(chooses & ~next_is_expert.fill_null(False)).to_series().to_numpy()
