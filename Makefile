@@ -5,7 +5,7 @@ SAMPLE := sample_traces/train.pt.trace.json.gz
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 WITHOUT_TORCH := --ignore tests/capture --ignore tests/with_torch
 
-.PHONY: demo test test-quick test-lowest lint bench bench-ranks samples
+.PHONY: demo test test-quick test-lowest lint bench bench-ranks bench-iterations samples
 
 demo: $(VENV)/.installed
 	$(BIN)/analyze $(SAMPLE)
@@ -32,6 +32,9 @@ bench: $(VENV)/.bench .venv-hta/.installed
 
 bench-ranks: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.ranks
+
+bench-iterations: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.iterations
 
 # Needs a CUDA GPU and a Python with torch; nothing is installed.
 samples:

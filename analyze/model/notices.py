@@ -8,7 +8,7 @@ CONSEQUENCES = {
     "Copy or record the trace again.",
     "bad_time": "The window, busy and idle time, time by op and MFU may be off.",
     "mixed_up_times": "They are paired again by their order, which is an inference: it gives each kernel the same time "
-    "in every layer. Totals are unaffected, but a timeline viewer shows other times for them.",
+    "in every layer. Their sum is unaffected, but a timeline viewer shows other times for them.",
     "kernel_before_launch": "The host and GPU clocks disagree, so launch latency and idle causes are less exact.",
     "duplicate_correlation": "Their op, module, layer, phase and step may be wrong or unknown; totals are unaffected.",
     "missing_launch": "They count in the totals but have no op, module or FLOPs. Those queued before the first step "
