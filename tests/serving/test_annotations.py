@@ -135,3 +135,12 @@ def test_a_frontend_without_a_gpu_still_has_its_iterations(tmp_path):
         (50, None, None),
         (60, None, None),
     ]
+
+
+def test_ranks_that_were_merged_into_one_file_count_once(tmp_path):
+    server = Server()
+    for _ in range(2):
+        server.event("user_annotation", vllm(decoding=4), server.now + 50, 5, pid=101)
+        server.decode(4)
+    assert rows(server.load(tmp_path), "iterations", "wall_us") == 2 * [(GPU_US,)]
+    assert "empty_iteration" not in codes(server.load(tmp_path))

@@ -144,3 +144,11 @@ def test_an_engines_prefill_that_was_cut_before_its_sampling_is_told_by_its_logi
         "vLLM",
         [("prefill", 3, 900)],
     )
+
+
+def test_a_pass_that_began_before_the_recording_is_no_iteration(tmp_path):
+    server = Server()
+    for keys in (101, 102, 103):
+        language_pass(server, 4, 1, keys)
+    del server.events[: 3 * 20]  # an op, a launch and a kernel for each of the first twenty
+    assert rows(server.load(tmp_path), "iterations", "context_length") == [(102,), (103,)]

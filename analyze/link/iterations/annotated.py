@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from analyze.model.layout import look_up
 from analyze.model.linked import BATCH
 from analyze.model.named import NamedTrace
 from analyze.names.serving import batch_of
@@ -14,6 +15,9 @@ def annotated_cores(trace: NamedTrace) -> pl.DataFrame:
     told = {name_id: batch for name_id, batch in batches if batch is not None}
     known = BATCH.from_rows(told.values()).with_columns(name_id=pl.Series(list(told), dtype=name_ids.dtype))
     ranges = trace.ranges.select("name_id", "thread", "start", "end").join(known, on="name_id")
+    # Ranks that were merged into one file run the same passes, a little apart.
+    process = look_up(trace.processes, "thread")
+    ranges = ranges.filter(process == process.mode().min())
     opens = (pl.col("start") >= pl.col("end").cum_max().shift()).fill_null(True)
     return (
         ranges.sort("start", -pl.col("end"), "name_id")

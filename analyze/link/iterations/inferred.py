@@ -11,7 +11,7 @@ from analyze.model.layout import look_up
 from analyze.model.linked import BATCH
 from analyze.names.serving import shows_diffusion
 
-_MOST_OF_A_PASS = 0.9  # one that departs from the usual sooner differs for another reason than its end
+_MOST_OF_A_PASS = 0.9  # passes through one model differ by less than the rest
 _launched, _layer = pl.col("launch_start"), pl.col("layer")
 _SPAN = {"core_start": _launched.min(), "core_end": pl.col("launch_end").max()}
 
@@ -91,9 +91,15 @@ def _up_to_sampling(work: pl.DataFrame) -> pl.DataFrame:
     landmarks = work.filter(samples | pl.col("class").is_in(["gemm", "attention"]) | _layer.is_not_null())
     turn = (samples.shift(fill_value=False) & ~samples).cum_sum()
     passes = landmarks.group_by(turn.alias("turn")).agg(
-        pl.col("thread", "step").first(), **_SPAN, is_whole=samples.any() & (pl.col("part") == "attention").any()
+        pl.col("thread", "step").first(),
+        **_SPAN,
+        is_sampled=samples.any(),
+        attentions=((pl.col("part") == "attention") & (pl.col("part").shift() != "attention").fill_null(True)).sum(),
     )
-    return passes.filter("is_whole").select("thread", "step", "core_start", "core_end").sort("core_start")
+    attentions = pl.col("attentions")
+    passes = passes.filter("is_sampled", attentions > 0).sort("core_start")
+    began_earlier = (pl.col("turn") == 0) & (attentions < _MOST_OF_A_PASS * attentions.slice(1).min())
+    return passes.filter(~began_earlier.fill_null(False)).select("thread", "step", "core_start", "core_end")
 
 
 def _with_whole_calls(cores: pl.DataFrame, host: Host) -> pl.DataFrame:
