@@ -233,7 +233,7 @@ def _blended_peak(
     """One peak that gives the same ideal time as each precision's FLOPs at that precision's peak, and its source."""
     if given:
         return given, f"{given:g} TFLOP/s from --peak-tflops"
-    by_precision = dict(weights.filter(pl.col("weight") > 0).sort("weight", descending=True).rows())
+    by_precision = dict(weights.filter(pl.col("weight") > 0).sort("weight", "precision", descending=True).rows())
     if not hardware or not by_precision:
         return None, None
     rated = {precision: weight for precision, weight in by_precision.items() if precision in hardware.tflops}

@@ -29,7 +29,7 @@ def iteration_table(scope: Scope, usage: Utilization, costs: pl.DataFrame, piece
     moved = pl.col("weight_bytes") + pl.col("kv_bytes").fill_null(0)
     reading_ns = moved / usage.peak_gbps / pl.col("devices")
     computing_ns = pl.col("compute_ns") / pl.col("devices")
-    limit_ns = pl.when(reading_ns.is_not_null()).then(pl.max_horizontal(reading_ns, computing_ns))
+    limit_ns = _limit_ns(reading_ns, computing_ns)
     limit = pl.when(computing_ns > reading_ns).then(pl.lit("compute")).when(reading_ns > 0).then(pl.lit("bandwidth"))
     devices = max(len(scope.devices) - len(scope.linked.stray_devices), 1)
     return table.with_columns(devices=devices).with_columns(
@@ -46,6 +46,11 @@ def iteration_table(scope: Scope, usage: Utilization, costs: pl.DataFrame, piece
         limit_ns=limit_ns,
         limit_share=share(limit_ns, _wall),
     )
+
+
+def _limit_ns(reading_ns: pl.Expr, computing_ns: pl.Expr) -> pl.Expr:
+    """The longer of the two. It is unknown without the bytes."""
+    return pl.when(computing_ns > reading_ns).then(computing_ns).otherwise(reading_ns)
 
 
 def with_stalls(iterations: pl.DataFrame) -> pl.DataFrame:
@@ -120,7 +125,7 @@ def iteration_part_table(iterations: pl.DataFrame, usage: Utilization, costs: pl
     # A router's GEMM is a small share of its part, so a rate over the part's time would say nothing.
     own = own.with_columns(pl.when(_part != "routing").then(pl.col("read_bytes", "executed")))
     gpu_ns, read = pl.col("gpu_ns"), pl.col("read_bytes")
-    limit_ns = pl.when(read.is_not_null()).then(pl.max_horizontal(read / usage.peak_gbps, "compute_ns"))
+    limit_ns = _limit_ns(read / usage.peak_gbps, pl.col("compute_ns"))
     table = own.group_by("kind", "part").agg(
         pl.col("launches", "gpu_ns").sum(),
         read_bytes=read.mean().round().cast(pl.Int64, strict=False),
