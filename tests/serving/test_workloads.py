@@ -152,3 +152,15 @@ def test_a_pass_that_began_before_the_recording_is_no_iteration(tmp_path):
         language_pass(server, 4, 1, keys)
     del server.events[: 3 * 20]  # an op, a launch and a kernel for each of the first twenty
     assert rows(server.load(tmp_path), "iterations", "context_length") == [(102,), (103,)]
+
+
+@pytest.mark.parametrize(("decodes", "basis"), [(2, "traced"), (3, "iterations")])
+def test_two_calls_of_generate_are_compared_whole_if_they_did_the_same(tmp_path, decodes, basis):
+    def generated(name, count):
+        server = Server()
+        language_pass(server, 4, 100, 100)
+        for keys in range(101, 101 + count):
+            language_pass(server, 4, 1, keys)
+        return server.load(tmp_path, name)
+
+    assert analyze.diff(generated("base.json", 2), generated("new.json", decodes)).summary["basis"] == basis

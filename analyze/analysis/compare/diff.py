@@ -17,6 +17,7 @@ from analyze.model.vocabulary import FROM_ITERATIONS
 from analyze.model.words import duration, percent, signed_duration, size
 from analyze.report.model import Figure, Report, summary_of, tables_of
 
+_JUDGED_IN_WORDS = {"unprofiled": "the unprofiled step", "traced": "the step", "iterations": "like iterations"}
 _MOSTLY_ALIKE = 0.5  # of the time; with less in like iterations, they hardly stand for the trace
 _NOTABLE_OFFSET = 0.05  # of the step; a smaller change in the other direction is left out of the verdict
 
@@ -25,7 +26,7 @@ def diff_report(base: Report, new: Report) -> Report:
     changes, figures, waterfall = Changes(base, new), _figures(base, new), _waterfall(base, new)
     alike = LikeIterations(base, new)
     values, iteration_parts = _summary(base, new), alike.parts()
-    if alike and values["basis"] == "traced" and _differ_in_mix(base, new):
+    if alike and values["basis"] == "traced" and _steps_differ(base, new, alike):
         figures = pl.concat([figures, _figure_table([(LIKE_ITERATION, *alike.times_us())])])
         values |= _of_like_iterations(alike)
     summary = summary_of("diff", values)
@@ -93,9 +94,12 @@ def _summary(base: Report, new: Report) -> dict[str, Any]:
     }
 
 
-def _differ_in_mix(base: Report, new: Report) -> bool:
-    """A marked step around generate() is the same work each time. An engine's step, or a whole trace, is not."""
-    return any(side["engine"] or side["step_source"] in (None, FROM_ITERATIONS) for side in (base.summary, new.summary))
+def _steps_differ(base: Report, new: Report, alike: LikeIterations) -> bool:
+    """An engine's steps hold whatever came. Elsewhere a marked step is the same work, and so is the same mix."""
+    if base.summary["engine"] or new.summary["engine"]:
+        return True
+    is_unmarked = any(side.summary["step_source"] in (None, FROM_ITERATIONS) for side in (base, new))
+    return is_unmarked and not alike.is_same_mix
 
 
 def _of_like_iterations(alike: LikeIterations) -> dict[str, Any]:
@@ -159,9 +163,7 @@ def _findings(base: Report, new: Report) -> pl.DataFrame:
 
 def _sentence(summary: dict[str, Any], waterfall: pl.DataFrame, iteration_parts: pl.DataFrame) -> str:
     spread = "" if summary["noise"] is None else f" ± {percent(summary['noise'])}"
-    step = {"unprofiled": "the unprofiled step", "traced": "the step", "iterations": "like iterations"}[
-        summary["basis"]
-    ]
+    step = _JUDGED_IN_WORDS[summary["basis"]]
     text = f"{summary['verdict'].capitalize()}: {step} changed by {percent(summary['change'], signed=True)}{spread}"
     if summary["verdict"] == "same":
         return f"{text}, which is within the noise or under {noise.SMALLEST_CHANGE:.0%}."

@@ -36,6 +36,10 @@ class LikeIterations:
         return self._shared.height > 0
 
     @property
+    def is_same_mix(self) -> bool:
+        return bool((self._groups["base_iterations"] == self._groups["new_iterations"]).all())
+
+    @property
     def covered_share(self) -> float:
         """Of the time of the side that has less of it in like iterations."""
         covered = (float(self._like(rows)["wall_us"].sum()) / float(rows["wall_us"].sum() or 1) for rows in self._rows)

@@ -51,7 +51,8 @@ def part_costs(scope: Scope, usage: Utilization) -> pl.DataFrame:
         pl.col("iteration").first(), _part.sort_by("dur").last(), in_layer=pl.col("layer_id").count() > 0
     )
     work = usage.with_peaks(scope.work.matrix).drop_nulls("stored").join(in_ops, on="matrix_op")
-    work = work.with_columns(compute_ns=at_peak("executed"), read_bytes="stored")
+    # In a fixed order, so that sums of floats come out the same in every run.
+    work = work.sort("matrix_op").with_columns(compute_ns=at_peak("executed"), read_bytes="stored")
     known = work.group_by(_KEYS).agg(*map(known_sum, _COSTS), known_ns=pl.col("gpu_ns").sum())
     parts = launches.group_by(_KEYS).agg(
         launches=pl.len(),
