@@ -11,6 +11,7 @@ Field = tuple[DataType, str]  # a column's type, and what it means
 ID = pl.UInt32  # a row of another table; null where there is none
 TIME = pl.Int64  # nanoseconds
 LARGEST = 1 << 62  # a larger size or cost comes from damaged input, and would overflow a sum
+NEVER = LARGEST  # a time after all others
 
 
 class Layout:

@@ -34,6 +34,7 @@ PARTS = (
     "other",
 )
 ITERATION_KINDS = ("prefill", "mixed", "decode", "denoise")
+HOST_GAP = "host gap"  # shown among the parts of an iteration
 PHASES = ("forward", "backward", "recompute", "optimizer", "data", "other")
 MODEL_PHASES = ("forward", "backward", "recompute")  # those in which the model itself runs
 IDLE_CAUSES = {

@@ -2,21 +2,20 @@
 
 import polars as pl
 
-from analyze.analysis.common import outer_join, rank_in, ratio, share
+from analyze.analysis.common import outer_join, ratio, share
 from analyze.analysis.compare import noise
 from analyze.analysis.serving.figures import NOUNS
-from analyze.model.vocabulary import ITERATION_KINDS
+from analyze.analysis.serving.tables import KIND_ORDER
+from analyze.model.vocabulary import HOST_GAP
 from analyze.model.words import duration, percent
 from analyze.report.model import Figure, Report
 
-HOST_GAP = "host gap"
 _SIZES_IN_OCTAVE = 8  # prompts within 9% of each other in length count as alike
 _SIDES = ("base", "new")
 _ALIKE = ["kind", "size"]
 _NO_WORK = pl.DataFrame(schema={"iteration": pl.Int64, "part": pl.String, "dur_us": pl.Float64})
 _wall, _weight = pl.col("wall_us"), pl.col("base_iterations")
 _WEIGHTED_MEANS = (pl.col("base_us", "new_us") * _weight).sum() / _weight.sum()
-_KIND_ORDER = rank_in("kind", ITERATION_KINDS)
 
 
 class LikeIterations:
@@ -58,7 +57,7 @@ class LikeIterations:
                 f"{duration(before)} → {duration(after)}",
                 f"{percent(change, signed=True)}; alike: {base_count:,} and {new_count:,}",
             )
-            for kind, before, after, base_count, new_count, _, change in _with_change(kinds).sort(_KIND_ORDER).rows()
+            for kind, before, after, base_count, new_count, _, change in _with_change(kinds).sort(KIND_ORDER).rows()
         ]
 
     def spread(self) -> tuple[float | None, int]:
@@ -72,7 +71,7 @@ class LikeIterations:
         return noise.half_width(base, [(ratio(after, before) or 1) * one for one in new]), min(len(base), len(new))
 
     def table(self) -> pl.DataFrame:
-        return _with_change(self._groups).sort(_KIND_ORDER, "size", nulls_last=True)
+        return _with_change(self._groups).sort(KIND_ORDER, "size", nulls_last=True)
 
     def parts(self) -> pl.DataFrame:
         """With `weighted_us`: what each adds to the change of the mean like iteration."""

@@ -9,12 +9,13 @@ from analyze.analysis.findings.gpu_rules import SHORTEST_KERNEL_NS
 from analyze.analysis.replay.changes import Change, on_gpu
 from analyze.analysis.serving.figures import count_of
 from analyze.analysis.serving.limits import has_many_rows, ridge_rows
-from analyze.analysis.serving.tables import with_stalls
+from analyze.analysis.serving.tables import iterations_with_stalls
 from analyze.model.words import bandwidth, counted, duration, gigabytes, number, percent, sentences
 
 _HALF_THE_BYTES = 0.5  # 8-bit weights in place of 16-bit ones
 _WEIGHTS_MATTER = 0.3  # of a decode's GPU time; with less in its GEMMs, a larger batch costs about as much more
 _NOTABLE_STALL = 3  # times a decode; readers of a stream do not notice a shorter wait
+_IS_QUANTISED = pl.col("precision").is_in(["fp8", "fp4", "int8"])
 _dur = pl.col("dur")
 
 
@@ -36,8 +37,8 @@ def weight_bound(evidence: Evidence) -> Finding | None:
     if total(gemms) <= _WEIGHTS_MATTER * total(decodes):
         return None
     count = gemms["iteration"].n_unique()
-    narrow = evidence.usage.work.filter(pl.col("precision").is_in(["fp8", "fp4", "int8"]))["matrix_op"]
-    is_narrow = pl.col("is_quantised_kernel") | pl.col("precision").is_in(["fp8", "fp4", "int8"])
+    narrow = evidence.usage.work.filter(_IS_QUANTISED)["matrix_op"]
+    is_narrow = pl.col("is_quantised_kernel") | _IS_QUANTISED
     wide = gemms.filter(~(is_narrow | pl.col("matrix_op").is_in(narrow.implode())).fill_null(False))
     can_quantise = total(wide) > total(gemms) / 2
     tokens = scope.iterations.join(gemms, on="iteration", how="semi").select(pl.col("tokens").median()).item()
@@ -76,7 +77,7 @@ def _weight_traffic(evidence: Evidence, gemms: pl.DataFrame) -> str | None:
 
 def prefill_stall(evidence: Evidence) -> Finding | None:
     scope = evidence.scope
-    iterations = scope.in_steps(with_stalls(scope.linked.iterations))
+    iterations = iterations_with_stalls(scope)
     usual_ns = iterations.filter(kind="decode").select(pl.col("wall_ns").median()).item()
     if not usual_ns:
         return None

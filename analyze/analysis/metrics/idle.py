@@ -8,13 +8,13 @@ from analyze.analysis.devices import DeviceActivity
 from analyze.analysis.scope import Scope
 from analyze.model.indices import nullable, only_where
 from analyze.model.intervals import Intervals
+from analyze.model.layout import NEVER
 from analyze.model.vocabulary import HOST_CAUSES, IDLE_CAUSES
 
 _UNEXPLAINED_NS = 1_000_000  # no launch takes this long to reach an idle GPU
 _WAITING_NS = 200_000  # between two ops for this long, the host is waiting and not just running Python
 _SYNC_RETURN_NS = 50_000  # what it takes to come back from even a short sync and launch again
 _LONGEST_GAPS = 20  # rows of that table; `gaps` has all
-_NEVER = 1 << 62
 _PLACE = ("op", "module_id", "line")
 _start, _end, _cause = pl.col("start"), pl.col("end"), pl.col("cause")
 
@@ -39,7 +39,7 @@ def _no_device(scope: Scope) -> DeviceActivity:
 def _stalls(scope: Scope) -> pl.DataFrame:
     """A sync's effect lasts until the next launch, but no longer than the head start that the host gave up."""
     stalls = scope.linked.stalls
-    launched = np.append(scope.linked.launches["launch_start"].drop_nulls().to_numpy(), _NEVER)
+    launched = np.append(scope.linked.launches["launch_start"].drop_nulls().to_numpy(), NEVER)
     next_launch = pl.lit(pl.Series(launched[launched.searchsorted(stalls["end"].to_numpy())]))
     drained_until = pl.min_horizontal(next_launch, _end + pl.max_horizontal(_end - _start, _SYNC_RETURN_NS))
     stalls = stalls.with_columns(end=pl.when(_cause == "sync").then(drained_until).otherwise(_end))

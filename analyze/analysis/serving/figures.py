@@ -6,6 +6,7 @@ import polars as pl
 
 from analyze.analysis.common import LEAST_SHARE, ratio, total
 from analyze.analysis.serving.limits import FROM_OTHER_PASS
+from analyze.analysis.serving.tables import WAITED_NS
 from analyze.costs.hardware import Hardware
 from analyze.model.linked import Linked
 from analyze.model.vocabulary import FROM_ITERATIONS, FROM_PASSES
@@ -38,9 +39,8 @@ class IterationFigures:
 
     def summary(self) -> Row:
         decode, prefill = self._kinds.get("decode", {}), self._kinds.get("prefill", {})
-        iterations = self._iterations.with_columns(pl.col("decoding", "stalled", "wall_ns").cast(pl.Float64))
-        waited = pl.col("decoding") * pl.col("wall_ns") + pl.col("stalled") * pl.col("stall_ns")
-        output, waited_ns = iterations.select(pl.col("decoding").sum(), waited=waited.sum()).row(0)
+        iterations = self._iterations
+        output, waited_ns = iterations.select(pl.col("decoding").cast(pl.Float64).sum(), waited=WAITED_NS).row(0)
         times_ns = {
             "decode_us": decode.get("median_ns"),
             "decode_p99_us": decode.get("p99_ns"),

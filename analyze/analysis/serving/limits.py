@@ -14,7 +14,7 @@ from analyze.model.inputs import Inputs
 from analyze.model.layout import look_up
 
 FROM_SHAPES, FROM_OTHER_PASS = "shapes", "another iteration"
-_COVERED = 0.98  # of a part's matrix time; with less known, its sums would be too low to use
+COVERED = 0.98  # of the matrix time of a part or an iteration; with less known, its sums would be too low
 _SAME_MODEL = 0.05  # two passes through one model differ by less than this share of their GEMMs
 _USUAL_RIDGE_ROWS = 128  # for a GPU that we do not know; current ones have 75 to 150
 _TOKENS_PER_EXPERT_ROW = 16  # a token goes to between a quarter and a fiftieth of the experts
@@ -61,7 +61,7 @@ def part_costs(scope: Scope, usage: Utilization) -> pl.DataFrame:
         gemms=(IS_GEMM & ~pl.col("is_helper_kernel")).sum(),
         matrix_ns=_dur.filter(pl.col("class").is_in(["gemm", "attention"])).sum(),
     )
-    is_covered = pl.col("known_ns") >= _COVERED * pl.col("matrix_ns")
+    is_covered = pl.col("known_ns") >= COVERED * pl.col("matrix_ns")
     parts = parts.join(known, on=_KEYS, how="left").with_columns(
         pl.when(is_covered).then(pl.col(_COSTS)), source=pl.when(is_covered).then(pl.lit(FROM_SHAPES))
     )

@@ -7,41 +7,41 @@ from analyze.analysis.common import known_sum, rank_in, share
 from analyze.analysis.metrics.rates import rate
 from analyze.analysis.metrics.utilization import Utilization
 from analyze.analysis.scope import Scope
-from analyze.analysis.serving.limits import FROM_OTHER_PASS, FROM_SHAPES
+from analyze.analysis.serving.limits import COVERED, FROM_OTHER_PASS, FROM_SHAPES
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_CAUSES, ITERATION_KINDS
 
 _TAIL = 0.99
-_NEGLIGIBLE = 0.02  # of GEMM time; weights that take less to read may be unknown
 _wall, _decoding, _part = pl.col("wall_ns"), pl.col("decoding"), pl.col("part")
-_KIND_ORDER = rank_in("kind", ITERATION_KINDS)
+KIND_ORDER = rank_in("kind", ITERATION_KINDS)
+# Summed over the requests that get a token. In floats, since a product of counts and times can overflow.
+WAITED_NS = (_decoding * _wall.cast(pl.Float64) + pl.col("stalled") * pl.col("stall_ns").cast(pl.Float64)).sum()
 
 
 def iteration_table(scope: Scope, usage: Utilization, costs: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
     """`costs` are from `part_costs`, and `pieces` from `idle_pieces`."""
     replayed = scope.launches.group_by("iteration").agg(replayed_ns=pl.col("dur").filter("graph").sum())
-    table = scope.in_steps(with_stalls(scope.linked.iterations))
+    table = iterations_with_stalls(scope)
     for sums in (_sums_of_parts(costs), replayed):
         table = table.join(sums, on="iteration", how="left", maintain_order="left")
 
+    devices = max(len(scope.devices) - len(scope.linked.stray_devices), 1)
+    gaps_ns = pl.Series(_host_gaps(table, pieces, scope)) if scope.has_gpu else pl.lit(None, pl.Float64)
     moved = pl.col("weight_bytes") + pl.col("kv_bytes").fill_null(0)
-    reading_ns = moved / usage.peak_gbps / pl.col("devices")
-    computing_ns = pl.col("compute_ns") / pl.col("devices")
+    reading_ns = moved / usage.peak_gbps / devices
+    computing_ns = pl.col("compute_ns") / devices
     limit_ns = _limit_ns(reading_ns, computing_ns)
     limit = pl.when(computing_ns > reading_ns).then(pl.lit("compute")).when(reading_ns > 0).then(pl.lit("bandwidth"))
-    devices = max(len(scope.devices) - len(scope.linked.stray_devices), 1)
-    return table.with_columns(devices=devices).with_columns(
+    return table.with_columns(
         pl.col("weight_bytes", "kv_bytes").cast(pl.Int64, strict=False),
-        rate("executed", "wall_ns") / pl.col("devices"),
+        rate("executed", "wall_ns") / devices,
         start_ns=pl.col("slot_start") - scope.origin,
         context_length=share("context_tokens", pl.col("requests")).round(1),
-        host_gap_ns=pl.Series(_host_gaps(table, pieces, scope)) / devices
-        if scope.has_gpu
-        else pl.lit(None, pl.Float64),
+        host_gap_ns=gaps_ns / devices,
         graph_share=share("replayed_ns", pl.col("gpu_ns")),
-        gbps=share(moved, _wall) / pl.col("devices"),
+        gbps=share(moved, _wall) / devices,
         limit=limit,
         limit_ns=limit_ns,
         limit_share=share(limit_ns, _wall),
@@ -53,8 +53,9 @@ def _limit_ns(reading_ns: pl.Expr, computing_ns: pl.Expr) -> pl.Expr:
     return pl.when(computing_ns > reading_ns).then(computing_ns).otherwise(reading_ns)
 
 
-def with_stalls(iterations: pl.DataFrame) -> pl.DataFrame:
+def iterations_with_stalls(scope: Scope) -> pl.DataFrame:
     """Adds `wall_ns`, and for one that generates: the prefills just before it, and how many of its requests waited."""
+    iterations = scope.linked.iterations  # all of them: a prefill that is not chosen still stalls a decode that is
     is_prefill = pl.col("kind").eq_missing("prefill")
     opens = ~pl.col("follows") | ~is_prefill.shift(fill_value=False)
     table = iterations.with_columns(wall_ns=pl.col("slot_end") - pl.col("slot_start"), run=opens.cum_sum())
@@ -65,13 +66,13 @@ def with_stalls(iterations: pl.DataFrame) -> pl.DataFrame:
     waiting = pl.min_horizontal(_decoding - joined, "before").clip(0)
     prefill_ns = pl.when(is_prefill).then(_wall).sum().over("run")
     table = table.with_columns(stalled=pl.when(~is_prefill & (prefill_ns > 0)).then(waiting).fill_null(0))
-    return table.with_columns(stall_ns=pl.when(pl.col("stalled") > 0).then(prefill_ns).otherwise(0))
+    return scope.in_steps(table.with_columns(stall_ns=pl.when(pl.col("stalled") > 0).then(prefill_ns).otherwise(0)))
 
 
 def _sums_of_parts(costs: pl.DataFrame) -> pl.DataFrame:
     gemm_ns, source = pl.col("gemm_ns"), pl.col("source")
     has_weights = gemm_ns > 0
-    is_known = (gemm_ns.filter(source.is_null()).sum() <= _NEGLIGIBLE * gemm_ns.sum()) & has_weights.any()
+    is_known = (gemm_ns.filter(source.is_not_null()).sum() >= COVERED * gemm_ns.sum()) & has_weights.any()
     is_lent = source.eq_missing(FROM_OTHER_PASS).any()
     attention = pl.col("read_bytes").filter(_part == "attention")
     return costs.group_by("iteration").agg(
@@ -100,7 +101,6 @@ def _host_gaps(iterations: pl.DataFrame, pieces: pl.DataFrame, scope: Scope) -> 
 def iteration_summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """By kind, and then by these."""
     tail = _wall.sort().gather((pl.len() * _TAIL).ceil().cast(pl.Int64) - 1).first()
-    waited = (_decoding * _wall.cast(pl.Float64) + pl.col("stalled") * pl.col("stall_ns").cast(pl.Float64)).sum()
     has_limit, has_tokens = pl.col("limit_ns").is_not_null(), pl.col("tokens").is_not_null()
     medians = [name for name in ("requests", "tokens", "context_length") if name not in keys]
     summary = iterations.group_by("kind", *keys).agg(
@@ -111,12 +111,12 @@ def iteration_summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
         median_ns=_wall.median(),
         p99_ns=tail,
         max_ns=_wall.max(),
-        per_token_ns=share(waited, _decoding.sum()),
+        per_token_ns=share(WAITED_NS, _decoding.sum()),
         tokens_per_s=share(pl.col("tokens").cast(pl.Float64).sum() * 1e9, _wall.filter(has_tokens).sum()),
         limit_share=share(pl.col("limit_ns").sum(), _wall.filter(has_limit).sum()),
     )
     summary = summary.with_columns(time_share=share("total_ns", pl.col("total_ns").sum()))
-    return summary.sort(_KIND_ORDER, *keys, nulls_last=True)
+    return summary.sort(KIND_ORDER, *keys, nulls_last=True)
 
 
 def iteration_part_table(iterations: pl.DataFrame, usage: Utilization, costs: pl.DataFrame) -> pl.DataFrame:
@@ -138,7 +138,7 @@ def iteration_part_table(iterations: pl.DataFrame, usage: Utilization, costs: pl
         launches_per_iteration=pl.col("launches") / pl.col("iterations"),
         gpu_share=share("gpu_ns", gpu_ns.sum().over("kind")),
     )
-    return table.sort(_KIND_ORDER, -gpu_ns, "part")
+    return table.sort(KIND_ORDER, -gpu_ns, "part")
 
 
 def serving_tables(

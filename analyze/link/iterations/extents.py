@@ -3,10 +3,10 @@
 import polars as pl
 
 from analyze.model.indices import as_index, nullable, stretch_at
+from analyze.model.layout import NEVER
 from analyze.model.vocabulary import MATRIX_CLASSES
 
 _IS_MATRIX = pl.col("class").is_in(MATRIX_CLASSES)
-_NEVER = 1 << 62
 
 
 def iteration_of(times: pl.Series, starts: pl.Series, ends: pl.Series) -> pl.Series:
@@ -21,7 +21,7 @@ def with_ends(cores: pl.DataFrame, launched: pl.DataFrame, is_denoising: bool) -
         return cores.with_columns(end="core_end")
     if cores["has_encoder"].any():  # it reads the prompt, so it is part of the prefill
         cores = cores.with_columns(core_start=pl.when("has_encoder").then("encoder_start").otherwise("core_start"))
-    next_start = cores["core_start"].shift(-1, fill_value=_NEVER)
+    next_start = cores["core_start"].shift(-1, fill_value=NEVER)
     launch_end = pl.col("launch_end")
     lasts = (
         launched.group_by(iteration=iteration_of(launched["launch_start"], cores["core_start"], next_start))

@@ -4,6 +4,7 @@ from math import ceil
 
 import polars as pl
 
+from analyze.model.vocabulary import HOST_GAP
 from analyze.model.words import duration, sentences
 from analyze.render import palette
 from analyze.render.charts.model import Axis, Bars, Curve, Curves, largest, time_axis
@@ -12,7 +13,6 @@ from analyze.report.model import Report
 
 _MOST_DOTS = 500  # of each kind; more would only hide each other
 _LOG_RATIO = 10  # a prefill this many times a decode would press the decodes flat on a linear axis
-_HOST_GAP = "host gap"
 _wall = pl.col("wall_us")
 
 
@@ -42,7 +42,7 @@ def iteration_time(report: Report) -> Curves | None:
         )
     note = sentences(
         "A dot is one iteration, as traced.",
-        "Where there are too many, it is the slowest of its neighbours." * is_thinned,
+        "Where there are too many, it is the slowest of its neighbours." if is_thinned else None,
     )
     return Curves("Iteration time", note, "iterations", x, y, curves)
 
@@ -77,9 +77,9 @@ def decode_parts(report: Report) -> Bars | None:
     if decodes.is_empty():
         return None
     parts = report.frame("iteration_parts").filter(kind="decode").select(label="part", time="per_iteration_us")
-    gap = decodes.select(label=pl.lit(_HOST_GAP), time=pl.col("host_gap_us").mean())
+    gap = decodes.select(label=pl.lit(HOST_GAP), time=pl.col("host_gap_us").mean())
     note = "GPU time in the mean decode, and the time in which the GPU waits for the host, as traced."
-    colours = palette.PART | {_HOST_GAP: palette.IDLE}
+    colours = palette.PART | {HOST_GAP: palette.IDLE}
     frame = pl.concat([parts, gap], how="vertical_relaxed")
     return shares("Parts of a decode", note, "iteration_parts", "Time per decode", frame, colours)
 
