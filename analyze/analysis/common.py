@@ -14,6 +14,7 @@ LAUNCH_TOTALS = {"launches": pl.len(), "gemm_launches": IS_GEMM.sum(), "gpu_ns":
 LEAST_SHARE = 0.02  # of the step; runs differ by as much, so a smaller difference could not be seen
 LAUNCH_CALL_NS = 10_000  # a launch call has queued its work within this; what it takes beyond is something else
 LONGEST_DELAY_NS = 50_000  # work that could start, and has not after this long, waits for something
+_STEPS_IN_NS = 1024  # a float holds every multiple of this fraction exactly, up to two hours
 
 
 def total(frame: pl.DataFrame, column: str = "dur") -> int:
@@ -34,6 +35,11 @@ def share(part: pl.Expr | str, whole: pl.Expr | float | None) -> pl.Expr:
 def known_sum(column: str) -> pl.Expr:
     """A sum of FLOPs or bytes, as a float since it can pass 2**63; null if none is known."""
     return pl.when(pl.col(column).count() > 0).then(pl.col(column).cast(pl.Float64).sum()).alias(column)
+
+
+def summable(time_ns: pl.Expr) -> pl.Expr:
+    """Rounded so that sums are exact. Otherwise their last digit depends on the order in which threads add."""
+    return (time_ns * _STEPS_IN_NS).round() / _STEPS_IN_NS
 
 
 def in_phase(column: str, phase: str) -> pl.Expr:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from analyze.analysis.common import IS_COMMUNICATION, IS_KERNEL, share
+from analyze.analysis.common import IS_COMMUNICATION, IS_KERNEL, share, summable
 from analyze.model.intervals import Intervals
 
 # Where and when an event ran, and who launched it.
@@ -64,4 +64,4 @@ def wall_times(launches: pl.DataFrame, devices: list[DeviceActivity]) -> pl.Seri
         part_of(exposed, IS_KERNEL & IS_COMMUNICATION),
         part_of(copies, ~IS_KERNEL),
     )
-    return launches.select(wall_ns=weight).to_series()
+    return launches.select(wall_ns=summable(weight)).to_series()

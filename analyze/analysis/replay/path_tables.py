@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analyze.analysis.common import LONGEST_DELAY_NS, largest_first, outer_join, share
+from analyze.analysis.common import LONGEST_DELAY_NS, largest_first, outer_join, share, summable
 from analyze.analysis.replay.changes import Change, Variants
 from analyze.analysis.replay.model import StepModel
 from analyze.analysis.replay.network import Network
@@ -72,7 +72,9 @@ class Paths:
         """Like layers share a row."""
         slack = pl.when(pl.col("off") > 0).then(pl.col("slack").clip(0))
         parts = (
-            spans.with_columns(slack=slack, module=self._scope.linked.module("generic_path"))
+            spans.with_columns(
+                summable(pl.col("on", "off")), slack=slack, module=self._scope.linked.module("generic_path")
+            )
             .group_by(*_KIND, "module")
             .agg(per_step_ns=pl.col("on").sum(), off_path_ns=pl.col("off").sum(), slack_ns=pl.col("slack").min())
             .filter((pl.col("per_step_ns") != 0) | (pl.col("off_path_ns") > 0))
@@ -85,7 +87,7 @@ def _in_step(parts: pl.DataFrame, weight: float, step_ns: float) -> pl.DataFrame
     steady_ns = float(parts["per_step_ns"].sum()) * weight
     rest = step_ns - steady_ns if steady_ns < (1 - _SAME_STEP) * step_ns else 0
     scale = weight * (step_ns - rest) / steady_ns if steady_ns else weight
-    parts = parts.with_columns(pl.col("per_step_ns", "off_path_ns") * scale)
+    parts = parts.with_columns(summable(pl.col("per_step_ns", "off_path_ns") * scale))
     if rest > _ROUNDING_NS:
         row = pl.DataFrame({"side": ["wait"], "activity": ["not_steady"], "per_step_ns": [rest], "off_path_ns": [0.0]})
         parts = pl.concat([parts, row], how="diagonal")
@@ -93,7 +95,7 @@ def _in_step(parts: pl.DataFrame, weight: float, step_ns: float) -> pl.DataFrame
 
 
 def _step_share(step_ns: float) -> pl.Expr:
-    return share("per_step_ns", step_ns).round(9)  # later digits depend on the order in which threads add
+    return share("per_step_ns", step_ns).round(9)  # in older polars, later digits vary with the threads
 
 
 def _timeline(spans: pl.DataFrame, origin: int) -> pl.DataFrame:
