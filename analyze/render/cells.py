@@ -22,6 +22,7 @@ _BEFORE_AND_AFTER = {
     "slack_us": "Slack after",
 }
 _IDENTIFIERS = ("correlation", "step", "iteration", "layer", "rank", "straggler", "stream", "device_id")
+_BESIDE_BANDWIDTH = ("read_bytes", "weight_bytes", "kv_bytes")  # in powers of ten, as GB/s is
 # Control characters, and the marks that reorder text around them.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -51,5 +52,7 @@ def cell(value: Any, column: Column, is_label: bool = False) -> str:
         return str(value)
     if column.unit == "share":
         return words.percent(value, signed=column.name.endswith("change"))
+    if column.name in _BESIDE_BANDWIDTH:
+        return words.gigabytes(value)
     text = {"us": words.duration, "bytes": words.size, "flops": words.flops}.get(column.unit, words.number)(value)
     return f"+{text}" if column.name.startswith("delta_") and value > 0 else text

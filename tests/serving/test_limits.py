@@ -63,6 +63,13 @@ def test_a_decode_is_held_against_bandwidth_and_a_prefill_against_compute(tmp_pa
     assert labels[:2] == ["Decode", "Decode vs limit"] and "MFU" not in labels
 
 
+def test_bytes_beside_a_bandwidth_are_in_powers_of_ten(tmp_path):
+    server = Server()
+    server.decode(8, graph=False)
+    (dense,) = (line for line in server.load(tmp_path)._repr_markdown_().splitlines() if line.startswith("| dense"))
+    assert "168 MB" in dense  # 167,772,160 bytes, which are 160 MiB
+
+
 def test_a_replayed_decode_borrows_the_weights_of_a_prefill_and_says_so(tmp_path):
     server = Server()
     server.decode(8)
