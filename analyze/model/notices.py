@@ -56,6 +56,11 @@ CONSEQUENCES = {
     "missing_rank": "The straggler may be among them.",
     "unmatched_collectives": "Waiting time and the straggler rest on the ones that match.",
 }
+# A server's report leads with the hardware's limit and not with MFU.
+_FOR_SERVERS = {
+    "no_shapes": "The weights' size, FLOPs and the hardware's limit need them. Record with record_shapes=True.",
+    "partial_flops": "TFLOP/s, MFU and the time at the compute peak count only those that are known.",
+}
 
 
 @dataclass(frozen=True)
@@ -68,3 +73,7 @@ class Notice:
 
 def notice(code: str, observation: str) -> Notice:
     return Notice(code, f"{observation} {CONSEQUENCES[code]}")
+
+
+def server_notice(code: str, observation: str) -> Notice:
+    return Notice(code, f"{observation} {_FOR_SERVERS[code]}")

@@ -54,6 +54,14 @@ def test_without_shapes_thin_gemms_and_a_growing_cache_tell_a_decode(tmp_path):
     assert rows(server.load(tmp_path), "iterations", "kind", "tokens") == [("prefill", None), ("decode", None)]
 
 
+def test_a_server_with_no_shapes_is_told_of_the_limit_and_not_of_training_flags(tmp_path):
+    server = Server()
+    language_pass(server, 4, 100, 100, shapes=False)
+    language_pass(server, 4, 1, 101, shapes=False, gemm=THIN_GEMM)
+    (message,) = (warning["message"] for warning in server.load(tmp_path).warnings if warning["code"] == "no_shapes")
+    assert "the hardware's limit" in message and "--flops-per-step" not in message
+
+
 def test_a_replayed_decode_gets_its_batch_from_the_sampling(tmp_path):
     server = Server()
     for _ in range(3):
