@@ -14,7 +14,7 @@ LAUNCH_TOTALS = {"launches": pl.len(), "gemm_launches": IS_GEMM.sum(), "gpu_ns":
 LEAST_SHARE = 0.02  # of the step; runs differ by as much, so a smaller difference could not be seen
 LAUNCH_CALL_NS = 10_000  # a launch call has queued its work within this; what it takes beyond is something else
 LONGEST_DELAY_NS = 50_000  # work that could start, and has not after this long, waits for something
-_STEPS_IN_NS = 1024  # a float holds every multiple of this fraction exactly, up to two hours
+_TICKS_PER_NS = 1024  # a float holds any whole number of these exactly, up to two hours
 
 
 def total(frame: pl.DataFrame, column: str = "dur") -> int:
@@ -39,7 +39,7 @@ def known_sum(column: str) -> pl.Expr:
 
 def summable(time_ns: pl.Expr) -> pl.Expr:
     """Rounded so that sums are exact. Otherwise their last digit depends on the order in which threads add."""
-    return (time_ns * _STEPS_IN_NS).round() / _STEPS_IN_NS
+    return (time_ns * _TICKS_PER_NS).round() / _TICKS_PER_NS
 
 
 def in_phase(column: str, phase: str) -> pl.Expr:

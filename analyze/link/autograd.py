@@ -11,8 +11,8 @@ import polars as pl
 
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, Mask, as_index, exists, is_marked, no_rows, only_where, take
+from analyze.model.layout import NEVER
 
-_NEVER = np.iinfo(np.int64).max
 _RERUN_AGREEMENT = 2  # what a number that also agrees about being rerun adds to a thread's fit; a bare one adds 1
 # With create_graph=True nearly every node builds graph. Under checkpointing one node in a segment does, and a segment
 # has a few. So it takes more than this share, of more than a few nodes, to tell the first.
@@ -67,7 +67,7 @@ def trace_autograd(ops: Forest) -> Autograd:
         # The backward of a backward op belongs where that one's forward does.
         second_order = np.flatnonzero(is_marked(creates_graph, take(node, origin)))
         origin[second_order] = origin[node[origin[second_order]]]
-    rerun_start, rerun_end = np.full(len(ops), _NEVER), no_rows(len(ops))
+    rerun_start, rerun_end = np.full(len(ops), NEVER), no_rows(len(ops))
     np.minimum.at(rerun_start, node[reruns], ops.start[reruns])
     np.maximum.at(rerun_end, node[reruns], ops.end[reruns])
 

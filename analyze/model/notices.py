@@ -71,9 +71,6 @@ class Notice:
     message: str
 
 
-def notice(code: str, observation: str) -> Notice:
-    return Notice(code, f"{observation} {CONSEQUENCES[code]}")
-
-
-def server_notice(code: str, observation: str) -> Notice:
-    return Notice(code, f"{observation} {_FOR_SERVERS[code]}")
+def notice(code: str, observation: str, *, is_serving: bool = False) -> Notice:
+    consequences = CONSEQUENCES | _FOR_SERVERS if is_serving else CONSEQUENCES
+    return Notice(code, f"{observation} {consequences[code]}")

@@ -9,7 +9,7 @@ from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.scope import Scope
 from analyze.costs.hardware import Hardware, device_in_use, identify
 from analyze.costs.speeds import FLOPS_PER_NS
-from analyze.model.notices import Notice, notice, server_notice
+from analyze.model.notices import Notice, notice
 from analyze.model.options import Options
 from analyze.model.vocabulary import MATRIX_CLASSES, MfuKind
 from analyze.model.words import counted, percent
@@ -128,16 +128,16 @@ def executed_flops(scope: Scope) -> dict[str, int | None]:
 
 def utilization_notices(scope: Scope, usage: Utilization) -> list[Notice]:
     linked, notices = scope.linked, []
-    for_workload = server_notice if linked.workload == "serving" else notice
+    is_serving = linked.workload == "serving"
     if usage.has_matrix_work and linked.has_ops and not linked.has_shapes and usage.model.count is None:
-        notices.append(for_workload("no_shapes", "The trace has no input shapes."))
+        notices.append(notice("no_shapes", "The trace has no input shapes.", is_serving=is_serving))
     lacks_peak = usage.peak_tflops is None and (usage.model.count or not usage.hardware)
     if scope.has_gpu and usage.has_matrix_work and lacks_peak:
         what = f"{usage.device} at this precision" if usage.hardware else usage.device or "this trace's GPU"
         notices.append(notice("unknown_device", f"No dense peak is known for {what}."))
     if usage.is_from_shapes and (usage.unknown_share or 0) > _NEGLIGIBLE:
         text = f"FLOPs are unknown for {percent(usage.unknown_share)} of GEMM, attention and convolution time."
-        notices.append(for_workload("partial_flops", text))
+        notices.append(notice("partial_flops", text, is_serving=is_serving))
     return notices + _misfit_notices(scope)
 
 
