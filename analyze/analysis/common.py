@@ -5,6 +5,7 @@ import polars as pl
 IS_COMMUNICATION = pl.col("class") == "communication"
 IS_GEMM = pl.col("class") == "gemm"
 IS_KERNEL = pl.col("kind") == "kernel"
+IS_COMPUTE = IS_KERNEL & ~IS_COMMUNICATION
 IS_RERUN = pl.col("phase").eq_missing("recompute")
 IS_OPTIMIZER = pl.col("phase").eq_missing("optimizer")
 IS_MODEL_WORK = ~IS_RERUN & ~IS_OPTIMIZER  # what MFU counts

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from analyze.analysis.common import IS_COMMUNICATION, IS_KERNEL, share, summable
+from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, IS_KERNEL, share, summable
 from analyze.model.intervals import Intervals
 
 # Where and when an event ran, and who launched it.
-_ON_DEVICE = ("device", "stream", "start", "end", "kind", "class", "kernel")
+_ON_DEVICE = ("device", "stream", "start", "end", "kind", "class", "kernel", "exchange_id")
 _LAUNCHED_BY = ("op", "module_id", "line", "phase", "launch_start", "launch_end", "origin_time")
 
 
@@ -38,9 +38,9 @@ def device_activities(launches: pl.DataFrame, window: Intervals) -> list[DeviceA
 
 def _activity(device: int, events: pl.DataFrame, window: Intervals) -> DeviceActivity:
     events = events.drop_nulls("start").sort("start", "end", maintain_order=True)
-    kernels = events.select("start", "end", "class", "kind").filter(IS_KERNEL)
+    work = events.select("start", "end", "class", "kind")
     busy = Intervals.of(events)
-    compute, comm = Intervals.of(kernels.filter(~IS_COMMUNICATION)), Intervals.of(kernels.filter(IS_COMMUNICATION))
+    compute, comm = Intervals.of(work.filter(IS_COMPUTE)), Intervals.of(work.filter(IS_COMMUNICATION))
     earlier_end = pl.col("end").cum_max().shift(fill_value=0)
     overlap = Intervals.of(events.select("start", end=pl.min_horizontal("end", earlier_end)))
     return DeviceActivity(device, events, busy, window - busy, compute, comm, comm - compute, overlap)
@@ -60,8 +60,8 @@ def wall_times(launches: pl.DataFrame, devices: list[DeviceActivity]) -> pl.Seri
         return pl.when(which).then(dur) * share(pl.lit(wall_ns, pl.Int64), dur.filter(which).sum())
 
     weight = pl.sum_horizontal(
-        part_of(compute, IS_KERNEL & ~IS_COMMUNICATION),
-        part_of(exposed, IS_KERNEL & IS_COMMUNICATION),
-        part_of(copies, ~IS_KERNEL),
+        part_of(compute, IS_COMPUTE),
+        part_of(exposed, IS_COMMUNICATION),
+        part_of(copies, ~IS_KERNEL & ~IS_COMMUNICATION),
     )
     return launches.select(wall_ns=summable(weight)).to_series()

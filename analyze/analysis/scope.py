@@ -65,6 +65,7 @@ class Scope:
             self.launches = self.launches.filter("is_steady")
             self.matrix_work = self.matrix_work.join(self.launches, on="matrix_op", how="semi")
         self.iterations = self.in_steps(linked.iterations)
+        self.exchanges = self.in_steps(linked.exchanges)
         self.stalls = self.in_steps(linked.stalls)
         self.memory = self.in_steps(linked.memory)
         # The host waits for the GPU in a sync, or because the launch queue is full.

@@ -3,7 +3,8 @@
 import polars as pl
 
 from analyze.analysis.metrics import kernels, rollups, timeline
-from analyze.analysis.metrics.collectives import collective_table
+from analyze.analysis.metrics.collectives import communication_tables
+from analyze.analysis.metrics.exposure import Exposure
 from analyze.analysis.metrics.memory import memory_tables
 from analyze.analysis.metrics.rates import efficiency_table
 from analyze.analysis.metrics.roofline import roofline_table
@@ -26,7 +27,7 @@ def whole_and_steady_tables(scope: Scope, steady: Scope, usage: Utilization) -> 
         "ranges": rollups.range_table(scope),
         "blocked": timeline.blocked_table(scope),
         "efficiency": efficiency_table(usage.with_peaks(scope.matrix_work)),
-        "collectives": collective_table(scope),
+        **communication_tables(Exposure(scope)),
         **memory_tables(scope),
     }
     if steady is scope:

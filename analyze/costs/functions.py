@@ -21,9 +21,9 @@ def forward_ops(linked: Linked, rows: Index, is_forward: Mask) -> pl.Series:
     return nullable(only_where(is_marked(is_forward, take(as_index(linked.ops["name_id"]), origin)), origin))
 
 
-def settled(work: pl.DataFrame, launches: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+def settled(work: pl.DataFrame, launches: pl.DataFrame, linked: Linked) -> pl.DataFrame:
     """`work` has `forward_op` for functions, which for a forward is itself. `launches` are all that they made."""
-    seen = _launched(launches, collectives)
+    seen = _launched(launches, linked)
     own = seen.select("matrix_op", "gemms")
     forward = seen.select(forward_op="matrix_op", forward_gemms="gemms", ranks="ranks")
     work = work.join(own, on="matrix_op", how="left", maintain_order="left")
@@ -46,18 +46,20 @@ def _bytes_of(work: pl.DataFrame, precision: pl.Expr) -> pl.Expr:
     return precision.replace_strict(sizes, default=None, return_dtype=pl.Int64)
 
 
-def _launched(launches: pl.DataFrame, collectives: pl.DataFrame) -> pl.DataFrame:
+def _launched(launches: pl.DataFrame, linked: Linked) -> pl.DataFrame:
     """For each op, its `gemms`, and over how many `ranks` it gathered its input; null if that cannot be told.
 
     Under sequence parallelism a function is given one rank's tokens, and multiplies those of all.
     """
-    gathers = {name: gathers_input(name) for name in launches["collective"].drop_nulls().unique()}
-    does_gather = pl.col("collective").replace_strict(gathers, default=None, return_dtype=pl.Boolean)
+    exchanges = linked.exchanges.with_columns(look_up(linked.groups["size"], "group_id"))
+    gathers = {name: gathers_input(name) for name in exchanges["collective"].unique()}
+    collective = look_up(exchanges["collective"], "exchange_id")
+    does_gather = collective.replace_strict(gathers, default=None, return_dtype=pl.Boolean)
     ranks = (
         pl.when(pl.col("class") != "communication")
         .then(1)
         .when(does_gather)
-        .then(look_up(collectives["group_size"], "collective_id"))
+        .then(look_up(exchanges["size"], "exchange_id"))
         .when(~does_gather)
         .then(1)
     )

@@ -153,8 +153,8 @@ def _costed(
     costed = with_costs(
         work.with_columns(inputs_id=borrowed), linked.names, linked.inputs, rules, linked.compiled_kernels
     )
-    made = launches.select("matrix_op", "class", "is_helper_kernel", "collective", "collective_id")
-    return settled(costed, made.drop_nulls("matrix_op"), linked.collectives).with_columns(work["inputs_id"])
+    made = launches.select("matrix_op", "class", "is_helper_kernel", "exchange_id")
+    return settled(costed, made.drop_nulls("matrix_op"), linked).with_columns(work["inputs_id"])
 
 
 def _streaming_work(linked: Linked, launches: pl.DataFrame, rules: OwnRules) -> pl.DataFrame:

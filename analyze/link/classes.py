@@ -2,36 +2,35 @@
 
 import polars as pl
 
-from analyze.model.layout import Layout, look_up
+from analyze.model.layout import Layout
 from analyze.model.linked import LAUNCHES
-from analyze.names.collectives import collective_of
 from analyze.names.roles import part_of, role_of
 from analyze.names.rules import ClassRule, classify
 from analyze.names.serving import writes_cache
 
-_LABELS = LAUNCHES.only("class", "role", "part", "is_cache_op", "collective", "collective_kind")
+_LABELS = LAUNCHES.only("class", "role", "part", "is_cache_op")
 _OP_CLASS = LAUNCHES.only("class")
 _OP_LABELS = Layout(_OP_CLASS, LAUNCHES.only("role"))
 
 
-def with_labels(launches: pl.DataFrame, collectives: pl.DataFrame, rules: list[ClassRule]) -> pl.DataFrame:
-    """Adds the columns of `_LABELS`. The launches need `op`, `outer_op`, `phase` and `is_lent`."""
+def with_labels(launches: pl.DataFrame, rules: list[ClassRule]) -> pl.DataFrame:
+    """Adds the columns of `_LABELS`. Launches need `op`, `outer_op`, `phase`, `is_lent` and `collective_call`."""
     is_own_op = ~pl.col("graph") | pl.col("is_lent")  # the op around a graph's launch did not make its kernels
     keys = {
         "own_op": pl.when(is_own_op).then("op"),
         "own_outer_op": pl.when(is_own_op).then("outer_op"),
         "in_optimizer": pl.col("phase").eq_missing("optimizer"),
-        "stated_collective": look_up(collectives["collective"], "collective_id"),
+        "is_collective_copy": pl.col("direction").eq_missing("peer") & pl.col("collective_call").is_not_null(),
     }
     described = launches.select("name_id", "kind", **keys)
     distinct = launches.select("name", "kernel").hstack(described).unique(described.columns)
 
     rows = []
-    for name, kernel, _, kind, op, outer_op, in_optimizer, stated in distinct.rows():
-        work_class = classify(op, name, in_optimizer, rules) if kind == "kernel" else "memory"
-        collective = collective_of(stated, kernel) if work_class == "communication" else (None, None)
+    for name, kernel, _, kind, op, outer_op, in_optimizer, is_collective_copy in distinct.rows():
+        copy_class = "communication" if is_collective_copy else "memory"
+        work_class = classify(op, name, in_optimizer, rules) if kind == "kernel" else copy_class
         role, part = role_of(work_class, op, outer_op, kernel), part_of(work_class, op, outer_op, name)
-        rows.append((work_class, role, part, bool(op and writes_cache(op)), *collective))
+        rows.append((work_class, role, part, bool(op and writes_cache(op))))
     labels = distinct.hstack(_LABELS.from_rows(rows)).drop("name", "kernel")
     labels = described.join(labels, on=described.columns, nulls_equal=True, maintain_order="left")
     return launches.hstack(_LABELS.select(labels)).with_columns(

@@ -12,6 +12,8 @@ from analyze.link.classes import op_classes, with_labels
 from analyze.link.compiler import compiler_spans
 from analyze.link.context import Host, Moments, nest_ops
 from analyze.link.devices import stray_devices
+from analyze.link.exchanges import find_exchanges
+from analyze.link.exchanges.calls import collective_calls
 from analyze.link.iterations import Iterations, find_iterations
 from analyze.link.launches import join_launches, replay_notices
 from analyze.link.layers import Layers, find_layers
@@ -57,7 +59,9 @@ def link(
     launches = _with_context(host, launches, launched, compiled)
     if loans:
         launches = loans.given_to(launches, host.modules.table)
-    launches = with_labels(launches, trace.collectives, rules)
+    collectives = collective_calls(trace)
+    collective_call = collectives.at(launched.thread, launched.time) if collectives else pl.lit(None, ID)
+    launches = with_labels(launches.with_columns(collective_call=collective_call), rules)
 
     strays, stray_notices = stray_devices(trace.gpu)
     unrecorded = unrecorded_work(trace, launches)
@@ -66,6 +70,9 @@ def link(
     layers = find_layers(host, launches, loans, rules, layer_pattern)
     launches = launches.with_columns(layer_id=nullable(layers.of_launches))
     workload, launches, iterations = _with_workload(host, launches, layers, unrecorded)
+    launches = _without_buckets_places(host, launches, launched)
+    exchanges = find_exchanges(host, collectives, launches, workload)
+    launches = launches.with_columns(exchanges.of_launches)
     graph_notices = [*replay_notices(launches), *(loans.notices if loans else ())]
     notices = [*trace.notices, *launch_notices, *graph_notices, *host.steps.notices, *stray_notices]
     notices += iterations.notices
@@ -104,6 +111,9 @@ def link(
             lent_ops=loans.op_table(launches) if loans else OPS.from_rows([]),
             reruns=host_tables.rerun_table(host),
             launches=_launch_table(host, launches, launched, ranges, frames),
+            exchanges=exchanges.table,
+            messages=exchanges.messages,
+            groups=exchanges.groups,
             syncs=trace.syncs,
             stalls=find_stalls(host, launches, iterations.no_requests),
             memory=host_tables.memory_table(host),
@@ -164,19 +174,18 @@ def _with_workload(
     return workload, launches.with_columns(iteration=iterations.of_launches), iterations
 
 
+def _without_buckets_places(host: Host, launches: pl.DataFrame, launched: Moments) -> pl.DataFrame:
+    """A gradient bucket's all-reduce serves many modules, not the one whose gradient filled it."""
+    stores_gradient = is_marked(host.autograd.stores_gradient, take(host.autograd.node, launched.op))
+    has_place = pl.Series(~stores_gradient) | (launches["class"] != "communication")
+    return launches.with_columns(pl.when(has_place).then(pl.col("module_id", "layer_id")))
+
+
 def _launch_table(
     host: Host, launches: pl.DataFrame, launched: Moments, ranges: Forest, frames: Forest
 ) -> pl.DataFrame:
-    # A gradient bucket's all-reduce serves many modules, not the one whose gradient filled it.
-    stores_gradient = is_marked(host.autograd.stores_gradient, take(host.autograd.node, launched.op))
-    has_place = pl.Series(~stores_gradient) | (launches["class"] != "communication")
-    return LAUNCHES.select(
-        launches.hstack(range_links(host, ranges, launched)).with_columns(
-            module_id=pl.when(has_place).then("module_id"),
-            layer_id=pl.when(has_place).then("layer_id"),
-            frame_id=nullable(host.owner(frames, launched)),
-        )
-    )
+    linked = launches.hstack(range_links(host, ranges, launched))
+    return LAUNCHES.select(linked.with_columns(frame_id=nullable(host.owner(frames, launched))))
 
 
 def _absences(trace: NamedTrace, launches: pl.DataFrame, layers: Layers, layer_pattern: str | None) -> list[Notice]:

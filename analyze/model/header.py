@@ -17,10 +17,21 @@ class Device:
 
 
 @dataclass(frozen=True)
+class ProcessGroup:
+    name: str | None = None
+    description: str | None = None
+    backend: str | None = None
+    size: int | None = None
+    ranks: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Header:
     devices: list[Device] = field(default_factory=list)
     rank: int | None = None
     world_size: int | None = None
+    process_groups: list[ProcessGroup] = field(default_factory=list)  # those that this rank is in
+    base_time_ns: int = 0  # since the epoch; times in the trace count from it
     # The rest comes from capture's metadata.
     from_capture: bool = False
     newer_format: bool = False

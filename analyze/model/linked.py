@@ -16,6 +16,8 @@ from analyze.model.notices import Notice
 
 PHASE = pl.Enum(vocabulary.PHASES)
 STALL_CAUSE = pl.Enum(vocabulary.STALL_CAUSES)
+OPERATION = pl.Enum(vocabulary.OPERATIONS)
+GROUP_ROLE = pl.Enum(vocabulary.GROUP_ROLES)
 _MOST_OPS_SIDE_BY_SIDE = 1_000_000
 
 # Where in the job something happened. Backward work is in the module and layer whose forward op made it.
@@ -102,7 +104,6 @@ RERUNS = Layout(
 )
 LAUNCHES = Layout(
     named.GPU_EVENTS,
-    named.COLLECTIVE_TRAITS,
     _PLACE,
     _CONTEXT.only("line"),
     Layout(**{"class": (named.CLASS, "the kind of work")}),
@@ -110,7 +111,7 @@ LAUNCHES = Layout(
     part=(named.PART, "the part of the model that it belongs to"),
     iteration=(ID, "the pass of a generating model, in `iterations`"),
     is_cache_op=(pl.Boolean, "its op takes new keys, new values and the paged cache that they go to"),
-    collective=(pl.String, "for communication, the operation: from its arguments, or else from its name"),
+    exchange_id=(ID, "for communication, the run of a collective that it is part of, in `exchanges`"),
     is_steady=(pl.Boolean, "it is in a step, and not on a stray device"),
     call_id=(ID, "its launch, in `calls`; null if that was not recorded"),
     launch_start=(TIME, "when that call began"),
@@ -131,6 +132,34 @@ LAUNCHES = Layout(
     frame_id=(ID, "the frame that answers for it, in `frames`"),
 )
 RANGE_LINKS = ("range_id", "origin_range_id", "waiting_range_id")  # a launch counts toward the ranges around each
+GROUPS = Layout(
+    name=(pl.String, "torch's name for the process group"),
+    description=(pl.String, "what the job calls it, such as mesh_tp"),
+    size=(pl.Int64, "its ranks"),
+    members=(pl.String, "which those are, as `members_text` writes them"),
+    is_inferred=(pl.Boolean, "no record names it, and it is the one of the job's groups that fits"),
+    role=(GROUP_ROLE, "the kind of parallelism that it serves"),
+    role_source=(pl.String, "its description, or inferred from its use"),
+)
+_CARRIED = Layout(
+    exchange_id=(ID, "the exchange, in `exchanges`"),
+    collective=(pl.String, "its name: from its record, its range, its op or else its kernel"),
+    collective_kind=(named.COLLECTIVE_KIND, "how its data crosses the links"),
+    operation=(OPERATION, "what it does, however that is spelt"),
+    bytes=(pl.Int64, "the larger of its input and output"),
+)
+EXCHANGES = Layout(
+    _CARRIED,
+    _PLACE.only("step", "phase", "module_id"),
+    trace.GPU_EVENTS.only("start", "end", "dur"),
+    trace.COLLECTIVES.only("group_sequence"),
+    group_id=(ID, "its process group, in `groups`"),
+    issued=(TIME, "when the host asked for it"),
+    thread=(pl.UInt32, "the host thread that did"),
+    is_on_host=(pl.Boolean, "it runs on the CPU"),
+    own_thread=(pl.UInt32, "the thread on which it then runs"),
+)
+MESSAGES = Layout(_CARRIED, peer=(pl.Int64, "the rank at the other end of a send or receive"))
 STALLS = Layout(
     trace.SPANS.only("start", "end"),
     _CONTEXT,
@@ -174,6 +203,9 @@ class Linked:
     compiler_spans: Annotated[pl.DataFrame, COMPILER_SPANS]
     reruns: Annotated[pl.DataFrame, RERUNS]
     launches: Annotated[pl.DataFrame, LAUNCHES]  # GPU events, in launch order
+    exchanges: Annotated[pl.DataFrame, EXCHANGES]  # each run of a collective
+    messages: Annotated[pl.DataFrame, MESSAGES]  # what they carry: one each, or several where calls were coalesced
+    groups: Annotated[pl.DataFrame, GROUPS]
     syncs: Annotated[pl.DataFrame, Layout(trace.SYNCS, named.SYNC_TRAITS)]
     stalls: Annotated[pl.DataFrame, STALLS]  # stretches in which the host can leave the GPU waiting
     memory: Annotated[pl.DataFrame, MEMORY]

@@ -12,13 +12,19 @@ CLASS = pl.Enum(vocabulary.CLASSES)
 PART = pl.Enum(vocabulary.PARTS)
 ROLE = pl.Enum(vocabulary.ROLES)
 CALL_KIND = pl.Enum(vocabulary.CALL_KINDS)
+COLLECTIVE_KIND = pl.Enum(vocabulary.COLLECTIVE_KINDS)
 COMPILER_PART = pl.Enum(vocabulary.COMPILER_PARTS)
 
 _SPAN_TRAITS = Layout(is_compiling=(pl.Boolean, "torch.compile is compiling or tuning"))
 _COMPILER_TRAITS = Layout(compiler_part=(COMPILER_PART, "what part of a compiled function's call it is"))
+_GROUP_TRAITS = Layout(
+    starts_collective=(pl.Boolean, "the call of a collective, or a part of that call"),
+    serves_data_parallel=(pl.Boolean, "any collective inside it is between replicas of the model"),
+)
 OP_TRAITS = Layout(
     _SPAN_TRAITS,
     _COMPILER_TRAITS,
+    _GROUP_TRAITS,
     is_range=(pl.Boolean, "a range that an old profiler filed as an op"),
     is_aten=(pl.Boolean, "one of torch's own operators"),
     is_node_wrapper=(pl.Boolean, "the autograd engine, running one backward node"),
@@ -36,6 +42,7 @@ OP_TRAITS = Layout(
 RANGE_TRAITS = Layout(
     _SPAN_TRAITS,
     _COMPILER_TRAITS,
+    _GROUP_TRAITS,
     kind=(pl.Enum(vocabulary.RANGE_KINDS), "what torch or capture marks with it; null for a user's own"),
     is_loading_data=(pl.Boolean, "fetches a batch"),
     is_scheduling=(pl.Boolean, "a serving engine takes in requests, forms a batch or hands out its results"),
@@ -55,6 +62,7 @@ SYNC_TRAITS = Layout(kind=(pl.Enum(vocabulary.SYNC_KINDS), "what waits for what;
 GPU_NAME_TRAITS = Layout(
     direction=(pl.Enum(vocabulary.COPY_DIRECTIONS), "where a copy goes; null for a kernel or memset"),
     is_pageable=(pl.Boolean, "a copy from or to host memory that is not pinned"),
+    is_grouped_kernel=(pl.Boolean, "multiplies the matrices of many experts at once"),
     is_sparse_kernel=(pl.Boolean, "multiplies a sparse matrix"),
     is_quantised_kernel=(pl.Boolean, "has an operand of 8 bits or fewer"),
     is_vectorized_kernel=(pl.Boolean, "ATen's elementwise kernel for contiguous tensors"),
@@ -77,9 +85,6 @@ KERNEL_TRAITS = Layout(
     is_sinusoid_kernel=(pl.Boolean, "a sine or cosine, as in the embedding of a time step"),
     is_unaligned_kernel=(pl.Boolean, "a GEMM's fallback for odd dimensions"),
 )
-COLLECTIVE_TRAITS = Layout(
-    collective_kind=(pl.Enum(vocabulary.COLLECTIVE_KINDS), "how its data crosses the links"),
-)
 GPU_EVENTS = Layout(
     trace.GPU_EVENTS,
     GPU_NAME_TRAITS,
@@ -92,7 +97,7 @@ GPU_EVENTS = Layout(
 @dataclass(frozen=True)
 class NamedTrace(trace.Trace):
     ops: Annotated[pl.DataFrame, Layout(trace.OPS, OP_TRAITS)]
-    ranges: Annotated[pl.DataFrame, Layout(trace.SPANS, RANGE_TRAITS)]
+    ranges: Annotated[pl.DataFrame, Layout(trace.RANGES, RANGE_TRAITS)]
     frames: Annotated[pl.DataFrame, Layout(trace.SPANS, FRAME_TRAITS)]
     calls: Annotated[pl.DataFrame, Layout(trace.CALLS, CALL_TRAITS)]
     overhead: Annotated[pl.DataFrame, Layout(trace.SPANS, OVERHEAD_TRAITS)]

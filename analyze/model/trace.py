@@ -27,6 +27,7 @@ OPS = Layout(
     collective_id=(ID, "the collective that it starts, in `collectives`"),
     compiled_id=(ID, "the generated kernel that it launches, in `compiled_kernels`"),
 )
+RANGES = Layout(SPANS, OPS.only("inputs_id"))
 CALLS = Layout(
     SPANS,
     correlation=(pl.Int64, "the number that it shares with the GPU events and sync records that it caused"),
@@ -94,7 +95,7 @@ class Trace:
     inputs: pl.Series  # each distinct `Inputs` once, as JSON
     processes: pl.Series  # the process of each thread
     ops: Annotated[pl.DataFrame, OPS]
-    ranges: Annotated[pl.DataFrame, SPANS]  # from record_function
+    ranges: Annotated[pl.DataFrame, RANGES]  # from record_function
     frames: Annotated[pl.DataFrame, SPANS]  # Python functions
     calls: Annotated[pl.DataFrame, CALLS]  # to the GPU's runtime and driver
     overhead: Annotated[pl.DataFrame, SPANS]  # the profiler's and the driver's own work

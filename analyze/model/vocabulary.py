@@ -124,6 +124,10 @@ SYNC_KINDS = ("stream_wait", "event_sync", "stream_sync", "device_sync")
 COPY_DIRECTIONS = ("host_to_device", "device_to_host", "peer", "within_device")
 HOST_COPIES = ("host_to_device", "device_to_host")
 COLLECTIVE_KINDS = ("all_reduce", "sharded", "direct")
+POINT_TO_POINT = ("send", "receive", "send_and_receive")
+NEED_ALL_RANKS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")  # none ends before all begin
+OPERATIONS = (*NEED_ALL_RANKS, *POINT_TO_POINT, "rooted")
+GROUP_ROLES = ("dp", "tp", "pp", "ep")  # data, tensor, pipeline and expert parallelism
 ROLES = (
     "attention",
     "sequence_convolution",

@@ -10,7 +10,7 @@ import polars as pl
 from analyze.model import named
 from analyze.model.layout import Layout
 from analyze.model.named import NamedTrace
-from analyze.model.trace import SPANS, Trace
+from analyze.model.trace import RANGES, Trace
 from analyze.names.kernel_names import short_name
 from analyze.names.patterns import data_file, traits
 
@@ -23,7 +23,7 @@ def interpret(trace: Trace) -> NamedTrace:
 
     ops, ranges = on_host(trace.ops, "op", named.OP_TRAITS), trace.ranges
     if ops["is_range"].any():
-        ranges = pl.concat([ranges, SPANS.select(ops.filter("is_range"))])
+        ranges = pl.concat([ranges, RANGES.select(ops.filter("is_range"))])
         ops = ops.filter(~pl.col("is_range"))
     interpreted: dict[str, Any] = {
         "ops": ops,

@@ -9,6 +9,7 @@ import polars as pl
 from analyze.analysis.common import LEAST_SHARE, total
 from analyze.analysis.findings.compiled_code import CompiledCode
 from analyze.analysis.findings.patterns import expert_loops, forward_kernels
+from analyze.analysis.metrics.exposure import Exposure
 from analyze.analysis.metrics.utilization import Utilization
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import StepModel
@@ -56,6 +57,14 @@ class Evidence:
             is_compiled = is_compiled.any().over("call_id")
         lead_start = pl.col("launch_end").cum_max().shift().fill_null(self.scope.slots["start"][0])
         return launches.with_row_index("launch").with_columns(is_compiled=is_compiled, lead_start=lead_start)
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        return Exposure(self.scope)
+
+    @cached_property
+    def exchanges(self) -> pl.DataFrame:
+        return self.exposure.chosen
 
     @cached_property
     def part_costs(self) -> pl.DataFrame:

@@ -18,7 +18,7 @@ def forward_kernels(launches: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     in_op = look_up(ops["is_aten"], "op_id"), look_up(ops["start"], "op_id").alias("own_start")
     after_last = (_launched.shift() + 1).fill_null(_launched)
     return (
-        launches.select("role", "class", "kind", "phase", "graph", "launch_start", *in_op)
+        launches.select("role", "class", "kind", "phase", "graph", "launch_start", "is_grouped_kernel", *in_op)
         .drop_nulls("launch_start")
         .with_columns(op_start=pl.min_horizontal(after_last, "own_start"))  # its op may have launched a memset first
         .filter(IS_KERNEL & ~pl.col("graph") & is_forward)
@@ -48,14 +48,14 @@ def expert_loops(kernels: pl.DataFrame) -> pl.DataFrame:
     in_loop = IS_GEMM & gemms_so_far.is_between(experts.min(), experts.max() + 1)
     blocks = kernels.group_by("block").agg(
         pl.col("follows_router").first(),
+        is_grouped=(IS_GEMM & pl.col("is_grouped_kernel")).any(),
         experts=experts.n_unique(),
         gemms=in_loop.sum(),
         start=pl.col("op_start").filter(in_loop).min(),
         end=_launched.filter(in_loop).max() + 1,
     )
-    return blocks.filter(
-        "follows_router", pl.col("experts") >= _FEWEST_EXPERTS, pl.col("gemms") >= _GEMMS_IN_EXPERT * pl.col("experts")
-    )
+    is_loop = (pl.col("experts") >= _FEWEST_EXPERTS) & (pl.col("gemms") >= _GEMMS_IN_EXPERT * pl.col("experts"))
+    return blocks.filter("follows_router", is_loop, ~pl.col("is_grouped"))
 
 
 def unfused_attentions(kernels: pl.DataFrame) -> Intervals:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from analyze.analysis.findings import (
     compile_rules,
     gpu_rules,
+    group_rules,
     host_rules,
     launch_rules,
     serving_gpu_rules,
@@ -14,6 +15,14 @@ from analyze.analysis.findings.evidence import Evidence, Finding
 
 FindingRule = Callable[[Evidence], Finding | None]
 
+_FOR_GROUPS: tuple[FindingRule, ...] = (
+    group_rules.small_collectives,
+    group_rules.reduce_every_microbatch,
+    group_rules.fsdp_prefetch,
+    group_rules.last_bucket,
+    group_rules.tensor_parallel,
+    group_rules.pipeline_bubble,
+)
 # A rule's function name is its finding's code. Of two that save the same, the earlier is advised.
 _FOR_LOOPS: tuple[FindingRule, ...] = (
     host_rules.dataloader,
@@ -35,6 +44,7 @@ _FOR_LOOPS: tuple[FindingRule, ...] = (
     gpu_rules.attention_mask,
     gpu_rules.elementwise_chain,
     gpu_rules.recompute,
+    *_FOR_GROUPS,
     gpu_rules.exposed_communication,
     host_rules.profiler_overhead,
 )
@@ -66,7 +76,13 @@ _FOR_OWN_GENERATION: tuple[FindingRule, ...] = (
     gpu_rules.unfused_attention,
     gpu_rules.elementwise_chain,
 )
-_WITHOUT_GPU = (host_rules.dataloader, host_rules.warmup)
+_WITHOUT_GPU = (
+    host_rules.dataloader,
+    host_rules.warmup,
+    group_rules.small_collectives,
+    group_rules.reduce_every_microbatch,
+    group_rules.pipeline_bubble,
+)
 RULES = (*_FOR_LOOPS, *_FOR_OWN_GENERATION)
 FIXES = tuple(dict.fromkeys(rule.__name__ for rule in RULES if rule is not host_rules.profiler_overhead))
 
@@ -77,4 +93,6 @@ def apply_rules(evidence: Evidence) -> dict[str, Finding]:
     by_workload = {"graph_capture": (), "serving": _FOR_ENGINES if linked.engine else _FOR_OWN_GENERATION}
     rules = by_workload.get(linked.workload, _FOR_LOOPS)
     usable = (rule for rule in rules if evidence.scope.launches.height or rule in _WITHOUT_GPU)
+    if linked.exchanges.is_empty():
+        usable = (rule for rule in usable if rule not in _FOR_GROUPS)
     return {rule.__name__: finding for rule in usable if (finding := rule(evidence))}

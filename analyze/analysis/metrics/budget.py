@@ -45,10 +45,10 @@ def _wall_time_by_use(scope: Scope, usage: Utilization) -> dict[str, float]:
         counted = usage.work.drop_nulls("flops")["matrix_op"]
         in_ideal_time = pl.col("matrix_op").is_in(counted.implode()).fill_null(False)
     use = (
-        pl.when(~IS_KERNEL)
-        .then(pl.lit("copies"))
-        .when(IS_COMMUNICATION)
+        pl.when(IS_COMMUNICATION)
         .then(pl.lit("communication"))
+        .when(~IS_KERNEL)
+        .then(pl.lit("copies"))
         .when(IS_RERUN)
         .then(pl.lit("recompute"))
         .when(~pl.col("class").is_in(MATRIX_CLASSES) | IS_OPTIMIZER)

@@ -66,9 +66,17 @@ def _as_steps(linked: Linked, chosen: pl.DataFrame) -> Linked:
         steps=STEPS.select(chosen.with_columns(step=numbers)),
         iterations=linked.iterations.with_columns(step=own_step),
         launches=launches,
+        exchanges=_exchanges(linked.exchanges, launches, stepped(linked.exchanges)["step"]),
         lent_ops=_lent_ops(linked.lent_ops, launches),
         **on_host,
     )
+
+
+def _exchanges(exchanges: pl.DataFrame, launches: pl.DataFrame, by_time: pl.Series) -> pl.DataFrame:
+    """One on a GPU goes with its launches."""
+    launched = launches.select("exchange_id", "step").drop_nulls("exchange_id").unique("exchange_id", keep="first")
+    by_launch = exchanges.select("exchange_id").join(launched, on="exchange_id", how="left", maintain_order="left")
+    return exchanges.with_columns(step=pl.when("is_on_host").then(by_time).otherwise(by_launch["step"]))
 
 
 def _lent_ops(ops: pl.DataFrame, launches: pl.DataFrame) -> pl.DataFrame:

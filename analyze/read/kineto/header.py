@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from analyze.model.header import Device, Header
+from analyze.model.header import Device, Header, ProcessGroup
 from analyze.read.kineto.compiler import compiler_record
 from analyze.read.kineto.repair import mend
 from analyze.read.kineto.values import as_list, as_object, as_positive, as_text, as_whole
@@ -43,6 +43,8 @@ def _header(keys: dict[str, Any]) -> Header:
         devices=[_device(as_object(entry)) for entry in as_list(keys.get("deviceProperties"))],
         rank=rank,
         world_size=as_whole(job.get("world_size", facts.get("world_size"))),
+        process_groups=[_process_group(as_object(entry)) for entry in as_list(job.get("pg_config"))],
+        base_time_ns=as_whole(keys.get("baseTimeNanoseconds")) or 0,
         from_capture="format" in facts,
         newer_format=(as_whole(facts.get("format")) or 0) > CAPTURE_FORMAT,
         torch_version=as_text(facts.get("torch_version")),
@@ -63,6 +65,17 @@ def _header(keys: dict[str, Any]) -> Header:
             for group in ("options", "allocator", "user")
             for key, value in as_object(facts.get(group)).items()
         },
+    )
+
+
+def _process_group(entry: dict[str, Any]) -> ProcessGroup:
+    ranks = [rank for rank in map(as_whole, as_list(entry.get("ranks"))) if rank is not None]
+    return ProcessGroup(
+        name=as_text(entry.get("pg_name")),
+        description=as_text(entry.get("pg_desc")),
+        backend=as_text(entry.get("backend_config")),
+        size=as_whole(entry.get("pg_size")) or len(ranks) or None,
+        ranks=ranks,
     )
 
 

@@ -11,7 +11,7 @@ from analyze.read.kineto.events import ABSENT, KIND_OF, LEGACY_GPU, LEGACY_HOST,
 _SPAN = ("name_id", "track", "dur")
 CELLS = {
     "ops": (*_SPAN, "sequence", "forward_thread", "inputs_id", "collective_id", "compiled_id"),
-    "ranges": _SPAN,
+    "ranges": (*_SPAN, "inputs_id"),
     "frames": _SPAN,
     "overhead": _SPAN,
     "calls": (*_SPAN, "correlation", "kernel_name_id"),
@@ -47,7 +47,7 @@ LONGEST_US = 4e15  # as a time, the year 2096; a start plus a duration still fit
 _HOST_MEMORY = 0  # torch's number for the CPU
 _INSTANTS = ("i", "I")
 # Plain integers compare faster than an enum's members.
-_OP, _CALL = int(EventKind.OP), int(EventKind.CALL)
+_OP, _RANGE, _CALL = int(EventKind.OP), int(EventKind.RANGE), int(EventKind.CALL)
 _KERNEL, _MEMSET = int(EventKind.KERNEL), int(EventKind.MEMSET)
 _SYNC, _UNKNOWN = int(EventKind.SYNC), int(EventKind.UNKNOWN)
 
@@ -151,6 +151,9 @@ class _Packer:
                     args.graph_node_id,
                     grids[bytes(args.grid)],
                 )
+            elif kind == _RANGE:
+                shapes = NULL if args.dims is ABSENT else inputs[SEPARATOR.join((args.dims, args.types, args.values))]
+                cells += (names[name], tracks[event.pid, event.tid], dur, shapes)
             else:
                 cells += (names[name], tracks[event.pid, event.tid], dur)
 

@@ -116,7 +116,7 @@ class TableBuilder:
             inputs=inputs,
             processes=tracks.unique("thread").sort("thread")["process"],
             ops=trace.OPS.select(ops),
-            ranges=on_host("ranges"),
+            ranges=trace.RANGES.select(tables["ranges"].with_columns(thread, end, look_up(inputs_ids, "inputs_id"))),
             frames=on_host("frames"),
             calls=trace.CALLS.select(tables["calls"].with_columns(thread, end)),
             overhead=on_host("overhead"),

@@ -1,0 +1,87 @@
+"""Exchanges that run on a GPU, with what their kernels and their calls say of the messages."""
+
+import polars as pl
+
+from analyze.link.exchanges.calls import SHOWN, CollectiveCalls, shown_by
+from analyze.link.exchanges.labels import IS_POINT_TO_POINT, labelled, operation
+from analyze.model.layout import look_up
+from analyze.model.linked import GROUP_ROLE
+from analyze.model.named import NamedTrace
+from analyze.names.collectives import collective_in, is_message, role_of_kernel
+
+_call = pl.col("call")
+
+
+def numbered(launches: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
+    """The launches that communicate, with their row as `launch`, and `exchange_id`.
+
+    The kernels and copies of one call are one exchange, unless their arguments tell them apart.
+    """
+    messages = pl.Series([is_message(name) for name in trace.collectives["collective"]], dtype=pl.Boolean)
+    events = launches.with_row_index("launch").filter(pl.col("class") == "communication")
+    events = events.with_columns(
+        call=pl.when(~pl.col("graph")).then("collective_call"),
+        collective_id=pl.when(look_up(messages, "collective_id")).then("collective_id"),
+    )
+    first = pl.when(_call.is_null()).then("launch").otherwise(pl.col("launch").min().over("call", "collective_id"))
+    return events.with_columns(exchange_id=(first.rank("dense") - 1).cast(pl.UInt32))
+
+
+def gpu_exchanges(events: pl.DataFrame) -> pl.DataFrame:
+    is_copy = pl.col("kind") == "copy"
+    exchanges = events.group_by("exchange_id").agg(
+        pl.col("step", "phase", "module_id", "thread", "call", "collective_id", "graph", "is_lent").first(),
+        pl.col("op", "inputs_id", "name", "kernel").sort_by("dur", maintain_order=True).last(),
+        pl.col("dur").sum(),
+        pl.col("start").min(),
+        pl.col("end").max(),
+        issued=pl.col("launch_start").first(),
+        copies=is_copy.sum(),
+        copied_bytes=pl.col("bytes").filter(is_copy).max(),
+    )
+    exchanges = exchanges.with_columns(
+        is_on_host=False,
+        kernel_collective=labelled(exchanges["kernel"], collective_in, pl.String),
+        kernel_role=labelled(exchanges["name"], role_of_kernel, GROUP_ROLE),
+    )
+    return exchanges.sort("exchange_id")
+
+
+def gpu_messages(exchanges: pl.DataFrame, calls: CollectiveCalls, trace: NamedTrace) -> pl.DataFrame:
+    """`exchange_id`, `collective_id` and the columns of `SHOWN`: at least one row for each exchange."""
+    own = exchanges.select("exchange_id", "call", "collective_id")
+    unstated = own.filter(pl.col("collective_id").is_null()).drop("collective_id")
+    sources = pl.concat([unstated, _coalesced(exchanges, calls, trace)]).drop_nulls("call")
+    recorded = sources.join(calls.records, on="call", how="left", maintain_order="left")
+    shown = calls.table.select("call", *SHOWN.fields)
+    messages = pl.concat([own.drop_nulls("collective_id"), recorded]).join(shown, on="call", how="left")
+    messages = messages.filter(pl.col("collective_id").is_not_null() | pl.col("collective").is_not_null())
+    rest = exchanges.join(messages, on="exchange_id", how="anti")
+    return pl.concat([messages.sort("exchange_id", "call").drop("call"), _from_kernels(rest, trace)], how="diagonal")
+
+
+def _coalesced(exchanges: pl.DataFrame, calls: CollectiveCalls, trace: NamedTrace) -> pl.DataFrame:
+    """Calls that launch nothing go to the next exchange on their thread, if that has no name of its own."""
+    has_peers = look_up(trace.collectives["group_size"], "collective_id").ne_missing(1)
+    stated = calls.records.filter(has_peers)["call"]
+    silent = calls.table.join(exchanges.select("call"), on="call", how="anti")
+    silent = silent.with_columns(operation(silent["collective"]))
+    silent = silent.filter(IS_POINT_TO_POINT | _call.is_in(stated.implode()))
+    named = pl.concat([calls.table.drop_nulls("collective")["call"], calls.records["call"]])
+    is_nameless = pl.col("collective_id").is_null() & ~_call.is_in(named.implode()).fill_null(False)
+    launched = exchanges.select("exchange_id", "thread", start="issued", takes=is_nameless & ~pl.col("graph"))
+    taken = silent.join_asof(
+        launched.drop_nulls("start").sort("start"), on="start", by="thread", strategy="forward", check_sortedness=False
+    )
+    return taken.filter("takes").select("exchange_id", "call")
+
+
+def _from_kernels(exchanges: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
+    """With no call to tell, as in a graph, the op that was lent to a kernel can, or else the kernel's name."""
+    lent = exchanges.filter("is_lent").select("op", "inputs_id", "is_lent").drop_nulls("op").unique()
+    rows = [shown_by(op, False, None if inputs is None else trace.inputs[inputs]) for op, inputs, _ in lent.rows()]
+    shown = lent.hstack(SHOWN.from_rows(rows)).drop_nulls("collective")
+    known = exchanges.join(shown, on=lent.columns, how="left", nulls_equal=True)
+    return known.with_columns(collective=pl.coalesce("collective", "kernel_collective")).select(
+        "exchange_id", *SHOWN.fields
+    )
