@@ -6,7 +6,8 @@ from analyze.analysis.common import ratio
 from analyze.model.notices import Notice
 from analyze.report.model import Report
 
-_IDLE_PREFIX = "idle: "
+IDLE_PREFIX = "idle: "
+OTHER_STEPS, OUTSIDE_OPS = "work of other steps", "outside ops"
 _ROUNDING_US = 0.01  # tables keep three decimals, so their sums can be off by this
 
 
@@ -19,13 +20,13 @@ def step_parts(report: Report) -> pl.DataFrame:
     parts = pl.concat(
         [
             classes.select(part="class", group=pl.lit("class"), per_step_us=time / device_steps),
-            idle.select(part=_IDLE_PREFIX + pl.col("cause"), group=pl.lit("idle"), per_step_us="per_step_us"),
+            idle.select(part=IDLE_PREFIX + pl.col("cause"), group=pl.lit("idle"), per_step_us="per_step_us"),
         ]
     )
     rest = summary["step_us"] - parts["per_step_us"].sum()
     if abs(rest) < _ROUNDING_US:
         return parts
-    name = "work of other steps" if summary["devices"] else "outside ops"
+    name = OTHER_STEPS if summary["devices"] else OUTSIDE_OPS
     return pl.concat([parts, pl.DataFrame({"part": [name], "group": ["other"], "per_step_us": [rest]})])
 
 
@@ -40,7 +41,7 @@ def steady_launches(report: Report) -> pl.DataFrame:
 
 
 def in_words(part: str, group: str) -> str:
-    return f"{part.removeprefix(_IDLE_PREFIX)} idle time" if group == "idle" else part
+    return f"{part.removeprefix(IDLE_PREFIX)} idle time" if group == "idle" else part
 
 
 def named_warnings(reports: list[Report]) -> list[Notice]:

@@ -1,0 +1,102 @@
+"""Find each collective on all of its ranks, and each send's receive.
+
+A *line* is a run of messages that its ranks go through in the same order: one operation in one group, or all that one
+rank sends to another.
+"""
+
+import numpy as np
+import polars as pl
+
+from analyze.model.indices import Index, as_index
+from analyze.model.layout import ID
+from analyze.model.vocabulary import NEED_ALL_RANKS, POINT_TO_POINT
+
+_AGREEING_CLOCKS_NS = 100_000  # ends this close together are those of the same collective
+_LONGEST_SHIFT = 200  # collectives by which recordings can be apart, if their clocks do not tell
+_COMPARED = 500  # collectives; enough to tell one shift from the next
+_FEWEST_COMPARED = 3
+_AS_EVEN = 2  # times the least scatter; such shifts cannot be told apart by it
+_operation, _rank, _peer = pl.col("operation"), pl.col("rank"), pl.col("peer")
+
+
+def lines_of(channels: pl.DataFrame) -> pl.DataFrame:
+    """Adds `line`, null for what cannot be matched, `is_send`, `is_receive` and `ends_together`.
+
+    The channels need their trace's `rank` and `cycle`.
+    """
+    sends, receives = _operation == "send", _operation == "receive"
+    is_single = sends | receives
+    keys = {
+        "sender": pl.when(sends).then(_rank).when(receives).then(_peer),
+        "receiver": pl.when(sends).then(_peer).when(receives).then(_rank),
+        "what": pl.when(~is_single).then(_operation),
+    }
+    channels = channels.with_columns(**keys, is_send=sends, is_receive=receives)
+    line = pl.int_range(pl.len(), dtype=ID).min().over("cycle", "group", *keys)
+    fits_group = (pl.col("id").n_unique().over("line") <= pl.col("group_size")).fill_null(True)
+    return (
+        channels.with_columns(line=pl.when(~is_single | (_rank.is_not_null() & _peer.is_not_null())).then(line))
+        .with_columns(
+            ends_together=_operation.is_in(NEED_ALL_RANKS) & pl.col("is_known_group") & fits_group,
+            # Older releases of torch count sends and receives too, which each rank has its own number of.
+            is_counted_alike=~_operation.is_in(POINT_TO_POINT).any().over("cycle", "group"),
+        )
+        .drop(*keys)
+    )
+
+
+def matched(messages: pl.DataFrame) -> pl.DataFrame:
+    """Adds `match`, which the messages of one collective share. It is null for those that only one trace has.
+
+    The messages need `id`, `slot`, `has_steps` and the columns of `lines_of`.
+    """
+    sequence, own = pl.col("sequence"), ("line", "id")
+    is_numbered = sequence.is_not_null() & pl.col("is_counted_alike") & sequence.is_unique().over(own)
+    messages = messages.with_columns(is_numbered=is_numbered).with_columns(pl.col("is_numbered").all().over("line"))
+    messages = messages.with_columns(
+        run=pl.when(~pl.col("is_numbered")).then("slot"),
+        place=pl.when("is_numbered").then(sequence).otherwise(pl.int_range(pl.len()).over(*own, "slot")),
+    )
+    messages = messages.join(_shifts(messages), on=["line", "run", "id"], how="left", maintain_order="left")
+    messages = messages.with_columns(pl.col("place") + pl.col("shift").fill_null(0))
+    key = ("line", "run", "place")
+    is_shared = pl.col("line").is_not_null() & (pl.len().over(key) > 1)
+    match = pl.when(is_shared).then(pl.int_range(pl.len(), dtype=ID).min().over(key))
+    return messages.with_columns(match=match).drop("is_numbered", "is_counted_alike", "sequence", "shift", *key)
+
+
+def _shifts(messages: pl.DataFrame) -> pl.DataFrame:
+    """Where recordings need not begin with the same collective, how far each is ahead of the longest."""
+    run = ("line", "run")
+    counts = messages.drop_nulls(run).group_by(*run, "id").agg(pl.col("has_steps").first(), count=pl.len())
+    is_unsure = (pl.col("count").n_unique() > 1) | (~pl.col("has_steps").all() & (pl.len() > 1))
+    unsure = counts.filter(is_unsure.over(run))
+    ends = messages.join(unsure, on=[*run, "id"], how="semi", maintain_order="left").group_by(*run, "id").agg("end")
+    rows = []
+    for (line, slot), traces in ends.sort(-pl.col("end").list.len().cast(pl.Int64), "id").group_by(run):
+        longest = as_index(traces["end"][0])
+        for key, own in zip(traces["id"][1:], traces["end"][1:], strict=True):
+            rows.append((line, slot, key, best_shift(longest, as_index(own))))
+    return pl.DataFrame(rows, {"line": ID, "run": pl.Int64, "id": ID, "shift": pl.Int64}, orient="row")
+
+
+def best_shift(reference: Index, ends: Index) -> int:
+    """The one that pairs `ends[i]` with `reference[i + shift]` so that their distance is most nearly constant."""
+
+    def distances(shift: int) -> Index:
+        ours, theirs = ends[max(-shift, 0) :], reference[max(shift, 0) :]
+        shared = min(len(ours), len(theirs), _COMPARED)
+        return ours[:shared] - theirs[:shared]
+
+    middle = len(ends) // 2
+    by_clock = int(np.abs(reference - ends[middle]).argmin()) - middle
+    if np.median(np.abs(distances(by_clock))) <= _AGREEING_CLOCKS_NS:
+        return by_clock
+    fewest = min(max(len(ends) // 2, _FEWEST_COMPARED), len(ends), _COMPARED)
+    tried = {}
+    for shift in (*range(-min(len(ends), _LONGEST_SHIFT), min(len(reference), _LONGEST_SHIFT)), by_clock):
+        if len(apart := distances(shift)) >= fewest:
+            offset = np.median(apart)
+            tried[shift] = (float(np.median(np.abs(apart - offset))), -len(apart), abs(offset))
+    least = min(scatter for scatter, _, _ in tried.values())
+    return min((shift for shift in tried if tried[shift][0] <= _AS_EVEN * least), key=lambda shift: tried[shift][1:])

@@ -1,0 +1,144 @@
+"""Reduce one trace to a `Rank`."""
+
+import polars as pl
+
+from analyze.analysis.common import summable
+from analyze.analysis.compare.ranks.activities import activity_tables
+from analyze.analysis.compare.ranks.own_time import OwnTime
+from analyze.analysis.compare.ranks.rank import Rank, packed
+from analyze.analysis.findings.evidence import Evidence
+from analyze.analysis.findings.verdict import verdict
+from analyze.analysis.metrics.collectives import KEYS, message_rows
+from analyze.analysis.metrics.exposure import Exposure
+from analyze.analysis.metrics.idle import idle_pieces, steady_pieces
+from analyze.analysis.metrics.plausibility import plausibility_notices
+from analyze.analysis.metrics.utilization import utilization, utilization_notices
+from analyze.analysis.scope import Scope
+from analyze.analysis.serving.selection import chosen_scope
+from analyze.costs.work import OwnRules
+from analyze.model.indices import as_index
+from analyze.model.intervals import Intervals
+from analyze.model.layout import look_up
+from analyze.model.linked import Linked
+from analyze.model.members import members_of
+from analyze.model.options import Options
+from analyze.model.vocabulary import POINT_TO_POINT
+
+_CHANNEL = ("group_id", "collective", "operation", "peer")
+
+
+def reduced(linked: Linked, options: Options, rules: OwnRules) -> Rank:
+    scope = chosen_scope(linked, options, rules)
+    linked, steady = scope.linked, scope.steady()
+    usage = utilization(steady, options)
+    pieces = steady_pieces(idle_pieces(scope), steady)
+    evidence = Evidence(steady, usage, pieces)
+    steps = _steps(evidence.exposure)
+    tables = {"steps": steps}
+    if linked.exchanges.height:
+        own = OwnTime(evidence.exposure, steps)
+        tables |= _message_tables(evidence.exposure) | activity_tables(evidence.exposure)
+        tables |= {"parts": own.parts(pieces), "places": own.places(), "kernels": own.kernels()}
+        tables["collectives"] = _collectives(scope)
+
+    base = linked.header.base_time_ns
+    moments = pl.selectors.by_name("start", "end", require_all=False)
+    figures = {
+        "rank": linked.header.rank,
+        "steps": steady.steps,
+        "mfu": usage.share_of_peak(usage.model.count, steady.available_ns),
+        "bound": verdict(evidence)[0],
+    }
+    return Rank(
+        figures=figures | _times(scope, steady),
+        world_size=linked.header.world_size,
+        devices=len(steady.devices),
+        has_steps=linked.step_source is not None,
+        does_work=(scope.has_gpu or linked.exchanges.height > 0) and linked.workload != "graph_capture",
+        start=base + steps["start"][0],
+        end=base + steps["end"][-1],
+        warnings=[*linked.notices, *utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)],
+        packed=packed({name: table.with_columns(moments + base) for name, table in tables.items()}),
+    )
+
+
+def _times(scope: Scope, steady: Scope) -> dict[str, float]:
+    def of_devices(covered: Scope, time: str) -> int:
+        return sum(getattr(gpu, time).length for gpu in covered.devices)
+
+    totals = {"compute": "compute", "gpu_busy": "busy", "comm": "comm", "exposed_comm": "exposed_comm"}
+    times: dict[str, float] = {f"{name}_ns": of_devices(scope, time) for name, time in totals.items()}
+    for time in ("compute", "busy", "exposed_comm", "idle"):
+        times[f"{time}_per_step_ns"] = of_devices(steady, time) / steady.steps
+    return times | {"gpu_idle_ns": of_devices(scope, "idle"), "step_ns": steady.window.length / steady.steps}
+
+
+def _steps(exposure: Exposure) -> pl.DataFrame:
+    scope = exposure.scope
+    slots = scope.slots
+    starts, ends = as_index(slots["slot_start"]), as_index(slots["slot_end"])
+
+    def in_slots(times: list[Intervals]) -> pl.Series:
+        return pl.Series(sum((time.within(starts, ends) for time in times), start=0 * starts), dtype=pl.Float64)
+
+    held = [time | exposure.on_host for time in exposure.on_gpus] or [exposure.on_host]
+    host_waits = (scope.blocked | exposure.on_host).within(as_index(slots["start"]), as_index(slots["end"]))
+    host_needs = slots["end"] - slots["start"] - host_waits
+    return slots.select(
+        "step",
+        start="slot_start",
+        end="slot_end",
+        gpu_busy_ns=in_slots([gpu.busy for gpu in scope.devices]),
+        exposed_comm_ns=in_slots([gpu.exposed_comm for gpu in scope.devices]),
+        held_ns=in_slots(held) / len(held),
+        spare_ns=(pl.col("slot_end") - pl.col("slot_start") - host_needs).clip(0),
+    )
+
+
+def _message_tables(exposure: Exposure) -> dict[str, pl.DataFrame]:
+    """Calls that were coalesced count as one, unless they go to or from single peers."""
+    scope = exposure.scope
+    devices = pl.when("is_on_host").then(1).otherwise(max(len(scope.devices), 1))
+    exchanges = exposure.chosen.drop_nulls(["start", "step"]).with_columns(pl.col("held_ns") / devices)
+    messages = message_rows(scope.linked, exchanges).with_columns(
+        operation=pl.coalesce(pl.col("operation").cast(pl.String), "collective", pl.lit("unknown"))
+    )
+    is_single = pl.col("operation").is_in(POINT_TO_POINT)
+    messages = (
+        messages.with_columns(together=pl.when(is_single).then(pl.int_range(pl.len())))
+        .group_by("exchange_id", "together", maintain_order=True)
+        .agg(
+            pl.col(*_CHANNEL, "step", "start", "end", "held_ns").first(),
+            sequence=pl.col("group_sequence").first(),
+            message_bytes=pl.when(pl.col("bytes").null_count() == 0).then(pl.col("bytes").sum()),
+        )
+    )
+    channels = messages.select(_CHANNEL).unique(maintain_order=True).with_row_index("channel")
+    messages = messages.join(channels, on=_CHANNEL, nulls_equal=True, maintain_order="left")
+    groups = _groups(scope.linked)
+    return {
+        "messages": messages,
+        "channels": channels.with_columns(look_up(column, "group_id") for column in groups),
+    }
+
+
+def _groups(linked: Linked) -> pl.DataFrame:
+    rank, groups = linked.header.rank, linked.groups
+    places = [ranks.index(rank) if rank in ranks else None for ranks in map(members_of, groups["members"])]
+    has_one_group = sum(group.size != 1 for group in linked.header.process_groups) <= 1
+    identity = pl.col("name"), pl.col("members")
+    is_named = pl.any_horizontal(column.is_not_null() for column in identity)
+    role = pl.col("role").cast(pl.String)
+    return groups.select(
+        group=pl.concat_str(*identity, pl.when(~is_named).then(role), separator="/", ignore_nulls=True),
+        process_group="name",
+        group_size="size",
+        role=role,
+        is_known_group=is_named | has_one_group,
+        place_in_group=pl.Series(places, dtype=pl.Int64),
+    )
+
+
+def _collectives(scope: Scope) -> pl.DataFrame:
+    messages = message_rows(scope.linked, scope.exchanges).group_by("collective_kind", *KEYS)
+    return messages.agg(calls=pl.len(), call_ns=summable(pl.col("call_ns").sum() / pl.len()))

@@ -1,0 +1,60 @@
+"""The stages of a pipeline: their order, and what each spends its step on."""
+
+import polars as pl
+
+from analyze.analysis.common import share
+from analyze.analysis.compare.ranks.activities import ACTIVITIES
+from analyze.model.layout import ID
+from analyze.model.members import members_text
+
+
+def stages_of(messages: pl.DataFrame, channels: pl.DataFrame) -> pl.DataFrame:
+    """`id` and `stage`. The first stage begins with a send, and each later one with a receive from the one before.
+
+    Where a rank on the way has no trace, the place in the group decides.
+    """
+    between_stages = channels.filter(role="pp").select("id", "channel", "rank", "peer", "place_in_group", "is_receive")
+    firsts = messages.select("id", "channel").join(between_stages, on=["id", "channel"], maintain_order="left")
+    firsts = firsts.unique("id", keep="first", maintain_order=True)
+    receives = dict(firsts.select("rank", "is_receive").rows())
+    upstream = dict(firsts.select("rank", "peer").rows())
+
+    def stage(rank: int | None) -> int | None:
+        for before in range(len(receives)):
+            if rank is None or rank not in receives:
+                break
+            if not receives[rank]:
+                return before
+            rank = upstream[rank]
+        return None
+
+    by_chain = pl.Series([stage(rank) for rank in firsts["rank"]], dtype=pl.Int64)
+    is_told = not by_chain.has_nulls() and by_chain.n_unique() > 1
+    return firsts.select(pl.col("id").cast(ID), stage=by_chain if is_told else "place_in_group")
+
+
+def stage_table(traces: pl.DataFrame, activities: pl.DataFrame, skews: pl.DataFrame) -> pl.DataFrame:
+    """The mean of each stage's ranks. `skews` has each trace's `skew_ns` in a step, which is no bubble."""
+    time = pl.col("per_step_ns")
+    times = {f"{name}_ns": time.filter(pl.col("activity") == name).sum() for name in ACTIVITIES}
+    each = activities.group_by("id").agg(**times).join(traces.drop_nulls("stage"), on="id").join(skews, on="id")
+    each = each.with_columns((pl.col("bubble_ns") - pl.col("skew_ns")).clip(0)).sort("id")
+    stages = each.group_by("stage").agg(pl.col(list(times)).mean(), pl.col("rank").drop_nulls().unique().sort())
+    work = pl.sum_horizontal("forward_ns", "backward_ns", "other_ns")
+    return stages.with_columns(
+        ranks=pl.Series([members_text(ranks) for ranks in stages["rank"].to_list()], dtype=pl.String),
+        bubble_share=share("bubble_ns", work + pl.col("bubble_ns")),
+        imbalance=share(work, work.mean()) - 1,
+    ).sort("stage")
+
+
+def stage_timeline(traces: pl.DataFrame, stretches: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """One rank of each stage, a straggler if it has one, in the last step that they all have."""
+    traces = traces.drop_nulls("stage")
+    traces = traces.filter(pl.col("cycle") == pl.col("cycle").max())
+    shown = traces.sort(~pl.col("is_straggler").fill_null(False), "id").unique("stage", keep="first")
+    rows = stretches.join(shown.select("id", "stage", "rank"), on="id").join(steps.select("id", "step", "slot"), on=["id", "step"])
+    rows = rows.with_columns(having=pl.col("id").n_unique().over("slot"))
+    rows = rows.filter(pl.col("having") == pl.col("having").max()).filter(pl.col("slot") == pl.col("slot").max())
+    start = pl.col("start")
+    return rows.with_columns(start_ns=start - start.min(), dur_ns=pl.col("end") - start).sort("stage", "start")
