@@ -70,7 +70,6 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
     details = TraceDetails(
         mfu_kind=usage.mfu_kind,
         unprofiled_steps_us=linked.header.unprofiled_steps_us,
-        collective_kinds=dict(frames["collectives"].select("collective", "collective_kind").drop_nulls().rows()),
         stray_devices=linked.stray_devices,
         steady_totals=totals(steady),
         layers_go_by_class=layers_go_by_class(scope),

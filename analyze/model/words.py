@@ -1,6 +1,9 @@
 """Figures as people read them."""
 
+from collections.abc import Sequence
+
 UNKNOWN = "unknown"
+MOST_LISTED = 5  # ranks or files in one sentence
 
 
 def duration(us: float | None) -> str:
@@ -66,3 +69,10 @@ def _scaled(value: float | None, base: int, units: tuple[str, ...]) -> str:
     while abs(value) >= base and power < len(units) - 1:
         value, power = value / base, power + 1
     return f"{number(value)} {units[power]}"
+
+
+def some(items: Sequence[object], count: int | None = None) -> str:
+    """`count` is how many there are, if `items` has only the first."""
+    listed = items[:MOST_LISTED]
+    text, more = ", ".join(map(str, listed)), (count or len(items)) - len(listed)
+    return f"{text} and {more} more" if more > 0 else text

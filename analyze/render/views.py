@@ -90,11 +90,28 @@ CHANGES = View(
     length="whole",
     title="Changes, and what each saves alone",
 )
+_GROUPS = View(
+    "groups",
+    (
+        "calls",
+        "process_group",
+        "role",
+        "group_size",
+        "bytes",
+        "bus_gbps",
+        "exposed_us",
+        "host_wait_us",
+        "module",
+        "phase",
+    ),
+    weight="exposed_us",
+)
 _WITH_GPU = (
     _PATH,
     View("classes", ("class", "launches", "gpu_us", "gpu_share", "kernel_share"), weight="gpu_us", length="whole"),
     View("budget", ("part", "per_step_us", "step_share"), length="whole"),
     View("idle", ("cause", "per_step_us", "idle_us", "idle_share", "meaning"), weight="idle_us", length="whole"),
+    _GROUPS,
     View("steps", ("step", "wall_us", "launches", "gpu_busy_us", "gpu_idle_us", "host_blocked_us", "mfu", "hfu")),
     View("kernels", ("kernel", "class", "launches", "gpu_us", "gpu_share", "tflops"), weight="gpu_us"),
     View("ops", ("op", "calls", "self_cpu_us", "self_gpu_us", "total_gpu_us", "tflops"), weight="self_gpu_us"),
@@ -140,12 +157,13 @@ _SERVING = (
         arrange=_most_time_first,
     ),
     _ITERATION_PARTS,
-    *(view for view in _WITH_GPU if view.table in ("critical_totals", "idle", "kernels", "ranges")),
+    *(view for view in _WITH_GPU if view.table in ("critical_totals", "idle", "groups", "kernels", "ranges")),
 )
 _CAPTURE = (View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us"), weight="self_cpu_us"),)
 _CPU_ONLY = (
     _PATH,
     View("classes", ("class", "self_cpu_us"), weight="self_cpu_us", length="whole"),
+    replace(_GROUPS, weight="host_wait_us"),
     View("steps", ("step", "wall_us", "model_flops")),
     View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us", "flops", "tflops"), weight="self_cpu_us"),
     View(
@@ -199,6 +217,12 @@ _SCALING = (
     ),
 )
 _RANKS = (
+    View("stragglers", ("cost_us", "rank", "late_steps", "cause", "part", "excess_us", "place")),
+    View(
+        "stages",
+        ("stage", "ranks", "forward_us", "backward_us", "other_us", "bubble_us", "bubble_share", "imbalance"),
+        length="double",
+    ),
     View(
         "ranks",
         (
@@ -208,11 +232,14 @@ _RANKS = (
             "compute_per_step_us",
             "exposed_comm_per_step_us",
             "idle_per_step_us",
+            "own_per_step_us",
             "wait_per_step_us",
+            "waits_for",
             "mfu",
         ),
         length="double",
     ),
     View("straggler", ("part", "per_step_us", "others_us", "delta_us")),
+    View("straggler_places", ("place", "kind", "rank", "per_step_us", "others_us", "delta_us")),
     View("collectives", ("collective", "message_bytes", "calls", "min_us", "max_us", "bus_gbps")),
 )

@@ -14,7 +14,7 @@ Unit = Literal["us", "bytes", "share", "flops", "tflops", "gbps", ""]
 
 _SHARES = (
     *("mfu", "hfu", "mfu_unprofiled", "baseline_mfu", "predicted_mfu"),
-    *("kernel_efficiency", "profiler_overhead", "change", "gpu_change", "noise"),
+    *("kernel_efficiency", "profiler_overhead", "change", "gpu_change", "noise", "imbalance", "slowdown"),
 )
 _SUFFIXES: tuple[Unit, ...] = ("us", "bytes", "share", "flops", "tflops", "gbps")
 

@@ -18,16 +18,25 @@ def label(path: Path) -> str:
     if path == STANDARD_INPUT:
         return "standard input"
     # TensorBoard's handler names files HOST_PID.TIME.pt.trace.json.
-    name = re.sub(r"^.+_(\d+\.\d{13,}\.pt\.trace\.json)", r"worker_\1", path.name)
+    return _as_text(re.sub(r"^.+_(\d+\.\d{13,}\.pt\.trace\.json)", r"worker_\1", path.name))
+
+
+def _as_text(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
 def labels(paths: list[Path]) -> list[str]:
-    """With the folder's name where file names alone would repeat."""
-    names = [label(path) for path in paths]
-    if len(set(names)) == len(set(paths)):
-        return names
-    return [f"{label(path.absolute().parent)}/{name}" for path, name in zip(paths, names, strict=True)]
+    """Where labels would repeat, the whole file names; where those would, with their folder's."""
+    short, whole = [label(path) for path in paths], [_as_text(path.name) for path in paths]
+    for names in (short, whole):
+        if len(set(names)) == len(set(paths)):
+            return names
+    return [f"{label(path.absolute().parent)}/{name}" for path, name in zip(paths, short, strict=True)]
+
+
+def names_in(folder: Path, paths: list[Path]) -> list[str]:
+    """As they are on disk. A host's name stays, as it tells ranks apart and says where a straggler runs."""
+    return [_as_text(path.relative_to(folder).as_posix()) for path in paths]
 
 
 def candidates(folder: Path) -> list[Path]:

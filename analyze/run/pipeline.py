@@ -22,6 +22,7 @@ from analyze.run import cache, files
 from analyze.run.heap import trim_heap
 
 if TYPE_CHECKING:
+    from analyze.analysis.compare.ranks.rank import Rank
     from analyze.link.graphs.nodes import Lender
 
 Watch = Callable[[Path], AbstractContextManager[Callable[[int], None] | None]]
@@ -47,7 +48,7 @@ class TraceSource:
         self._title = files.label(self._path)
         self._linked: Linked | None = None
 
-    def report(self, advise: bool = True) -> Report:
+    def report(self) -> Report:
         if self._fingerprint and (report := self._report_entry.load_report(lambda name: self._remade.frame(name))):
             return _titled(report, self._title)
         with ThreadPoolExecutor(1) as helper:  # packing and unpacking the cache release the GIL, so they overlap
@@ -62,7 +63,7 @@ class TraceSource:
             if storing and linked.is_huge:
                 storing.result()
             with self._naming_the_file():
-                report = trace_report(linked, self._options, self._title, self._rules, advise)
+                report = trace_report(linked, self._options, self._title, self._rules)
         if storing:
             storing.result()
             trim_heap()
@@ -73,17 +74,24 @@ class TraceSource:
         from analyze.analysis.whatif.report import check_wishes, whatif_report
 
         check_wishes(wishes)
-        linked = self._tables()
+        linked = self.tables()
         with self._naming_the_file():
             return whatif_report(linked, self._options, wishes, self._title, self._rules)
+
+    def rank(self) -> "Rank":
+        from analyze.analysis.compare.ranks.reduction import reduced
+
+        linked = self.tables()
+        with self._naming_the_file():
+            return reduced(linked, self._options, self._rules)
 
     @cached_property
     def _remade(self) -> Report:
         from analyze.analysis.single import trace_report
 
-        return trace_report(self._tables(), self._options, self._title, self._rules, advise=False)
+        return trace_report(self.tables(), self._options, self._title, self._rules, advise=False)
 
-    def _tables(self) -> Linked:
+    def tables(self) -> Linked:
         self._linked = self._linked or self._cached()
         if self._linked is None:
             self._linked = self._read()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from analyze.analysis.compare.rank import Rank
-from analyze.analysis.compare.ranks import ranks_report
+from analyze.analysis.compare.ranks.rank import Rank
+from analyze.analysis.compare.ranks.report import ranks_report
 from analyze.analysis.compare.scaling import check_sizes, scaling_report
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
@@ -37,5 +37,5 @@ def run_ranks(
         load_rules(options.rules)  # a bad file is one error, not one per rank
         options = replace(options, rules=options.rules.absolute())
     ranks = reduce_on_cluster(paths, options, scheduler) if scheduler else reduce_locally(paths, options, jobs)
-    reduced = list(zip(files.labels(paths), track(ranks, len(paths)), strict=True))
+    reduced = list(zip(files.names_in(folder, paths), track(ranks, len(paths)), strict=True))
     return ranks_report(files.label(folder.resolve()), reduced)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from analyze.analysis.compare.rank import Rank, reduced
+from analyze.analysis.compare.ranks.rank import Rank
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
 from analyze.run.pipeline import TraceSource
@@ -19,7 +19,7 @@ _CONNECT_S = 10  # a scheduler that is up answers at once
 
 def reduce_rank(path: Path, options: Options) -> Rank:
     try:
-        return reduced(TraceSource(path, options, use_cache=False, jobs=1).report(advise=False))
+        return TraceSource(path, options, use_cache=False, jobs=1).rank()
     except AnalyzeError as error:
         return Rank(error=str(error).removeprefix(f"{path}: "))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, replay, serving, timeline
+from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, replay, serving, stages, timeline
 from analyze.render.charts.model import Chart
 from analyze.render.extent import is_whole
 from analyze.report.model import Report
@@ -49,8 +49,11 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
         "memory_growth": comparisons.memory_growth,
     },
     "ranks": {
-        "rank_time": ranks.rank_time,
+        "rank_waits": ranks.rank_waits,
         "straggler": ranks.straggler,
+        "stage_timeline": stages.stage_timeline,
+        "stage_time": stages.stage_time,
+        "rank_time": ranks.rank_time,
         "rank_step_wait": ranks.rank_step_wait,
         "rank_step_time": ranks.rank_step_time,
     },

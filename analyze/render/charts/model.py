@@ -105,6 +105,23 @@ class Heat(Chart):
 
 
 @dataclass(frozen=True)
+class Stretches:
+    name: str
+    colour: str
+    spans: list[tuple[int, float, float]]  # the lane, the start and the length
+
+
+@dataclass(frozen=True)
+class Lanes(Chart):
+    """A labelled row for each thing, with what it does when."""
+
+    axis: Axis
+    labels: list[str]
+    parts: list[Stretches]
+    end: float
+
+
+@dataclass(frozen=True)
 class Timeline(Chart):
     spans: pl.DataFrame  # see timeline.py
     steps: list[tuple[int, int]]  # number and start in ns

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from analyze.model.words import sentences, signed_duration
+from analyze.model.words import sentences, signed_duration, some
 from analyze.render import palette
 from analyze.render.charts.comparisons import part_colour
 from analyze.render.charts.model import Bars, Columns, Heat, Places, Series, label, largest, time_axis
@@ -32,6 +32,16 @@ def rank_time(report: Report) -> Columns | None:
     return columns(
         "The step on each rank", _named(report), "ranks", axis, Places("Rank", _ranks(report)), frame, colours
     )
+
+
+def rank_waits(report: Report) -> Columns | None:
+    colours = {"own time": palette.BUSY, "transfer": palette.CLASS["communication"], "waiting": palette.IDLE}
+    times = (pl.col(f"{time}_per_step_us") for time in ("own", "transfer", "wait"))
+    frame = report.frame("ranks").select(**dict(zip(colours, times, strict=True)))
+    if not frame["waiting"].count():
+        return None
+    axis = time_axis("Time per step", largest(report.frame("ranks")["step_us"]))
+    return columns("Who waits", _named(report), "ranks", axis, Places("Rank", _ranks(report)), frame, colours)
 
 
 def rank_step_time(report: Report) -> Heat | None:
@@ -73,7 +83,7 @@ def straggler(report: Report) -> Bars | None:
     colours = [part_colour(part, group) for part, group in frame.select("label", "group").rows()]
     return Bars(
         "Where the straggler lost the time",
-        sentences(_named(report), "Its step against the median of the other ranks."),
+        sentences(_named(report), "The worst one's step against the median of the ranks that keep pace."),
         "straggler",
         axis,
         frame["label"].to_list(),
@@ -83,9 +93,14 @@ def straggler(report: Report) -> Bars | None:
 
 
 def _ranks(report: Report) -> list[str]:
-    rows = report.frame("ranks").select("rank", "trace").rows()
-    return [label(trace, _LONGEST_TICK) if rank is None else str(rank) for rank, trace in rows]
+    """A rank with a file for each of the profiler's cycles is there once for each."""
+    later_cycle = pl.when(pl.col("cycle") > 0).then(pl.format(" ({})", pl.col("cycle") + 1)).otherwise(pl.lit(""))
+    rows = report.frame("ranks").select("rank", "trace", later_cycle).rows()
+    return [label(trace, _LONGEST_TICK) if rank is None else f"{rank}{cycle}" for rank, trace, cycle in rows]
 
 
 def _named(report: Report) -> str:
-    return "" if report.summary["straggler"] is None else f"Rank {report.summary['straggler']} is the straggler."
+    ranks = report.frame("stragglers")["rank"].drop_nulls().sort().to_list()
+    if len(ranks) > 1:
+        return f"Ranks {some(ranks)} are stragglers."
+    return f"Rank {ranks[0]} is the straggler." if ranks else ""

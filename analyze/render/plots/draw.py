@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from analyze.model.words import number
 from analyze.render import palette
-from analyze.render.charts.model import Axis, Bars, Chart, Columns, Curves, Heat, Places, Series, Timeline
+from analyze.render.charts.model import Axis, Bars, Chart, Columns, Curves, Heat, Lanes, Places, Series, Timeline
 from analyze.render.plots.occupancy import draw_timeline
 from analyze.render.plots.sheet import Sheet, house_style, legend, plain, sheet
 
@@ -143,6 +143,23 @@ def _heat(chart: Heat) -> Sheet:
     axes.spines[:].set_visible(False)
     scale = figure.colorbar(image, label=chart.axis.title, format=FuncFormatter(_tick), pad=0.01, aspect=16)
     scale.ax.spines[:].set_visible(False)
+    return figure
+
+
+@_draw.register
+def _lanes(chart: Lanes) -> Sheet:
+    count = len(chart.labels)
+    figure, axes = sheet(chart, min(max(0.9 + 0.4 * count, 2), 9))
+    for part in chart.parts:
+        for lane in range(count):
+            spans = [(start, length) for own, start, length in part.spans if own == lane]
+            axes.broken_barh(spans, (lane - 0.4, 0.8), color=part.colour, linewidth=0)
+    axes.set(xlim=(0, chart.end), ylim=(count - 0.5, -0.5))
+    axes.set_yticks(range(count), [plain(text) for text in chart.labels])
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    _measure(axes.xaxis, chart.axis)
+    legend(axes, [Patch(color=part.colour) for part in chart.parts], [part.name for part in chart.parts])
     return figure
 
 

@@ -41,7 +41,7 @@ class _Data:
 
 
 def write_charts(book: Book, gallery: Sheet, charts: list[Chart]) -> None:
-    """A heat map becomes coloured cells among the data. The timeline has no counterpart in Excel."""
+    """A heat map becomes coloured cells among the data. Timelines have no counterpart in Excel."""
     data, place = _Data(book), 0
     gallery.hide_gridlines(2)
     for chart in charts:

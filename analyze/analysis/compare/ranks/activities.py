@@ -35,6 +35,8 @@ def activity_tables(exposure: Exposure) -> dict[str, pl.DataFrame]:
     stretches = []
     for step, start, end in scope.slots.select("step", "slot_start", "slot_end").tail(_STEPS_KEPT).rows():
         slot = Intervals.of(pl.DataFrame({"start": [start], "end": [end]}))
-        stretches += [(time & slot).frame().with_columns(activity=pl.lit(name), step=step) for name, time in times.items()]
+        stretches += [
+            (time & slot).frame().with_columns(activity=pl.lit(name), step=step) for name, time in times.items()
+        ]
     totals = {"activity": list(times), "per_step_ns": [time.length / scope.steps for time in times.values()]}
     return {"activities": pl.DataFrame(totals), "stretches": pl.concat(stretches)}

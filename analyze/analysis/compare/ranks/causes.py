@@ -37,10 +37,16 @@ class Causes:
         parts = self._compared(self._with_job_parts(gathered(self._ranks, "parts")), "part", "group")
         self.parts = parts.filter((_own.abs() >= 1) | (_others.abs() >= 1))
         is_loss = pl.col("part") != "communication"
-        worst = self.parts.filter(is_loss).unique("member", keep="first").select("member", "part", "group", excess_ns=_delta)
+        worst = (
+            self.parts.filter(is_loss)
+            .unique("member", keep="first")
+            .select("member", "part", "group", excess_ns=_delta)
+        )
         table = stragglers.table.join(worst, on="member", how="left", maintain_order="left")
         on_gpu = (pl.col("group") == "class") & any(rank.devices for rank in self._ranks.values())
-        table = table.with_columns(side=pl.when(on_gpu).then(pl.lit("gpu")).when(pl.col("part") != LATE_START).then(pl.lit("host")))
+        table = table.with_columns(
+            side=pl.when(on_gpu).then(pl.lit("gpu")).when(pl.col("part") != LATE_START).then(pl.lit("host"))
+        )
 
         places = self._compared(gathered(self._ranks, "places"), "side", "kind", "place").filter(_delta > 0)
         places = places.join(table.select("member", "side", "excess_ns"), on=["member", "side"], maintain_order="left")
@@ -85,7 +91,9 @@ class Causes:
         """The mean over each rank's files."""
         weight = pl.col("scale") * pl.col("steps") / pl.col("steps").sum().over("member")
         weights = self._weights.select("id", "member", weight=weight)
-        return rows.join(weights, on="id").group_by("member", *keys).agg(summable(pl.col(_MEANS) * pl.col("weight")).sum())
+        return (
+            rows.join(weights, on="id").group_by("member", *keys).agg(summable(pl.col(_MEANS) * pl.col("weight")).sum())
+        )
 
     def _compared(self, rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
         """A rank that lacks a row has none of that time. Of a peer that is late at times, the usual steps count."""
@@ -100,7 +108,9 @@ class Causes:
             .agg(others_ns=pl.col("time").fill_null(0).median())
         )
         compared = self._peers.select("member", "circle").unique().join(others, on="circle")
-        compared = compared.join(rows, on=["member", *keys], how="left", nulls_equal=True).with_columns(_own.fill_null(0))
+        compared = compared.join(rows, on=["member", *keys], how="left", nulls_equal=True).with_columns(
+            _own.fill_null(0)
+        )
         return compared.with_columns(delta_ns=_own - _others).sort("member", -_delta.round(), _own, *keys)
 
     def _slowdowns(self) -> pl.DataFrame:
@@ -129,7 +139,9 @@ def _peers(traces: pl.DataFrame, stragglers: Stragglers) -> pl.DataFrame:
     stages = stages.select("member", circle=pl.col("stage").fill_null(-1)).sort("member")
     is_straggler = pl.col("member").is_in(stragglers.table["member"].implode())
     on_pace = stages.filter(~is_straggler | is_straggler.all())
-    pairs = [pl.DataFrame(schema={"member": stages["member"].dtype, "circle": pl.Int64, "peer": stages["member"].dtype})]
+    pairs = [
+        pl.DataFrame(schema={"member": stages["member"].dtype, "circle": pl.Int64, "peer": stages["member"].dtype})
+    ]
     for (circle,), late in stages.filter(is_straggler).group_by("circle"):
         peers = on_pace.filter(circle=circle) if circle in on_pace["circle"] else on_pace
         chosen = peers.gather_every(ceil(peers.height / _MOST_PEERS)).select(peer="member")
@@ -143,7 +155,13 @@ def _place_names(places: pl.DataFrame) -> pl.DataFrame:
     most = pl.min_horizontal(_delta.max().over("member"), "excess_ns")
     depth = pl.col("kind").cast(pl.Enum(_KINDS))
     # Of places with equal times, the longer name is the inner one: a module's path holds its parent's.
-    by_size = places.filter(_delta >= _EXPLAINS * most).sort(_own.round(), -pl.col("place").str.len_chars().cast(pl.Int64), "place")
+    by_size = places.filter(_delta >= _EXPLAINS * most).sort(
+        _own.round(), -pl.col("place").str.len_chars().cast(pl.Int64), "place"
+    )
     smallest = by_size.unique(["member", "kind"], keep="first", maintain_order=True)
     smallest = smallest.filter((pl.col("kind") != "kernel") | (pl.len().over("member") == 1))
-    return smallest.sort(-_own.round(), depth).group_by("member").agg(pl.col("place").unique(maintain_order=True).str.join(" > "))
+    return (
+        smallest.sort(-_own.round(), depth)
+        .group_by("member")
+        .agg(pl.col("place").unique(maintain_order=True).str.join(" > "))
+    )

@@ -36,7 +36,9 @@ class Job:
             .join(steps.select("id", "step", "slot", "has_steps"), on=["id", "step"], maintain_order="left")
         )
         messages = matched(messages).drop("slot", "has_steps")
-        offsets = pl.DataFrame(list(clock_offsets(messages).items()), {"id": ID, "clock_offset_ns": pl.Int64}, orient="row")
+        offsets = pl.DataFrame(
+            list(clock_offsets(messages).items()), {"id": ID, "clock_offset_ns": pl.Int64}, orient="row"
+        )
         self.traces = roster.traces.join(offsets, on="id", how="left", maintain_order="left").join(
             stages_of(messages, self.channels), on="id", how="left", maintain_order="left"
         )
@@ -60,7 +62,10 @@ class Job:
         is_first = (_step == _step.min().over("id")) & pl.col("id").is_in(aligned.implode())
         steps = steps.with_columns(first_start=pl.when(is_first).then("start"), is_only=pl.len().over("id") == 1)
         first_start, is_only = pl.col("first_start"), pl.col("is_only")
-        after_first, before_last = first_start - first_start.min().over(_SLOT), first_start.max().over(_SLOT) - first_start
+        after_first, before_last = (
+            first_start - first_start.min().over(_SLOT),
+            first_start.max().over(_SLOT) - first_start,
+        )
         is_within_step = (after_first + before_last) <= _wall.min().over(_SLOT)
         is_late = is_only & pl.col("has_steps") & is_within_step
         longer_than_later = _wall - _wall.slice(1).median().over("id")

@@ -131,7 +131,10 @@ class OwnTime:
             total.update(dict(innermost.drop_nulls("module_id").select(self._linked.module(), mean).rows()))
             for module, parent in reversed(modules.select("module", "parent").drop_nulls().rows()):
                 total[parent] += total[module]
-        means = {mean: pl.Series([total[name] for name in modules["module"]], dtype=pl.Float64) for mean, total in totals.items()}
+        means = {
+            mean: pl.Series([total[name] for name in modules["module"]], dtype=pl.Float64)
+            for mean, total in totals.items()
+        }
         return modules.with_row_index("module_id").select("module_id", place="module", **means)
 
     def _with_every_layer(self, modules: pl.DataFrame) -> pl.DataFrame:

@@ -96,6 +96,7 @@ class Rank:
     devices: int = 0
     has_steps: bool = False  # if not, the whole trace counts as one
     does_work: bool = False  # on a GPU, or with other ranks
+    waits_on_host: bool = False  # such waits are inferred
     start: int = 0
     end: int = 0
     warnings: list[Notice] = field(default_factory=list)

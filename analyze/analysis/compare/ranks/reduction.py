@@ -55,6 +55,7 @@ def reduced(linked: Linked, options: Options, rules: OwnRules) -> Rank:
         devices=len(steady.devices),
         has_steps=linked.step_source is not None,
         does_work=(scope.has_gpu or linked.exchanges.height > 0) and linked.workload != "graph_capture",
+        waits_on_host=evidence.exposure.on_host.length > 0,
         start=base + steps["start"][0],
         end=base + steps["end"][-1],
         warnings=[*linked.notices, *utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)],

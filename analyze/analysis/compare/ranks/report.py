@@ -43,7 +43,9 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
         "ranks": ranks,
         "stragglers": stragglers,
         "straggler": causes.parts.join(stragglers.head(1), on="member", how="semi", maintain_order="left"),
-        "straggler_places": stragglers.select("member", "rank").join(causes.places, on="member", maintain_order="left_right"),
+        "straggler_places": stragglers.select("member", "rank").join(
+            causes.places, on="member", maintain_order="left_right"
+        ),
         "stages": stages,
         "stage_timeline": stage_timeline(ranks, job.on_one_clock(gathered(drawn, "stretches")), job.steps),
         "collectives": _collective_table(gathered(counting, "collectives")),
@@ -56,14 +58,19 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
         title=title,
         verdict=summary["verdict"],
         headline=wording.headline(summary, counted, has_gpu),
-        notes=[*wording.NOTES, *([wording.INFERRED_WAITS] if any(rank.waits_on_host for rank in counting.values()) else [])],
+        notes=[
+            *wording.NOTES,
+            *([wording.INFERRED_WAITS] if any(rank.waits_on_host for rank in counting.values()) else []),
+        ],
         summary=summary_of("ranks", summary),
         warnings=[*roster.notices, *_unmatched(job), *_start_skew(job, summary["step_us"])],
         tables=tables_of("ranks", frames),
     )
 
 
-def _summary(job: Job, ranks: pl.DataFrame, stragglers: pl.DataFrame, gain_ns: float, is_judged: bool) -> dict[str, Any]:
+def _summary(
+    job: Job, ranks: pl.DataFrame, stragglers: pl.DataFrame, gain_ns: float, is_judged: bool
+) -> dict[str, Any]:
     def us(ns: float | None) -> float | None:
         return None if ns is None else round(ns / 1000, 3)
 

@@ -1,7 +1,6 @@
 """Which files of a folder count, for which rank, and in which of the profiler's cycles."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,8 +9,8 @@ from analyze.analysis.compare.ranks.rank import Rank
 from analyze.model.errors import AnalyzeError
 from analyze.model.layout import ID, Layout
 from analyze.model.notices import Notice, notice
+from analyze.model.words import MOST_LISTED, some
 
-_MOST_LISTED = 5  # ranks or files in one sentence
 TRACES = Layout(
     id=(ID, "the file's place in the folder"),
     trace=(pl.String, "its name"),
@@ -48,7 +47,8 @@ def roster_of(title: str, files: list[tuple[str, Rank]]) -> Roster:
     cycles = _cycles(members, ranks)
     member_of = {key: keys[0] for keys in members for key in keys}
     rows = [
-        (key, names[key], rank.number, member_of.get(key), cycles.get(key), rank.has_steps) for key, rank in ranks.items()
+        (key, names[key], rank.number, member_of.get(key), cycles.get(key), rank.has_steps)
+        for key, rank in ranks.items()
     ]
     world_size = max(rank.world_size or 0 for rank in workers.values()) or None
 
@@ -94,7 +94,7 @@ def _missing(seen: set[int], world_size: int | None) -> list[Notice]:
     expected = max(world_size or 0, max(seen, default=-1) + 1)
     if not seen or expected <= len(seen):
         return []
-    first = [rank for rank in range(min(expected, len(seen) + _MOST_LISTED)) if rank not in seen]
+    first = [rank for rank in range(min(expected, len(seen) + MOST_LISTED)) if rank not in seen]
     return [notice("missing_rank", f"No trace for rank {some(first, expected - len(seen))}.")]
 
 
@@ -105,10 +105,3 @@ def _shared(files: list[tuple[str, Rank]]) -> list[Notice]:
         for warning in rank.warnings:
             by_code[warning.code].append((name, warning.message))
     return [Notice(code, f"{some([name for name, _ in found])}: {found[0][1]}") for code, found in by_code.items()]
-
-
-def some(items: Sequence[object], count: int | None = None) -> str:
-    """`count` is how many there are, if `items` has only the first."""
-    listed = items[:_MOST_LISTED]
-    text, more = ", ".join(map(str, listed)), (count or len(items)) - len(listed)
-    return f"{text} and {more} more" if more > 0 else text

@@ -49,11 +49,9 @@ def stage_table(traces: pl.DataFrame, activities: pl.DataFrame, skews: pl.DataFr
 
 
 def stage_timeline(traces: pl.DataFrame, stretches: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    """One rank of each stage, a straggler if it has one, in the last step that they all have."""
-    traces = traces.drop_nulls("stage")
-    traces = traces.filter(pl.col("cycle") == pl.col("cycle").max())
-    shown = traces.sort(~pl.col("is_straggler").fill_null(False), "id").unique("stage", keep="first")
-    rows = stretches.join(shown.select("id", "stage", "rank"), on="id").join(steps.select("id", "step", "slot"), on=["id", "step"])
+    """The stretches of the last step that all of their traces have."""
+    rows = stretches.join(traces.select("id", "stage", "rank"), on="id")
+    rows = rows.join(steps.select("id", "step", "slot"), on=["id", "step"])
     rows = rows.with_columns(having=pl.col("id").n_unique().over("slot"))
     rows = rows.filter(pl.col("having") == pl.col("having").max()).filter(pl.col("slot") == pl.col("slot").max())
     start = pl.col("start")

@@ -18,7 +18,11 @@ def with_waits(messages: pl.DataFrame) -> pl.DataFrame:
         messages.drop_nulls("match")
         .select("match", "id", "start", dur=_dur, lateness=lateness)
         .group_by("match")
-        .agg(last_start=_start.max(), shortest=pl.col("dur").min(), last_id=pl.col("id").get(pl.col("lateness").arg_max()))
+        .agg(
+            last_start=_start.max(),
+            shortest=pl.col("dur").min(),
+            last_id=pl.col("id").get(pl.col("lateness").arg_max()),
+        )
     )
     until_last = pl.when(has_clock).then(pl.col("last_start") - _start)
     longest = pl.when(is_single).then(_dur).otherwise(_dur - pl.col("shortest"))

@@ -7,8 +7,7 @@ import polars as pl
 
 from analyze.analysis.common import LEAST_SHARE, ratio
 from analyze.analysis.compare.parts import in_words
-from analyze.analysis.compare.ranks.roster import some
-from analyze.model.words import counted, duration, percent, sentences
+from analyze.model.words import counted, duration, percent, sentences, some
 from analyze.report.model import Figure
 
 _NOTABLE_TRANSFER = 0.1  # of the step
@@ -64,7 +63,11 @@ def _where(row: dict[str, Any], who: str) -> str | None:
     excess = f"(+{duration(row['excess_ns'] / 1000)})"
     if row["cause"] == "late_start":
         return f"{who} loses most by entering the step late {excess}; the cause lies before or between the steps."
-    part = "host time outside ops" if row["group"] == "other" and row["side"] == "host" else in_words(row["part"], row["group"])
+    part = (
+        "host time outside ops"
+        if row["group"] == "other" and row["side"] == "host"
+        else in_words(row["part"], row["group"])
+    )
     lost = f"{who} loses most in {part} {excess}" + (f", in {row['place']}." if row["place"] else ".")
     if row["cause"] != "slower_kernels":
         return lost

@@ -142,7 +142,23 @@ function drawHeat(chart, width, ramp) {
   return [bottom + AXIS_HEIGHT, cells, names, placeAxis(places, left, pitch, top, bottom)];
 }
 
+function drawLanes(chart, width) {
+  const pitch = clamp(400 / chart.labels.length, 16, 32);
+  const left = Math.min(Math.max(...chart.labels.map(textWidth)) + 10, width * 0.35);
+  const x = scale(chart.axis, 0, chart.end, left, width - 12, 55);
+  const bottom = pitch * chart.labels.length + 2;
+  const stretches = chart.parts.map(({ name, colour, spans }) =>
+    spans.map(([lane, start, length]) => {
+      const box = { x: x.at(start), y: pitch * lane + 3, width: x.at(start + length) - x.at(start), height: pitch - 5 };
+      return svg("rect", { ...box, fill: colour }, tip(`${chart.labels[lane]}, ${name}: ${inUnit(length, chart.axis)}`));
+    }),
+  );
+  const names = chart.labels.map((name, lane) => label(left - 8, pitch * (lane + 0.5), fitted(name, left - 9), "end"));
+  return [bottom + AXIS_HEIGHT, bottomAxis(chart.axis, x, 0, bottom), stretches, names];
+}
+
 function chartLegend(shape, chart, ramp) {
+  if (shape === "Lanes") return legend(chart.parts);
   if (shape === "Curves") return legend(chart.curves);
   if (shape === "Heat") {
     const [low, high] = heatRange(chart);
@@ -154,7 +170,8 @@ function chartLegend(shape, chart, ramp) {
 }
 
 function plotCard({ name, shape, chart }, ramp) {
-  const draw = { Bars: drawBars, Columns: drawColumns, Curves: drawCurves, Heat: drawHeat }[shape];
+  const draw = { Bars: drawBars, Columns: drawColumns, Curves: drawCurves, Heat: drawHeat, Lanes: drawLanes }[shape];
+  const isWide = shape === "Heat" || shape === "Lanes" || chart.places?.labels.length > 64;
   const drawing = html("div", { class: "drawing" });
   onWidth(drawing, (width) => {
     const [height, ...parts] = draw(chart, width, ramp);
@@ -163,7 +180,7 @@ function plotCard({ name, shape, chart }, ramp) {
   const link = html("a", { href: `#table-${chart.table}`, "aria-label": `Table for ${chart.title}` }, "Table");
   return html(
     "figure",
-    { id: `plot-${name}`, class: `card plot${shape === "Heat" || chart.places?.labels.length > 64 ? " wide" : ""}` },
+    { id: `plot-${name}`, class: `card plot${isWide ? " wide" : ""}` },
     html("figcaption", {}, html("div", { class: "plot-head" }, html("h3", {}, chart.title), link), note(chart.note)),
     chartLegend(shape, chart, ramp),
     drawing,
