@@ -52,7 +52,7 @@ CONSEQUENCES = {
     "too_few_steps": "Record three or more steps to tell a small change from noise.",
     "unreadable_trace": "The other traces still count.",
     "no_rank": "They are listed without one.",
-    "duplicate_rank": "All are listed, and the first of each rank counts. Keep each job's traces in a folder of their own.",
+    "duplicate_rank": "All are listed, and the first of each rank counts. Keep one job in each folder.",
     "not_a_worker": "They are listed, but count in no median and cannot be a straggler.",
     "start_skew": "Their profilers started at different times, so that wait is left out of the figures per step.",
     "missing_rank": "The straggler may be among them.",

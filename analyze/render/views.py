@@ -63,6 +63,10 @@ def _at_largest_size(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(pl.col("size") == pl.col("size").max()).drop_nulls("per_step_us")
 
 
+def _cycles_if_several(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(cycle=pl.when(pl.col("cycle").max() > 0).then("cycle"))
+
+
 def _on_and_off_the_path(frame: pl.DataFrame, top: int) -> pl.DataFrame:
     """The table has two paths side by side, and a row that is on either counts as on the path."""
     on_path = pl.max_horizontal(pl.selectors.by_name("per_step_us", "unprofiled_us", "baseline_us", require_all=False))
@@ -227,6 +231,7 @@ _RANKS = (
         "ranks",
         (
             "rank",
+            "cycle",
             "steps",
             "step_us",
             "compute_per_step_us",
@@ -238,6 +243,7 @@ _RANKS = (
             "mfu",
         ),
         length="double",
+        arrange=_cycles_if_several,
     ),
     View("straggler", ("part", "per_step_us", "others_us", "delta_us")),
     View("straggler_places", ("place", "kind", "rank", "per_step_us", "others_us", "delta_us")),

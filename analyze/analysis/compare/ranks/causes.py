@@ -49,7 +49,11 @@ class Causes:
         )
 
         places = self._compared(gathered(self._ranks, "places"), "side", "kind", "place").filter(_delta > 0)
-        places = places.join(table.select("member", "side", "excess_ns"), on=["member", "side"], maintain_order="left")
+        places = places.join(
+            table.select("member", "side", loss_ns=pl.max_horizontal("cost_ns", "excess_ns")),
+            on=["member", "side"],
+            maintain_order="left",
+        )
         self.places = places.filter(pl.int_range(pl.len()).over("member") < _MOST_PLACES)
         for more in (_place_names(places), self._slowdowns()):
             table = table.join(more, on="member", how="left", maintain_order="left")
@@ -151,8 +155,8 @@ def _peers(traces: pl.DataFrame, stragglers: Stragglers) -> pl.DataFrame:
 
 def _place_names(places: pl.DataFrame) -> pl.DataFrame:
     """Of each kind, the smallest place that has most of the loss, from the outside in."""
-    places = places.filter(_delta.max().over("member") >= _WORTH_NAMING * pl.col("excess_ns"))
-    most = pl.min_horizontal(_delta.max().over("member"), "excess_ns")
+    places = places.filter(_delta.max().over("member") >= _WORTH_NAMING * pl.col("loss_ns"))
+    most = pl.min_horizontal(_delta.max().over("member"), "loss_ns")
     depth = pl.col("kind").cast(pl.Enum(_KINDS))
     # Of places with equal times, the longer name is the inner one: a module's path holds its parent's.
     by_size = places.filter(_delta >= _EXPLAINS * most).sort(

@@ -6,6 +6,8 @@ from collections import defaultdict
 import polars as pl
 
 _BEYOND_SCATTER = 2  # times the ends' own scatter; clocks that seem nearer than this are taken to agree
+_TOGETHER_NS = 200_000  # from the usual distance between two ranks' ends
+_MOSTLY_TOGETHER = 0.75  # of the ends; ranks that share a GPU or CPU cores finish in turns, which tells no offset
 _apart = pl.col("end") - pl.col("first_end")
 
 
@@ -45,10 +47,12 @@ def _pairs(messages: pl.DataFrame) -> pl.DataFrame:
         usual=shown.median(),
         scatter=(shown - shown.median()).abs().median(),
         sure=together.sum(),
+        close=((_apart - shown.median()).abs() <= _TOGETHER_NS).filter(together).sum(),
     )
     least, most, usual = pl.col("least"), pl.col("most"), pl.col("usual")
     may_agree = (least.fill_null(0) <= 0) & (most.fill_null(0) >= 0)
-    seem_apart = (pl.col("sure") > 0) & (usual.abs() > _BEYOND_SCATTER * pl.col("scatter"))
+    ends_tell = pl.col("close").sum() >= _MOSTLY_TOGETHER * pl.col("sure").sum()
+    seem_apart = ends_tell & (pl.col("sure") > 0) & (usual.abs() > _BEYOND_SCATTER * pl.col("scatter"))
     within = pl.min_horizontal(pl.max_horizontal(usual, least), most)
     estimate = pl.when((least > most).fill_null(False)).then(usual).otherwise(within)  # limits can clash
     ahead = pl.when(may_agree & ~seem_apart).then(0).otherwise(estimate).round().cast(pl.Int64)

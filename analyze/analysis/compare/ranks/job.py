@@ -3,14 +3,13 @@
 import polars as pl
 
 from analyze.analysis.compare.ranks.clocks import clock_offsets
-from analyze.analysis.compare.ranks.matching import lines_of, matched
+from analyze.analysis.compare.ranks.matching import OF_LINE, lines_of, matched, without_impossible
 from analyze.analysis.compare.ranks.rank import gathered
 from analyze.analysis.compare.ranks.roster import Roster
 from analyze.analysis.compare.ranks.stages import stages_of
 from analyze.analysis.compare.ranks.waits import lost_waiting, with_waits
 from analyze.model.layout import ID
 
-_OF_CHANNEL = ("line", "is_send", "is_receive", "ends_together", "is_counted_alike")
 _SHOWS_ITS_WAITS = 0.5  # of the held time; a host with less to spare waits in a way that the trace does not show
 _SLOT = ("cycle", "slot")
 _wall, _held, _step = pl.col("wall_ns"), pl.col("held_ns"), pl.col("step")
@@ -32,7 +31,7 @@ class Job:
         self.channels = lines_of(gathered(counting, "channels").join(about, on="id", maintain_order="left"))
         messages = (
             gathered(counting, "messages")
-            .join(self.channels.select("id", "channel", *_OF_CHANNEL), on=["id", "channel"], maintain_order="left")
+            .join(self.channels.select("id", "channel", *OF_LINE), on=["id", "channel"], maintain_order="left")
             .join(steps.select("id", "step", "slot", "has_steps"), on=["id", "step"], maintain_order="left")
         )
         messages = matched(messages).drop("slot", "has_steps")
@@ -43,7 +42,7 @@ class Job:
             stages_of(messages, self.channels), on="id", how="left", maintain_order="left"
         )
         self.is_pipeline = self.traces["stage"].drop_nulls().n_unique() > 1
-        self.messages = with_waits(self.on_one_clock(messages))
+        self.messages = with_waits(without_impossible(self.on_one_clock(messages)))
         self.lost = lost_waiting(self.messages)
         steps = self.on_one_clock(steps).with_columns(wall_ns=pl.col("end") - pl.col("start"))
         self.steps = self._split(self._with_starts(_hidden_by_host(steps)))

@@ -11,16 +11,19 @@ from analyze.model.indices import Index, as_index
 from analyze.model.layout import ID
 from analyze.model.vocabulary import NEED_ALL_RANKS, POINT_TO_POINT
 
+OF_LINE = ("line", "is_send", "is_receive", "ends_together", "has_one_size", "is_counted_alike")
 _AGREEING_CLOCKS_NS = 100_000  # ends this close together are those of the same collective
 _LONGEST_SHIFT = 200  # collectives by which recordings can be apart, if their clocks do not tell
 _COMPARED = 500  # collectives; enough to tell one shift from the next
 _FEWEST_COMPARED = 3
 _AS_EVEN = 2  # times the least scatter; such shifts cannot be told apart by it
+_ONE_SIZE = ("all_reduce", "all_gather", "reduce_scatter")  # on all of their ranks
+_CLOCK_DOUBT_NS = 1_000_000  # aligned clocks are never this far apart
 _operation, _rank, _peer = pl.col("operation"), pl.col("rank"), pl.col("peer")
 
 
 def lines_of(channels: pl.DataFrame) -> pl.DataFrame:
-    """Adds `line`, null for what cannot be matched, `is_send`, `is_receive` and `ends_together`.
+    """Adds `line`, null for what cannot be matched, and the columns of `OF_LINE`.
 
     The channels need their trace's `rank` and `cycle`.
     """
@@ -31,13 +34,14 @@ def lines_of(channels: pl.DataFrame) -> pl.DataFrame:
         "receiver": pl.when(sends).then(_peer).when(receives).then(_rank),
         "what": pl.when(~is_single).then(_operation),
     }
-    channels = channels.with_columns(**keys, is_send=sends, is_receive=receives)
-    line = pl.int_range(pl.len(), dtype=ID).min().over("cycle", "group", *keys)
+    channels = channels.with_columns(**keys, is_send=sends, is_receive=receives).with_row_index("line")
+    line = pl.col("line").cast(ID).min().over("cycle", "group", *keys)
     fits_group = (pl.col("id").n_unique().over("line") <= pl.col("group_size")).fill_null(True)
     return (
         channels.with_columns(line=pl.when(~is_single | (_rank.is_not_null() & _peer.is_not_null())).then(line))
         .with_columns(
             ends_together=_operation.is_in(NEED_ALL_RANKS) & pl.col("is_known_group") & fits_group,
+            has_one_size=_operation.is_in(_ONE_SIZE),
             # Older releases of torch count sends and receives too, which each rank has its own number of.
             is_counted_alike=~_operation.is_in(POINT_TO_POINT).any().over("cycle", "group"),
         )
@@ -51,6 +55,7 @@ def matched(messages: pl.DataFrame) -> pl.DataFrame:
     The messages need `id`, `slot`, `has_steps` and the columns of `lines_of`.
     """
     sequence, own = pl.col("sequence"), ("line", "id")
+    messages = _split_by_size(messages)
     is_numbered = sequence.is_not_null() & pl.col("is_counted_alike") & sequence.is_unique().over(own)
     messages = messages.with_columns(is_numbered=is_numbered).with_columns(pl.col("is_numbered").all().over("line"))
     messages = messages.with_columns(
@@ -58,11 +63,27 @@ def matched(messages: pl.DataFrame) -> pl.DataFrame:
         place=pl.when("is_numbered").then(sequence).otherwise(pl.int_range(pl.len()).over(*own, "slot")),
     )
     messages = messages.join(_shifts(messages), on=["line", "run", "id"], how="left", maintain_order="left")
-    messages = messages.with_columns(pl.col("place") + pl.col("shift").fill_null(0))
+    messages = messages.with_columns(pl.col("place") + pl.col("shift").fill_null(0)).with_row_index("match")
     key = ("line", "run", "place")
     is_shared = pl.col("line").is_not_null() & (pl.len().over(key) > 1)
-    match = pl.when(is_shared).then(pl.int_range(pl.len(), dtype=ID).min().over(key))
+    match = pl.when(is_shared).then(pl.col("match").cast(ID).min().over(key))
     return messages.with_columns(match=match).drop("is_numbered", "is_counted_alike", "sequence", "shift", *key)
+
+
+def _split_by_size(messages: pl.DataFrame) -> pl.DataFrame:
+    """Each size gets a line of its own, so that one lost record cannot pair collectives of different sizes."""
+    size = pl.col("message_bytes")
+    sized = messages.with_columns(
+        size=pl.when(pl.col("has_one_size") & size.is_not_null().all().over("line")).then(size)
+    )
+    line = pl.when(pl.col("line").is_not_null()).then(pl.col("row").cast(ID).min().over("line", "size"))
+    return sized.with_row_index("row").with_columns(line=line).drop("row", "size", "has_one_size")
+
+
+def without_impossible(messages: pl.DataFrame) -> pl.DataFrame:
+    """Undoes matches that end on one rank before they begin on another. Times must be on one clock."""
+    apart = (pl.col("start").max() - pl.col("end").min()).over("match")
+    return messages.with_columns(match=pl.when(~pl.col("ends_together") | (apart <= _CLOCK_DOUBT_NS)).then("match"))
 
 
 def _shifts(messages: pl.DataFrame) -> pl.DataFrame:

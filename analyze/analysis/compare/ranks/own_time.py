@@ -100,7 +100,6 @@ class OwnTime:
         return places | ({"line": named(linked.frames)} if linked.has_stacks else {})
 
     def _gpu_places(self) -> dict[str, pl.DataFrame]:
-        linked = self._linked
         work = self._scope.launches.filter(~IS_COMMUNICATION).with_columns(time="dur")
 
         def by(key: str) -> pl.DataFrame:

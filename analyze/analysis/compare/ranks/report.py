@@ -38,7 +38,8 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
     counted = ranks.drop_nulls("member")
 
     summary = _summary(job, counted, stragglers, found.gain_ns, is_judged=found.steps > 0)
-    summary["verdict"] = wording.verdict(summary, counted, stragglers, stages, is_judged=found.steps > 0)
+    unmatched = _unmatched(job)
+    summary["verdict"] = wording.verdict(summary, counted, stragglers, stages, all_match=not unmatched)
     frames: dict[str, TableSource] = {
         "ranks": ranks,
         "stragglers": stragglers,
@@ -63,7 +64,7 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
             *([wording.INFERRED_WAITS] if any(rank.waits_on_host for rank in counting.values()) else []),
         ],
         summary=summary_of("ranks", summary),
-        warnings=[*roster.notices, *_unmatched(job), *_start_skew(job, summary["step_us"])],
+        warnings=[*roster.notices, *unmatched, *_start_skew(job, summary["step_us"])],
         tables=tables_of("ranks", frames),
     )
 
@@ -116,6 +117,7 @@ def _rank_table(job: Job, found: Stragglers) -> pl.DataFrame:
         pl.col("busy_per_step_ns", "exposed_comm_per_step_ns") - skew_on_gpu,
         (pl.col("idle_per_step_ns") - (_skew - skew_on_gpu)).clip(0),
         pl.when(pl.col("wait_per_step_ns") > LEAST_SHARE * step).then("waits_for").alias("waits_for"),
+        pl.col("mfu") * pl.col("step_ns") / step,
         step_ns=step,
         is_straggler=pl.when(pl.col("cost_ns").is_not_null()).then(is_straggler),
     ).sort(_BY_RANK, nulls_last=True)

@@ -1,4 +1,7 @@
-"""Which ranks keep the others waiting, and what that costs. Arrays have a row for each rank and a column for each step."""
+"""Which ranks keep the others waiting, and what that costs.
+
+Arrays have a row for each rank and a column for each step.
+"""
 
 from dataclasses import dataclass
 from math import ceil
@@ -24,10 +27,8 @@ Times = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Stragglers:
-    """`table` has `member`, `cost_ns` a step and `late_steps`, the worst first. `by_step` has `id`, `step`, `cost_ns`."""
-
-    table: pl.DataFrame
-    by_step: pl.DataFrame
+    table: pl.DataFrame  # `member`, `cost_ns` a step and `late_steps`; the worst comes first
+    by_step: pl.DataFrame  # `id`, `step` and `cost_ns`
     judged: pl.Series  # the members that could be compared
     steps: int = 0  # that they could be compared in
     gain_ns: float = 0  # in a step, if none of them were late: an estimate

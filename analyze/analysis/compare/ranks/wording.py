@@ -21,13 +21,14 @@ INFERRED_WAITS = (
 
 
 def verdict(
-    summary: dict[str, Any], ranks: pl.DataFrame, stragglers: pl.DataFrame, stages: pl.DataFrame, is_judged: bool
+    summary: dict[str, Any], ranks: pl.DataFrame, stragglers: pl.DataFrame, stages: pl.DataFrame, all_match: bool
 ) -> str:
     """`ranks` are those that count."""
-    if not is_judged:
+    if summary["stragglers"] is None:
         return "The straggler is unknown: no collectives match between ranks."
     if stragglers.is_empty():
-        return sentences(_without_straggler(summary, ranks, stages.height > 1), _of_pipeline(stages))
+        is_whole = all_match and ranks["rank"].n_unique() >= (summary["world_size"] or 0)
+        return sentences(_without_straggler(summary, ranks, stages.height > 1, is_whole), _of_pipeline(stages))
     worst = stragglers.row(0, named=True)
     is_alone = stragglers.height == 1
     return sentences(
@@ -88,25 +89,25 @@ def _passed_on(ranks: pl.DataFrame, stragglers: pl.DataFrame) -> str | None:
     return f"Ranks {some(relays)} are late too, but only because they wait themselves."
 
 
-def _without_straggler(summary: dict[str, Any], ranks: pl.DataFrame, is_pipeline: bool) -> str:
+def _without_straggler(summary: dict[str, Any], ranks: pl.DataFrame, is_pipeline: bool, is_whole: bool) -> str:
     step = summary["step_us"] * 1000
     longest, transfer = ranks.select(pl.col("wait_per_step_ns").max(), pl.col("transfer_per_step_ns").min()).row(0)
     if longest is None:
         return "No rank has more work than the rest, but their collectives do not match, so waiting is unknown."
     if longest > LEAST_SHARE * step:
-        why = "for other stages" if is_pipeline else "for each other, in turns or by small margins"
+        worst = ranks.filter(pl.col("wait_per_step_ns") == longest).row(0, named=True)
+        whom = "" if worst["waits_for"] is None else f", mostly for rank {worst['waits_for']}"
         return (
-            f"No single rank is to blame, but time is lost: ranks wait up to {duration(longest / 1000)} a step "
-            f"({percent(longest / step)}) {why}."
+            f"No {'stage' if is_pipeline else 'rank'} is clearly slower than the rest, but time is lost waiting. "
+            f"{_name(worst)} waits longest{whom}: {duration(longest / 1000)} a step ({percent(longest / step)})."
         )
     clear = f"no rank keeps the others waiting for more than {LEAST_SHARE:.0%} of the step"
-    is_whole = ranks["rank"].n_unique() >= (summary["world_size"] or 0)
     if transfer is None or transfer <= (_NOTABLE_TRANSFER if is_whole else LEAST_SHARE) * step:
         return f"No straggler: {clear}."
     held = f"Collectives still hold every rank for {percent(transfer / step)} of the step or more"
     if is_whole:
         return f"No straggler: {clear}. {held}, which is transfer."
-    return f"No straggler among these traces. {held}: that is transfer, or waiting for a rank that has no trace here."
+    return f"No straggler shows in these traces. {held}: that is transfer, or waiting for a rank that they do not show."
 
 
 def _of_pipeline(stages: pl.DataFrame) -> str | None:
