@@ -10,6 +10,7 @@ import click
 from analyze.analysis.compare.figures import FIGURES
 from analyze.cli import flags as shared
 from analyze.cli.delivery import Delivery, sources, warn
+from analyze.cli.merge import merge
 from analyze.cli.streams import complain, emit, watch_ranks, watch_reading
 from analyze.model.errors import AnalyzeError
 from analyze.model.wishes import Rescaling, Wishes
@@ -18,7 +19,6 @@ from analyze.run.destination import destination
 if TYPE_CHECKING:
     from analyze.report.model import Report
 
-_MOST_JOBS = 8  # each holds a whole trace in memory
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
@@ -33,6 +33,7 @@ class _ReportByDefault(click.Group):
 
 
 command_line = _ReportByDefault(context_settings=_SETTINGS)
+command_line.add_command(merge)
 
 
 def _reports(paths: list[Path], flags: dict[str, Any]) -> list["Report"]:
@@ -65,6 +66,7 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
       analyze diff BASE NEW        what changed, per step
       analyze scaling TRACE...     how cost grows with size
       analyze ranks FOLDER         the ranks of a job, and the straggler
+      analyze merge FOLDER         one trace of chosen ranks and steps, for Perfetto
       analyze flame TRACE          folded stacks or a flame graph
       analyze sql TRACE QUERY      SQL over the tables
       analyze tables [NAME]        the tables and their columns
@@ -184,7 +186,7 @@ def scaling(traces: tuple[Path, ...], sizes: list[float] | None, **flags: Any) -
 
 @command_line.command(no_args_is_help=True)
 @click.argument("folder", type=shared.PATH)
-@click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Local processes. Default: cores, up to 8.")
+@shared.jobs
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the same paths.")
 @shared.table
 @shared.output
@@ -197,10 +199,9 @@ def ranks(folder: Path, jobs: int | None, scheduler: str | None, **flags: Any) -
       analyze ranks /shared/job/ --scheduler tcp://head:8786 -o ranks.html
     """
     delivery, options = Delivery("ranks", [folder], flags), shared.options_of(flags)
-    from analyze.read.kineto.workers import cores
     from analyze.run.several import run_ranks
 
-    return delivery.deliver(run_ranks(folder, options, jobs or min(cores(), _MOST_JOBS), scheduler, watch_ranks))
+    return delivery.deliver(run_ranks(folder, options, jobs or shared.default_jobs(), scheduler, watch_ranks))
 
 
 @command_line.command(no_args_is_help=True)
@@ -224,7 +225,7 @@ def flame(trace: Path, by: str | None, output: str | None, form: str | None, **f
     measure = by or ("gpu" if result.summary["devices"] else "cpu")
     if not result.frame("flame")[f"{measure}_us"].sum():
         raise AnalyzeError(f"{trace}: it has no {measure.upper()} time to draw. Change --by.")
-    status = warn(result, flags["strict"])
+    status = warn(result.warnings, flags["strict"])
     content = (svg if (to.form if to else form) == "svg" else folded)(result, measure)
     if to:
         to.write([(to.path, content)])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from analyze.cli.streams import complain, emit
 from analyze.model.errors import AnalyzeError
+from analyze.model.notices import Notice
 from analyze.report.schema import Kind, no_such, schemas
 from analyze.run import files
 from analyze.run.destination import destination
@@ -22,11 +23,11 @@ def sources(paths: list[Path], flags: dict[str, Any]) -> list[Path]:
     ]
 
 
-def warn(report: "Report", strict: bool) -> int:
+def warn(warnings: list[Notice], strict: bool) -> int:
     """The exit status."""
-    for warning in report.warnings:
+    for warning in warnings:
         complain("warning", f"[{warning.code}] {warning.message}")
-    return int(strict and bool(report.warnings))
+    return int(strict and bool(warnings))
 
 
 class Delivery:
@@ -56,7 +57,7 @@ class Delivery:
         if table and flags.get("sort"):
             table = sorted_by(table, flags["sort"])
         style = Style(flags["top"], flags["decimal_comma"], bool(self._to) if flags["bom"] is None else flags["bom"])
-        status = warn(report, flags["strict"])
+        status = warn(report.warnings, flags["strict"])
         if self._to:
             save(report, table, self._to, style)
             complain("wrote", str(self._to.path))

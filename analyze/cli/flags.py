@@ -12,6 +12,7 @@ from analyze.run.destination import FORMATS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)  # our own messages say more than click's
+_MOST_JOBS = 8  # each holds a whole trace in memory
 
 
 def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -23,7 +24,7 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
     return decorate
 
 
-def analysis(command: Command) -> Command:
+def reading(command: Command) -> Command:
     return _together(
         click.option("--steps", metavar="LIST", help="Only these step numbers: 3, 3-5, 3- or 1,4-6."),
         click.option("--iterations", metavar="LIST", help="Only these passes, each as a step: 3-5, decode, prefill."),
@@ -31,13 +32,30 @@ def analysis(command: Command) -> Command:
         click.option("--rules", type=PATH, metavar="FILE", help="A TOML file with your own kernel classes and costs."),
         click.option("--layer-pattern", metavar="REGEX", help="Ranges that are layers; its first group is the index."),
         click.option("--graphs", type=PATH, metavar="OTHER", help="A trace or folder that explains replayed graphs."),
+        click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
+        click.option("--strict", is_flag=True, help="Exit 1 if there are warnings."),
+    )(command)
+
+
+def analysis(command: Command) -> Command:
+    return _together(
+        reading,
         click.option("--peak-tflops", type=float, metavar="N", help="One GPU's dense peak, for MFU."),
         click.option("--flops-per-step", type=float, metavar="N", help="Model FLOPs per step in this trace."),
         click.option("--params", type=float, metavar="N", help="Active parameters, such as 7e9, to estimate FLOPs."),
         click.option("--tokens-per-step", type=float, metavar="N", help="Tokens per step in this trace."),
-        click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
-        click.option("--strict", is_flag=True, help="Exit 1 if there are warnings."),
     )(command)
+
+
+def jobs(command: Command) -> Command:
+    about = f"Local processes. Default: cores, up to {_MOST_JOBS}."
+    return click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help=about)(command)
+
+
+def default_jobs() -> int:
+    from analyze.read.kineto.workers import cores
+
+    return min(cores(), _MOST_JOBS)
 
 
 def output(command: Command) -> Command:
@@ -58,4 +76,4 @@ def table(command: Command) -> Command:
 
 
 def options_of(flags: dict[str, Any]) -> Options:
-    return Options(**{field.name: flags[field.name] for field in fields(Options)})
+    return Options(**{field.name: flags.get(field.name) for field in fields(Options)})

@@ -55,6 +55,8 @@ CONSEQUENCES = {
     "duplicate_rank": "All are listed, and the first of each rank counts. Keep one job in each folder.",
     "not_a_worker": "They are listed, but count in no median and cannot be a straggler.",
     "start_skew": "Their profilers started at different times, so that wait is left out of the figures per step.",
+    "missing_steps": "They are left out of the merged trace.",
+    "unaligned_clock": "They keep their own clocks, which can be milliseconds apart between machines.",
     "missing_rank": "The straggler may be among them.",
     "unmatched_collectives": "Waiting time and the straggler rest on the ones that match.",
 }

@@ -40,8 +40,7 @@ class Options:
 
     def step_spans(self) -> list[tuple[int, float]]:
         """Inclusive spans of step numbers; none if every step is wanted."""
-        mistake = f"--steps {self.steps} is not a list of step numbers. Write 3, 3-5, 3- or 1,4-6."
-        return [_span(item, mistake) for item in _items(self.steps)]
+        return number_spans("--steps", self.steps, "step numbers")
 
     def iteration_choice(self) -> tuple[list[tuple[int, float]], list[str]]:
         """Inclusive spans of iteration numbers, and kinds."""
@@ -52,6 +51,11 @@ class Options:
         items = [item.lower() for item in _items(self.iterations)]
         spans = [_span(item, mistake) for item in items if item not in ITERATION_KINDS]
         return spans, [item for item in items if item in ITERATION_KINDS]
+
+
+def number_spans(flag: str, listed: str | None, noun: str) -> list[tuple[int, float]]:
+    mistake = f"{flag} {listed} is not a list of {noun}. Write 3, 3-5, 3- or 1,4-6."
+    return [_span(item, mistake) for item in _items(listed)]
 
 
 def _items(listed: str | None) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.options import STANDARD_INPUT
@@ -36,10 +37,24 @@ IMPORTERS = (Importer(kineto.recognises, kineto.holds_events, kineto.read),)
 def read_trace(
     path: Path, *, progress: Progress | None = None, jobs: int | None = None, chunk_bytes: int = limits.CHUNK_BYTES
 ) -> Trace:
+    with _opened(path) as file:
+        return _read(Source(file, chunk_bytes, progress), jobs)
+
+
+@contextlib.contextmanager
+def blocks_of(path: Path) -> Iterator[Iterator[bytes]]:
+    """The text of a trace that has been read before."""
+    with _opened(path) as file:
+        blocks = Source(file, limits.CHUNK_BYTES).blocks()
+        yield chain([_start_of(blocks)], blocks)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     label = "standard input" if path == STANDARD_INPUT else path
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:
-            return _read(Source(file, chunk_bytes, progress), jobs)
+            yield file
     except UnreadableError as error:
         raise AnalyzeError(f"{label}: {error}") from None
     except OSError as error:
@@ -65,9 +80,13 @@ def may_be_trace(path: Path) -> bool:
     return any(importer.holds_events(start) for importer in IMPORTERS)
 
 
+def _start_of(blocks: Iterator[bytes]) -> bytes:
+    return next(filter(None, (block.lstrip() for block in blocks)), b"")
+
+
 def _read(source: Source, jobs: int | None) -> Trace:
     blocks = source.blocks()
-    start = next(filter(None, (block.lstrip() for block in blocks)), b"")
+    start = _start_of(blocks)
     importer = next((importer for importer in IMPORTERS if importer.recognises(start)), None)
     if importer is None:
         raise source.damage_error() or foreign.by_start(start)

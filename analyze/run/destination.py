@@ -21,7 +21,7 @@ class Destination:
     is_folder: bool
     inputs: tuple[Path, ...]
 
-    def write(self, files: Iterable[tuple[Path, bytes]]) -> None:
+    def write(self, files: Iterable[tuple[Path, bytes | Iterable[bytes]]]) -> None:
         """All files appear together at the end; a failure before that leaves things as they were."""
         made = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
         try:
@@ -31,7 +31,7 @@ class Destination:
                     _refuse_inputs(path, self.inputs)
                     is_device = path.exists() and not path.is_file()  # such as /dev/null or a pipe
                     file = pending.enter_context(path.open("wb") if is_device else replacing(path.resolve()))
-                    file.write(content)
+                    file.writelines([content] if isinstance(content, bytes) else content)
                     file.flush()
             made = []
         except OSError as error:

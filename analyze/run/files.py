@@ -1,13 +1,17 @@
 """Find traces on disk, and name them in reports."""
 
 import contextlib
+import gzip
 import os
 import re
+import zlib
 from pathlib import Path
 
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import STANDARD_INPUT
 
+MERGED_KEY = "mergedFrom"
+MERGED_START = b'{"%s":' % MERGED_KEY.encode()  # how the output of `analyze merge` begins
 _TRACE_NAME = re.compile(r"(?i)\.json(\.(gz|xz|zstd?|bz2))?$|\.trace\.gz$")
 _CAPTURE_FOLDERS = ("capture_traces", "graph_capture_profile")  # as vLLM and SGLang name it
 _LONGEST_NUMBER = 20  # digits; padded to this, numbers in names sort by value
@@ -40,16 +44,28 @@ def names_in(folder: Path, paths: list[Path]) -> list[str]:
 
 
 def candidates(folder: Path) -> list[Path]:
-    """Files named like traces, in the folder itself or else below it."""
+    """Files named like traces, in the folder itself or else below it. Merged ones count only if there is no other."""
     if not folder.is_dir():
         raise AnalyzeError(f"{folder}: {'not a' if folder.exists() else 'no such'} folder. Pass a folder of traces.")
+    merged: list[Path] = []
     for pattern in ("*", "*/*", "*/*/*"):
         paths = folder.glob(pattern)
-        if found := [p for p in paths if _TRACE_NAME.search(p.name) and not p.name.startswith(".") and p.is_file()]:
-            return sorted(
-                found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(_LONGEST_NUMBER), str(path))
-            )
+        found = [p for p in paths if _TRACE_NAME.search(p.name) and not p.name.startswith(".") and p.is_file()]
+        found.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(_LONGEST_NUMBER), str(path)))
+        if recorded := [path for path in found if not _is_merged(path)]:
+            return recorded
+        merged = merged or found
+    if merged:
+        return merged
     raise AnalyzeError(f"{folder}: it holds no *.json or *.json.gz trace. Check the folder, or pass the file itself.")
+
+
+def _is_merged(path: Path) -> bool:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            return file.read(len(MERGED_START)) == MERGED_START
+    except (OSError, EOFError, zlib.error):
+        return False  # reading it will say what is wrong
 
 
 def traces_in(folder: Path) -> list[Path]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from analyze.model.errors import AnalyzeError, UnreadableError
+from analyze.model.excerpt import Excerpt
 from analyze.model.linked import Linked
 from analyze.model.options import STANDARD_INPUT, Options
 from analyze.model.wishes import Wishes
@@ -84,6 +85,15 @@ class TraceSource:
         linked = self.tables()
         with self._naming_the_file():
             return reduced(linked, self._options, self._rules)
+
+    def excerpt(self) -> Excerpt:
+        from analyze.analysis.excerpt import excerpt_of
+        from analyze.analysis.serving.selection import chosen_scope
+
+        linked, options = self.tables(), self._options
+        with self._naming_the_file():
+            scope = chosen_scope(linked, options, self._rules)
+        return excerpt_of(scope, is_cut=options.steps is not None or options.iterations is not None)
 
     @cached_property
     def _remade(self) -> Report:

@@ -1,5 +1,6 @@
 """From paths to the reports on several traces."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -32,10 +33,17 @@ def run_scaling(
 def run_ranks(
     folder: Path, options: Options, jobs: int, scheduler: str | None, track: Track = lambda ranks, _: ranks
 ) -> Report:
+    return ranks_report(files.label(folder.resolve()), reduce_folder(folder, options, jobs, scheduler, track))
+
+
+def reduce_folder(
+    folder: Path, options: Options, jobs: int, scheduler: str | None, track: Track
+) -> list[tuple[str, Rank]]:
+    """Each file's name, with what came of it."""
     paths = files.candidates(folder)
     if options.rules:
         load_rules(options.rules)  # a bad file is one error, not one per rank
         options = replace(options, rules=options.rules.absolute())
     ranks = reduce_on_cluster(paths, options, scheduler) if scheduler else reduce_locally(paths, options, jobs)
-    reduced = list(zip(files.names_in(folder, paths), track(ranks, len(paths)), strict=True))
-    return ranks_report(files.label(folder.resolve()), reduced)
+    with contextlib.closing(ranks):  # so that the workers stop at once on an error
+        return list(zip(files.names_in(folder, paths), track(ranks, len(paths)), strict=True))

@@ -18,6 +18,7 @@ _NEXT_KEY = rb'"[^"\n]*(?:\Z|"\s*(?::|\Z))'  # or as much of one as a file that 
 _AFTER_EVENT = re.compile(rb'[\s,]*(?:\{\s*(?:"|\}|\Z)|\][\s,]*(?:\Z|\}|%s)|\Z)' % _NEXT_KEY)
 _LIST_END = re.compile(rb'\}[\s,]*(?=\][\s,]*(?:\Z|\}\s*\Z|"[^"\n]*"\s*:))')
 _MENDABLE_BYTES = 1 << 18  # mending is slow, and real events are far shorter
+_texts = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 @dataclass
@@ -27,23 +28,28 @@ class Decoded:
     closed: bool = False
     repaired: int = 0
     lost: int = 0
+    written: list[tuple[Event, bytes]] = field(default_factory=list)  # in place of `events`, if their text is kept
 
 
-def decode_chunk(data: bytes, last: bool = False) -> Decoded:
+def decode_chunk(data: bytes, last: bool = False, keeps_text: bool = False) -> Decoded:
     """`data` starts between two events."""
     body = data.rstrip()
     if body.endswith(b","):
         try:
-            return Decoded(pack(decode_list(b"".join((b"[", memoryview(body)[:-1], b"]")))))
+            listed = b"".join((b"[", memoryview(body)[:-1], b"]"))
+            if keeps_text:
+                return Decoded(written=list(zip(decode_list(listed), map(bytes, _texts(listed)), strict=True)))
+            return Decoded(pack(decode_list(listed)))
         except _BROKEN:
             pass
-    return _Salvage(data, last).run()
+    return _Salvage(data, last, keeps_text).run()
 
 
 class _Salvage:
-    def __init__(self, data: bytes, last: bool) -> None:
+    def __init__(self, data: bytes, last: bool, keeps_text: bool) -> None:
         self._data = data
         self._last = last
+        self._keeps_text = keeps_text
         self._events: list[Event] = []
         self._result = Decoded()
 
@@ -121,7 +127,10 @@ class _Salvage:
             event, coerced = decode_event(text)
         except _BROKEN:
             return False
-        self._events.append(event)
+        if self._keeps_text:
+            self._result.written.append((event, text))
+        else:
+            self._events.append(event)
         if coerced:
             self._result.repaired += 1
         return True

@@ -10,6 +10,7 @@ from analyze.read import foreign, limits
 from analyze.read.kineto import refusals
 from analyze.read.kineto.boundaries import IncompleteError, late_cut, strict_value
 from analyze.read.kineto.chunk import Decoded, decode_chunk
+from analyze.read.kineto.events import Event
 from analyze.read.kineto.packing import PackedEvents
 from analyze.read.kineto.workers import decode_ahead
 
@@ -33,20 +34,35 @@ class Document:
         self.repaired = 0
         self.lost = 0
 
+    @property
+    def is_whole(self) -> bool:
+        return self.closed and (not self.head or _ends_object(self.tail))
+
+    @property
+    def closed_tail(self) -> bytes:
+        return self.tail if self.is_whole else self.tail + b"}"
+
     def events(self) -> Iterator[PackedEvents]:
-        carried = b""
-        with contextlib.closing(decode_ahead(self._chunks(self._skip_head()), self._jobs)) as chunks:
+        return (decoded.events for decoded in self._decoded(keeps_text=False))
+
+    def as_written(self) -> Iterator[list[tuple[Event, bytes]]]:
+        """Each event with its text, mended where that was broken."""
+        return (decoded.written for decoded in self._decoded(keeps_text=True))
+
+    def _decoded(self, keeps_text: bool) -> Iterator[Decoded]:
+        carried, jobs = b"", 1 if keeps_text else self._jobs
+        with contextlib.closing(decode_ahead(self._chunks(self._skip_head()), jobs)) as chunks:
             for chunk, ready in chunks:
                 if self.closed:
                     self._extend_tail(chunk)
                     continue
-                decoded = ready if ready and not carried else decode_chunk(carried + chunk)
+                decoded = ready if ready and not carried else decode_chunk(carried + chunk, keeps_text=keeps_text)
                 carried = self._account(decoded)
-                yield decoded.events
+                yield decoded
         if not self.closed:
-            decoded = decode_chunk(carried, last=True)
+            decoded = decode_chunk(carried, last=True, keeps_text=keeps_text)
             self._account(decoded)
-            yield decoded.events
+            yield decoded
         if _EVENTS_KEY.search(self.tail) and re.search(rb"\}\s*\{", self.tail):
             raise UnreadableError("it holds several traces, one after another. Keep one trace in each file.")
 
@@ -91,6 +107,12 @@ class Document:
             yield held[:cut]
             held = held[cut:]
         yield held
+
+
+def _ends_object(tail: bytes) -> bool:
+    """Raw quotes can hide a brace in what looks like a string, so both readings count."""
+    readings = tail, re.sub(rb'"[^"\n]*"', b"", tail)
+    return any(text.count(b"}") > text.count(b"{") for text in readings) or tail.rstrip().endswith(b'"}')
 
 
 def _is_nested(head: bytes) -> bool:

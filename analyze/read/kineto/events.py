@@ -40,6 +40,7 @@ _CATEGORIES = {
     EventKind.SYNC: ("cuda_sync", "xpu_sync", "cuda_event"),
     EventKind.NOT_WORK: ("gpu_user_annotation", "collective_comm", "graph_event_node", "graph_host_node", "Trace"),
 }
+GPU_WORK = (EventKind.KERNEL, EventKind.COPY, EventKind.MEMSET)
 KIND_OF: dict[str | None, int] = {name: int(kind) for kind, names in _CATEGORIES.items() for name in names}
 
 

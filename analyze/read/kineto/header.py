@@ -14,16 +14,22 @@ CAPTURE_KEY = "kinetoscope"
 CAPTURE_FORMAT = 1
 _AMD_WARP = 64  # NVIDIA's is 32
 _FEWEST_THREADS_PER_PROCESSOR = 768  # on the first CUDA GPUs; no GPU has that many processors
-_KEYS = ("deviceProperties", "distributedInfo", CAPTURE_KEY)
+_KEYS = ("deviceProperties", "distributedInfo", "baseTimeNanoseconds", CAPTURE_KEY)
 
 
 def read_header(head: bytes, tail: bytes) -> tuple[Header, bool]:
     """The header, and whether its syntax was sound."""
+    keys, is_sound = header_keys(head, tail)
+    return _header(keys), is_sound
+
+
+def header_keys(head: bytes, tail: bytes) -> tuple[dict[str, Any], bool]:
+    """All of them if their syntax is sound; else those that we use."""
     text = head + b'"traceEvents":0' + tail if head else b"{}" + tail
     try:
-        return _header(orjson.loads(text)), True
+        return orjson.loads(text), True
     except orjson.JSONDecodeError:
-        return _header({key: _salvaged(text, key) for key in _KEYS}), False
+        return {key: value for key in _KEYS if (value := _salvaged(text, key)) is not None}, False
 
 
 def _salvaged(text: bytes, key: str) -> Any:

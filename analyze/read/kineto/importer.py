@@ -37,8 +37,8 @@ def read(blocks: Iterator[bytes], source: Source, jobs: int | None) -> tuple[Tra
             builder.add(events)
     except UnreadableError as error:
         raise source.damage_error() or error from None
-    is_whole = document.closed and (not document.head or _ends_object(document.tail))
-    header, header_is_sound = read_header(document.head, document.tail if is_whole else document.tail + b"}")
+    is_whole = document.is_whole
+    header, header_is_sound = read_header(document.head, document.closed_tail)
 
     notices = []
     if source.damage:
@@ -58,12 +58,6 @@ def read(blocks: Iterator[bytes], source: Source, jobs: int | None) -> tuple[Tra
     if trace.gpu.is_empty():
         refusals.refuse_unread_device(builder.events_of_other_processes(), trace.ops.height)
     return trace, Counter({"end records with no begin, left out": builder.unopened_ends})
-
-
-def _ends_object(tail: bytes) -> bool:
-    """Raw quotes can hide a brace in what looks like a string, so both readings count."""
-    readings = tail, re.sub(rb'"[^"\n]*"', b"", tail)
-    return any(text.count(b"}") > text.count(b"{") for text in readings) or tail.rstrip().endswith(b'"}')
 
 
 def _syntax_notices(document: Document, header_was_repaired: bool) -> list[Notice]:

@@ -1,0 +1,37 @@
+"""Choose the part of a trace that `analyze merge` copies."""
+
+from functools import cache
+
+import polars as pl
+
+from analyze.analysis.scope import Scope
+from analyze.model.excerpt import Cut, Excerpt
+
+_LABELS = ("step", "phase", "module", "stack", "layer")
+
+
+def excerpt_of(scope: Scope, is_cut: bool) -> Excerpt:
+    linked = scope.linked
+    launches = scope.launches.select(
+        "start", "correlation", linked.name(), "step", "phase", linked.module(), *linked.layer()
+    )
+
+    @cache  # kernels share their labels, which saves most of the memory
+    def named(*values: object) -> dict[str, object]:
+        return {name: value for name, value in zip(_LABELS, values, strict=True) if value is not None}
+
+    labels = {(start, correlation, name): named(*values) for start, correlation, name, *values in launches.iter_rows()}
+    return Excerpt(labels, _cut(scope) if is_cut else None, linked.header.base_time_ns)
+
+
+def _cut(scope: Scope) -> Cut:
+    runs = scope.slots.with_columns(run=pl.col("step") - pl.int_range(pl.len()))
+    on_gpu = (
+        scope.launches.drop_nulls("start").select("step", "start", "end").join(runs.select("step", "run"), on="step")
+    )
+
+    def spans(events: pl.DataFrame) -> list[tuple[int, int]]:
+        return sorted(events.group_by("run").agg(pl.col("start").min(), pl.col("end").max()).drop("run").rows())
+
+    correlations = pl.concat([scope.launches["correlation"], scope.in_steps(scope.linked.calls)["correlation"]])
+    return Cut(spans(runs), spans(on_gpu), frozenset(correlations.filter(correlations > 0).unique()))

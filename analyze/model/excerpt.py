@@ -1,0 +1,30 @@
+"""What to copy of one trace into a merged one. Times are nanoseconds, as the trace has them."""
+
+from dataclasses import dataclass
+
+LaunchKey = tuple[int | None, int | None, str]  # a GPU event's start, correlation and name
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Steps in a row share a span. Spans are in order."""
+
+    on_host: list[Span]
+    on_gpu: list[Span]
+    correlations: frozenset[int]  # of the steps' runtime calls and GPU events
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    labels: dict[LaunchKey, dict[str, object]]  # for each GPU event that is wanted, its module, phase and layer
+    cut: Cut | None  # None for the whole trace
+    base_time_ns: int
+
+
+@dataclass(frozen=True)
+class Placing:
+    """Where one of several traces goes."""
+
+    name: str  # for its rows; a rank's files share it
+    shift_ns: int  # to add to its times
