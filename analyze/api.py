@@ -19,7 +19,7 @@ from analyze.run import files
 from analyze.run.destination import destination
 from analyze.run.pipeline import TraceSource
 from analyze.run.save import save
-from analyze.run.several import run_ranks, run_scaling
+from analyze.run.several import Workers, run_ranks, run_scaling
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -147,7 +147,7 @@ def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float] | N
 def ranks(folder: PathLike, *, jobs: int = 1, scheduler: str | None = None) -> Result:
     """One trace per rank, side by side. With `jobs` above 1, a script needs the usual `__main__` guard."""
     path = Path(folder).expanduser()
-    return Result(run_ranks(path, Options(), jobs, scheduler), [path])
+    return Result(run_ranks(path, Options(), Workers(jobs, scheduler)), [path])
 
 
 def _rescalings(side: Side, factors: Mapping[str, float] | None) -> list[Rescaling]:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 import click
@@ -22,6 +23,16 @@ def _tune_libraries() -> None:
     gc.set_threshold(1_000_000)  # imports and big lists make many objects and few cycles
 
 
+class _Terminated(BaseException):
+    pass
+
+
+def _unwind(*_: object) -> None:
+    """So that workers stop and partial files go. A second signal ends the process at once."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise _Terminated
+
+
 def main() -> None:
     """The one place where failures become messages and exit statuses. Bugs keep their tracebacks."""
     _tune_libraries()
@@ -29,6 +40,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a console's code page may lack a character
     try:
+        signal.signal(signal.SIGTERM, _unwind)
         status = command_line.main(prog_name="analyze", standalone_mode=False)
         sys.stdout.flush()
     except AnalyzeError as error:
@@ -40,6 +52,8 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         complain("error", "Interrupted.")
         status = 130
+    except _Terminated:
+        status = 128 + signal.SIGTERM
     if "multiprocessing.resource_tracker" in sys.modules:  # worker pools clean up at exit
         sys.exit(status)
     sys.stderr.flush()

@@ -11,7 +11,7 @@ from analyze.analysis.compare.figures import FIGURES
 from analyze.cli import flags as shared
 from analyze.cli.delivery import Delivery, sources, warn
 from analyze.cli.merge import merge
-from analyze.cli.streams import complain, emit, watch_ranks, watch_reading
+from analyze.cli.streams import complain, emit, watch_reading
 from analyze.model.errors import AnalyzeError
 from analyze.model.wishes import Rescaling, Wishes
 from analyze.run.destination import destination
@@ -201,7 +201,7 @@ def ranks(folder: Path, jobs: int | None, scheduler: str | None, **flags: Any) -
     delivery, options = Delivery("ranks", [folder], flags), shared.options_of(flags)
     from analyze.run.several import run_ranks
 
-    return delivery.deliver(run_ranks(folder, options, jobs or shared.default_jobs(), scheduler, watch_ranks))
+    return delivery.deliver(run_ranks(folder, options, shared.workers(jobs, scheduler)))
 
 
 @command_line.command(no_args_is_help=True)

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from analyze.cli.streams import complain, watch_ranks
 from analyze.model.options import Options
 from analyze.run.destination import FORMATS
+
+if TYPE_CHECKING:
+    from analyze.run.several import Workers
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)  # our own messages say more than click's
@@ -52,10 +57,11 @@ def jobs(command: Command) -> Command:
     return click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help=about)(command)
 
 
-def default_jobs() -> int:
+def workers(count: int | None, scheduler: str | None = None) -> "Workers":
     from analyze.read.kineto.workers import cores
+    from analyze.run.several import Workers
 
-    return min(cores(), _MOST_JOBS)
+    return Workers(count or min(cores(), _MOST_JOBS), scheduler, watch_ranks, partial(complain, "warning"))
 
 
 def output(command: Command) -> Command:

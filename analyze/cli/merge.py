@@ -8,7 +8,7 @@ import click
 
 from analyze.cli import flags as shared
 from analyze.cli.delivery import sources, warn
-from analyze.cli.streams import complain, watch_ranks, watch_reading
+from analyze.cli.streams import complain, watch_reading
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import STANDARD_INPUT
 from analyze.model.words import counted, size
@@ -43,7 +43,7 @@ def merge(source: Path, output: str, ranks: str | None, jobs: int | None, **flag
     from analyze.run.merging import MergedTrace, Part, parts_of_folder
 
     if is_folder:
-        parts, warnings = parts_of_folder(source, ranks, options, jobs or shared.default_jobs(), watch_ranks)
+        parts, warnings = parts_of_folder(source, ranks, options, shared.workers(jobs))
     else:
         parts, warnings = [Part(source, files.label(source), options)], []
     merged = MergedTrace(parts, not flags["no_cache"], watch_reading)

@@ -19,7 +19,7 @@ from analyze.read.kineto.copying import Copier
 from analyze.read.reader import blocks_of
 from analyze.run import files
 from analyze.run.pipeline import TraceSource, Watch
-from analyze.run.several import Track, reduce_folder
+from analyze.run.several import Workers, reduce_folder
 
 _GZIP = 16 + zlib.MAX_WBITS  # zlib's way to ask for that container
 _QUICK = 1  # gzip's level: the file is for one look, and higher levels would take most of the time
@@ -37,13 +37,11 @@ class Part:
 
 
 def parts_of_folder(
-    folder: Path, ranks: str | None, options: Options, jobs: int, track: Track
+    folder: Path, ranks: str | None, options: Options, workers: Workers
 ) -> tuple[list[Part], list[Notice]]:
     """All ranks are read, since two that share no collective are aligned through others."""
     wanted, paths = number_spans("--ranks", ranks, "ranks"), files.candidates(folder)
-    roster = roster_of(
-        str(folder), reduce_folder(folder, replace(options, steps=None, iterations=None), jobs, None, track)
-    )
+    roster = roster_of(str(folder), reduce_folder(folder, replace(options, steps=None, iterations=None), workers))
     job = Job(roster)
     traces = job.traces.sort("rank", "cycle", "id", nulls_last=True)
     traces = _chosen(traces, "rank", wanted, f"{folder}: --ranks {ranks}")

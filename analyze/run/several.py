@@ -1,8 +1,9 @@
 """From paths to the reports on several traces."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analyze.analysis.compare.ranks.rank import Rank
@@ -13,10 +14,9 @@ from analyze.model.options import Options
 from analyze.names.rules import load_rules
 from analyze.report.model import Report
 from analyze.run import files
+from analyze.run.cluster import Tell, reduce_on_cluster
 from analyze.run.pipeline import Watch, analyze_traces, unwatched
-from analyze.run.workers import reduce_locally, reduce_on_cluster
-
-Track = Callable[[Iterator[Rank], int], Iterable[Rank]]
+from analyze.run.workers import reduce_locally
 
 
 def run_scaling(
@@ -30,20 +30,29 @@ def run_scaling(
     return scaling_report(analyze_traces(paths, options, use_cache=use_cache, watch=watch), sizes)
 
 
-def run_ranks(
-    folder: Path, options: Options, jobs: int, scheduler: str | None, track: Track = lambda ranks, _: ranks
-) -> Report:
-    return ranks_report(files.label(folder.resolve()), reduce_folder(folder, options, jobs, scheduler, track))
+@dataclass(frozen=True)
+class Workers:
+    """Where a folder's traces are read, and who hears how that goes."""
+
+    jobs: int = 1
+    scheduler: str | None = None
+    track: Callable[[Iterator[Rank], int], Iterable[Rank]] = lambda ranks, _: ranks
+    tell: Tell = logging.getLogger("analyze").warning
 
 
-def reduce_folder(
-    folder: Path, options: Options, jobs: int, scheduler: str | None, track: Track
-) -> list[tuple[str, Rank]]:
-    """Each file's name, with what came of it."""
+def run_ranks(folder: Path, options: Options, workers: Workers) -> Report:
+    return ranks_report(files.label(folder.resolve()), reduce_folder(folder, options, workers))
+
+
+def reduce_folder(folder: Path, options: Options, workers: Workers) -> list[tuple[str, Rank]]:
+    """Each file's name below the folder, with what came of it."""
     paths = files.candidates(folder)
     if options.rules:
         load_rules(options.rules)  # a bad file is one error, not one per rank
         options = replace(options, rules=options.rules.absolute())
-    ranks = reduce_on_cluster(paths, options, scheduler) if scheduler else reduce_locally(paths, options, jobs)
+    if workers.scheduler:
+        ranks = reduce_on_cluster(paths, options, workers.scheduler, workers.tell)
+    else:
+        ranks = reduce_locally(paths, options, workers.jobs)
     with contextlib.closing(ranks):  # so that the workers stop at once on an error
-        return list(zip(files.names_in(folder, paths), track(ranks, len(paths)), strict=True))
+        return list(zip(files.names_in(folder, paths), workers.track(ranks, len(paths)), strict=True))

@@ -1,20 +1,20 @@
-"""Reduce each rank's trace to a few small tables, here or on a Dask cluster."""
+"""Reduce each rank's trace to a few small tables, in processes on this machine."""
 
 import multiprocessing
+import os
 import signal
-from collections.abc import Iterator
+import threading
+from collections import deque
+from collections.abc import Generator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from functools import partial
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
 
 from analyze.analysis.compare.ranks.rank import Rank
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
 from analyze.run.pipeline import TraceSource
-
-_CONNECT_S = 10  # a scheduler that is up answers at once
 
 
 def reduce_rank(path: Path, options: Options) -> Rank:
@@ -24,38 +24,29 @@ def reduce_rank(path: Path, options: Options) -> Rank:
         return Rank(error=str(error).removeprefix(f"{path}: "))
 
 
-def reduce_locally(paths: list[Path], options: Options, jobs: int) -> Iterator[Rank]:
-    reduce = partial(reduce_rank, options=options)
+def reduce_locally(paths: list[Path], options: Options, jobs: int) -> Generator[Rank, None, None]:
     if min(jobs, len(paths)) < 2:
-        yield from map(reduce, paths)
+        yield from (reduce_rank(path, options) for path in paths)
         return
-    pool = ProcessPoolExecutor(min(jobs, len(paths)), multiprocessing.get_context("spawn"), _ignore_interrupts)
+    context = multiprocessing.get_context("spawn")
+    lifeline, held_end = context.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(min(jobs, len(paths)), context, _serve_parent, (lifeline,))
     try:
-        yield from pool.map(reduce, paths)
+        with pool, lifeline, held_end:  # the line closes first, so the pool need not wait for work that was begun
+            pending = deque(pool.submit(reduce_rank, path, options) for path in paths)
+            while pending:
+                yield pending.popleft().result()
+            pool.shutdown()
     except BrokenProcessPool:
         raise AnalyzeError(f"{paths[0].parent}: a worker died, perhaps for lack of memory. Lower --jobs.") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
-def _ignore_interrupts() -> None:
+def _serve_parent(lifeline: Connection) -> None:
+    """A worker ends when the line closes, as it also does if the parent is killed."""
+
+    def end_with_the_line() -> None:
+        wait([lifeline])
+        os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C once
-
-
-def reduce_on_cluster(paths: list[Path], options: Options, scheduler: str) -> Iterator[Rank]:
-    """Workers need kinetoscope installed, and the traces and rules file under the same paths."""
-    try:
-        import distributed
-    except ImportError:
-        raise AnalyzeError("--scheduler needs Dask. Install kinetoscope with its `dask` extra.") from None
-    dask: Any = distributed
-    try:
-        client = dask.Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise AnalyzeError(f"--scheduler {scheduler}: {error}. Check the address, as in tcp://host:8786.") from None
-    with client:
-        for future in client.map(reduce_rank, [path.absolute() for path in paths], options=options, pure=False):
-            try:
-                yield future.result()
-            except (dask.KilledWorker, ImportError) as error:
-                yield Rank(error=f"its worker failed ({error}). Check that workers have kinetoscope and enough memory.")
+    threading.Thread(target=end_with_the_line, daemon=True).start()

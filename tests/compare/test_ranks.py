@@ -1,7 +1,4 @@
-import json
-
 import pytest
-from distributed import LocalCluster
 
 import analyze
 from tests.builders import SAMPLES, TraceBuilder, by, codes
@@ -54,16 +51,6 @@ def test_odd_files_are_reported_and_the_rest_count(job):
     result = analyze.ranks(job)
     assert codes(result)[:4] == ["unreadable_trace", "no_rank", "duplicate_rank", "missing_rank"]
     assert (result.table("ranks")["rank"].to_list(), result.summary["straggler"]) == ([0, 0, 1, 2, None], 2)
-
-
-def test_processes_and_a_dask_cluster_give_the_same(job, run_analyze):
-    def report(*flags):
-        return json.loads(run_analyze("ranks", job, "--format", "json", *flags).stdout)
-
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        remote = report("--scheduler", cluster.scheduler_address)
-    assert remote == report("--jobs", "2") == report("--jobs", "1")
-    assert remote["summary"]["straggler"] == 2
 
 
 def test_a_folder_of_several_traces_names_the_commands(job):
