@@ -17,7 +17,7 @@ from analyze.report import query
 from analyze.report.model import Report
 from analyze.run import files
 from analyze.run.destination import destination
-from analyze.run.pipeline import TraceSource
+from analyze.run.pipeline import TraceSource, titled
 from analyze.run.save import save
 from analyze.run.several import Workers, run_ranks, run_scaling
 
@@ -135,7 +135,8 @@ def load(
 def diff(base: Result | PathLike, new: Result | PathLike) -> Result:
     """What changed per step. Pass results of `load` to set options."""
     before, after = map(_loaded, (base, new))
-    return Result(diff_report(before._report, after._report), [*before._inputs, *after._inputs])
+    names = files.labels([before._inputs[0], after._inputs[0]])
+    return Result(diff_report(*map(titled, (before._report, after._report), names)), [*before._inputs, *after._inputs])
 
 
 def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float] | None = None) -> Result:

@@ -5,12 +5,12 @@ from functools import cache
 import polars as pl
 
 from analyze.analysis.scope import Scope
-from analyze.model.excerpt import Cut, Excerpt
+from analyze.model.excerpt import Cut, TraceExcerpt
 
 _LABELS = ("step", "phase", "module", "stack", "layer")
 
 
-def excerpt_of(scope: Scope, is_cut: bool) -> Excerpt:
+def excerpt_of(scope: Scope, is_cut: bool) -> TraceExcerpt:
     linked = scope.linked
     launches = scope.launches.select(
         "start", "correlation", linked.name(), "step", "phase", linked.module(), *linked.layer()
@@ -21,7 +21,7 @@ def excerpt_of(scope: Scope, is_cut: bool) -> Excerpt:
         return {name: value for name, value in zip(_LABELS, values, strict=True) if value is not None}
 
     labels = {(start, correlation, name): named(*values) for start, correlation, name, *values in launches.iter_rows()}
-    return Excerpt(labels, _cut(scope) if is_cut else None, linked.header.base_time_ns)
+    return TraceExcerpt(labels, _cut(scope) if is_cut else None, linked.header.base_time_ns)
 
 
 def _cut(scope: Scope) -> Cut:

@@ -63,7 +63,8 @@ def trace_autograd(ops: Forest) -> Autograd:
     reruns = np.flatnonzero(makes_graph & exists(node))
     if len(reruns):
         creates_graph = _graph_creating_nodes(ops, node, origin, makes_graph)
-        reruns = reruns[~creates_graph[node[reruns]]]
+        moves_dtensor = exists(ops.nearest(ops.mask("moves_dtensor")))
+        reruns = reruns[~creates_graph[node[reruns]] & ~moves_dtensor[reruns]]
         # The backward of a backward op belongs where that one's forward does.
         second_order = np.flatnonzero(is_marked(creates_graph, take(node, origin)))
         origin[second_order] = origin[node[origin[second_order]]]

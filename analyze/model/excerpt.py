@@ -16,7 +16,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class TraceExcerpt:
     labels: dict[LaunchKey, dict[str, object]]  # for each GPU event that is wanted, its module, phase and layer
     cut: Cut | None  # None for the whole trace
     base_time_ns: int

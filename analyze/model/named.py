@@ -30,6 +30,7 @@ OP_TRAITS = Layout(
     is_node_wrapper=(pl.Boolean, "the autograd engine, running one backward node"),
     is_backward_function=(pl.Boolean, "named as a backward node is"),
     stores_gradient=(pl.Boolean, "the node that adds a gradient to its parameter"),
+    moves_dtensor=(pl.Boolean, "a node of DTensor's, whose ops carry numbers though they are no rerun"),
     is_norm=(pl.Boolean, "the norm of a tensor, or of several"),
     may_clip_gradients=(pl.Boolean, "one of the ops that clip_grad_norm_ runs"),
     is_sparse=(pl.Boolean, "only a sparse tensor has it"),

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from analyze.model.errors import AnalyzeError, UnreadableError
-from analyze.model.excerpt import Excerpt
+from analyze.model.excerpt import TraceExcerpt
 from analyze.model.linked import Linked
 from analyze.model.options import STANDARD_INPUT, Options
 from analyze.model.wishes import Wishes
@@ -51,7 +51,7 @@ class TraceSource:
 
     def report(self) -> Report:
         if self._fingerprint and (report := self._report_entry.load_report(lambda name: self._remade.frame(name))):
-            return _titled(report, self._title)
+            return titled(report, self._title)
         with ThreadPoolExecutor(1) as helper:  # packing and unpacking the cache release the GIL, so they overlap
             loading = helper.submit(self._cached)
             from analyze.analysis.single import trace_report
@@ -86,7 +86,7 @@ class TraceSource:
         with self._naming_the_file():
             return reduced(linked, self._options, self._rules)
 
-    def excerpt(self) -> Excerpt:
+    def excerpt(self) -> TraceExcerpt:
         from analyze.analysis.excerpt import excerpt_of
         from analyze.analysis.serving.selection import chosen_scope
 
@@ -154,8 +154,8 @@ def _link(
 def analyze_traces(paths: list[Path], options: Options, *, use_cache: bool, watch: Watch = unwatched) -> list[Report]:
     paths = [files.one_trace(path) for path in paths]
     reports = [TraceSource(path, options, use_cache=use_cache, watch=watch).report() for path in paths]
-    return list(map(_titled, reports, files.labels(paths)))
+    return list(map(titled, reports, files.labels(paths)))
 
 
-def _titled(report: Report, title: str) -> Report:
+def titled(report: Report, title: str) -> Report:
     return replace(report, title=title, summary=report.summary | {"trace": title})

@@ -3,7 +3,7 @@
 Times are microseconds. A host launches each kernel as it starts.
 """
 
-from tests.builders import TraceBuilder
+from tests.builders import MAIN, TraceBuilder
 
 TRANSFER = 100
 ELEMENTS = 250_000  # of four bytes
@@ -24,8 +24,8 @@ class MadeJob:
         if inside:
             trace.range(inside, start, 8)
         if backward:
-            trace.node("MmBackward0", start, 8, seq=1, tid=1)
-        trace.op(op, start + 0.5, 4, dims=GEMM_SHAPES)
+            trace.node("MmBackward0", start, 8, seq=1, tid=MAIN)
+        trace.op(op, start + 0.5, 4, dims=GEMM_SHAPES, seq=None if backward else 1)
         trace.kernel(kernel, start + 2, time - 2, launch=start + 1)
         self.now[rank] += time
 
@@ -42,8 +42,8 @@ class MadeJob:
         record |= {"Process Group Name": group, "Process Group Description": description}
         record |= {"Process Group Ranks": str(list(members)), **more}
         trace, start = self.traces[rank], self.now[rank]
-        trace.kernel("ncclDevKernel", start, end - start, launch=start, **record)
-        trace.call("cudaStreamSynchronize", start + 1, end - start - 1)
+        trace.kernel("ncclDevKernel", start, end - start, correlation=trace.call("cudaLaunchKernel", start, 0), **record)
+        trace.call("cudaStreamSynchronize", start, end - start)
         self.now[rank] = end
 
     def all_reduce(self, members=None, group="0", description="default_pg", **more):
@@ -96,5 +96,21 @@ def mesh(slow_rank=None, delay=0, clocks=None):
         job.all_compute([500] * 4, inside="module/block/layers.1")
         for group, members in enumerate([(0, 2), (1, 3)], 3):
             job.all_reduce(members, str(group), "mesh_dp")
+        job.end_step()
+    return job
+
+
+def pipeline(forward, micro_batches=2, clocks=None, order=None):
+    """GPipe with blocking sends. Each stage's backward takes 2,000. `order` lists the stages' ranks."""
+    job = MadeJob(len(forward), clocks)
+    ranks = order or list(job.ranks)
+    for _ in range(2):
+        for is_backward, stages in ((False, ranks), (True, ranks[::-1])):
+            for _ in range(micro_batches):
+                for rank, following in zip(stages, [*stages[1:], None], strict=True):
+                    job.compute(rank, 2000 if is_backward else forward[ranks.index(rank)], backward=is_backward)
+                    if following is not None:
+                        job.send(rank, following)
+        job.all_reduce(elements=1)
         job.end_step()
     return job

@@ -2,7 +2,7 @@
 
 import pytest
 
-from analyze.analysis.findings import compile_rules, serving_gpu_rules, serving_host_rules
+from analyze.analysis.findings import compile_rules, group_rules, serving_gpu_rules, serving_host_rules
 from analyze.analysis.findings.registry import RULES
 from tests.builders import AUTOGRAD, TraceBuilder, by
 
@@ -150,7 +150,7 @@ def analyzed(plant, tmp_path):
 
 
 def test_every_rule_has_a_planted_fault():
-    elsewhere = {module.__name__ for module in (compile_rules, serving_gpu_rules, serving_host_rules)}
+    elsewhere = {module.__name__ for module in (compile_rules, group_rules, serving_gpu_rules, serving_host_rules)}
     rules = {rule.__name__ for rule in RULES if rule.__module__ not in elsewhere}
     assert rules == {plant.__name__ for plant in PLANTED}
 

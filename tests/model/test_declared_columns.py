@@ -21,6 +21,8 @@ TARGETS = {
     "inputs_id": "inputs",
     "collective_id": "collectives",
     "compiled_id": "compiled_kernels",
+    "exchange_id": "exchanges",
+    "group_id": "groups",
     "module_id": "modules",
     "layer_id": "layers",
     "iteration": "iterations",
@@ -80,7 +82,7 @@ def test_columns_and_ids(path):
             assert dict(table.schema) == dict(layout.schema), f"{type(stage).__name__}.{name}"
 
     for name, table in tables_of(linked).items():
-        for column in table.select(pl.col(pl.UInt32).exclude("thread")):
+        for column in table.select(pl.col(pl.UInt32).exclude("thread", "own_thread")):
             target = name if column.name == "parent_id" else TARGETS[column.name]
             target = name if (name, target) == ("lent_ops", "ops") else target
             assert (column < len(getattr(linked, target))).all(), f"{name}.{column.name}"

@@ -109,7 +109,7 @@ def test_roles(work_class, op, outer_op, kernel, role):
 
 
 def test_the_data_files_and_the_code_know_the_same_labels():
-    host, gpu = data_file("host"), data_file("gpu")
+    host, gpu, collectives = map(data_file, ("host", "gpu", "collectives"))
     assert {rule["role"] for rule in data_file("roles")["rule"]} == set(vocabulary.ROLES)
     assert {entry["cost"] for entry in data_file("formulas")["formula"]} == set(FORMULAS)
     assert set(host["call"]["kind"]) == set(vocabulary.CALL_KINDS)
@@ -117,7 +117,9 @@ def test_the_data_files_and_the_code_know_the_same_labels():
     assert set(host["overhead"]["kind"]) == set(vocabulary.OVERHEAD_KINDS)
     assert set(host["sync"]["kind"]) == set(vocabulary.SYNC_KINDS)
     assert set(gpu["full_name"]["direction"]) == set(vocabulary.COPY_DIRECTIONS)
-    assert set(gpu["collective"]["collective_kind"]) == set(vocabulary.COLLECTIVE_KINDS)
+    assert set(collectives["collective_kind"]) == set(vocabulary.COLLECTIVE_KINDS)
+    assert set(collectives["operation"]) == set(vocabulary.OPERATIONS)
+    assert set(collectives["role_of_group"]) == {*vocabulary.GROUP_ROLES, "other"}
 
 
 @pytest.mark.parametrize("name", ["Memcpy HtoD (Pinned -> Device)", "CopyHostToDevice"])

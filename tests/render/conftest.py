@@ -6,6 +6,7 @@ import pytest
 
 import analyze
 from tests.builders import SAMPLES
+from tests.compare.jobs import pipeline
 from tests.render.made import hostile_trace, small_trace
 from tests.serving.server import mixed_load
 
@@ -32,6 +33,11 @@ def hostile(tmp_path_factory):
 @pytest.fixture(scope="session")
 def served(tmp_path_factory):
     return mixed_load(3).load(tmp_path_factory.mktemp("served"))
+
+
+@pytest.fixture(scope="session")
+def staged(tmp_path_factory):
+    return analyze.ranks(pipeline([1000, 1600]).write(tmp_path_factory.mktemp("staged")))
 
 
 @pytest.fixture(scope="session")

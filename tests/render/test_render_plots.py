@@ -22,8 +22,9 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 @pytest.mark.parametrize("kind", CHARTS)
-def test_every_plot_is_drawn_with_its_text_inside_the_picture(samples, served, kind):
+def test_every_plot_is_drawn_with_its_text_inside_the_picture(samples, served, staged, kind):
     results = dict.fromkeys(SERVING_PLOTS if kind == "trace" else (), served)
+    results |= dict.fromkeys(staged.plots if kind == "ranks" else (), staged)
     results |= dict.fromkeys(samples[kind].plots, samples[kind])
     assert list(results) == list(CHARTS[kind])
     for name, result in results.items():

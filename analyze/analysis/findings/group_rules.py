@@ -104,8 +104,11 @@ def reduce_every_microbatch(evidence: Evidence) -> Finding | None:
 
 def _backward_passes(evidence: Evidence) -> pl.DataFrame:
     """When each had `begun`, its number as `pass`, and the number of the optimizer's `update` that it leads to."""
-    phase = pl.col("phase")
-    work = evidence.scope.outermost_ops.filter(phase.is_in(["forward", "backward", "optimizer"])).sort("start")
+    phase, ops = pl.col("phase"), evidence.scope.linked.ops
+    # Hooks and a backend's threads run ops between backward's nodes. Only a new pass makes nodes.
+    makes_node = pl.col("op_id").is_in(ops["origin_id"].drop_nulls().implode())
+    telling = ((phase == "forward") & makes_node) | phase.is_in(["backward", "optimizer"])
+    work = ops.select("op_id", "start", "phase").filter(telling).sort("start")
     runs = work.filter(phase.ne_missing(phase.shift())).with_columns(update=(phase == "optimizer").cum_sum())
     return runs.filter(phase == "backward").select("update", begun="start").with_row_index("pass")
 

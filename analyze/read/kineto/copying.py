@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from analyze.model.excerpt import Excerpt, Placing
+from analyze.model.excerpt import TraceExcerpt, Placing
 from analyze.read.kineto.cutting import Cutter, Piece, launch_key, nanoseconds
 from analyze.read.kineto.document import Document
 from analyze.read.kineto.events import GPU_WORK, KIND_OF, Event
@@ -29,7 +29,7 @@ class Copier:
         self.count = 0
         self._ranks, self._processes, self._devices = Pool(), Pool(), Pool()
 
-    def events(self, blocks: Iterator[bytes], excerpt: Excerpt, placing: Placing | None) -> Iterator[bytes]:
+    def events(self, blocks: Iterator[bytes], excerpt: TraceExcerpt, placing: Placing | None) -> Iterator[bytes]:
         """Events with commas between them, a chunk at a time. A trace that is alone has no `placing`."""
         document, cutter = Document(blocks, jobs=1), Cutter(excerpt)
         about_rows: list[tuple[Event, bytes]] = []
@@ -58,7 +58,7 @@ class Copier:
             self.count += len(events)
 
     def _copy(
-        self, event: Event, text: bytes, piece: Piece, excerpt: Excerpt, placing: Placing | None
+        self, event: Event, text: bytes, piece: Piece, excerpt: TraceExcerpt, placing: Placing | None
     ) -> Members | Raw:
         labels = excerpt.labels.get(launch_key(event)) if KIND_OF.get(event.cat) in GPU_WORK else None
         if not (labels or piece or placing):
@@ -105,7 +105,7 @@ class Copier:
             elif event.name != "process_sort_index":
                 rows.append(members | {"pid": pids[event.pid], "ts": 0})
         for pid, number in pids.items():
-            name = f"{placing.name}: {names[pid].get('labels') or names[pid]['name']}".removesuffix(": ")
+            name = f"{placing.name} ({names[pid].get('labels') or names[pid]['name']})".removesuffix(" ()")
             about = {"ph": "M", "pid": number, "tid": 0, "ts": 0}
             rows.append(about | {"name": "process_name", "args": {"name": name}})
             rows.append(about | {"name": "process_sort_index", "args": {"sort_index": number}})

@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 import msgspec
 
-from analyze.model.excerpt import Cut, Excerpt, LaunchKey, Span
+from analyze.model.excerpt import Cut, TraceExcerpt, LaunchKey, Span
 from analyze.read.kineto.events import GPU_WORK, KIND_OF, NO_ARGS, NULL, Event, EventKind
 from analyze.read.kineto.packing import LONGEST_US
 
@@ -27,7 +27,7 @@ _arrow = msgspec.json.Decoder(_Arrow).decode
 class Cutter:
     """Takes one trace's events in the order of its file."""
 
-    def __init__(self, excerpt: Excerpt) -> None:
+    def __init__(self, excerpt: TraceExcerpt) -> None:
         self._excerpt = excerpt
         self._open: defaultdict[tuple[object, object], list[bool]] = defaultdict(list)  # whether each begin was kept
 

@@ -32,5 +32,5 @@ def stage_timeline(report: Report) -> Lanes | None:
     ]
     lanes = frame.unique("lane", maintain_order=True).select("stage", "rank").rows()
     labels = [f"Stage {stage}" + ("" if rank is None else f" (rank {rank})") for stage, rank in lanes]
-    note = f"Step {frame['step'][0]}. In the bubble, a stage can only wait for a send or a receive."
+    note = f"Step {frame['step'][0]}. In the bubble, a stage can only wait for the others."
     return Lanes("Stages over time", note, "stage_timeline", axis, labels, parts, end / axis.scale)
