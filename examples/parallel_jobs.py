@@ -29,7 +29,6 @@ from torch.profiler import profile, record_function, schedule
 RANKS = 4
 BLOCKS = 2
 BATCH = 32
-TIMED_STEPS = 7
 
 Step = Callable[[], None]
 
@@ -129,7 +128,7 @@ def run_rank(rank: int, settings: argparse.Namespace, meeting_place: str) -> Non
     finish = torch.cuda.synchronize if settings.nccl else lambda: None
 
     seconds = []
-    for _ in range(TIMED_STEPS):
+    for _ in range(settings.timed_steps):
         started = time.perf_counter()
         step()
         finish()
@@ -156,7 +155,8 @@ def main() -> None:
     parser.add_argument("--work-ms", type=float, default=10, help="the same, on every rank")
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--micro-batches", type=int, default=4)
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=4, help="to record")
+    parser.add_argument("--timed-steps", type=int, default=7, help="before the profiler runs")
     for flag in ("--gpipe", "--mended", "--nccl", "--no-shapes"):
         parser.add_argument(flag, action="store_true")
     settings = parser.parse_args()

@@ -42,7 +42,9 @@ class MadeJob:
         record |= {"Process Group Name": group, "Process Group Description": description}
         record |= {"Process Group Ranks": str(list(members)), **more}
         trace, start = self.traces[rank], self.now[rank]
-        trace.kernel("ncclDevKernel", start, end - start, correlation=trace.call("cudaLaunchKernel", start, 0), **record)
+        trace.kernel(
+            "ncclDevKernel", start, end - start, correlation=trace.call("cudaLaunchKernel", start, 0), **record
+        )
         trace.call("cudaStreamSynchronize", start, end - start)
         self.now[rank] = end
 

@@ -39,9 +39,13 @@ def test_ranks_come_onto_one_clock_through_ranks_that_are_left_out(tmp_path, mer
     names = process_names(events)
     steps = [(names[step["pid"]], step["name"], step["ts"]) for step in events if step["name"].startswith("Profiler")]
     assert steps == [(f"rank {rank} (100)", "ProfilerStep#1", EPOCH + 2400) for rank in (0, 3)]
-    ends = [(names[kernel["pid"]], kernel["ts"] + kernel["dur"] - EPOCH) for kernel in having(events, name="ncclDevKernel")]
+    ends = [
+        (names[kernel["pid"]], kernel["ts"] + kernel["dur"] - EPOCH) for kernel in having(events, name="ncclDevKernel")
+    ]
     assert ends == [("rank 0 (0)", 3500), ("rank 0 (0)", 4800), ("rank 3 (0)", 4200), ("rank 3 (0)", 4800)]
-    labels = [[kernel["args"][key] for key in ("step", "phase", "module", "layer")] for kernel in having(events, name="sgemm")]
+    labels = [
+        [kernel["args"][key] for key in ("step", "phase", "module", "layer")] for kernel in having(events, name="sgemm")
+    ]
     assert labels == [[1, "forward", "layers.0", 0], [1, "forward", "layers.1", 1]] * 2
 
 

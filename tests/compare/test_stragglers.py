@@ -96,7 +96,12 @@ def test_a_late_start_of_the_only_step(tmp_path):
     job = MadeJob(3)
     job.pause([0, 400, 0])
     row = ranks(job.data_parallel([1000] * 3), tmp_path).table("stragglers").row(0, named=True)
-    assert (row["rank"], row["cause"], row["part"], row["excess_us"]) == (1, "late_start", "entering the step late", 400)
+    assert (row["rank"], row["cause"], row["part"], row["excess_us"]) == (
+        1,
+        "late_start",
+        "entering the step late",
+        400,
+    )
 
 
 def test_the_same_kernels_on_the_same_shapes_point_to_a_weak_gpu(tmp_path):
@@ -165,4 +170,6 @@ def test_the_stages_over_time(tmp_path):
     long = timeline.filter(timeline["dur_us"] > 500)
     assert long.filter(stage=1)["activity"].to_list()[:2] == ["bubble", "forward"]
     assert timeline.select("stage", "dur_us").group_by("stage").sum()["dur_us"].to_list() == [9500, 9500]
-    assert long.filter(activity="backward").unique("stage", keep="first", maintain_order=True)["start_us"].to_list() == [5300, 3200]
+    assert long.filter(activity="backward").unique("stage", keep="first", maintain_order=True)[
+        "start_us"
+    ].to_list() == [5300, 3200]

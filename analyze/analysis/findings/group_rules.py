@@ -137,7 +137,10 @@ def fsdp_prefetch(evidence: Evidence) -> Finding | None:
 def _with_cover(evidence: Evidence, exchanges: pl.DataFrame, covers: pl.Expr) -> pl.DataFrame:
     """Adds `hidden_ns`: as much of each one's exposed time as the work since the one before it could cover."""
     ordered = exchanges.drop_nulls("start").sort("start")
-    since = ordered.select(pl.col("end").shift().over("step").fill_null(pl.col("start")).clip(None, "start"))
+    in_steps = ordered.join(
+        evidence.scope.slots.select("step", "slot_start"), on="step", how="left", maintain_order="left"
+    )
+    since = in_steps.select(pl.coalesce(pl.col("end").shift().over("step"), "slot_start", "start").clip(None, "start"))
     work = Intervals.of(evidence.launches.select("start", "end", "kind", "class").filter(covers))
     cover = work.within(as_index(since.to_series()), as_index(ordered["start"]))
     return ordered.with_columns(hidden_ns=pl.min_horizontal("exposed_ns", pl.Series(cover)))
