@@ -11,14 +11,14 @@ from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
 
-_TIMES = ("wall_ns", "exposed_ns", "host_wait_ns", "held_ns")
+_TIMES = ("wall_ns", "exposed_ns", "host_wait_ns")
 
 
 class Exposure:
     """`exchanges` has all of the trace's, since one from a step that was not chosen can be exposed in one that was.
 
-    Each has `is_chosen`, its group's `role`, and these times: `wall_ns`, `exposed_ns` on a GPU, `host_wait_ns` if it
-    runs on the CPU, and `held_ns`, in which the rank could do nothing else.
+    Each has `is_chosen`, its group's `role`, and these times: `wall_ns`, `exposed_ns` on a GPU, and `host_wait_ns` if
+    it runs on the CPU. `on_gpus` and `on_host` are the times in which the rank could do nothing but wait for one.
     """
 
     def __init__(self, scope: Scope) -> None:
@@ -42,9 +42,9 @@ class Exposure:
 
     def _gpu_times(self) -> list[pl.DataFrame]:
         tables = []
-        for gpu, held in zip(self.scope.devices, self.on_gpus, strict=True):
+        for gpu in self.scope.devices:
             events = gpu.events.select("exchange_id", "start", "end", "class").filter(IS_COMMUNICATION)
-            spans = {"wall_ns": Intervals.of(events), "exposed_ns": gpu.exposed_comm, "held_ns": held}
+            spans = {"wall_ns": Intervals.of(events), "exposed_ns": gpu.exposed_comm}
             tables.append(events.select("exchange_id", **{name: _shares(events, time) for name, time in spans.items()}))
         return tables
 
@@ -52,7 +52,7 @@ class Exposure:
         running = self.scope.linked.exchanges.filter("is_on_host")
         waited = _shares(running.with_columns(start="issued"), self.on_host)
         return running.select("exchange_id").with_columns(
-            wall_ns=_shares(running, Intervals.of(running)), exposed_ns=0.0, host_wait_ns=waited, held_ns=waited
+            wall_ns=_shares(running, Intervals.of(running)), exposed_ns=0.0, host_wait_ns=waited
         )
 
     def waiting_work(self) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from analyze.model.excerpt import TraceExcerpt, Placing
+from analyze.model.excerpt import Placing, TraceExcerpt
 from analyze.read.kineto.cutting import Cutter, Piece, launch_key, nanoseconds
 from analyze.read.kineto.document import Document
 from analyze.read.kineto.events import GPU_WORK, KIND_OF, Event

@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 import msgspec
 
-from analyze.model.excerpt import Cut, TraceExcerpt, LaunchKey, Span
+from analyze.model.excerpt import Cut, LaunchKey, Span, TraceExcerpt
 from analyze.read.kineto.events import GPU_WORK, KIND_OF, NO_ARGS, NULL, Event, EventKind
 from analyze.read.kineto.packing import LONGEST_US
 

@@ -81,9 +81,10 @@ def straggler(report: Report) -> Bars | None:
     frame = first_rows(frame.sort(pl.col("delta_us").abs(), descending=True, maintain_order=True), "parts")
     axis = time_axis("Difference per step", largest(frame["delta_us"]))
     colours = [part_colour(part, group) for part, group in frame.select("label", "group").rows()]
+    whose = "The worst one's" if report.frame("stragglers").height > 1 else "Its"
     return Bars(
         "Where the straggler lost the time",
-        sentences(_named(report), "The worst one's step against the median of the ranks that keep pace."),
+        sentences(_named(report), f"{whose} step against the median of the ranks that keep pace."),
         "straggler",
         axis,
         frame["label"].to_list(),

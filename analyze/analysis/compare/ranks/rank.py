@@ -37,14 +37,13 @@ RANK_TABLES = {
         place_in_group=(pl.Int64, "this rank's"),
     ),
     "messages": Layout(
-        channel=(ID, "in `channels`"),
-        exchange_id=(ID, "the run of a collective that carries it; they are in the order of their calls"),
+        channel=(ID, "in `channels`; messages are in the order of their calls"),
         step=(pl.Int64, "the step that issued it"),
         sequence=(pl.Int64, "its place among the group's collectives, where the trace says"),
         message_bytes=(pl.Int64, "its size"),
         start=(TIME, "when the exchange began"),
         end=(TIME, "when it ended"),
-        held_ns=(pl.Float64, "the exchange's part of the step's `held_ns`"),
+        held_ns=(pl.Float64, "the time in which the rank could only wait while it ran"),
     ),
     "collectives": Layout(
         collective=(pl.String, "its name"),

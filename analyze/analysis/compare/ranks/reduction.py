@@ -16,7 +16,7 @@ from analyze.analysis.metrics.utilization import utilization, utilization_notice
 from analyze.analysis.scope import Scope
 from analyze.analysis.serving.selection import chosen_scope
 from analyze.costs.work import OwnRules
-from analyze.model.indices import as_index
+from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
 from analyze.model.linked import Linked
@@ -79,28 +79,35 @@ def _steps(exposure: Exposure) -> pl.DataFrame:
     slots = scope.slots
     starts, ends = as_index(slots["slot_start"]), as_index(slots["slot_end"])
 
-    def in_slots(times: list[Intervals]) -> pl.Series:
-        return pl.Series(sum((time.within(starts, ends) for time in times), start=0 * starts), dtype=pl.Float64)
-
-    held = [time | exposure.on_host for time in exposure.on_gpus] or [exposure.on_host]
     host_waits = (scope.blocked | exposure.on_host).within(as_index(slots["start"]), as_index(slots["end"]))
     host_needs = slots["end"] - slots["start"] - host_waits
     return slots.select(
         "step",
         start="slot_start",
         end="slot_end",
-        gpu_busy_ns=in_slots([gpu.busy for gpu in scope.devices]),
-        exposed_comm_ns=in_slots([gpu.exposed_comm for gpu in scope.devices]),
-        held_ns=in_slots(held) / len(held),
+        gpu_busy_ns=_within([gpu.busy for gpu in scope.devices], starts, ends),
+        exposed_comm_ns=_within([gpu.exposed_comm for gpu in scope.devices], starts, ends),
+        held_ns=_held(exposure, starts, ends),
         spare_ns=(pl.col("slot_end") - pl.col("slot_start") - host_needs).clip(0),
     )
+
+
+def _held(exposure: Exposure, starts: Index, ends: Index) -> pl.Series:
+    """The mean over devices."""
+    held = [time | exposure.on_host for time in exposure.on_gpus] or [exposure.on_host]
+    return _within(held, starts, ends) / len(held)
+
+
+def _within(times: list[Intervals], starts: Index, ends: Index) -> pl.Series:
+    return pl.Series(sum((time.within(starts, ends) for time in times), start=0 * starts), dtype=pl.Float64)
 
 
 def _message_tables(exposure: Exposure) -> dict[str, pl.DataFrame]:
     """Calls that were coalesced count as one, unless they go to or from single peers."""
     scope = exposure.scope
-    devices = pl.when("is_on_host").then(1).otherwise(max(len(scope.devices), 1))
-    exchanges = exposure.chosen.drop_nulls(["start", "step"]).with_columns(pl.col("held_ns") / devices)
+    exchanges = exposure.chosen.drop_nulls(["start", "step"])
+    since = exchanges.select(pl.when("is_on_host").then(pl.min_horizontal("issued", "start")).otherwise("start"))
+    exchanges = exchanges.with_columns(held_ns=_held(exposure, as_index(since.to_series()), as_index(exchanges["end"])))
     messages = message_rows(scope.linked, exchanges).with_columns(
         operation=pl.coalesce(pl.col("operation").cast(pl.String), "collective", pl.lit("unknown"))
     )

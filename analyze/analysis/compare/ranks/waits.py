@@ -32,8 +32,14 @@ def with_waits(messages: pl.DataFrame) -> pl.DataFrame:
 
 
 def lost_waiting(messages: pl.DataFrame) -> pl.DataFrame:
-    """`lost_ns` by `id`, `step` and `last_id`: waiting that held the rank. What ran beside its work cost nothing."""
-    longest = messages.drop_nulls("match").select("id", "exchange_id", "step", "last_id", "wait_ns", "held_ns")
-    longest = longest.sort("wait_ns", maintain_order=True).unique(["id", "exchange_id"], keep="last")
-    lost = pl.min_horizontal("wait_ns", "held_ns").round()
-    return longest.group_by("id", "step", "last_id").agg(lost_ns=lost.sum())
+    """`lost_ns` by `id`, `step` and `last_id`: waiting that held the rank. What ran beside its work cost nothing.
+
+    Waits that overlap count once, for the one that began first.
+    """
+    waits = messages.filter(pl.col("match").is_not_null())
+    waits = waits.select("id", "step", "last_id", "start", "held_ns", until=_start + pl.col("wait_ns"))
+    until = pl.col("until")
+    counted = until.cum_max().shift().over("id")
+    lost = pl.min_horizontal((until - pl.max_horizontal(_start, counted)).clip(0), "held_ns").round()
+    waits = waits.sort("id", "start", -until).with_columns(lost_ns=lost)
+    return waits.group_by("id", "step", "last_id").agg(pl.col("lost_ns").sum())
