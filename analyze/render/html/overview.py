@@ -11,6 +11,7 @@ from analyze.render.views import CHANGES
 from analyze.report.model import Report
 
 _LONG_VALUE = 12  # characters
+_LONG_VERDICT = 240  # characters; more than about three lines of large type
 _UNIT_SPACE = re.compile(r"(?<=\d) (?=\w)")
 
 
@@ -18,7 +19,7 @@ def overview(report: Report) -> str:
     root = Element("section", id="overview")
     _add(root, "h1", "title", report.title)
     if report.verdict:
-        _add(root, "p", "verdict", report.verdict)
+        _verdict(root, report.verdict)
     plan = plan_of(report)
     if plan and report.kind == "trace":
         _plan(root, plan)
@@ -79,6 +80,13 @@ def _finding(item: Element, finding: Advice, report: Report) -> None:
     if table := report.tables.get(finding.evidence_table or ""):
         _add(evidence, "a", text=f"Evidence: {table.schema.title}").set("href", f"#table-{table.schema.name}")
     _add(_add(item, "p"), "strong", text="Fix: ").tail = visible(finding.fix)
+
+
+def _verdict(root: Element, text: str) -> None:
+    first, stop, rest = text.partition(". ") if len(text) > _LONG_VERDICT else (text, "", "")
+    verdict = _add(root, "p", "verdict", first + stop)
+    if rest:
+        _add(verdict, "span", "reasons", rest)
 
 
 def _add(parent: Element, tag: str, css_class: str = "", text: str = "") -> Element:
