@@ -1,5 +1,7 @@
 """Who keeps whom waiting, on made jobs. Times are microseconds, and a transfer takes 100."""
 
+import random
+
 import pytest
 
 import analyze
@@ -60,6 +62,14 @@ def test_every_straggler_is_named(tmp_path, times, late, predicted):
     result = ranks(MadeJob(4).data_parallel(times, times, times), tmp_path)
     assert (stragglers(result), result.summary["predicted_step_us"]) == (late, predicted)
     assert result.summary["verdict"].startswith("No straggler") == (not late)
+
+
+@pytest.mark.parametrize("slow", [None, 11])
+def test_the_unluckiest_of_many_even_ranks_is_no_straggler(tmp_path, slow):
+    """Steps vary by 4%, so that over three of them some rank of 32 is 5% behind."""
+    noise = random.Random(6)
+    steps = [[round(noise.gauss(1300 if rank == slow else 1000, 40)) for rank in range(32)] for _ in range(3)]
+    assert stragglers(ranks(MadeJob(32).data_parallel(*steps), tmp_path)) == ([slow] if slow else [])
 
 
 def test_a_straggler_that_changes_from_step_to_step(tmp_path):

@@ -4,7 +4,7 @@ Arrays have a row for each rank and a column for each step.
 """
 
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, log, sqrt
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,8 @@ _SETS_THE_PACE = 0.25  # of the ranks; fewer that are fast may just have less to
 _SETS_A_PIPELINES_PACE = 0.5  # its first or last stage often has less to do
 _BESIDE_THE_WORST = 0.2  # of the worst straggler's cost; a rank that costs less is lost in its noise
 _FEWEST_RANKS = 2
+_SPREAD_PER_MOVE = 1.05  # a normal noise's standard deviation ÷ the median distance between two of its draws
+_MARGIN = 1.5  # standard deviations beyond √(2 ln n), which the largest of n draws stays near
 _SLOT = pl.struct("cycle", "slot")
 
 Times = NDArray[np.float64]
@@ -76,9 +78,19 @@ def _late(own: Times, wall: Times, pace_setters: float) -> Mask:
     """A rank is late in every step if it is so in most. One that is late only now and then must be far behind."""
     behind = np.nanquantile(own - np.nanmin(own, axis=0), 0.5, axis=1, method="lower")
     always = _above_a_gap(behind, LEAST_SHARE * float(wall.mean()), pace_setters)
+    always &= behind - np.median(behind[~always]) > _by_chance(own)
     sometimes = [_above_a_gap(times, SLOW_STEP * step, pace_setters) for times, step in zip(own.T, wall, strict=True)]
     is_late: Mask = (always[:, None] | np.array(sometimes).T) & ~np.isnan(own)
     return is_late
+
+
+def _by_chance(own: Times) -> float:
+    """How far the unluckiest of so many even ranks can be behind, given how their times vary from step to step."""
+    ranks, steps = own.shape
+    moves = np.abs(np.diff(own - np.nanmedian(own, axis=0)))
+    moves = moves[~np.isnan(moves)]
+    spread = _SPREAD_PER_MOVE * float(np.median(moves)) if len(moves) else 0
+    return (sqrt(2 * log(ranks)) + _MARGIN) * spread / sqrt(steps)
 
 
 def _above_a_gap(times: Times, gap: float, pace_setters: float) -> Mask:

@@ -115,10 +115,10 @@ def _of_pipeline(stages: pl.DataFrame) -> str | None:
         return None
     slowest = stages.sort("imbalance", descending=True, nulls_last=True, maintain_order=True).row(0, named=True)
     bubble = percent(stages.select(pl.col("bubble_share").mean()).item())
-    return (
-        f"The bubble takes {bubble} of the {stages.height} stages' time, and stage {slowest['stage']} works "
-        f"{percent(slowest['imbalance'])} longer than their mean."
-    )
+    balance = "their work is even"
+    if (slowest["imbalance"] or 0) > LEAST_SHARE:
+        balance = f"stage {slowest['stage']} works {percent(slowest['imbalance'])} longer than their mean"
+    return f"The bubble takes {bubble} of the {stages.height} stages' time, and {balance}."
 
 
 def headline(summary: dict[str, Any], ranks: pl.DataFrame, has_gpu: bool) -> list[Figure]:
