@@ -46,7 +46,13 @@ def views_of(report: Report) -> tuple[View, ...]:
         return (CHANGES, _PATH_BEFORE_AND_AFTER) if report.summary["changes"] else (_PATH_UNCHANGED,)
     if report.kind == "diff" and report.summary["basis"] == "iterations":
         return _LIKE_ITERATIONS
-    return {"diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind]
+    if report.kind == "ranks":
+        return _RANKS if (report.frame("ranks")["cycle"] > 0).any() else tuple(map(_without_cycle, _RANKS))
+    return {"diff": _DIFF, "scaling": _SCALING}[report.kind]
+
+
+def _without_cycle(view: View) -> View:
+    return replace(view, columns=tuple(column for column in view.columns if column != "cycle"))
 
 
 def _heaviest_first(column: str) -> Arrange:
@@ -61,10 +67,6 @@ def _most_time_first(frame: pl.DataFrame) -> pl.DataFrame:
 
 def _at_largest_size(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(pl.col("size") == pl.col("size").max()).drop_nulls("per_step_us")
-
-
-def _cycles_if_several(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.with_columns(cycle=pl.when(pl.col("cycle").max() > 0).then("cycle"))
 
 
 def _on_and_off_the_path(frame: pl.DataFrame, top: int) -> pl.DataFrame:
@@ -243,7 +245,6 @@ _RANKS = (
             "mfu",
         ),
         length="double",
-        arrange=_cycles_if_several,
     ),
     View("straggler", ("part", "per_step_us", "others_us", "delta_us")),
     View("straggler_places", ("place", "kind", "rank", "per_step_us", "others_us", "delta_us")),

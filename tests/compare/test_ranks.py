@@ -39,9 +39,12 @@ def test_a_balanced_job_has_no_straggler(job):
 
 
 def test_the_recorded_straggler():
-    summary = analyze.ranks(SAMPLES / "ranks").summary
+    result = analyze.ranks(SAMPLES / "ranks")
+    summary = result.summary
     assert (summary["straggler"], summary["straggler_part"]) == (1, "idle: dataloader")
-    assert summary["straggler_cost_us"] == pytest.approx(10_000, rel=0.2)  # its loader sleeps 10 ms
+    waited = by(result, "ranks", "rank", "wait_per_step_us")[0]
+    figures = [summary["straggler_cost_us"], summary["straggler_excess_us"], waited]
+    assert figures == pytest.approx([10_000] * 3, rel=0.15)  # its loader sleeps 10 ms
 
 
 def test_odd_files_are_reported_and_the_rest_count(job):

@@ -14,6 +14,7 @@ LATE_START = "entering the step late"
 _MOST_PEERS = 32  # of a stage; the median of more would hardly differ
 _EXPLAINS = 0.7  # of the loss; a place with less is only one of several
 _WORTH_NAMING = 0.25  # of the loss, for the place that has most
+_WORTH_LISTING = 0.1  # of the loss
 _MOST_PLACES = 12  # for each straggler
 _KINDS = ("range", "module", "line", "op", "kernel")  # from the outside in, where their times are equal
 _MEANS = ("per_step_ns", "usual_ns")
@@ -54,7 +55,9 @@ class Causes:
             on=["member", "side"],
             maintain_order="left",
         )
-        self.places = places.filter(pl.int_range(pl.len()).over("member") < _MOST_PLACES)
+        self.places = places.filter(
+            _delta >= _WORTH_LISTING * pl.col("loss_ns"), pl.int_range(pl.len()).over("member") < _MOST_PLACES
+        )
         for more in (_place_names(places), self._slowdowns()):
             table = table.join(more, on="member", how="left", maintain_order="left")
         is_slower = (pl.col("side") == "gpu") & (pl.col("like_delta_ns") >= _EXPLAINS * pl.col("excess_ns"))

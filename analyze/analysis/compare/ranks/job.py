@@ -43,7 +43,7 @@ class Job:
         )
         self.is_pipeline = self.traces["stage"].drop_nulls().n_unique() > 1
         self.messages = with_waits(without_impossible(self.on_one_clock(messages)))
-        self.lost = lost_waiting(self.messages)
+        self.lost = lost_waiting(self.messages, self.channels)
         steps = self.on_one_clock(steps).with_columns(wall_ns=pl.col("end") - pl.col("start"))
         self.steps = self._split(self._with_starts(_hidden_by_host(steps)))
 

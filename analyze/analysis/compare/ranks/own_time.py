@@ -9,11 +9,11 @@ from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, summable
 from analyze.analysis.compare.parts import IDLE_PREFIX, OTHER_STEPS, OUTSIDE_OPS
 from analyze.analysis.metrics.exposure import Exposure
 from analyze.model.forest import Forest
-from analyze.model.indices import Index, as_index, first_of, nullable, stretch_at, total_by
+from analyze.model.indices import Index, as_index, first_of, nullable, total_by
 from analyze.model.layout import look_up
 
 SLOW_STEP = 0.1  # of the step; a single step that is longer by this much is not just noise
-_LEAST_PLACE = 0.005  # of the step; a straggler loses at least four times as much
+_LEAST_PLACE = 0.001  # of the step; the places that are shown differ by at least twice as much
 _MOST_KERNELS = 200  # the longest ones, which have nearly all of the time
 _MEANS = ("per_step_ns", "usual_ns")
 _time = pl.col("time")
@@ -44,9 +44,10 @@ class OwnTime:
         scope = self._scope
         of_class = {"part": pl.col("class").cast(pl.String), "group": pl.lit("class")}
         if scope.devices:
-            slot = stretch_at(*map(as_index, (idle_pieces["start"], self._steps["start"], self._steps["end"])))
+            # A piece can begin before the first step that it reaches into.
+            slot = as_index(self._steps["end"])[:-1].searchsorted(as_index(idle_pieces["start"]), side="right")
             idle = idle_pieces.select(
-                step=self._steps["step"].gather(nullable(slot)),
+                step=self._steps["step"].gather(slot),
                 time=pl.col("dur").cast(pl.Float64),
                 part=IDLE_PREFIX + pl.col("cause"),
                 group=pl.lit("idle"),

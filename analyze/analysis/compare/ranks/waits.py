@@ -31,15 +31,26 @@ def with_waits(messages: pl.DataFrame) -> pl.DataFrame:
     return waits.drop("last_start", "shortest")
 
 
-def lost_waiting(messages: pl.DataFrame) -> pl.DataFrame:
+def lost_waiting(messages: pl.DataFrame, channels: pl.DataFrame) -> pl.DataFrame:
     """`lost_ns` by `id`, `step` and `last_id`: waiting that held the rank. What ran beside its work cost nothing.
 
     Waits that overlap count once, for the one that began first.
     """
-    waits = messages.filter(pl.col("match").is_not_null())
-    waits = waits.select("id", "step", "last_id", "start", "held_ns", until=_start + pl.col("wait_ns"))
-    until = pl.col("until")
+    columns = ("id", "channel", "step", "last_id", "start", "end", "wait_ns", "held_ns", "is_send", "is_receive")
+    waits = messages.filter(pl.col("match").is_not_null()).select(columns)
+    waits = _longest_of_each_queue(waits.join(channels.select("id", "channel", "group"), on=["id", "channel"]))
+    until = _start + pl.col("wait_ns")
     counted = until.cum_max().shift().over("id")
     lost = pl.min_horizontal((until - pl.max_horizontal(_start, counted)).clip(0), "held_ns").round()
     waits = waits.sort("id", "start", -until).with_columns(lost_ns=lost)
     return waits.group_by("id", "step", "last_id").agg(pl.col("lost_ns").sum())
+
+
+def _longest_of_each_queue(waits: pl.DataFrame) -> pl.DataFrame:
+    """Gloo runs several collectives of a group at once. A rank that is late for all of them delays the others once."""
+    is_single = pl.col("is_send") | pl.col("is_receive")
+    follows = (_start < pl.col("end").cum_max().shift()) & (pl.col("step") == pl.col("step").shift())
+    begins_queue = is_single | ~follows.over("id", "group", is_single).fill_null(False)
+    waits = waits.sort("id", "group", is_single, "start", "end").with_columns(queue=begins_queue.cum_sum())
+    waits = waits.with_columns(pl.col("held_ns").sum().over("queue"))
+    return waits.sort("wait_ns", maintain_order=True).unique("queue", keep="last", maintain_order=True)
