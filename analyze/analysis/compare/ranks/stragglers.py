@@ -103,8 +103,10 @@ def _above_a_gap(times: Times, gap: float, pace_setters: float) -> Mask:
 
 def _of_the_rest(times: Times, is_late: Mask) -> Times:
     """In each step, the median of the ranks that are not late."""
-    rest = np.ma.masked_array(times, is_late | np.isnan(times))
-    medians: Times = np.ma.filled(np.ma.median(rest, axis=0), np.nan)
+    rest = np.where(is_late, np.nan, times)
+    has_any = ~np.isnan(rest).all(axis=0)
+    medians = np.full(rest.shape[1], np.nan)
+    medians[has_any] = np.nanmedian(rest[:, has_any], axis=0)
     return medians
 
 
