@@ -18,10 +18,10 @@ _CONNECT_S = 10  # a scheduler that is up answers at once
 _LOOK_S = 2  # between looks at the cluster while a result is due
 _NO_WORKERS = "it has no workers. Waiting for one; press Ctrl-C to give up."
 
-Tell = Callable[[str], None]
 
-
-def reduce_on_cluster(paths: list[Path], options: Options, scheduler: str, tell: Tell) -> Generator[Rank, None, None]:
+def reduce_on_cluster(
+    paths: list[Path], options: Options, scheduler: str, tell: Callable[[str], None]
+) -> Generator[Rank, None, None]:
     try:
         import distributed
     except ImportError:

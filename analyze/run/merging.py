@@ -41,7 +41,8 @@ def parts_of_folder(
 ) -> tuple[list[Part], list[Notice]]:
     """All ranks are read, since two that share no collective are aligned through others."""
     wanted, paths = number_spans("--ranks", ranks, "ranks"), files.candidates(folder)
-    roster = roster_of(str(folder), reduce_folder(folder, replace(options, steps=None, iterations=None), workers))
+    every_step = replace(options, steps=None, iterations=None)
+    roster = roster_of(str(folder), reduce_folder(folder, paths, every_step, workers))
     job = Job(roster)
     traces = job.traces.sort("rank", "cycle", "id", nulls_last=True)
     traces = _chosen(traces, "rank", wanted, f"{folder}: --ranks {ranks}")

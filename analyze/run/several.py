@@ -14,7 +14,6 @@ from analyze.model.options import Options
 from analyze.names.rules import load_rules
 from analyze.report.model import Report
 from analyze.run import files
-from analyze.run.cluster import Tell, reduce_on_cluster
 from analyze.run.pipeline import Watch, analyze_traces, unwatched
 from analyze.run.workers import reduce_locally
 
@@ -37,20 +36,22 @@ class Workers:
     jobs: int = 1
     scheduler: str | None = None
     track: Callable[[Iterator[Rank], int], Iterable[Rank]] = lambda ranks, _: ranks
-    tell: Tell = logging.getLogger("analyze").warning
+    tell: Callable[[str], None] = logging.getLogger("analyze").warning
 
 
 def run_ranks(folder: Path, options: Options, workers: Workers) -> Report:
-    return ranks_report(files.label(folder.resolve()), reduce_folder(folder, options, workers))
+    reduced = reduce_folder(folder, files.candidates(folder), options, workers)
+    return ranks_report(files.label(folder.resolve()), reduced)
 
 
-def reduce_folder(folder: Path, options: Options, workers: Workers) -> list[tuple[str, Rank]]:
+def reduce_folder(folder: Path, paths: list[Path], options: Options, workers: Workers) -> list[tuple[str, Rank]]:
     """Each file's name below the folder, with what came of it."""
-    paths = files.candidates(folder)
     if options.rules:
         load_rules(options.rules)  # a bad file is one error, not one per rank
         options = replace(options, rules=options.rules.absolute())
     if workers.scheduler:
+        from analyze.run.cluster import reduce_on_cluster  # it loads asyncio, which nothing else needs
+
         ranks = reduce_on_cluster(paths, options, workers.scheduler, workers.tell)
     else:
         ranks = reduce_locally(paths, options, workers.jobs)

@@ -1,5 +1,7 @@
 """What each exchange costs. Where several run at once they share the time evenly, so that the shares add up."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -23,7 +25,6 @@ class Exposure:
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self.on_gpus = [held_gpu(scope, gpu) for gpu in scope.devices]
         self.on_host = held_host(scope)
         linked = scope.linked
         times = pl.concat([self._host_times(), *self._gpu_times()], how="diagonal")
@@ -35,6 +36,10 @@ class Exposure:
             look_up(linked.groups["role"], "group_id"),
             is_chosen=pl.col("exchange_id").is_in(scope.exchanges["exchange_id"].implode()),
         )
+
+    @cached_property
+    def on_gpus(self) -> list[Intervals]:
+        return [held_gpu(self.scope, gpu) for gpu in self.scope.devices]
 
     @property
     def chosen(self) -> pl.DataFrame:

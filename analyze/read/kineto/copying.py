@@ -12,6 +12,7 @@ from analyze.read.kineto.document import Document
 from analyze.read.kineto.events import GPU_WORK, KIND_OF, Event
 from analyze.read.kineto.header import header_keys
 from analyze.read.kineto.packing import Pool
+from analyze.read.kineto.values import as_list
 
 _IDS_OF_A_RANK = 10**10  # CUPTI's ids have 32 bits, and this way their digits stay readable
 _CORRELATIONS = ("correlation", "wait_on_cuda_event_record_corr_id")
@@ -113,8 +114,7 @@ class Copier:
 
     def _add_header(self, keys: dict[str, Any], placing: Placing) -> None:
         self.header = self.header or {key: keys[key] for key in _SHARED_KEYS if key in keys} | {"deviceProperties": []}
-        listed = keys.get("deviceProperties")
-        for device in listed if isinstance(listed, list) else []:
+        for device in as_list(keys.get("deviceProperties")):
             if isinstance(device, dict) and isinstance(device.get("id"), int):
                 entry = device | {"id": self._devices.get((placing.name, device["id"]))}
                 if entry["id"] is not None and entry not in self.header["deviceProperties"]:

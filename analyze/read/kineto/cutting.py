@@ -7,14 +7,13 @@ from decimal import Decimal, InvalidOperation
 import msgspec
 
 from analyze.model.excerpt import Cut, LaunchKey, Span, TraceExcerpt
-from analyze.read.kineto.events import GPU_WORK, KIND_OF, NO_ARGS, NULL, Event, EventKind
+from analyze.read.kineto.events import DRAWN_ON_GPU, GPU_WORK, KIND_OF, NO_ARGS, NULL, Event, EventKind
 from analyze.read.kineto.packing import LONGEST_US
 
 Piece = Span | None  # the part of an event that is kept; None for all of it
 _WHOLE: list[Piece] = [None]
 _ARROWS = ("s", "t", "f")
 _LAUNCH_ARROWS = ("ac2g", "async_gpu", "async")  # their id is a correlation
-_DRAWN_ON_GPU = ("gpu_user_annotation", "collective_comm", "graph_event_node", "graph_host_node")
 
 
 class _Arrow(msgspec.Struct):
@@ -54,7 +53,7 @@ class Cutter:
         if (start := nanoseconds(event.ts)) is None:
             return []
         length = round(min(max(event.dur or 0, 0), LONGEST_US) * 1000) if event.ph == "X" else 0
-        return _within(cut.on_gpu if event.cat in _DRAWN_ON_GPU else cut.on_host, start, start + length)
+        return _within(cut.on_gpu if event.cat in DRAWN_ON_GPU else cut.on_host, start, start + length)
 
 
 def _within(spans: list[Span], start: int, end: int) -> list[Piece]:

@@ -27,6 +27,7 @@ class EventKind(IntEnum):
     UNKNOWN = 11
 
 
+DRAWN_ON_GPU = ("gpu_user_annotation", "collective_comm", "graph_event_node", "graph_host_node")
 _CATEGORIES = {
     EventKind.OP: ("cpu_op", "Operator", "operator"),
     EventKind.RANGE: ("user_annotation",),
@@ -38,7 +39,7 @@ _CATEGORIES = {
     EventKind.MEMSET: ("gpu_memset", "Memset", "memset"),
     EventKind.MEMORY: ("cpu_instant_event",),
     EventKind.SYNC: ("cuda_sync", "xpu_sync", "cuda_event"),
-    EventKind.NOT_WORK: ("gpu_user_annotation", "collective_comm", "graph_event_node", "graph_host_node", "Trace"),
+    EventKind.NOT_WORK: (*DRAWN_ON_GPU, "Trace"),
 }
 GPU_WORK = (EventKind.KERNEL, EventKind.COPY, EventKind.MEMSET)
 KIND_OF: dict[str | None, int] = {name: int(kind) for kind, names in _CATEGORIES.items() for name in names}
