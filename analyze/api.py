@@ -11,10 +11,11 @@ import polars as pl
 from analyze.analysis.compare.diff import diff_report
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
+from analyze.model.typed import typed_list, typed_number
 from analyze.model.wishes import Rescaling, Side, Wishes
 from analyze.render.formats import Style, render
-from analyze.report import query
 from analyze.report.model import Report
+from analyze.report.sql import sql
 from analyze.run import files
 from analyze.run.destination import destination
 from analyze.run.pipeline import TraceSource, titled
@@ -66,7 +67,7 @@ class Result:
 
     def sql(self, text: str) -> pl.DataFrame:
         """Run polars SQL over the tables."""
-        return query.sql(self._report, text).frame
+        return sql(self._report, text).frame
 
     def whatif(
         self,
@@ -101,10 +102,10 @@ def load(
     steps: str | int | None = None,
     rules: PathLike | None = None,
     layer_pattern: str | None = None,
-    peak_tflops: float | None = None,
-    flops_per_step: float | None = None,
-    params: float | None = None,
-    tokens_per_step: float | None = None,
+    peak_tflops: float | str | None = None,
+    flops_per_step: float | str | None = None,
+    params: float | str | None = None,
+    tokens_per_step: float | str | None = None,
     cache: bool = True,
     step_pattern: str | None = None,
     graphs: PathLike | None = None,
@@ -118,10 +119,10 @@ def load(
         chosen,
         rules_path,
         layer_pattern,
-        peak_tflops,
-        flops_per_step,
-        params,
-        tokens_per_step,
+        _number("peak_tflops", peak_tflops),
+        _number("flops_per_step", flops_per_step),
+        _number("params", params),
+        _number("tokens_per_step", tokens_per_step),
         step_pattern,
         graphs_path,
         None if iterations is None else str(iterations),
@@ -139,16 +140,23 @@ def diff(base: Result | PathLike, new: Result | PathLike) -> Result:
     return Result(diff_report(*map(titled, (before._report, after._report), names)), [*before._inputs, *after._inputs])
 
 
-def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float] | None = None) -> Result:
+def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float | str] | str | None = None) -> Result:
     """How cost grows with size. Without `sizes`, they come from capture's metadata."""
     paths = [Path(path).expanduser() for path in ([traces] if isinstance(traces, str | os.PathLike) else traces)]
-    return Result(run_scaling(paths, None if sizes is None else list(sizes), Options(), use_cache=True), paths)
+    if isinstance(sizes, str):
+        sizes = typed_list("sizes", sizes)
+    numbers = None if sizes is None else [typed_number("A size", size) for size in sizes]
+    return Result(run_scaling(paths, numbers, Options(), use_cache=True), paths)
 
 
 def ranks(folder: PathLike, *, jobs: int = 1, scheduler: str | None = None) -> Result:
     """One trace per rank, side by side. With `jobs` above 1, a script needs the usual `__main__` guard."""
     path = Path(folder).expanduser()
     return Result(run_ranks(path, Options(), Workers(jobs, scheduler)), [path])
+
+
+def _number(name: str, typed: float | str | None) -> float | None:
+    return None if typed is None else typed_number(name, typed)
 
 
 def _rescalings(side: Side, factors: Mapping[str, float] | None) -> list[Rescaling]:

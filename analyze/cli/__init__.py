@@ -8,7 +8,7 @@ import sys
 import click
 
 from analyze.cli.commands import command_line
-from analyze.cli.streams import complain
+from analyze.cli.streams import complain, stand_in_for_closed_streams
 from analyze.model.errors import AnalyzeError
 
 _MOST_THREADS = 6
@@ -36,6 +36,7 @@ def _unwind(*_: object) -> None:
 def main() -> None:
     """The one place where failures become messages and exit statuses. Bugs keep their tracebacks."""
     _tune_libraries()
+    stand_in_for_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a console's code page may lack a character
@@ -54,7 +55,5 @@ def main() -> None:
         status = 130
     except _Terminated:
         status = 128 + signal.SIGTERM
-    if "multiprocessing.resource_tracker" in sys.modules:  # worker pools clean up at exit
-        sys.exit(status)
-    sys.stderr.flush()
-    os._exit(status)  # everything is written, and tearing the interpreter down takes a tenth of a short run
+    gc.freeze()  # the collections at exit would take a tenth of a short run
+    sys.exit(status)

@@ -13,6 +13,7 @@ from analyze.cli.delivery import Delivery, sources, warn
 from analyze.cli.merge import merge
 from analyze.cli.streams import complain, emit, watch_reading
 from analyze.model.errors import AnalyzeError
+from analyze.model.typed import typed_list
 from analyze.model.wishes import Rescaling, Wishes
 from analyze.run.destination import destination
 
@@ -159,10 +160,7 @@ def diff(base: Path, new: Path, fail_above: float | None, fail_on: str | None, *
 
 
 def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.split(",")]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a list of numbers. Write it as 128,512,1024.") from None
+    return None if text is None else typed_list("--sizes", text)
 
 
 @command_line.command(no_args_is_help=True)
@@ -247,9 +245,9 @@ def sql(trace: Path, query: str, **flags: Any) -> int:
     """
     delivery = Delivery("trace", [trace], flags)
     (result,) = _reports([trace], flags)
-    from analyze.report import query as queries
+    from analyze.report.sql import sql as answer
 
-    return delivery.deliver(result, queries.sql(result, query))
+    return delivery.deliver(result, answer(result, query))
 
 
 @command_line.command()

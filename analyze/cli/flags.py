@@ -10,6 +10,7 @@ import click
 
 from analyze.cli.streams import complain, watch_ranks
 from analyze.model.options import Options
+from analyze.model.typed import typed_number
 from analyze.run.destination import FORMATS
 
 if TYPE_CHECKING:
@@ -42,13 +43,19 @@ def reading(command: Command) -> Command:
     )(command)
 
 
+def _number(_: click.Context, flag: click.Parameter, text: str | None) -> float | None:
+    return None if text is None else typed_number(flag.opts[0], text)
+
+
 def analysis(command: Command) -> Command:
     return _together(
         reading,
-        click.option("--peak-tflops", type=float, metavar="N", help="One GPU's dense peak, for MFU."),
-        click.option("--flops-per-step", type=float, metavar="N", help="Model FLOPs per step in this trace."),
-        click.option("--params", type=float, metavar="N", help="Active parameters, such as 7e9, to estimate FLOPs."),
-        click.option("--tokens-per-step", type=float, metavar="N", help="Tokens per step in this trace."),
+        click.option("--peak-tflops", callback=_number, metavar="N", help="One GPU's dense peak, for MFU."),
+        click.option("--flops-per-step", callback=_number, metavar="N", help="Model FLOPs per step in this trace."),
+        click.option(
+            "--params", callback=_number, metavar="N", help="Active parameters, such as 7B, to estimate FLOPs."
+        ),
+        click.option("--tokens-per-step", callback=_number, metavar="N", help="Tokens per step in this trace."),
     )(command)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from analyze.model.errors import AnalyzeError
-from analyze.render.cells import visible
+from analyze.render.cells import harmless, visible
 from analyze.run.files import label
 
 if TYPE_CHECKING:
@@ -22,6 +22,13 @@ _LONG_READ_BYTES = 2 << 20  # a smaller file is read before a progress bar could
 _COLOURS = {"error": "red", "warning": "yellow", "gate failed": "red"}
 
 
+def stand_in_for_closed_streams() -> None:
+    """After `>&-`, Python has no such stream. A run with -o needs none, and `emit` tells the others."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115 (it stays open until the end)
+
+
 def complain(kind: str, message: str) -> None:
     prefix = f"{kind}:" if os.environ.get("NO_COLOR") else click.style(f"{kind}:", fg=_COLOURS.get(kind), bold=True)
     click.echo(f"{prefix} {visible(message)}", err=True)
@@ -29,6 +36,10 @@ def complain(kind: str, message: str) -> None:
 
 def emit(content: bytes) -> None:
     """A reader that leaves early, as `head` does, is no error."""
+    if sys.__stdout__ is None:
+        raise AnalyzeError("standard output: it is closed. Leave it open, or use -o.")
+    if sys.stdout.isatty():
+        content = harmless(content.decode(errors="replace")).encode()
     try:
         sys.stdout.flush()
         view = memoryview(content)

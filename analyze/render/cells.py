@@ -32,6 +32,11 @@ def visible(text: str) -> str:
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def harmless(output: str) -> str:
+    """The same for whole lines of a data format, on their way to a terminal."""
+    return _INVISIBLE.sub(lambda found: found[0] if found[0] in "\t\n" else ascii(found[0])[1:-1], output)
+
+
 def header(column: Column, beside: Collection[str] = ()) -> str:
     """The column's name in words, without a unit that its cells spell out. `beside` names the other columns."""
     if "baseline_us" in beside and column.name in _BEFORE_AND_AFTER:

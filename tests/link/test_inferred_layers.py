@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 from itertools import pairwise
 
 import pytest
@@ -10,6 +11,7 @@ import analyze
 from analyze.link.layers import order
 from analyze.link.layers.order.mixers import mixer_groups
 from analyze.link.layers.order.runs import find_runs
+from analyze.link.layers.order.unsure import UnsureError
 from tests.builders import AUTOGRAD, MAIN, SAMPLES, TraceBuilder
 
 OPS = {
@@ -216,3 +218,20 @@ def test_layers_with_the_same_products_get_as_many_each_however_they_were_fused(
     text = "GaGGaGaGCGGNGNGNGNGNGGxA" + (plain + repeated) * 2 + plain + "xGNGGaGNG"
     (run,) = find_runs(text, [0] * len(text), True)
     assert [text[start:end].count("G") for start, end in pairwise(run.cuts[:-1])] == [14] * 5
+
+
+@pytest.mark.parametrize("letters", [LAYER, "NGA", "NGBsa+x"])
+def test_ops_in_random_order_are_no_layers(tmp_path, letters):
+    assert inferred(tmp_path, ["".join(random.Random(0).choices(letters, k=3000))]) == [None]
+
+
+def test_no_model_has_thousands_of_layers():
+    with pytest.raises(UnsureError, match="than any model has"):
+        find_runs(text := f"e{LAYER * 1001}NG", [0] * len(text), is_whole=True)
+
+
+@pytest.mark.parametrize("repeated", ["G", "B", "C", "s", "+", "Ga", "Gx", "Cx"])
+def test_a_long_run_of_one_op_does_not_stall_the_search(repeated):
+    """A search that starts again from each op would need hours for these."""
+    text = f"e{UNFUSED * 2}B{repeated * 200_000}N"
+    assert len(mixer_groups(text)) == 2

@@ -27,33 +27,36 @@ from analyze.link.layers.order.letters import (
     one_of,
     only,
     run_without,
-    shortest_run_without,
 )
 
 Group = list[int]  # the positions of one layer's landmarks
 
+# Each run in these patterns stops at the letter that begins its pattern. Otherwise a search would cross the same text
+# again from every such letter, and take the square of its length.
 _PRODUCT = one_of(PRODUCTS)
 # One attention can take several kernels, with nothing that matters between them.
 _FUSED_ATTENTION = re.compile(f"{ATTENTION}(?:{run_without(PRODUCTS + CONVS + NORM)}{ATTENTION})*")
 # A softmax between two batched GEMMs that is neither a router's nor the loss's.
+_NEVER_AFTER_SOFTMAX = NORM + LOSS + ADD
 _UNFUSED_ATTENTION = re.compile(
     BATCHED
-    + shortest_run_without(HEAVY + ROUTER)
+    + f"(?:{run_without(HEAVY + ROUTER)}{one_of(_NEVER_AFTER_SOFTMAX)})?"
+    + run_without(HEAVY + ROUTER + _NEVER_AFTER_SOFTMAX + SOFTMAX)
     + f"(?P<mixer>{SOFTMAX})"
-    + run_without(HEAVY + ROUTER + NORM + LOSS + ADD)
+    + run_without(HEAVY + ROUTER + _NEVER_AFTER_SOFTMAX)
     + followed_by(BATCHED)
 )
 # After a projection: a scan, or the short convolution that leads to one.
-_SCAN_AT_ONCE = run_without(NORM) + one_of(PRODUCTS + SCAN)
+_SCAN_AT_ONCE = run_without(NORM + PRODUCTS + SCAN) + one_of(PRODUCTS + SCAN)
 _SCAN_AFTER_TWO_NORMS = 2 * (run_without(HEAVY + NORM) + NORM)  # a delta rule norms its queries and keys first
 _STATE_SPACE = re.compile(
     _PRODUCT
-    + run_without(NORM + ROUTER + SOFTMAX + CONV_1D + SCAN)
+    + run_without(PRODUCTS + NORM + ROUTER + SOFTMAX + CONV_1D + SCAN)
     + f"(?P<mixer>{SCAN}|{CONV_1D}{followed_by(f'{_SCAN_AT_ONCE}|{_SCAN_AFTER_TWO_NORMS}')})"
 )
 _BETWEEN_NORMS = re.compile(f"{none_of(NORM)}+")
-_MLP = re.compile(_PRODUCT + run_without(SOFTMAX) + ACTIVATION + run_without(SOFTMAX) + _PRODUCT)
-_END_OF_SUBLAYER = re.compile(one_of(ADD) + followed_by(run_without(PRODUCTS + ACTIVATION) + NORM))
+_MLP = re.compile(f"{_PRODUCT}{ACTIVATION}+{_PRODUCT}")  # among products, activations and softmaxes alone
+_END_OF_SUBLAYER = re.compile(one_of(ADD) + followed_by(run_without(PRODUCTS + ACTIVATION + ADD + NORM) + NORM))
 
 _SUBLAYER_PRODUCTS = 2  # an MLP or a mixer projects in and out
 _LAYER_NORMS = 2  # one for the mixer and one for the MLP

@@ -1,6 +1,7 @@
 """Split a stretch of forward work into runs of layers: one run for each pass through a stack."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 from statistics import mode
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from analyze.link.layers.order.cuts import cut_between_mixers
 from analyze.link.layers.order.letters import (
     ACTIVATION,
+    ADD,
     CONVS,
     EMBEDDING,
     GEMM,
@@ -28,9 +30,16 @@ from analyze.link.layers.order.separable import separable_passes
 from analyze.link.layers.order.unsure import UnsureError
 
 _FEWEST_LAYERS = 2  # one block does not repeat
+_MOST_LAYERS = 1000  # the deepest ResNet has 600 blocks
+# Ops in any order fall into blocks. In a model, most blocks have one of a few forms.
+_STRUCTURE = HEAVY + NORM + ACTIVATION + ADD
+_END_LETTERS = 4  # as long as a sublayer
+_FEWEST_TO_COMPARE = 5  # the first and the last layer often differ, and a hybrid has two kinds
+_MOST_FORMS = 8  # a U-Net has the most: down, middle and up, with and without a change of size
+_ALIKE_SHARE = 0.4
 # In a vision or audio tower, a convolutional stem comes before the lookup of positions.
 _CONV_STEM = f"(?:{one_of(CONVS)}{run_without(HEAVY + NORM + EMBEDDING)})*"
-_PASS_OPENING = re.compile(f"(?P<opening>{_CONV_STEM}{EMBEDDING})")
+_STEM_OR_OPENING = re.compile(f"{_CONV_STEM}(?P<lookup>{EMBEDDING})?")
 # By kernel name a lookup is any gather. Those of experts or position biases lie inside a sublayer; an embedding lies
 # between one pass's last norm and the next one's first.
 _PASS_OPENING_BY_KERNEL = re.compile(
@@ -98,6 +107,10 @@ def _run(whole_text: str, all_widths: list[int], part: _Part, has_mixers: bool) 
         if not are_residual_blocks(text, groups, widths):
             raise UnsureError("there is no attention, and the residual blocks are not alike")
         cuts = cut_residual_blocks(text, groups)
+    if len(groups) > _MOST_LAYERS:
+        raise UnsureError("more blocks follow each other than any model has")
+    if not _are_alike([text[start:end] for start, end in pairwise(cuts)]):
+        raise UnsureError("the blocks that the order of ops suggests are not alike")
     second_layer = range(cuts[1], cuts[2])  # the first may hold some of the stem
     signature = Signature(
         mixers=mode(mixings(text, group) for group in groups) if has_mixers else 0,
@@ -106,6 +119,16 @@ def _run(whole_text: str, all_widths: list[int], part: _Part, has_mixers: bool) 
         layers=len(groups),
     )
     return Run([part.start + cut for cut in cuts], signature)
+
+
+def _are_alike(layers: list[str]) -> bool:
+    """A layer's form is its two ends, and which kinds of op follow which: more or fewer experts leave that alone."""
+    if len(layers) < _FEWEST_TO_COMPARE:
+        return True
+    outlines = (only(layer, _STRUCTURE) for layer in layers)
+    forms = Counter((one[:_END_LETTERS], one[-_END_LETTERS:], frozenset(pairwise(one))) for one in outlines)
+    in_usual_forms = sum(times for _, times in forms.most_common(_MOST_FORMS) if times > 1)
+    return in_usual_forms >= _ALIKE_SHARE * len(layers)
 
 
 def _split(part: _Part, breaks: list[_Break]) -> list[_Part]:
@@ -119,14 +142,23 @@ def _split(part: _Part, breaks: list[_Break]) -> list[_Part]:
 
 
 def _split_at_embeddings(text: str, part: _Part) -> list[_Part]:
-    opening = _PASS_OPENING if GEMM in text else _PASS_OPENING_BY_KERNEL  # only an op can show a plain GEMM
+    has_ops = GEMM in text  # only an op can show a plain GEMM
     breaks = []
     for index, (left, right) in enumerate(pairwise(part.groups), 1):
-        if found := opening.search(text, left[-1], right[0]):
-            start = max(found.start("opening"), left[-1] + 1)  # a mixer that is a convolution is no stem
+        if (opening := _pass_opening(text, left[-1], right[0], has_ops)) is not None:
+            start = max(opening, left[-1] + 1)  # a mixer that is a convolution is no stem
             breaks.append(_Break(index, start, start))
     is_part_of_a_layer = len(breaks) >= len(part.groups) / 2  # such as a position bias
     return [part] if is_part_of_a_layer else _split(part, breaks)
+
+
+def _pass_opening(text: str, start: int, end: int, has_ops: bool) -> int | None:
+    if text.find(EMBEDDING, start, end) < 0:
+        return None
+    if has_ops:
+        return next(found.start() for found in _STEM_OR_OPENING.finditer(text, start, end) if found["lookup"])
+    found = _PASS_OPENING_BY_KERNEL.search(text, start, end)
+    return found.start("opening") if found else None
 
 
 def _split_encoder_from_decoder(text: str, part: _Part) -> list[_Part]:
