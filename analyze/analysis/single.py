@@ -7,12 +7,13 @@ from functools import cache, partial
 import polars as pl
 
 from analyze.analysis.findings.advice import Advisor
-from analyze.analysis.findings.evidence import Evidence
+from analyze.analysis.findings.evidence import Evidence, Finding
+from analyze.analysis.findings.proofs import pointer
 from analyze.analysis.findings.registry import apply_rules
 from analyze.analysis.findings.verdict import verdict
 from analyze.analysis.headline import headline, inference_notes, notes, replay_notes
 from analyze.analysis.metrics.budget import budget_table
-from analyze.analysis.metrics.idle import gap_table, idle_pieces, idle_tables, steady_pieces
+from analyze.analysis.metrics.idle import gap_table, idle_pieces, idle_tables, longest_gap_table, steady_pieces
 from analyze.analysis.metrics.kernels import launch_table
 from analyze.analysis.metrics.plausibility import plausibility_notices
 from analyze.analysis.metrics.rollups import layers_go_by_class, model_goes_by_class
@@ -30,7 +31,7 @@ from analyze.costs.work import OwnRules
 from analyze.model.linked import Linked
 from analyze.model.options import Options
 from analyze.model.words import sentences
-from analyze.report.model import Report, TableSource, TraceDetails, some_tables_of, summary_of, tables_of
+from analyze.report.model import Pointer, Report, TableSource, TraceDetails, some_tables_of, summary_of, tables_of
 
 _REPLAY_TABLES = ("plan", "findings", "critical_path", "critical_totals", "path_timeline")
 
@@ -50,7 +51,9 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         pieces = idle_pieces(scope)
         evidence = Evidence(steady, usage, steady_pieces(pieces, steady))
         frames = idle_tables(scope, pieces, steady, evidence.pieces)
-        replayed = cache(partial(_replay_tables, evidence))
+        frames["longest_gaps"] = longest_gap_table(scope, pieces)
+        findings = cache(partial(apply_rules, evidence))
+        replayed = cache(lambda: _replay_tables(evidence, findings()))
         if advise:
             replayed()
         frames["budget"] = budget_table(steady, usage, frames["idle"])
@@ -61,7 +64,17 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         sentence = sentences(sentence, passes.sentence())
         whole_frames, steady_frames = descriptive.result()
     frames |= whole_frames
+    if steady is not scope:
+        steady_frames |= idle_tables(steady, evidence.pieces, steady, evidence.pieces)
     model = evidence.model
+
+    @cache
+    def pointers() -> dict[str, Pointer]:
+        codes = replayed()["findings"]["code"]
+        return {code: found for code in codes if (found := pointer(findings()[code].proofs, tables, steady_tables))}
+
+    put_off = _put_off(scope, pieces, replayed) | {"findings": lambda: _pointing(replayed()["findings"], pointers())}
+    tables, steady_tables = tables_of("trace", frames | put_off), some_tables_of("trace", steady_frames)
 
     values = summary_values(scope, steady, options, usage) | {
         "estimated_step_us": linked.header.unprofiled_step_us or round(model.unprofiled_ns / 1000, 3)
@@ -74,6 +87,7 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         steady_totals=totals(steady),
         layers_go_by_class=layers_go_by_class(scope),
         model_goes_by_class=model_goes_by_class(scope),
+        evidence=pointers() if advise else {},
     )
     is_capture = linked.workload == "graph_capture"
     return Report(
@@ -91,14 +105,19 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         ],
         summary=summary,
         warnings=[*linked.notices, *utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)],
-        tables=tables_of("trace", frames | _put_off(scope, pieces, replayed)),
-        steady_tables=some_tables_of("trace", steady_frames),
+        tables=tables,
+        steady_tables=steady_tables,
         details=details,
     )
 
 
-def _replay_tables(evidence: Evidence) -> dict[str, pl.DataFrame]:
-    advisor = Advisor(evidence.model, apply_rules(evidence))
+def _pointing(findings: pl.DataFrame, pointers: dict[str, Pointer]) -> pl.DataFrame:
+    tables = [pointers[code].table if code in pointers else None for code in findings["code"]]
+    return findings.with_columns(evidence_table=pl.Series(tables, dtype=pl.String))
+
+
+def _replay_tables(evidence: Evidence, findings: dict[str, Finding]) -> dict[str, pl.DataFrame]:
+    advisor = Advisor(evidence.model, findings)
     path, timeline = Paths(evidence.scope, evidence.model).as_traced()
     tables = advisor.plan_table(), advisor.findings_table(), path.parts, path.totals, timeline
     return dict(zip(_REPLAY_TABLES, tables, strict=True))

@@ -5,7 +5,7 @@ import polars as pl
 from analyze.analysis.metrics import kernels, rollups, timeline
 from analyze.analysis.metrics.collectives import communication_tables
 from analyze.analysis.metrics.exposure import Exposure
-from analyze.analysis.metrics.memory import memory_tables
+from analyze.analysis.metrics.memory import allocation_tables, memory_levels
 from analyze.analysis.metrics.rates import efficiency_table
 from analyze.analysis.metrics.roofline import roofline_table
 from analyze.analysis.metrics.utilization import Utilization
@@ -17,19 +17,9 @@ Frames = dict[str, pl.DataFrame]
 
 
 def whole_and_steady_tables(scope: Scope, steady: Scope, usage: Utilization) -> tuple[Frames, Frames]:
-    """All of them for `scope`. For `steady`, those that charts and comparisons read per step, if they differ."""
+    """All of them for `scope`. For `steady`, those with totals, if they differ."""
     by_op, by_place = op_totals(scope), place_totals(scope)
-    whole = {
-        **_of_events(scope, usage, by_op, by_place),
-        **_of_time(scope, usage, by_op),
-        "kernels": kernels.kernel_table(scope),
-        "op_shapes": kernels.op_table(scope, by_op, by_shape=True),
-        "ranges": rollups.range_table(scope),
-        "blocked": timeline.blocked_table(scope),
-        "efficiency": efficiency_table(usage.with_peaks(scope.matrix_work)),
-        **communication_tables(Exposure(scope)),
-        **memory_tables(scope),
-    }
+    whole = _of_events(scope, usage, by_op, by_place) | _of_time(scope, usage, by_op) | memory_levels(scope)
     if steady is scope:
         return whole, {}
     if not scope.has_events_outside_steps:
@@ -44,10 +34,14 @@ def _of_events(scope: Scope, usage: Utilization, by_op: pl.DataFrame, by_place: 
         "phases": kernels.phase_table(scope, by_place),
         "parts": kernels.part_table(scope),
         "ops": kernels.op_table(scope, by_op, by_shape=False),
+        "op_shapes": kernels.op_table(scope, by_op, by_shape=True),
+        "kernels": kernels.kernel_table(scope),
+        "efficiency": efficiency_table(usage.with_peaks(scope.matrix_work)),
         "modules": modules,
         "categories": categories,
         "roofline": roofline_table(scope, usage),
         **rollups.layer_tables(scope, by_place),
+        **allocation_tables(scope),
     }
 
 
@@ -59,4 +53,7 @@ def _of_time(scope: Scope, usage: Utilization, by_op: pl.DataFrame) -> Frames:
         "steps": timeline.step_table(scope, device_steps, usage),
         "devices": timeline.device_table(scope, device_steps),
         "device_steps": device_steps,
+        "ranges": rollups.range_table(scope),
+        "blocked": timeline.blocked_table(scope),
+        **communication_tables(Exposure(scope)),
     }

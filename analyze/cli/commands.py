@@ -47,6 +47,7 @@ def _reports(paths: list[Path], flags: dict[str, Any]) -> list["Report"]:
 @click.command(context_settings=_SETTINGS, no_args_is_help=True)
 @click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=shared.PATH)
 @shared.table
+@click.option("--totals", is_flag=True, help="Tables for people sum the whole trace. Default: they are per step.")
 @shared.output
 @shared.analysis
 @click.version_option(package_name="kinetoscope", prog_name="analyze")
@@ -75,7 +76,10 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
     Exit status: 0 done, 1 a gate or --strict failed, 2 bad input or usage.
     """
     delivery = Delivery("trace", list(traces), flags)
-    first, *others = reports = _reports(list(traces), flags)
+    reports = _reports(list(traces), flags)
+    from analyze.report.per_step import in_totals
+
+    first, *others = reports = list(map(in_totals, reports)) if flags["totals"] else reports
     if not others:
         return delivery.deliver(first)
     from analyze.analysis.compare.parts import named_warnings

@@ -1,6 +1,7 @@
 """Check what output is asked for before the work, and deliver it after."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,7 +65,7 @@ class Delivery:
         elif self._form == "text" and sys.stdout.isatty():
             from rich.console import Console
 
-            show(Console(), report, table, style)
+            show(Console(), report, table, replace(style, is_brief=not flags.get("everything")))
         else:
             emit(render(report, table, self._form, style))
         return status

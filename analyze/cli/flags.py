@@ -83,6 +83,7 @@ def output(command: Command) -> Command:
 
 def table(command: Command) -> Command:
     return _together(
+        click.option("--all", "everything", is_flag=True, help="On a terminal, the full report and not the brief one."),
         click.option("--table", metavar="NAME", help="One whole table; `analyze tables` lists them."),
         click.option("--sort", metavar="COLUMN", help="Sort that table, largest first."),
     )(command)

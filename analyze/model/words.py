@@ -57,6 +57,13 @@ def counted(count: float, noun: str, plural: str | None = None) -> str:
     return f"{number(count)} {noun if count == 1 else plural or noun + 's'}"
 
 
+def shortened(text: str, longest: int) -> str:
+    """Paths and kernel names differ at their ends, so the middle goes."""
+    if len(text) <= longest:
+        return text
+    return f"{text[: (longest - 1) // 2]}…{text[len(text) - longest // 2 :]}"
+
+
 def sentences(*parts: str | None) -> str:
     """Those that are there, one after another."""
     return " ".join(filter(None, parts))

@@ -10,6 +10,9 @@ import polars as pl
 
 from analyze.model import toml
 from analyze.model.layout import Layout
+from analyze.model.words import shortened
+
+_LONGEST_SEARCHED = 32_000  # characters; the longest real kernel names have a third of that
 
 
 @cache
@@ -21,10 +24,18 @@ def compiled(pattern: str | list[str]) -> re.Pattern[str]:
     return re.compile(pattern if isinstance(pattern, str) else "|".join(pattern))
 
 
+def searched(name: str) -> str:
+    """As much of a name as patterns look at, so that a runaway one cannot stall them."""
+    return shortened(name, _LONGEST_SEARCHED)
+
+
 def first_label(labels: dict[str, Any], names: Iterable[str]) -> list[str | None]:
     """For each name, the first label whose pattern is found in it."""
     patterns = {label: compiled(pattern) for label, pattern in labels.items()}
-    return [next((label for label, pattern in patterns.items() if pattern.search(name)), None) for name in names]
+    return [
+        next((label for label, pattern in patterns.items() if pattern.search(name)), None)
+        for name in map(searched, names)
+    ]
 
 
 def traits(names: list[str], patterns: dict[str, Any], layout: Layout) -> pl.DataFrame:
@@ -36,7 +47,7 @@ def traits(names: list[str], patterns: dict[str, Any], layout: Layout) -> pl.Dat
             values = []
         elif dtype == pl.Boolean:
             search = compiled(patterns[column]).search
-            values = [search(name) is not None for name in names]
+            values = [search(name) is not None for name in map(searched, names)]
         else:
             values = first_label(patterns[column], names)
         columns.append(pl.Series(column, values, dtype=dtype))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from analyze.names.patterns import compiled, data_file, first_label
+from analyze.names.patterns import compiled, data_file, first_label, searched
 
 _COUNTER = re.compile(r"_\d+$")
 
@@ -20,7 +20,7 @@ class _LabelRule:
     def fits(self, work_class: str, op: str | None, outer_op: str | None, kernel: str) -> bool:
         if self.work_class not in (None, work_class) or self.has_op not in (None, op is not None):
             return False
-        searched: dict[str, list[str | None]] = {
+        names: dict[str, list[str | None]] = {
             "op": [op],
             "outer_op": [outer_op],
             "kernel": [kernel],
@@ -28,7 +28,7 @@ class _LabelRule:
             "unless": [op, kernel],
         }
         for key, pattern in self.patterns.items():
-            is_found = any(name and pattern.search(name) for name in searched[key])
+            is_found = any(name and pattern.search(searched(name)) for name in names[key])
             if is_found == (key == "unless"):
                 return False
         return True

@@ -12,6 +12,7 @@ from analyze.model import toml
 from analyze.model.errors import AnalyzeError
 from analyze.model.vocabulary import CLASSES, MATRIX_CLASSES
 from analyze.names.arithmetic import Arithmetic, parse
+from analyze.names.patterns import searched
 
 FORMAT = 2
 _CLASS_KEYS = ("class", "op", "kernel")
@@ -37,9 +38,9 @@ class ClassRule:
         return self.label, self.op and self.op.pattern, self.kernel and self.kernel.pattern, self.precision, *formulas
 
     def matches(self, op: str | None, kernel: str) -> bool:
-        if self.op and not (op and self.op.search(op)):
+        if self.op and not (op and self.op.search(searched(op))):
             return False
-        return not self.kernel or bool(self.kernel.search(kernel))
+        return not self.kernel or bool(self.kernel.search(searched(kernel)))
 
 
 def classify(op: str | None, kernel: str, in_optimizer: bool, own_rules: list[ClassRule]) -> str:

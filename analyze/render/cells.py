@@ -13,6 +13,8 @@ UNKNOWN = "–"
 _SPELLINGS = {"gpu": "GPU", "cpu": "CPU", "gemm": "GEMM", "mfu": "MFU", "hfu": "HFU", "flops": "FLOPs", "id": ""}
 _SPELLINGS |= {"tflops": "TFLOP/s", "gbps": "GB/s", "dur": "duration", "us": "", "bytes": "", "speedup": "speed-up"}
 _SPELLINGS |= {"kv": "KV"}
+_HEADERS = {"limit_us": "Time at limit", "is_straggler": "Straggler"}
+_HEADERS |= {"tokens_per_s": "Tokens/s", "output_tokens_per_s": "Output tokens/s", "samples_per_s": "Samples/s"}
 # Beside the time before a change, the other figures are those after it.
 _BEFORE_AND_AFTER = {
     "baseline_us": "Before",
@@ -21,8 +23,10 @@ _BEFORE_AND_AFTER = {
     "off_path_us": "Off path after",
     "slack_us": "Slack after",
 }
+_LONGEST_CELL = 8000  # characters; no one reads more, and data formats have it whole
 _IDENTIFIERS = ("correlation", "step", "iteration", "layer", "rank", "straggler", "stream", "device_id")
 _BESIDE_BANDWIDTH = ("read_bytes", "weight_bytes", "kv_bytes")  # in powers of ten, as GB/s is
+_CODE = re.compile(r"`([\w .,:=()-]+)`")  # only what is inert in every format
 # Control characters, and the marks that reorder text around them.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -37,10 +41,22 @@ def harmless(output: str) -> str:
     return _INVISIBLE.sub(lambda found: found[0] if found[0] in "\t\n" else ascii(found[0])[1:-1], output)
 
 
+def code_parts(prose: str) -> list[tuple[str, bool]]:
+    """Our sentences put code in backticks. This gives their pieces, each with whether it is code."""
+    return [(part, index % 2 == 1) for index, part in enumerate(_CODE.split(prose)) if part]
+
+
+def quoted_code(prose: str) -> str:
+    """For a format that has no type for code."""
+    return _CODE.sub(r"“\1”", prose)
+
+
 def header(column: Column, beside: Collection[str] = ()) -> str:
     """The column's name in words, without a unit that its cells spell out. `beside` names the other columns."""
     if "baseline_us" in beside and column.name in _BEFORE_AND_AFTER:
         return _BEFORE_AND_AFTER[column.name]
+    if column.name in _HEADERS:
+        return _HEADERS[column.name]
     text = " ".join(filter(None, (_SPELLINGS.get(word, word) for word in column.name.split("_"))))
     return text[:1].upper() + text[1:]
 
@@ -52,7 +68,7 @@ def cell(value: Any, column: Column, is_label: bool = False) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if not isinstance(value, int | float) or not math.isfinite(value):
-        return visible(str(value))
+        return visible(words.shortened(str(value), _LONGEST_CELL))
     if column.name in _IDENTIFIERS:
         return str(value)
     if column.unit == "share":

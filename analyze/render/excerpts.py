@@ -1,12 +1,14 @@
 """Tables as rows of text, trimmed for people to read."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import polars as pl
 
 from analyze.model.words import number, percent
 from analyze.render.cells import cell, header
+from analyze.render.kernel_labels import told_apart
 from analyze.render.views import View, views_of
 from analyze.report.model import Report, Table
 from analyze.report.schema import Column
@@ -22,6 +24,8 @@ _BLANK_WHEN: dict[str, float | None] = {
     **dict.fromkeys(("touched_gpu_us", "touched_host_us"), 0),
     "slack_us": None,
 }
+_ONLY_IF_ANY = ("cycle", "is_straggler")
+_MAIN_TABLES = 2  # with more, the verdict leaves the screen
 _SLACK = "Slack is how much longer the work off the path could take before the step grows."
 
 
@@ -45,12 +49,18 @@ def excerpts(report: Report, top: int) -> list[Excerpt]:
     return [part for view in views_of(report) if (part := viewed(report, view, top))]
 
 
+def main_excerpts(report: Report, top: int) -> list[Excerpt]:
+    parts = (viewed(report, view.briefly(), top) for view in views_of(report) if view.is_main)
+    return list(islice(filter(None, parts), _MAIN_TABLES))
+
+
 def viewed(report: Report, view: View, top: int) -> Excerpt | None:
-    table, names = report.table(view.table), list(view.columns)
+    table, names = report.table(view.table).for_people, list(view.columns)
     if table.frame[names[0]].count() == 0:
         return None
     if "stack" in names and table.frame["stack"].drop_nulls().n_unique() <= 1:
         names.remove("stack")
+    names = [name for name in names if name not in _ONLY_IF_ANY or table.frame[name].cast(pl.Boolean).any()]
     shown = view.rows(table.frame, top)
     if shown.height:
         names = [name for name in names if not all(_is_blank(table, name, value) for value in shown[name])]
@@ -69,12 +79,33 @@ def excerpt(table: Table, shown: pl.DataFrame, names: list[str], weight: str | N
     def text(value: Any, column: Column) -> str:
         return "" if _is_blank(table, column.name, value) else cell(value, column, column.name in _LABELS)
 
+    def texts(row: tuple[Any, ...]) -> list[str]:
+        if table.schema.name != "figures":
+            return list(map(text, row, columns))
+        return _figure_row(dict(zip(columns, row, strict=True)))
+
+    if "kernel" in names and "name" in shown.columns:
+        shown = shown.with_columns(told_apart(table.frame))
     return Excerpt(
         title=table.schema.title,
         headings=list(map(heading, columns)),
-        rows=[list(map(text, row, columns)) for row in shown.select(names).rows()],
+        rows=list(map(texts, shown.select(names).rows())),
         left_out=_left_out(table, shown, weight),
     )
+
+
+def _figure_row(row: dict[Column, Any]) -> list[str]:
+    """In a diff's figures each row has a unit of its own: that of the figure which it names."""
+    figure = next(value for column, value in row.items() if column.name == "figure")
+    texts = []
+    for column, value in row.items():
+        if column.name == "figure":
+            texts.append(header(Column(figure)))
+        elif column.name == "delta_value":
+            texts.append(("+" if value and value > 0 else "") + cell(value, Column(figure)))
+        else:
+            texts.append(cell(value, Column(figure) if column.name.endswith("_value") else column))
+    return texts
 
 
 def _is_blank(table: Table, name: str, value: Any) -> bool:
@@ -88,20 +119,22 @@ def _left_out(table: Table, shown: pl.DataFrame, weight: str | None) -> str:
         if weight and (everything := table.frame[weight].sum()):
             coverage += f", {percent(float(shown[weight].sum()) / float(everything))} of {weight}"
         remarks.append(f"{coverage}; all with --table {table.schema.name}")
-    if {"kernel", "name"} <= set(shown.columns) and shown["kernel"].n_unique() < shown["name"].n_unique():
-        remarks.append("Kernels named alike differ in type or layout; CSV has their full names")
     return ". ".join(remarks)
 
 
 def whole(table: Table, top: int | None) -> Excerpt:
-    """One table with every column that holds something. A single wide row is turned on its side."""
+    """One table with the rows' names, and every column that holds something. A single wide row is turned on its side."""
     frame = table.frame
     if table.schema.name == "summary" and frame.height == 1:
         rows = [
             [column.name, cell(value, column)] for column, value in zip(table.schema.columns, frame.row(0), strict=True)
         ]
         return Excerpt(table.schema.title, [Heading("Key"), Heading("Value", is_prose=True)], rows)
-    hidden = ("name",) if "kernel" in frame.columns else ()
-    names = [name for name in frame.columns if name not in hidden and (frame[name].count() or not frame.height)]
+    hidden = (*table.schema.unshown, *(["name"] if "kernel" in frame.columns else []))
+    names = [
+        name
+        for place, name in enumerate(frame.columns)
+        if name not in hidden and (frame[name].count() or not frame.height or (place < 2 and name in _LABELS))
+    ]
     weight = next((name for name in _WEIGHTS if name in names and frame[name].dtype.is_numeric()), None)
     return excerpt(table, frame if top is None else frame.head(top), names or frame.columns, weight)

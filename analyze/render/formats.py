@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 DEFAULT_TOP = 8
+_BRIEF_TOP = 5
 _PAGE_WIDTH = 120
 
 
@@ -19,6 +20,7 @@ class Style:
     top: int | None = None  # rows per table in text and Markdown
     decimal_comma: bool = False
     bom: bool = False
+    is_brief: bool = False  # text that should fit a screen
 
 
 def render(report: Report, table: Table | None, form: str, style: Style) -> bytes:
@@ -60,5 +62,7 @@ def show(console: "Console", report: Report, table: Table | None, style: Style) 
 
     if table:
         terminal.show_table(console, table, style.top)
+    elif style.is_brief:
+        terminal.show_brief(console, report, style.top or _BRIEF_TOP)
     else:
         terminal.show_report(console, report, style.top or DEFAULT_TOP)

@@ -3,7 +3,7 @@
 import re
 
 from analyze.render.advice import Advice, advice_of
-from analyze.render.cells import visible
+from analyze.render.cells import code_parts, visible
 from analyze.render.excerpts import Excerpt, Heading, excerpts, whole
 from analyze.render.plan import Plan, plan_of
 from analyze.report.model import Report, Table
@@ -20,6 +20,10 @@ def escaped(text: str) -> str:
     return _SYNTAX.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), unlinked)
 
 
+def _prose(text: str) -> str:
+    return "".join(f"`{part}`" if is_code else escaped(part) for part, is_code in code_parts(text))
+
+
 def report_markdown(report: Report, top: int) -> str:
     figures = [[figure.label, figure.value, figure.detail] for figure in report.headline]
     plan = _plan(found) if (found := plan_of(report)) else []
@@ -28,7 +32,7 @@ def report_markdown(report: Report, top: int) -> str:
         f"**{escaped(report.verdict)}**",
         *(plan if report.kind == "trace" else []),
         _grid(Excerpt("", [Heading("Figure"), Heading("Value", is_number=True), Heading("Detail")], figures)),
-        *(f"> **Warning ({escaped(warning.code)}):** {escaped(warning.message)}" for warning in report.warnings),
+        *(f"> **Warning ({escaped(warning.code)}):** {_prose(warning.message)}" for warning in report.warnings),
     ]
     if findings := advice_of(report):
         blocks += ["### What to fix", "\n".join(map(_finding, findings))]
@@ -39,11 +43,12 @@ def report_markdown(report: Report, top: int) -> str:
             blocks += [f"<details><summary>{part.title}</summary>", _grid(part), "</details>"]
     if report.kind == "whatif":
         blocks += plan
-    return "\n\n".join([*blocks, *map(escaped, report.notes)]) + "\n"
+    return "\n\n".join([*blocks, *map(_prose, report.notes)]) + "\n"
 
 
 def table_markdown(table: Table, top: int | None) -> str:
-    return _grid(whole(table, top)) + "\n"
+    part = whole(table.for_people, top)
+    return (f"### {part.title}\n\n" if table.per_step else "") + _grid(part) + "\n"
 
 
 def _plan(plan: Plan) -> list[str]:
@@ -52,7 +57,7 @@ def _plan(plan: Plan) -> list[str]:
 
 def _finding(finding: Advice) -> str:
     bullet = f"{finding.place}." if finding.place else "-"
-    return f"{bullet} **{escaped(finding.title)}**: " + escaped(f"{finding.saving}. {finding.evidence} {finding.fix}")
+    return f"{bullet} **{escaped(finding.title)}**: " + _prose(f"{finding.saving}. {finding.evidence} {finding.fix}")
 
 
 def _grid(part: Excerpt) -> str:

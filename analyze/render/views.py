@@ -12,6 +12,10 @@ from analyze.report.model import Report
 Arrange = Callable[[pl.DataFrame], pl.DataFrame]
 _VISIBLE_PART = 0.01  # of an iteration's GPU time
 _ROWS_ON_PATH_FOR_ONE_OFF = 3  # what is off the path matters less
+# A table of the critical path has two side by side.
+_ON_EITHER_PATH = pl.max_horizontal(
+    pl.selectors.by_name("per_step_us", "unprofiled_us", "baseline_us", require_all=False)
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,14 @@ class View:
     length: Literal["top", "double", "whole", "path"] = "top"
     arrange: Arrange | None = None
     title: str = ""  # in place of the table's own
+    is_main: bool = False  # the brief report has it too
+
+    def briefly(self) -> "View":
+        """A table that is meant to add up stays whole."""
+        if self.length == "path":
+            columns = tuple(column for column in self.columns if column not in _OFF_PATH)
+            return replace(self, columns=columns, length="top", arrange=_on_the_path)
+        return replace(self, length="top") if self.length == "double" else self
 
     def rows(self, frame: pl.DataFrame, top: int) -> pl.DataFrame:
         if self.arrange:
@@ -46,13 +58,12 @@ def views_of(report: Report) -> tuple[View, ...]:
         return (CHANGES, _PATH_BEFORE_AND_AFTER) if report.summary["changes"] else (_PATH_UNCHANGED,)
     if report.kind == "diff" and report.summary["basis"] == "iterations":
         return _LIKE_ITERATIONS
-    if report.kind == "ranks":
-        return _RANKS if (report.frame("ranks")["cycle"] > 0).any() else tuple(map(_without_cycle, _RANKS))
-    return {"diff": _DIFF, "scaling": _SCALING}[report.kind]
+    return {"diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind]
 
 
-def _without_cycle(view: View) -> View:
-    return replace(view, columns=tuple(column for column in view.columns if column != "cycle"))
+def _stragglers_first(frame: pl.DataFrame) -> pl.DataFrame:
+    """Among many ranks they would be cut off."""
+    return frame.sort(pl.col("is_straggler").ne_missing(True), maintain_order=True)
 
 
 def _heaviest_first(column: str) -> Arrange:
@@ -69,13 +80,14 @@ def _at_largest_size(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(pl.col("size") == pl.col("size").max()).drop_nulls("per_step_us")
 
 
+def _on_the_path(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.filter(_ON_EITHER_PATH > 0).sort(_ON_EITHER_PATH, "off_path_us", descending=True, maintain_order=True)
+
+
 def _on_and_off_the_path(frame: pl.DataFrame, top: int) -> pl.DataFrame:
-    """The table has two paths side by side, and a row that is on either counts as on the path."""
-    on_path = pl.max_horizontal(pl.selectors.by_name("per_step_us", "unprofiled_us", "baseline_us", require_all=False))
-    ordered = frame.sort(on_path, "off_path_us", descending=True, maintain_order=True)
-    with_slack = ordered.filter(on_path <= 0).head(ceil(top / _ROWS_ON_PATH_FOR_ONE_OFF))
-    largest = ordered.filter(on_path > 0).head(top).sort("per_step_us", descending=True, maintain_order=True)
-    return pl.concat([largest, with_slack])
+    with_slack = frame.filter(_ON_EITHER_PATH <= 0).sort("off_path_us", descending=True, maintain_order=True)
+    largest = _on_the_path(frame).head(top).sort("per_step_us", descending=True, maintain_order=True)
+    return pl.concat([largest, with_slack.head(ceil(top / _ROWS_ON_PATH_FOR_ONE_OFF))])
 
 
 _ON_PATH, _OFF_PATH = ("per_step_us", "step_share"), ("off_path_us", "slack_us")
@@ -85,6 +97,7 @@ _PATH = View(
     weight="per_step_us",
     length="path",
     title="Critical path of a step, as traced and (an estimate) unprofiled",
+    is_main=True,
 )
 _PATH_UNCHANGED = replace(
     _PATH, columns=("side", "activity", *_ON_PATH, *_OFF_PATH), title="Critical path of a step without the profiler"
@@ -95,6 +108,7 @@ CHANGES = View(
     ("what", "touched_gpu_us", "touched_host_us", "saving_us", "effect"),
     length="whole",
     title="Changes, and what each saves alone",
+    is_main=True,
 )
 _GROUPS = View(
     "groups",
@@ -116,10 +130,10 @@ _WITH_GPU = (
     _PATH,
     View("classes", ("class", "launches", "gpu_us", "gpu_share", "kernel_share"), weight="gpu_us", length="whole"),
     View("budget", ("part", "per_step_us", "step_share"), length="whole"),
-    View("idle", ("cause", "per_step_us", "idle_us", "idle_share", "meaning"), weight="idle_us", length="whole"),
+    View("idle", ("cause", "per_step_us", "idle_share", "meaning"), weight="idle_us", length="whole"),
     _GROUPS,
     View("steps", ("step", "wall_us", "launches", "gpu_busy_us", "gpu_idle_us", "host_blocked_us", "mfu", "hfu")),
-    View("kernels", ("kernel", "class", "launches", "gpu_us", "gpu_share", "tflops"), weight="gpu_us"),
+    View("kernels", ("kernel", "class", "launches", "gpu_us", "gpu_share", "tflops"), weight="gpu_us", is_main=True),
     View("ops", ("op", "calls", "self_cpu_us", "self_gpu_us", "total_gpu_us", "tflops"), weight="self_gpu_us"),
     View(
         "categories",
@@ -137,7 +151,7 @@ _WITH_GPU = (
         ("range", "calls", "total_gpu_us", "gpu_step_share", "total_cpu_us", "cpu_step_share"),
         weight="self_gpu_us",
     ),
-    View("layers", ("layer", "stack", "launches_per_step", "gemm_launches_per_step", "gpu_us"), weight="gpu_us"),
+    View("layers", ("layer", "stack", "launches", "gemm_launches", "gpu_us"), weight="gpu_us"),
     View(
         "layer_profile",
         ("category", "phase", "stack", "launches_per_layer", "gemm_launches_per_layer", "gpu_per_layer_us"),
@@ -154,6 +168,7 @@ _ITERATION_PARTS = View(
     ("part", "kind", "per_iteration_us", "gpu_share", "read_bytes", "gbps", "tflops", "limit_share"),
     length="whole",
     arrange=lambda frame: frame.filter(pl.col("gpu_share") >= _VISIBLE_PART),
+    is_main=True,
 )
 _SERVING = (
     View(
@@ -161,17 +176,18 @@ _SERVING = (
         ("kind", "requests", "tokens", *_TIMES),
         length="double",
         arrange=_most_time_first,
+        is_main=True,
     ),
     _ITERATION_PARTS,
     *(view for view in _WITH_GPU if view.table in ("critical_totals", "idle", "groups", "kernels", "ranges")),
 )
-_CAPTURE = (View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us"), weight="self_cpu_us"),)
+_CAPTURE = (View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us"), weight="self_cpu_us", is_main=True),)
 _CPU_ONLY = (
     _PATH,
     View("classes", ("class", "self_cpu_us"), weight="self_cpu_us", length="whole"),
     replace(_GROUPS, weight="host_wait_us"),
     View("steps", ("step", "wall_us", "model_flops")),
-    View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us", "flops", "tflops"), weight="self_cpu_us"),
+    View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us", "flops", "tflops"), weight="self_cpu_us", is_main=True),
     View(
         "categories",
         ("category", "self_cpu_us", "total_cpu_us", "forward_cpu_us", "backward_cpu_us", "recompute_cpu_us"),
@@ -194,18 +210,19 @@ _LIKE_ITERATIONS = (
         ("kind", "requests", "tokens", "base_iterations", "new_iterations", "base_us", "new_us", "change"),
         length="double",
         arrange=lambda frame: frame.sort(pl.col("change").is_null(), maintain_order=True),
+        is_main=True,
     ),
-    View("iteration_parts", ("part", "kind", "base_us", "new_us", "delta_us", "change"), length="double"),
+    View("iteration_parts", ("part", "kind", "base_us", "new_us", "delta_us", "change"), length="double", is_main=True),
 )
 _DIFF = (
-    View("waterfall", ("part", "base_us", "new_us", "delta_us"), length="whole"),
+    View("waterfall", ("part", "base_us", "new_us", "delta_us"), length="whole", is_main=True),
     *_LIKE_ITERATIONS,
     View("parts", ("part", *_COMPARED)),
-    View("modules", ("module", *_COMPARED)),
+    View("modules", ("module", *_COMPARED), is_main=True),
     View("categories", ("category", *_COMPARED)),
     View("phases", ("phase", *_COMPARED)),
     View("matches", ("module", "op", "class", "status", "base_us", "new_us", "delta_us")),
-    View("kernels", ("kernel", "status", "base_us", "new_us", "delta_us")),
+    View("kernels", ("kernel", "status", "base_us", "new_us", "delta_us"), is_main=True),
     View("shapes", ("module", "op", "base_shapes", "new_shapes")),
     View("findings", ("title", "status", "base_us", "new_us")),
 )
@@ -214,25 +231,29 @@ _SCALING = (
         "sizes",
         ("size", "step_us", "gpu_per_step_us", "mfu", "peak_allocated_bytes", "ratio", "exponent", "regime"),
         length="whole",
+        is_main=True,
     ),
     View(
         "growth",
         ("group", "part", "size", "per_step_us", "ratio", "exponent"),
         length="double",
         arrange=_at_largest_size,
+        is_main=True,
     ),
 )
 _RANKS = (
-    View("stragglers", ("cost_us", "rank", "late_steps", "cause", "part", "excess_us", "place")),
+    View("stragglers", ("cost_us", "rank", "late_steps", "cause", "part", "excess_us", "place"), is_main=True),
     View(
         "stages",
         ("stage", "ranks", "forward_us", "backward_us", "other_us", "bubble_us", "bubble_share", "imbalance"),
         length="double",
+        is_main=True,
     ),
     View(
         "ranks",
         (
             "rank",
+            "is_straggler",
             "cycle",
             "steps",
             "step_us",
@@ -245,6 +266,8 @@ _RANKS = (
             "mfu",
         ),
         length="double",
+        arrange=_stragglers_first,
+        is_main=True,
     ),
     View("straggler", ("part", "per_step_us", "others_us", "delta_us")),
     View("straggler_places", ("place", "kind", "rank", "per_step_us", "others_us", "delta_us")),

@@ -25,13 +25,28 @@ class Figure:
 
 
 class Table:
-    def __init__(self, schema: TableSchema, load: Callable[[], pl.DataFrame]) -> None:
+    def __init__(self, schema: TableSchema, load: Callable[[], pl.DataFrame], per_step: "Table | None" = None) -> None:
         self.schema = schema
+        self.per_step = per_step  # the same for one step, where that differs; see per_step.py
         self._load = load
 
     @cached_property
     def frame(self) -> pl.DataFrame:
         return self._load()
+
+    @property
+    def for_people(self) -> "Table":
+        return self.per_step or self
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """Where a finding's evidence is."""
+
+    table: str
+    columns: list[str]
+    rows: list[int]  # places in the table
+    rows_in_steps: list[int]  # and in its form for one step
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,7 @@ class TraceDetails:
     # Where most time has no module, classes stand in for categories.
     layers_go_by_class: bool = False
     model_goes_by_class: bool = False
+    evidence: dict[str, Pointer] = field(default_factory=dict)  # by the finding's code
 
 
 @dataclass(frozen=True)

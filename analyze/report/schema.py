@@ -39,6 +39,8 @@ class TableSchema:
     about: str
     columns: tuple[Column, ...]
     per_event: bool = False
+    has_totals: bool = False
+    unshown: tuple[str, ...] = ()  # columns that would tell people nothing new
 
 
 @cache
@@ -51,6 +53,7 @@ def schemas(kind: Kind) -> dict[str, TableSchema]:
             entry["about"],
             tuple(Column(column, document["columns"][column]) for column in entry["columns"]),
             entry.get("per_event", False),
+            entry.get("has_totals", False),
         )
         for name, entry in document[kind].items()
     }

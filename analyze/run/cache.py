@@ -103,7 +103,7 @@ class CacheEntry:
         facts, blobs = stored
         facts["headline"] = [Figure(**figure) for figure in facts["headline"]]
         facts["warnings"] = [Notice(**warning) for warning in facts["warnings"]]
-        facts["details"] = TraceDetails(**facts["details"])
+        facts["details"] = msgspec.convert(facts["details"], TraceDetails)
         for group in _TABLE_GROUPS:  # the facts name each group's tables
             known = schemas(facts["kind"])
             loaders = {

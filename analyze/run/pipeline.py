@@ -19,6 +19,7 @@ from analyze.model.options import STANDARD_INPUT, Options
 from analyze.model.wishes import Wishes
 from analyze.names.rules import ClassRule, load_rules
 from analyze.report.model import Report
+from analyze.report.per_step import with_per_step
 from analyze.run import cache, files
 from analyze.run.heap import trim_heap
 
@@ -51,7 +52,7 @@ class TraceSource:
 
     def report(self) -> Report:
         if self._fingerprint and (report := self._report_entry.load_report(lambda name: self._remade.frame(name))):
-            return titled(report, self._title)
+            return with_per_step(titled(report, self._title))
         with ThreadPoolExecutor(1) as helper:  # packing and unpacking the cache release the GIL, so they overlap
             loading = helper.submit(self._cached)
             from analyze.analysis.single import trace_report
@@ -69,7 +70,7 @@ class TraceSource:
             storing.result()
             trim_heap()
             self._report_entry.store_report(report)
-        return report
+        return with_per_step(report)
 
     def whatif(self, wishes: Wishes) -> Report:
         from analyze.analysis.whatif.report import check_wishes, whatif_report

@@ -20,6 +20,8 @@ _CPU_TABLES = {
     "phase": ("phases", "cpu_us"),
     "stack": ("layers", "cpu_us"),
 }
+_NOUNS = {"module": "modules", "category": "categories", "stack": "layers", "phase": "phases", "op": "ops"}
+_HARDLY_NAMED = 0.2  # of the share of time that has a name in the other trace; no change to a model does that
 _time = pl.col("dur_us")
 
 
@@ -32,9 +34,36 @@ class Changes:
         self._launches = [steady_launches(report) for report in self._reports]
         if not self._on_gpu:
             self._launches = [launches.clear() for launches in self._launches]
+        self._obstacles = {key: why for key in _NOUNS if (why := self._obstacle(key))}
+
+    def notes(self) -> list[str]:
+        """Why some tables are empty."""
+        nouns: dict[str, list[str]] = {}
+        for key, why in self._obstacles.items():
+            nouns.setdefault(why, []).append(_NOUNS[key])
+        return [f"{_joined(these).capitalize()} are not compared: {why}." for why, these in nouns.items()]
+
+    def _rows(self, key: str) -> list[pl.DataFrame]:
+        return self._launches if self._on_gpu else [_cpu_rows(report, key) for report in self._reports]
+
+    def _obstacle(self, key: str) -> str | None:
+        """Where one trace cannot tell whose its time is, every row would seem to have come or gone."""
+        sides = self._rows(key)
+        base, new = (
+            rows.select(share(_time.filter(pl.col(key).is_not_null()).sum(), _time.sum())).item() or 0 for rows in sides
+        )
+        lacks = [base < _HARDLY_NAMED * new, new < _HARDLY_NAMED * base]
+        if key in ("module", "category") and not any(lacks) and self._on_gpu:
+            lacks = [report.details.model_goes_by_class for report in self._reports]
+        if lacks[0] != lacks[1]:
+            return f"{'the base' if lacks[0] else 'the new trace'} does not show them for most of its time"
+        base_names, new_names = (set(rows[key].drop_nulls().unique()) for rows in sides)
+        if key in ("module", "category") and base_names and base_names.isdisjoint(new_names):
+            return "the traces name them differently"
+        return None
 
     def by(self, *keys: str) -> pl.DataFrame:
-        base, new = self._launches if self._on_gpu else (_cpu_rows(report, keys[0]) for report in self._reports)
+        base, new = (rows.clear() if keys[0] in self._obstacles else rows for rows in self._rows(keys[0]))
         if "stack" in keys and self._stacks:
             new = new.with_columns(pl.col("stack").replace(self._stacks))
         return self._compare(base, new, list(keys))
@@ -101,7 +130,7 @@ class Changes:
         base, new = (
             rows.select("module", "op", "class", "kernel", "shapes", "step", "dur_us") for rows in self._launches
         )
-        if set(base["module"].drop_nulls().unique()).isdisjoint(new["module"].drop_nulls().unique()):
+        if "module" in self._obstacles:
             return [rows.with_columns(module=pl.lit(None, pl.String)) for rows in (base, new)]
         return [base, new]
 
@@ -121,6 +150,10 @@ class Changes:
         if not self._on_gpu:
             table = table.with_columns(base_launches=pl.lit(0.0), new_launches=pl.lit(0.0))
         return _by_change(table, keys)
+
+
+def _joined(nouns: list[str]) -> str:
+    return " and ".join(", ".join(nouns).rsplit(", ", 1))
 
 
 def _stacks(report: Report) -> list[str]:

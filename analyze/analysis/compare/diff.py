@@ -10,16 +10,14 @@ from analyze.analysis.compare import noise
 from analyze.analysis.compare.changes import Changes
 from analyze.analysis.compare.figures import FIGURES, LIKE_ITERATION, SUMMED
 from analyze.analysis.compare.iterations import LikeIterations
-from analyze.analysis.compare.parts import in_words, named_warnings, per_step, step_parts
-from analyze.analysis.serving.figures import NOUNS
+from analyze.analysis.compare.parts import named_warnings, per_step, step_parts
+from analyze.analysis.compare.verdict import verdict_sentence
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import FROM_ITERATIONS
-from analyze.model.words import duration, percent, signed_duration, size
+from analyze.model.words import duration, percent, size
 from analyze.report.model import Figure, Report, summary_of, tables_of
 
-_JUDGED_IN_WORDS = {"unprofiled": "the unprofiled step", "traced": "the step", "iterations": "like iterations"}
 _MOSTLY_ALIKE = 0.5  # of the time; with less in like iterations, they hardly stand for the trace
-_NOTABLE_OFFSET = 0.05  # of the step; a smaller change in the other direction is left out of the verdict
 
 
 def diff_report(base: Report, new: Report) -> Report:
@@ -49,7 +47,7 @@ def diff_report(base: Report, new: Report) -> Report:
     }
     notes = ["Everything is per step. Steps of one run understate how much whole runs differ."]
     if summary["basis"] == "unprofiled":
-        notes.append("The verdict uses the step times without the profiler; the tables explain the traced ones.")
+        notes.append("The verdict is about the steps without the profiler; the tables explain the traced ones.")
     if summary["basis"] == "iterations":
         notes[0] = (
             "The verdict compares like iterations, each size as often as the base has it. The other tables are per "
@@ -58,9 +56,9 @@ def diff_report(base: Report, new: Report) -> Report:
     return Report(
         kind="diff",
         title=f"{base.title} → {new.title}",
-        verdict=_sentence(summary, waterfall, iteration_parts),
+        verdict=verdict_sentence(summary, frames, [base, new]),
         headline=alike.headline() if summary["basis"] == "iterations" else _headline(summary, figures),
-        notes=notes,
+        notes=[*changes.notes(), *notes],
         summary=summary,
         warnings=[*_comparability(base, new, summary), *_unlike(base, new, alike), *named_warnings([base, new])],
         tables=tables_of("diff", frames),
@@ -159,29 +157,6 @@ def _findings(base: Report, new: Report) -> pl.DataFrame:
     ).otherwise(pl.lit("stayed"))
     table = outer_join(["code", "title"], *sides).with_columns(status=status)
     return table.sort(pl.col("status") == "stayed", -pl.max_horizontal("base_us", "new_us"), "code", nulls_last=True)
-
-
-def _sentence(summary: dict[str, Any], waterfall: pl.DataFrame, iteration_parts: pl.DataFrame) -> str:
-    spread = "" if summary["noise"] is None else f" ± {percent(summary['noise'])}"
-    step = _JUDGED_IN_WORDS[summary["basis"]]
-    text = f"{summary['verdict'].capitalize()}: {step} changed by {percent(summary['change'], signed=True)}{spread}"
-    if summary["verdict"] == "same":
-        return f"{text}, which is within the noise or under {noise.SMALLEST_CHANGE:.0%}."
-    if summary["verdict"] == "unsure":
-        few = "of them" if summary["basis"] == "iterations" else "steps"
-        return f"{text}, and there are too few {few} to tell that from noise."
-    if summary["basis"] == "iterations":
-        main = iteration_parts.filter(pl.col("delta_us") * summary["change"] > 0).head(1)
-        for kind, part, before, after in main.select("kind", "part", "base_us", "new_us").rows():
-            text += f", most of all through {part}: {duration(after)} a {NOUNS[kind]} against {duration(before)}"
-        return f"{text}."
-    with_it = waterfall.filter(pl.col("delta_us") * summary["change"] > 0).head(1)
-    against = waterfall.filter(pl.col("delta_us") * summary["change"] < 0).head(1)
-    against = against.filter(pl.col("delta_us").abs() > _NOTABLE_OFFSET * summary["base_step_us"])
-    for lead, rows in ((", most of all through", with_it), (", partly offset by", against)):
-        for part, group, delta in rows.select("part", "group", "delta_us").rows():
-            text += f"{lead} {in_words(part, group)} ({signed_duration(delta)})"
-    return f"{text}."
 
 
 def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:

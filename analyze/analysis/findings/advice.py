@@ -16,7 +16,7 @@ from analyze.model.vocabulary import ESTIMATE, UPPER_BOUND
 
 _NEGLIGIBLE = 0.005  # of the step; a fix that takes less time than this out of all work cannot matter
 _OVERLAP = 0.25  # of the smaller saving; if two fixes together lose more, their savings do not add
-_TEXTS = ("code", "title", "estimate", "evidence", "fix", "overlaps", "evidence_table")
+_TEXTS = ("code", "title", "estimate", "evidence", "fix", "overlaps")
 _SAVINGS = ("saving_ns", "saving_share", "saving_unprofiled_ns")
 _FINDINGS = dict.fromkeys(_TEXTS, pl.String) | dict.fromkeys(_SAVINGS, pl.Float64)
 _PLAN = dict.fromkeys(("code", "title", "estimate", "pays_with"), pl.String) | dict.fromkeys(
@@ -104,10 +104,4 @@ class Advisor:
 
     def _texts(self, code: str) -> dict[str, Any]:
         finding = self._findings[code]
-        return {
-            "code": code,
-            "title": finding.title,
-            "evidence": finding.evidence,
-            "fix": finding.fix,
-            "evidence_table": finding.table,
-        }
+        return {"code": code, "title": finding.title, "evidence": finding.evidence, "fix": finding.fix}

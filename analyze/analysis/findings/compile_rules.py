@@ -5,6 +5,7 @@ import polars as pl
 from analyze.analysis.common import IS_KERNEL, total
 from analyze.analysis.findings.evidence import Evidence, Finding, made_in
 from analyze.analysis.findings.launch_rules import GRAPH_GAP, GRAPH_HOST
+from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_kernels, in_ops
 from analyze.analysis.replay.changes import on_gpu, on_host
 from analyze.model.intervals import Intervals
 from analyze.model.words import counted, duration, sentences
@@ -36,7 +37,7 @@ def graph_break(evidence: Evidence) -> Finding | None:
         ),
         fix="Run with TORCH_LOGS=graph_breaks, or compile with fullgraph=True, to see each one. Move printing, "
         ".item() and branches on a tensor's value out of the model, and wrap other libraries' kernels as custom ops.",
-        table="ops",
+        proofs=[in_ops(evidence.scope, eager), ON_HOST],
         change=on_host(between - evidence.pauses, 0) + on_gpu(fusable, _FUSED, _FUSED),
         is_upper_bound=True,  # not every break can be mended, and some wrappers remain
     )
@@ -63,7 +64,7 @@ def recompilation(evidence: Evidence) -> Finding | None:
         "sizes that vary with torch._dynamo.mark_dynamic; pass changing numbers"
         f"{', such as a learning rate,' if evidence.trains else ''} as tensors. "
         "If it happens only once, record later.",
-        table="steps",
+        proofs=[Proof("steps", ("wall_us", "host_us"), among(again, "step"))],
         change=on_host(spans, 0) + on_gpu(evidence.launched_in(spans), 0, 0),
     )
 
@@ -83,7 +84,7 @@ def compile_overhead(evidence: Evidence) -> Finding | None:
         f"{evidence.host_per_step(guards)} and their wrappers {evidence.host_per_step(wrappers)}.",
         fix="Compile one large region in place of many small ones. Once no new shape can come, "
         "torch.compiler.set_stance(skip_guard_eval_unsafe=True) (torch 2.6 or later) skips most guards.",
-        table="ops",
+        proofs=[ON_HOST],
         change=on_host(guards, 0) + on_host(wrappers, left),
         is_upper_bound=True,
     )
@@ -108,7 +109,7 @@ def graphs_not_replayed(evidence: Evidence) -> Finding | None:
         "compiled function, and change its inputs in place only outside it; in inference, mark one such as a KV cache "
         "with torch._dynamo.mark_static_address. Between steps without backward, call "
         "torch.compiler.cudagraph_mark_step_begin().",
-        table="idle_sources",
+        proofs=[in_kernels(launches)],
         change=on_host(time - evidence.pauses, GRAPH_HOST) + on_gpu(launches, 1, GRAPH_GAP),
     )
 

@@ -9,6 +9,7 @@ import polars as pl
 from analyze.analysis.common import LEAST_SHARE, total
 from analyze.analysis.findings.compiled_code import CompiledCode
 from analyze.analysis.findings.patterns import expert_loops, forward_kernels
+from analyze.analysis.findings.proofs import Proof
 from analyze.analysis.metrics.exposure import Exposure
 from analyze.analysis.metrics.utilization import Utilization
 from analyze.analysis.replay.changes import Change
@@ -21,6 +22,7 @@ from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import MATRIX_CLASSES, OWN_PACE
 
+_LONGEST_NAME = 300  # characters in a sentence; the evidence's table has it whole
 PAUSE_NS = 5_000_000  # far more than launching any one op takes
 IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > PAUSE_NS)
 
@@ -30,7 +32,7 @@ class Finding:
     title: str
     evidence: str
     fix: str
-    table: str  # where the evidence can be seen
+    proofs: list[Proof]  # where the evidence can be seen, best first
     change: Change | None  # what the fix does to the step; None if there is nothing to fix in the job
     is_upper_bound: bool = False
     least_share: float = LEAST_SHARE  # of the step; a smaller saving is not worth the work
@@ -172,7 +174,8 @@ class Evidence:
         if places.is_empty():
             return None
         op, module, line, time = places.row(0)
-        parts = [f"{word} {name}" for word, name in (("in", op), ("of", module), ("at", line)) if name]
+        names = {"in": op, "of": module, "at": line}
+        parts = [f"{word} {words.shortened(name, _LONGEST_NAME)}" for word, name in names.items() if name]
         how_much = "mostly" if time > total(rows) / 2 else "the largest part"
         return " ".join([how_much, *parts]) if parts else None
 

@@ -6,6 +6,7 @@ from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM, IS_KERNEL, IS_RER
 from analyze.analysis.findings import versions
 from analyze.analysis.findings.evidence import Evidence, Finding, made_in
 from analyze.analysis.findings.patterns import unfused_attentions
+from analyze.analysis.findings.proofs import Proof, in_kernels, in_ops
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.replay.changes import Change, on_gpu, on_host
@@ -93,7 +94,7 @@ def no_tensor_cores(evidence: Evidence) -> Finding | None:
             gain,
         ),
         fix=sentences(f'Run under torch.autocast("cuda", dtype=torch.{dtype}).', tf32 if may_have_tf32 else None),
-        table="efficiency",
+        proofs=[in_kernels(plain)],
         change=_at_attainable(evidence, halved, attainable, _WITH_TENSOR_CORES),
         recasts=dict.fromkeys(covered, faster) if faster else {},
     )
@@ -119,7 +120,7 @@ def misaligned_gemm(evidence: Evidence) -> Finding | None:
         evidence=f"{evidence.count(slow, 'GEMM')} a step fall back to slow kernels and take "
         f"{evidence.per_step(total(slow))}{evidence.mostly(slow)}{costliest}.",
         fix="Pad the odd dimension, often the vocabulary, to a multiple of 64 (50257 becomes 50304).",
-        table="roofline",
+        proofs=[in_ops(evidence.scope, slow)],
         change=_at_attainable(evidence, slow, attainable, _PADDED),
     )
 
@@ -143,7 +144,7 @@ def unfused_attention(evidence: Evidence) -> Finding | None:
         evidence="A softmax between two batched matmuls writes out the score matrix: "
         f"{evidence.count(work, 'launch', 'launches')} and {evidence.per_step(total(work))} of GPU time a step.",
         fix=fix,
-        table="op_shapes",
+        proofs=[in_ops(scope, work)],
         change=on_gpu(
             _with_work(evidence, work), pl.when(IS_GEMM).then(matmuls_left).otherwise(0), _FUSED_ATTENTION_LAUNCHES
         )
@@ -162,7 +163,7 @@ def attention_mask(evidence: Evidence) -> Finding | None:
         fix="If the mask is causal plus right padding, drop it and pass is_causal=True. Otherwise pack the sequences "
         f"for variable-length flash attention, or use {versions.flex_attention(evidence.scope.linked.header)} "
         "with a block mask.",
-        table="op_shapes",
+        proofs=[in_ops(evidence.scope, masked)],
         change=on_gpu(masked, _CAUSAL_KERNEL),
     )
 
@@ -182,7 +183,7 @@ def recompute(evidence: Evidence) -> Finding | None:
         ),
         fix="If memory allows, checkpoint fewer layers, or keep GEMM and attention outputs with selective "
         "checkpointing.",
-        table="phases",
+        proofs=[Proof("phases", ("launches", "gpu_us"), IS_RERUN)],
         change=on_gpu(reruns, 0, 0)
         + on_host(evidence.leading_to(reruns) | Intervals.of(evidence.scope.linked.reruns), 0),
     )
@@ -218,7 +219,9 @@ def elementwise_chain(evidence: Evidence) -> Finding | None:
         evidence=f"{evidence.count(chains, 'chain')} a step, of {number(chained.height / chains.height)} kernels on "
         f"average, take {evidence.per_step(total(chained))}{place}.",
         fix=f"{fix}{for_loss if evidence.trains else ''}.",
-        table="ops",
+        proofs=[
+            in_ops(evidence.scope, evidence.launches.select("op", "inputs_id", "name", "class")[chained["launch"]])
+        ],
         change=on_gpu(chained, time_left, launches_left) + on_host(evidence.leading_to(chained), launches_left),
     )
 
@@ -243,7 +246,7 @@ def exposed_communication(evidence: Evidence) -> Finding | None:
         evidence=f"The GPU computes nothing during {evidence.per_step(gpu_ns + host_ns)} of communication a step, "
         f"{how}.",
         fix=fix,
-        table="collectives",
+        proofs=[Proof("groups", ("exposed_us", "host_wait_us", "comm_us"))],
         change=on_gpu(evidence.launches.filter(IS_COMMUNICATION), 0)
         + on_host(evidence.scope.stalled("communication"), 0),
         is_upper_bound=True,

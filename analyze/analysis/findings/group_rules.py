@@ -7,6 +7,7 @@ import polars as pl
 
 from analyze.analysis.common import IS_COMPUTE, IS_GEMM, total
 from analyze.analysis.findings.evidence import Evidence, Finding
+from analyze.analysis.findings.proofs import Proof, among
 from analyze.analysis.replay.changes import Change, on_gpu, on_host
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
@@ -45,6 +46,10 @@ def _shortened(evidence: Evidence, exchanges: pl.DataFrame, left: pl.Expr | floa
     return change
 
 
+def _in_waits(role: str, rows: pl.Expr) -> Proof:
+    return Proof("group_waits", ("exposed_us", "calls", "module", "phase"), (_role == role) & rows)
+
+
 def small_collectives(evidence: Evidence) -> Finding | None:
     can_merge = _operation.is_in(["all_reduce", "all_gather", "reduce_scatter", "rooted"])
     small = _exchanges(evidence, can_merge, _role.is_null() | (_role == "dp"), pl.col("bytes") < _SMALL_BYTES)
@@ -68,7 +73,7 @@ def small_collectives(evidence: Evidence) -> Finding | None:
             "Send gradients in buckets: use DistributedDataParallel, or reduce one flat buffer.",
             "Under FSDP wrap larger blocks; for SyncBatchNorm try plain BatchNorm." if is_in_modules else None,
         ),
-        table="collectives",
+        proofs=[Proof("collectives", ("message_bytes", "calls", "comm_us"), pl.col("message_bytes") < _SMALL_BYTES)],
         change=_shortened(evidence, small, needed / max(total(small), 1), buckets / small.height),
     )
 
@@ -97,7 +102,7 @@ def reduce_every_microbatch(evidence: Evidence) -> Finding | None:
         evidence=f"{evidence.count(amounts, 'backward pass', 'backward passes')} a step each reduce the gradients. "
         f"All but the last could skip that: {evidence.per_step(total(early))} of communication.",
         fix=fix,
-        table="collectives",
+        proofs=[Proof("groups", ("calls", "bytes", "comm_us"), _role == "dp")],
         change=_shortened(evidence, early, 0),
     )
 
@@ -129,7 +134,7 @@ def fsdp_prefetch(evidence: Evidence) -> Finding | None:
         "block before it.",
         fix="Name each block's successor with set_modules_to_forward_prefetch and set_modules_to_backward_prefetch "
         "(forward_prefetch=True and BACKWARD_PRE in FSDP1). If memory allows, pass reshard_after_forward=False.",
-        table="group_waits",
+        proofs=[_in_waits("dp", among(gathers, "collective"))],
         change=_shortened(evidence, gathers, 1 - pl.col("hidden_ns") / pl.col("dur")),
     )
 
@@ -167,7 +172,7 @@ def last_bucket(evidence: Evidence) -> Finding | None:
         ),
         fix="Leave less for the end: lower bucket_cap_mb, or under FSDP shard the first layers on their own. "
         "Reducing in bf16 (bf16_compress_hook, or FSDP's reduce_dtype) halves what is left.",
-        table="group_waits",
+        proofs=[_in_waits("dp", among(last, "collective"))],
         change=_shortened(evidence, last, 1 - pl.col("tail_ns") / pl.col("dur")),
         is_upper_bound=True,
     )
@@ -188,7 +193,7 @@ def tensor_parallel(evidence: Evidence) -> Finding | None:
         ),
         fix="Overlap them with their GEMMs: async tensor parallel under torch.compile, or tp_comm_overlap with "
         "sequence parallelism in Megatron. Keep the group within one node, and no larger than memory demands.",
-        table="group_waits",
+        proofs=[_in_waits("tp", among(calls, "collective"))],
         change=_shortened(evidence, calls, 1 - pl.col("hidden_ns") / pl.col("dur")),
         is_upper_bound=True,
     )
@@ -217,7 +222,7 @@ def pipeline_bubble(evidence: Evidence) -> Finding | None:
         ),
         fix=f"Halve the bubble: split the batch into {number(2 * batches)} micro-batches if each still fills the "
         "GPU, or interleave two stages on each rank (ScheduleInterleaved1F1B).",
-        table="groups",
+        proofs=[Proof("groups", ("exposed_us", "host_wait_us", "calls"), _role == "pp")],
         change=_shortened(evidence, transfers, 1 - halved / waited * exposed_part),
         is_upper_bound=True,
     )

@@ -8,6 +8,7 @@ import polars as pl
 from analyze.analysis.common import total
 from analyze.analysis.findings import versions
 from analyze.analysis.findings.evidence import PAUSE_NS, Evidence, Finding, calls_of
+from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_idle, in_kernels, in_path, in_syncs
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.replay.sample import OUTLIER, sums_by_step
 from analyze.model.indices import as_index
@@ -18,6 +19,7 @@ _NOTABLE_OVERHEAD = 0.1  # of the traced step; less than this changes no conclus
 _TIMING_SYNCS = 2  # a bare synchronize before and after a step is how people time it
 _PREFETCHED_NS = 100_000  # to take a finished batch from a queue
 _IS_BARE_SYNC = pl.col("op").is_null() & pl.col("call_kind").eq_missing("device_sync")
+_IS_LONG_GAP = (pl.col("cause") == "host") & (pl.col("dur_us") > PAUSE_NS / 1000)
 
 # Shares of a time that are left after a fix, from steps that were mended and timed again.
 _PINNED = 0.1  # a pinned copy is several times faster, and most of the rest overlaps
@@ -40,7 +42,11 @@ def dataloader(evidence: Evidence) -> Finding | None:
         evidence=f"Loading{where} takes {evidence.host_per_step(spans)} a step"
         f"{idle if evidence.scope.has_gpu else ''}.",
         fix=f"{remedy} on the DataLoader, with persistent_workers=True; or move decoding offline.",
-        table="idle_sources",
+        proofs=[
+            Proof("ranges", ("calls", "total_cpu_us"), among(loading.rename({"what": "range"}), "range")),
+            in_idle("dataloader"),
+            in_path("dataloader"),
+        ],
         change=on_host(spans, min(_PREFETCHED_NS * len(spans.starts) / (spans.length or 1), 1)),
     )
 
@@ -60,7 +66,7 @@ def sync(evidence: Evidence) -> Finding | None:
         f"{evidence.mostly(drained if drained.height else syncs)}.",
         fix=f"Keep values on the GPU: {reading}; replace .item(), "
         ".cpu(), nonzero, boolean indexing and `if tensor:` with masks and torch.where; upload with non_blocking=True.",
-        table="blocked",
+        proofs=[in_syncs(syncs)],
         change=without_syncs(evidence, syncs),
     )
 
@@ -96,7 +102,7 @@ def allocator(evidence: Evidence) -> Finding | None:
         fix="Remove torch.cuda.empty_cache() from the loop. If memory is nearly full or shapes vary, set "
         f"{versions.allocator_variable(evidence.scope.linked.header)}=expandable_segments:True. "
         "If this was an early step, warm up for longer.",
-        table="idle_sources",
+        proofs=[in_path("allocator"), in_idle("allocator")],
         change=on_host(spans, 0) + without_waits(spans),
     )
 
@@ -115,7 +121,7 @@ def host_pause(evidence: Evidence) -> Finding | None:
         fix="Find what runs there by recording with stacks. Move logging, CPU preprocessing and "
         f"{'checkpoint' if evidence.trains else 'file'} writes off the step; call gc.freeze() after set-up if it is "
         "garbage collection; warm up if it is a first call.",
-        table="longest_gaps",
+        proofs=[Proof("longest_gaps", ("dur_us", "cause", "op", "module", "line"), _IS_LONG_GAP), in_path("pause")],
         change=on_host(evidence.pauses, 0),
         is_upper_bound=True,
     )
@@ -138,7 +144,7 @@ def pageable_copy(evidence: Evidence) -> Finding | None:
         f"no kernel running{evidence.mostly(copies)}.",
         fix="Pin the host tensor (pin_memory=True) and copy with non_blocking=True, on a side stream to overlap it "
         "with compute; or keep the data on the GPU.",
-        table="kernels",
+        proofs=[in_kernels(copies)],
         change=on_gpu(copies, _PINNED)
         + on_host(calls_of(copies), _PINNED)
         + without_waits(_uploads(evidence) | Intervals.of(uploading_ops)),
@@ -164,7 +170,7 @@ def warmup(evidence: Evidence) -> Finding | None:
         evidence=sentences(*signs),
         fix="Start recording later, or leave the slow steps out with --steps. If it recurs, run with "
         "TORCH_LOGS=recompiles and fix the shapes or mark them dynamic.",
-        table="steps",
+        proofs=[Proof("steps", ("wall_us", "host_us", "gpu_us"))],
         change=change,
     )
 
@@ -195,6 +201,6 @@ def profiler_overhead(evidence: Evidence) -> Finding | None:
         evidence=f"{culprit} added {evidence.per_step(added)} a step, {percent(evidence.share(added))} of the traced "
         "time. That shows as idle time and lowers MFU.",
         fix="Nothing to fix in the job. For truer host times, record without stacks, memory and shapes.",
-        table="idle",
+        proofs=[ON_HOST, in_idle("profiler")],
         change=None,
     )

@@ -5,6 +5,7 @@ import polars as pl
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, total
 from analyze.analysis.findings import versions
 from analyze.analysis.findings.evidence import IS_PAUSE, Evidence, Finding, calls_of, made_in
+from analyze.analysis.findings.proofs import ON_HOST, in_idle, in_kernels
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
@@ -58,7 +59,7 @@ def launch_bound(evidence: Evidence) -> Finding | None:
             f"{remedy}, or raise the batch size so that each launch does more.",
             "The syncs inside the model have to go first." if has_syncs else None,
         ),
-        table="idle_sources",
+        proofs=[in_idle(*causes), ON_HOST],
         change=on_host(covered, GRAPH_HOST) + on_gpu(captured, 1, GRAPH_GAP),
         is_upper_bound=has_syncs or not is_sure,
         least_share=WORTH_A_GRAPH,
@@ -97,7 +98,7 @@ def unfused_optimizer(evidence: Evidence) -> Finding | None:
         evidence=f"It makes {evidence.count(update, 'launch', 'launches')} a step, {how}, "
         f"with {evidence.per_step(total(update))} of GPU time.",
         fix="Pass fused=True to the optimizer (Adam, AdamW, SGD, Adagrad), or compile its step.",
-        table="ranges",
+        proofs=[in_kernels(update)],
         change=on_gpu(update, _FUSED_UPDATE_GPU, launches_left)
         + on_host(evidence.leading_to(update), _FUSED_FOREACH_HOST if is_foreach else _FUSED_LOOP_HOST),
     )
@@ -119,6 +120,6 @@ def expert_loop(evidence: Evidence) -> Finding | None:
         fix="Sort tokens by expert and run all experts in one grouped GEMM "
         f"({versions.grouped_gemm(evidence.scope.linked.header)}; in transformers, "
         'experts_implementation="grouped_mm").',
-        table="layer_profile",
+        proofs=[in_kernels(work)],
         change=on_gpu(work, gpu_left, left) + on_host(launching, left) + without_waits(launching),
     )

@@ -6,6 +6,7 @@ from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM, total
 from analyze.analysis.findings.engines import hint
 from analyze.analysis.findings.evidence import Evidence, Finding
 from analyze.analysis.findings.gpu_rules import SHORTEST_KERNEL_NS
+from analyze.analysis.findings.proofs import Proof, among, in_iterations
 from analyze.analysis.replay.changes import Change, on_gpu
 from analyze.analysis.serving.figures import count_of
 from analyze.analysis.serving.limits import has_many_rows, ridge_rows
@@ -60,7 +61,13 @@ def weight_bound(evidence: Evidence) -> Finding | None:
             "the same read.",
             hint(engine, "larger_batch"),
         ),
-        table="iteration_parts",
+        proofs=[
+            Proof(
+                "iteration_parts",
+                ("per_iteration_us", "read_bytes", "gbps"),
+                (pl.col("kind") == "decode") & among(gemms, "part"),
+            )
+        ],
         change=_scaled(wide, _HALF_THE_BYTES) if can_quantise else None,
         is_upper_bound=True,  # activations have to be quantised too, and smaller reads are less efficient
     )
@@ -102,7 +109,7 @@ def prefill_stall(evidence: Evidence) -> Finding | None:
             "Cut prompts into smaller chunks that run together with the decodes, or prefill on other GPUs.",
             hint(scope.linked.engine, "prefill_stall"),
         ),
-        table="iterations",
+        proofs=[in_iterations(held, "stall_us", "wall_us")],
         change=on_gpu(riders, 0) if riders.height else None,
         is_upper_bound=True,
         is_always_listed=True,
@@ -124,7 +131,7 @@ def graph_padding(evidence: Evidence) -> Finding | None:
         evidence=f"In {count_of(padded.height, None)} of {number(scope.iterations.height)}, {percent(wasted)} of the "
         f"rows are padding. Most often {counted(tokens, 'token')} run as {number(size)}.",
         fix=sentences("Capture graphs for the sizes that occur.", hint(scope.linked.engine, "graph_padding")),
-        table="iterations",
+        proofs=[in_iterations(padded, "tokens", "padded_tokens")],
         change=_scaled(work, scope.of_iteration("tokens") / scope.of_iteration("padded_tokens")),
         is_upper_bound=True,  # kernels work on tiles, so fewer rows may take as long
     )
@@ -149,7 +156,7 @@ def exposed_communication(evidence: Evidence) -> Finding | None:
         f"communication an iteration, in {counted(round(collectives.height / count, 1), 'call')}. That includes "
         "waiting for the slowest rank, which `analyze ranks` names.",
         fix=sentences(remedy, hint(scope.linked.engine, "exposed_communication") if reduces else None),
-        table="collectives",
+        proofs=[Proof("groups", ("exposed_us", "calls"))],
         change=on_gpu(collectives, 0),
         is_upper_bound=True,
     )

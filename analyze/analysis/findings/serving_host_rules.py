@@ -7,6 +7,7 @@ from analyze.analysis.findings.engines import hint
 from analyze.analysis.findings.evidence import Evidence, Finding, calls_of
 from analyze.analysis.findings.host_rules import avoidable_syncs, without_syncs
 from analyze.analysis.findings.launch_rules import GRAPH_GAP, GRAPH_HOST, WORTH_A_GRAPH
+from analyze.analysis.findings.proofs import in_iterations, in_syncs
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.serving.figures import count_of
 from analyze.model.indices import as_index
@@ -14,6 +15,7 @@ from analyze.model.intervals import Intervals
 from analyze.model.words import counted, duration, number, sentences
 
 _MOST_CALLS_AROUND_GRAPH = 12  # a model that is one graph still has a few launches for its logits
+_OF_LAUNCHING = ("launches", "graph_share", "host_gap_us", "wall_us")
 _kind = pl.col("kind")
 
 
@@ -60,7 +62,7 @@ def launch_bound(evidence: Evidence) -> Finding | None:
             hint(evidence.scope.linked.engine, "launch_bound"),
             "The syncs inside the model have to go first." if has_syncs else None,
         ),
-        table="iterations",
+        proofs=[in_iterations(eager, *_OF_LAUNCHING)],
         change=change,
         is_upper_bound=has_syncs,
         least_share=WORTH_A_GRAPH,
@@ -70,7 +72,7 @@ def launch_bound(evidence: Evidence) -> Finding | None:
 def eager_prefill(evidence: Evidence) -> Finding | None:
     if not (found := _eager(evidence, _kind.is_in(["prefill", "mixed"]))):
         return None
-    _, cost, change = found
+    eager, cost, change = found
     return Finding(
         title="Short prefills wait for their launches",
         evidence=cost,
@@ -78,7 +80,7 @@ def eager_prefill(evidence: Evidence) -> Finding | None:
             "Put more prompts in one pass, or replay the layers as graphs for a few padded lengths.",
             hint(evidence.scope.linked.engine, "eager_prefill"),
         ),
-        table="iterations",
+        proofs=[in_iterations(eager, *_OF_LAUNCHING)],
         change=change,
         is_upper_bound=True,  # attention usually stays outside such graphs
         least_share=WORTH_A_GRAPH,
@@ -114,7 +116,7 @@ def sync(evidence: Evidence) -> Finding | None:
         evidence=f"The host waits for the GPU {counted(round(syncs.height / iterations.height, 1), 'time')} an "
         f"iteration{evidence.mostly(syncs)}.",
         fix="Replace .item(), nonzero and boolean indexing there with masks and torch.where." if in_model else remedy,
-        table="blocked",
+        proofs=[in_syncs(syncs)],
         change=without_syncs(evidence, syncs),
     )
 
@@ -147,7 +149,7 @@ def scheduler(evidence: Evidence) -> Finding | None:
             f"The host also waits for the GPU there{evidence.mostly(syncs)}." if engine and syncs.height else None,
         ),
         fix=fix,
-        table="iterations",
+        proofs=[in_iterations(turns, "host_gap_us", "wall_us")],
         change=on_host(own, 0) + (without_waits(own) if engine else Change()),
         is_upper_bound=True,  # only as much can be hidden as a pass takes on the GPU
     )

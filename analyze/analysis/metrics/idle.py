@@ -130,13 +130,16 @@ def idle_tables(scope: Scope, pieces: pl.DataFrame, steady: Scope, in_steps: pl.
         .agg(idle_ns=pl.col("dur").sum(), occurrences=pl.len())
         .with_columns(idle_share, scope.linked.module())
     )
-    length = pl.col("gap_end") - pl.col("gap_start")
-    shortest_shown = length.filter(_start == pl.col("gap_start")).top_k(_LONGEST_GAPS).min()
     return {
         "idle": largest_first(causes, "idle_ns", ties=("cause",)),
         "idle_sources": largest_first(sources, "idle_ns", ties=("cause", "op", "module", "line")),
-        "longest_gaps": gap_table(scope, pieces.filter(length >= shortest_shown)).head(_LONGEST_GAPS),
     }
+
+
+def longest_gap_table(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
+    length = pl.col("gap_end") - pl.col("gap_start")
+    shortest_shown = length.filter(_start == pl.col("gap_start")).top_k(_LONGEST_GAPS).min()
+    return gap_table(scope, pieces.filter(length >= shortest_shown)).head(_LONGEST_GAPS)
 
 
 def gap_table(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:

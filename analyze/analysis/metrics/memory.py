@@ -22,7 +22,7 @@ def peaks(scope: Scope) -> tuple[int | None, int | None]:
     )
 
 
-def memory_tables(scope: Scope) -> dict[str, pl.DataFrame]:
+def allocation_tables(scope: Scope) -> dict[str, pl.DataFrame]:
     allocations = scope.memory.filter(_change > 0).with_columns(scope.linked.module())
 
     def allocated_by(key: str) -> pl.DataFrame:
@@ -33,12 +33,11 @@ def memory_tables(scope: Scope) -> dict[str, pl.DataFrame]:
         )
         return largest_first(table, "gpu_allocated_bytes", "host_allocated_bytes", ties=(key,))
 
-    return {
-        "memory_ops": allocated_by("op"),
-        "memory_modules": allocated_by("module"),
-        "memory_peak": _live_at_peak(scope),
-        "memory_timeline": _timeline(scope),
-    }
+    return {"memory_ops": allocated_by("op"), "memory_modules": allocated_by("module")}
+
+
+def memory_levels(scope: Scope) -> dict[str, pl.DataFrame]:
+    return {"memory_peak": _live_at_peak(scope), "memory_timeline": _timeline(scope)}
 
 
 def _timeline(scope: Scope) -> pl.DataFrame:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from analyze.model.words import counted, duration, sentences
 from analyze.render.advice import advice_of
+from analyze.render.cells import quoted_code
 from analyze.render.extent import is_whole
 from analyze.render.plan import HOW_TO_TRY, Plan, plan_of
 from analyze.render.views import CHANGES
@@ -13,6 +14,7 @@ from analyze.render.xlsx.tables import heading, number_format, write_value
 from analyze.report.model import Report, Table
 from analyze.report.schema import schemas
 
+_TOTALS = "Tables hold totals over the whole trace, unless a column says per step. Findings and charts are per step."
 _WIDTHS = (36, 30, 100)  # characters
 _LINE = 15  # points
 # Shares of a column's nominal width that text really fills.
@@ -39,7 +41,7 @@ class _Page:
         lines = _lines(text, sum(_WIDTHS) * (_VERDICT_FILL if style == "verdict" else 1))
         self.sheet.set_row(self.row, lines * _LINE + {"title": 10, "section": 5}.get(style, 2))
         self.sheet.merge_range(self.row, 0, self.row, 2, "", self.book.style(style))
-        write_text(self.sheet, self.row, 0, text, self.book.style(style))
+        write_text(self.sheet, self.row, 0, quoted_code(text), self.book.style(style))
         self.row += 1
 
     def section(self, title: str) -> None:
@@ -53,7 +55,7 @@ class _Page:
             self.sheet.write_url(self.row, 0, f"internal:'{link}'!A1", self.book.style("link"), "")
         write_text(self.sheet, self.row, 0, name, self.book.style("link" if link else "bold"))
         write_value(self.sheet, self.row, 1, value, self.book.style("wrapped", num_format=number, align="right"))
-        write_text(self.sheet, self.row, 2, detail, self.book.style("muted", align="left", indent=2))
+        write_text(self.sheet, self.row, 2, quoted_code(detail), self.book.style("muted", align="left", indent=2))
         self.row += 1
 
 
@@ -87,6 +89,8 @@ def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[Writte
     for note in (*report.notes, "An empty cell is unknown. In a column of names, it is work that belongs to none."):
         page.across(note, "muted")
     page.section("Sheets")
+    if any(entry.table.per_step for entry in entries):
+        page.across(_TOTALS, "muted")
     for entry in entries:
         _contents(page, entry)
     if is_whole(report):
@@ -131,7 +135,7 @@ def _contents(page: _Page, entry: WrittenTable) -> None:
 def write_definitions(book: Book, entries: list[WrittenTable]) -> None:
     sheet = book.sheet("Columns")
     rows = [
-        (entry.sheets[0], heading(column, entry.table.frame.columns), column.name, column.about)
+        (entry.sheets[0], heading(column, entry.table.frame.columns), column.name, quoted_code(column.about))
         for entry in entries
         for column in entry.table.schema.columns
     ]

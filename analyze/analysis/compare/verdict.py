@@ -1,0 +1,108 @@
+"""A diff's answer in words: the change, and what accounts for it."""
+
+from typing import Any
+
+import polars as pl
+
+from analyze.analysis.common import outer_join
+from analyze.analysis.compare import noise
+from analyze.analysis.compare.parts import in_words
+from analyze.analysis.serving.figures import NOUNS
+from analyze.model.words import duration, percent, sentences, signed_duration
+from analyze.report.model import Report
+
+_JUDGED_IN_WORDS = {"unprofiled": "the unprofiled step", "traced": "the step", "iterations": "like iterations"}
+_NOTABLE_OFFSET = 0.05  # of the step; a smaller change in the other direction is left out, if the figures allow it
+_ROUNDING = 0.01  # of the change; a cause that exceeds it by less needs no excuse
+_EXPLAINS = 2 / 3  # of the change
+_MOST_OF_THE_MODEL = 0.5  # of the time; a module with more would explain any change through those inside it
+_delta = pl.col("delta_us")
+
+
+def verdict_sentence(summary: dict[str, Any], frames: dict[str, pl.DataFrame], sides: list[Report]) -> str:
+    spread = "" if summary["noise"] is None else f" ± {percent(summary['noise'])}"
+    step = _JUDGED_IN_WORDS[summary["basis"]]
+    text = f"{summary['verdict'].capitalize()}: {step} changed by {percent(summary['change'], signed=True)}{spread}"
+    if summary["verdict"] == "same":
+        return f"{text}, which is within the noise or under {noise.SMALLEST_CHANGE:.0%}."
+    if summary["verdict"] == "unsure":
+        few = "of them" if summary["basis"] == "iterations" else "steps"
+        return f"{text}, and there are too few {few} to tell that from noise."
+    if summary["basis"] == "iterations":
+        main = frames["iteration_parts"].filter(_delta * summary["change"] > 0).head(1)
+        for kind, part, before, after in main.select("kind", "part", "base_us", "new_us").rows():
+            text += f", most of all through {part}: {duration(after)} a {NOUNS[kind]} against {duration(before)}"
+        return f"{text}."
+
+    on_gpu = all(side.summary["devices"] for side in sides)
+    parts, change_us = _parts(frames["waterfall"]), summary["new_step_us"] - summary["base_step_us"]
+    if summary["basis"] == "unprofiled" and on_gpu:
+        change_us = summary["new_unprofiled_us"] - summary["base_unprofiled_us"]
+        parts = _without_profiler(parts, change_us)
+    elif summary["basis"] == "unprofiled":  # the profiler slows every op, and by how much is unknown
+        text += f". As traced, it changed by {signed_duration(change_us)}"
+    culprit = _culprit(frames, sides, change_us, "gpu" if on_gpu else "cpu")
+    return sentences(f"{text}{_causes(parts, change_us, summary['base_step_us'])}.", culprit)
+
+
+def _parts(waterfall: pl.DataFrame) -> pl.DataFrame:
+    names = [in_words(part, group) for part, group in waterfall.select("part", "group").rows()]
+    return waterfall.select("group", "delta_us", name=pl.Series(names, dtype=pl.String), is_estimate=False)
+
+
+def _without_profiler(parts: pl.DataFrame, change_us: float) -> pl.DataFrame:
+    """The profiler leaves kernels as they are. So what they do not explain of the change is idle time."""
+    work = parts.filter(group="class")
+    idle_us = change_us - float(work["delta_us"].sum())
+    causes = parts.filter(pl.col("group") == "idle", _delta * idle_us > 0)
+    has_one_cause = causes.height and causes["delta_us"][0] / causes["delta_us"].sum() >= _EXPLAINS
+    idle = {"group": "idle", "delta_us": idle_us, "name": causes["name"][0] if has_one_cause else "idle time"}
+    return pl.concat([work, pl.DataFrame(idle | {"is_estimate": True})]).sort(-_delta.abs(), "name")
+
+
+def _causes(parts: pl.DataFrame, change_us: float, step_us: float) -> str:
+    """A cause that is larger than the change always comes with what offsets it."""
+
+    def named(part: dict[str, Any]) -> str:
+        return f"{part['name']} ({'about ' if part['is_estimate'] else ''}{signed_duration(part['delta_us'])})"
+
+    with_it, against = (parts.filter(_delta * change_us * sign > 0).rows(named=True) for sign in (1, -1))
+    if not with_it:
+        return ""
+    text, excess_us = f", most of all through {named(with_it[0])}", abs(with_it[0]["delta_us"]) - abs(change_us)
+    largest_offset_us = abs(against[0]["delta_us"]) if against else 0
+    if largest_offset_us < excess_us - _ROUNDING * abs(change_us):
+        return f"{text}, partly offset by other parts ({signed_duration(change_us - with_it[0]['delta_us'])})"
+    if largest_offset_us > _NOTABLE_OFFSET * step_us or excess_us > _ROUNDING * abs(change_us):
+        return f"{text}, partly offset by {named(against[0])}"
+    return text
+
+
+def _culprit(frames: dict[str, pl.DataFrame], sides: list[Report], change_us: float, side: str) -> str | None:
+    """One module by its own time, else one with those inside it, else all of a category."""
+    if frames["modules"].is_empty() or not change_us:
+        return None
+    clear = {name: frames[name].filter(~pl.col("within_noise")) for name in ("modules", "categories")}
+    for lead, rows, key in (
+        ("Module", clear["modules"], "module"),
+        ("Module", _with_those_inside(sides, side), "module"),
+        ("The category", clear["categories"], "category"),
+    ):
+        for name, delta_us in rows.drop_nulls(key).filter(_delta / change_us >= _EXPLAINS).select(key, _delta).rows():
+            return f"{lead} {name} explains it: {signed_duration(delta_us)} of {side.upper()} time."
+    return None
+
+
+def _with_those_inside(sides: list[Report], side: str) -> pl.DataFrame:
+    """Innermost first."""
+    time, own = pl.col(f"total_{side}_us"), pl.col(f"self_{side}_us")
+    base, new = (
+        report.in_steps("modules").select(
+            "module", (time / report.summary["steps"]).alias(name), (time / own.sum()).alias(f"{name}_share")
+        )
+        for name, report in zip(("base", "new"), sides, strict=True)
+    )
+    both = outer_join(["module"], base, new).fill_null(0)
+    small = both.filter(pl.min_horizontal("base_share", "new_share") <= _MOST_OF_THE_MODEL)
+    by_depth = small.sort(pl.col("module").str.len_chars(), "module", descending=True)
+    return by_depth.with_columns(delta_us=pl.col("new") - pl.col("base"))

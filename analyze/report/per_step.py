@@ -1,0 +1,51 @@
+"""Tables of totals as people read them: for one step, so that they agree with the headline and the findings."""
+
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from analyze.report.model import Report, Table
+from analyze.report.schema import Column
+
+_COUNTS = ("calls", "launches", "occurrences", "allocations")  # a column's last word
+_NOT_SUMS = ("mean_us", "max_us", "launch_latency_us", "queue_wait_us", "per_step_us")
+# Each says the same as a column that is per step already.
+_REPEATS = {"idle": ("idle_us",)} | dict.fromkeys(
+    ("layers", "layer_categories"), ("launches_per_step", "gemm_launches_per_step")
+)
+
+
+def is_sum(column: Column) -> bool:
+    """In a table of totals."""
+    is_amount = column.unit in ("us", "bytes", "flops") or column.name.rpartition("_")[2] in _COUNTS
+    return is_amount and column.name not in _NOT_SUMS
+
+
+def with_per_step(report: Report) -> Report:
+    """The report of one trace, with a `per_step` for each table of totals unless the trace is just one step."""
+    if report.summary["steps"] == 1 and not report.steady_tables:
+        return report
+    both = {
+        name: Table(table.schema, partial(report.frame, name), _per_step(report, table))
+        for name, table in report.tables.items()
+        if table.schema.has_totals
+    }
+    return replace(report, tables=report.tables | both)
+
+
+def in_totals(report: Report) -> Report:
+    """The opposite: people see the whole trace's totals."""
+    tables = {name: _in_totals(table) if table.per_step else table for name, table in report.tables.items()}
+    return replace(report, tables=tables)
+
+
+def _in_totals(table: Table) -> Table:
+    return Table(replace(table.schema, title=f"{table.schema.title}, whole trace"), lambda: table.frame)
+
+
+def _per_step(report: Report, table: Table) -> Table:
+    schema, steps = table.schema, report.summary["steps"]
+    sums = pl.col([column.name for column in schema.columns if is_sum(column)])
+    titled = replace(schema, title=f"{schema.title}, per step", unshown=_REPEATS.get(schema.name, ()))
+    return Table(titled, lambda: report.in_steps(schema.name).with_columns((sums / steps).round(3)))
