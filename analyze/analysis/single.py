@@ -74,7 +74,9 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         return {code: found for code in codes if (found := pointer(findings()[code].proofs, tables, steady_tables))}
 
     put_off = _put_off(scope, pieces, replayed) | {"findings": lambda: _pointing(replayed()["findings"], pointers())}
-    tables, steady_tables = tables_of("trace", frames | put_off), some_tables_of("trace", steady_frames)
+    steady_put_off = {} if steady is scope else {"flame": partial(flame_table, steady)}
+    tables = tables_of("trace", frames | put_off)
+    steady_tables = some_tables_of("trace", steady_frames | steady_put_off)
 
     values = summary_values(scope, steady, options, usage) | {
         "estimated_step_us": linked.header.unprofiled_step_us or round(model.unprofiled_ns / 1000, 3)

@@ -16,6 +16,7 @@ _WORTH_PLANNING = 0.02  # a finding that saves less is listed for another reason
 @dataclass(frozen=True)
 class Advice:
     place: int | None  # in the plan; None for an alternative to its fixes, or a finding that only explains
+    code: str
     title: str
     saving: str
     evidence: str
@@ -35,6 +36,7 @@ def advice_of(report: Report) -> list[Advice]:
 def _advice(finding: dict[str, Any], stage: dict[str, Any] | None, step_us: float) -> Advice:
     return Advice(
         place=stage["place"] if stage else None,
+        code=finding["code"],
         title=finding["title"],
         saving=_saving(finding, stage, step_us),
         evidence=sentences(finding["evidence"], finding["overlaps"] and f"Overlaps {finding['overlaps']}."),

@@ -26,11 +26,23 @@ def _json(value: Any) -> bytes:
 
 
 def delimited(frame: pl.DataFrame, *, tabs: bool = False, decimal_comma: bool = False, bom: bool = False) -> bytes:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe in front."""
-    text = pl.col(pl.String).str.replace_all("\x00", r"\x00", literal=True).str.replace(_FORMULA, "'${1}")
     separator = "\t" if tabs else ";" if decimal_comma else ","
-    body = frame.with_columns(text).write_csv(separator=separator, decimal_comma=decimal_comma, float_scientific=False)
+    body = _inert(frame).write_csv(separator=separator, decimal_comma=decimal_comma, float_scientific=False)
     return body.encode("utf-8-sig" if bom else "utf-8")
+
+
+def csv_records(frame: pl.DataFrame) -> list[str]:
+    """The header and then each row. A quoted field may hold line breaks, but none holds a NUL."""
+    head = frame.clear().write_csv().removesuffix("\n")
+    rows = _inert(frame).write_csv(include_header=False, line_terminator="\x00", float_scientific=False)
+    return [head, *rows.split("\x00")[:-1]]
+
+
+def _inert(frame: pl.DataFrame) -> pl.DataFrame:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe in front."""
+    return frame.with_columns(
+        pl.col(pl.String).str.replace_all("\x00", r"\x00", literal=True).str.replace(_FORMULA, "'${1}")
+    )
 
 
 def parquet(frame: pl.DataFrame) -> bytes:

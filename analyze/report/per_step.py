@@ -40,6 +40,11 @@ def in_totals(report: Report) -> Report:
     return replace(report, tables=tables)
 
 
+def extent_of(report: Report, table: Table) -> str:
+    """What a table of totals covers, to follow "time"."""
+    return "per step" if table is report.table(table.schema.name).per_step else "over the whole trace"
+
+
 def _in_totals(table: Table) -> Table:
     return Table(replace(table.schema, title=f"{table.schema.title}, whole trace"), lambda: table.frame)
 

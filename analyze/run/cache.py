@@ -96,8 +96,8 @@ class CacheEntry:
         }
         self._write({name: part for name, part in parts.items() if name not in frames}, frames)
 
-    def load_report(self, remake: Callable[[str], pl.DataFrame]) -> Report | None:
-        """`remake` gives a table that is not stored."""
+    def load_report(self, remade: Callable[[], Report]) -> Report | None:
+        """`remade` has the tables that are not stored."""
         if not (stored := self._read()):
             return None
         facts, blobs = stored
@@ -107,7 +107,9 @@ class CacheEntry:
         for group in _TABLE_GROUPS:  # the facts name each group's tables
             known = schemas(facts["kind"])
             loaders = {
-                name: partial(remake, name) if name in _NOT_STORED else partial(_frame, blobs[f"{group}/{name}"])
+                name: partial(_frame_of, remade, group, name)
+                if name in _NOT_STORED
+                else partial(_frame, blobs[f"{group}/{name}"])
                 for name in facts[group]
             }
             facts[group] = {name: Table(known[name], load) for name, load in loaders.items()}
@@ -149,6 +151,11 @@ class CacheEntry:
 
 def _frame(blob: bytes) -> pl.DataFrame:
     return pl.read_parquet(blob).rechunk()
+
+
+def _frame_of(report: Callable[[], Report], group: str, name: str) -> pl.DataFrame:
+    table: Table = getattr(report(), group)[name]
+    return table.frame
 
 
 def _evict() -> None:

@@ -51,7 +51,7 @@ class TraceSource:
         self._linked: Linked | None = None
 
     def report(self) -> Report:
-        if self._fingerprint and (report := self._report_entry.load_report(lambda name: self._remade.frame(name))):
+        if self._fingerprint and (report := self._report_entry.load_report(lambda: self._remade)):
             return with_per_step(titled(report, self._title))
         with ThreadPoolExecutor(1) as helper:  # packing and unpacking the cache release the GIL, so they overlap
             loading = helper.submit(self._cached)

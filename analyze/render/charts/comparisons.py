@@ -19,6 +19,7 @@ from analyze.render.charts.model import (
 )
 from analyze.render.charts.shapes import MOST_ROWS, first_rows
 from analyze.render.charts.shapes import waterfall as waterfall_of
+from analyze.render.kernel_labels import told_apart
 from analyze.report.model import Report
 
 _LONGEST_IN_LEGEND = 30  # characters
@@ -80,6 +81,8 @@ def _changes(report: Report, table: str, key: str) -> Bars | None:
     frame = changed.sort(pl.col("delta_us").abs(), descending=True, maintain_order=True).head(MOST_ROWS)
     if frame.is_empty():
         return None
+    if key == "kernel":
+        frame = frame.with_columns(told_apart(report.frame(table)))
     rows = frame.select("delta_us", "within_noise").rows()
     axis = time_axis("Change in time per step", largest(frame["delta_us"]))
     colours = [_change_colour(delta, is_noise) for delta, is_noise in rows]

@@ -8,6 +8,7 @@ import polars as pl
 
 from analyze.render.cells import NONE, visible
 
+MARK = "▼"  # above a straggler
 _LONGEST_LABEL = 46
 
 
@@ -52,12 +53,13 @@ class Places:
     title: str
     labels: list[str]
     sections: list[tuple[int, str]] = field(default_factory=list)  # where each stack of layers starts
+    marked: list[int] = field(default_factory=list)  # the stragglers' places
 
     def full_labels(self) -> list[str]:
         names, stack, starts = [], "", dict(self.sections)
         for index, label in enumerate(self.labels):
             stack = starts.get(index, stack)
-            names.append(f"{stack} {label}".strip())
+            names.append(f"{stack} {label} {MARK if index in self.marked else ''}".strip())
         return names
 
 

@@ -5,8 +5,8 @@ import polars as pl
 from analyze.model.words import sentences, signed_duration, some
 from analyze.render import palette
 from analyze.render.charts.comparisons import part_colour
-from analyze.render.charts.model import Bars, Columns, Heat, Places, Series, label, largest, time_axis
-from analyze.render.charts.shapes import MOST_COLUMNS, columns, first_rows, runs
+from analyze.render.charts.model import MARK, Bars, Columns, Heat, Places, Series, label, largest, time_axis
+from analyze.render.charts.shapes import columns, first_rows, runs, shared
 from analyze.report.model import Report
 
 _MOST_STEPS = 64  # rows of a heat map that can still be told apart
@@ -29,9 +29,9 @@ def rank_time(report: Report) -> Columns | None:
     )
     colours = {name: colour for name, (_, colour) in parts.items()} | {"no GPU work": palette.REST}
     axis = time_axis("Time per step", largest(report.frame("ranks")["step_us"]))
-    return columns(
-        "The step on each rank", _named(report), "ranks", axis, Places("Rank", _ranks(report)), frame, colours
-    )
+    if frame["no GPU work"].count() == frame.height:  # there is nothing to tell it from
+        frame, colours = frame.select(step="no GPU work"), {"step": palette.BUSY}
+    return columns("The step on each rank", _named(report, MARK), "ranks", axis, _ranks(report), frame, colours)
 
 
 def rank_waits(report: Report) -> Columns | None:
@@ -41,15 +41,16 @@ def rank_waits(report: Report) -> Columns | None:
     if not frame["waiting"].count():
         return None
     axis = time_axis("Time per step", largest(report.frame("ranks")["step_us"]))
-    return columns("Who waits", _named(report), "ranks", axis, Places("Rank", _ranks(report)), frame, colours)
+    return columns("Who waits", _named(report, MARK), "ranks", axis, _ranks(report), frame, colours)
 
 
 def rank_step_time(report: Report) -> Heat | None:
-    return _heat(report, "Step time by rank and step", "", "Wall time", pl.col("wall_us").max(), "longest")
+    note = _named(report, MARK)
+    return _heat(report, "Step time by rank and step", note, "Wall time", pl.col("wall_us").max(), "longest")
 
 
 def rank_step_wait(report: Report) -> Heat | None:
-    note = sentences("The palest rank waits least: it arrives last.", _named(report))
+    note = sentences("The palest rank waits least: it arrives last.", _named(report, MARK))
     return _heat(report, "Waiting in collectives, by rank and step", note, "Wait", pl.col("wait_us").min(), "shortest")
 
 
@@ -59,7 +60,7 @@ def _heat(report: Report, title: str, note: str, measure: str, extreme: pl.Expr,
     steps = frame.select(pl.col("step").unique().sort()).with_row_index("row")
     traces = report.frame("ranks").select("rank", "trace").with_row_index("place")
     height, rows = runs([str(step) for step in steps["step"]], _MOST_STEPS)
-    width, places = runs(_ranks(report), MOST_COLUMNS)
+    width, places = shared(_ranks(report))
     cells = (
         frame.join(steps, on="step")
         .join(traces, on=["rank", "trace"], nulls_equal=True)
@@ -69,9 +70,9 @@ def _heat(report: Report, title: str, note: str, measure: str, extreme: pl.Expr,
     if not cells["time"].count():
         return None
     axis, times = time_axis(measure, largest(cells["time"])), {(row, place): time for row, place, time in cells.rows()}
-    values = [axis.scaled(times.get((row, place)) for place in range(len(places))) for row in range(len(rows))]
-    shared = f"A cell is the {word} of {width} × {height} ranks and steps." if width * height > 1 else None
-    return Heat(title, sentences(note, shared), "rank_steps", axis, Places("Rank", places), "Step", rows, values)
+    values = [axis.scaled(times.get((row, place)) for place in range(len(places.labels))) for row in range(len(rows))]
+    sharing = f"A cell is the {word} of {width} × {height} ranks and steps." if width * height > 1 else None
+    return Heat(title, sentences(note, sharing), "rank_steps", axis, places, "Step", rows, values)
 
 
 def straggler(report: Report) -> Bars | None:
@@ -93,15 +94,17 @@ def straggler(report: Report) -> Bars | None:
     )
 
 
-def _ranks(report: Report) -> list[str]:
+def _ranks(report: Report) -> Places:
     """A rank with a file for each of the profiler's cycles is there once for each."""
     later_cycle = pl.when(pl.col("cycle") > 0).then(pl.format(" ({})", pl.col("cycle") + 1)).otherwise(pl.lit(""))
     rows = report.frame("ranks").select("rank", "trace", later_cycle).rows()
-    return [label(trace, _LONGEST_TICK) if rank is None else f"{rank}{cycle}" for rank, trace, cycle in rows]
+    labels = [label(trace, _LONGEST_TICK) if rank is None else f"{rank}{cycle}" for rank, trace, cycle in rows]
+    return Places("Rank", labels, marked=report.frame("ranks")["is_straggler"].cast(pl.Boolean).arg_true().to_list())
 
 
-def _named(report: Report) -> str:
+def _named(report: Report, mark: str = "") -> str:
     ranks = report.frame("stragglers")["rank"].drop_nulls().sort().to_list()
+    end = f" ({mark})." if mark else "."
     if len(ranks) > 1:
-        return f"Ranks {some(ranks)} are stragglers."
-    return f"Rank {ranks[0]} is the straggler." if ranks else ""
+        return f"Ranks {some(ranks)} are stragglers{end}"
+    return f"Rank {ranks[0]} is the straggler{end}" if ranks else ""

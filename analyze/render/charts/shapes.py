@@ -54,14 +54,20 @@ def runs(labels: Sequence[str], most: int) -> tuple[int, list[str]]:
     return length, [group[0] if len(group) == 1 else f"{group[0]}–{group[-1]}" for group in groups]
 
 
+def shared(places: Places) -> tuple[int, Places]:
+    """The same for the places along the bottom of a chart."""
+    length, labels = runs(places.labels, MOST_COLUMNS)
+    sections = [(start // length, name) for start, name in places.sections]
+    return length, Places(places.title, labels, sections, sorted({place // length for place in places.marked}))
+
+
 def columns(
     title: str, note: str, table: str, axis: Axis, places: Places, frame: pl.DataFrame, colours: Mapping[str, str]
 ) -> Columns | None:
     """A column for each row of `frame`; too many are averaged with their neighbours."""
-    length, labels = runs(places.labels, MOST_COLUMNS)
+    length, places = shared(places)
     if length > 1:
         frame = frame.group_by(pl.int_range(pl.len()) // length, maintain_order=True).agg(pl.col(list(colours)).mean())
-        places = Places(places.title, labels, [(start // length, name) for start, name in places.sections])
         note = sentences(note, f"Each column is the mean of {length} neighbours.")
     parts = stacked(frame, colours, axis)
     return Columns(title, note, table, axis, places, parts) if parts else None

@@ -7,6 +7,7 @@ from analyze.render import palette
 from analyze.render.cells import visible
 from analyze.render.flame.stacks import boxes
 from analyze.report.model import Report
+from analyze.report.per_step import extent_of
 
 _WIDTH, _MARGIN, _HEAD, _ROW = 1400, 12, 78, 18  # pixels
 _CHARACTER = 6.7  # its width in the monospace font
@@ -17,7 +18,8 @@ _MOST_BOXES = 20_000  # browsers slow down beyond this
 
 
 def svg(report: Report, measure: str) -> bytes:
-    every, left_out = boxes(report, measure, _MOST_BOXES)
+    table = report.table("flame").for_people
+    every, left_out = boxes(report, table, measure, _MOST_BOXES)
     total = every[0].width_ns if every else 0
     per_ns = (_WIDTH - 2 * _MARGIN) / (total or 1)
     shown = [box for box in every if box.width_ns * per_ns >= _THINNEST]
@@ -30,7 +32,7 @@ def svg(report: Report, measure: str) -> bytes:
     _text(root, _MARGIN, 26, f"{measure.upper()} time by call stack: {report.title}", palette.INK).set(
         "font-size", "16"
     )
-    note = f"{duration(total / 1000)} in all. Callers are above what they call, widest first."
+    note = f"{duration(total / 1000)} {extent_of(report, table)}. Callers are above what they call, widest first."
     if left_out:
         note += f" {counted(left_out, 'frame')} too thin to draw: the time stays in the callers."
     _text(root, _MARGIN, 46, note, palette.MUTED)

@@ -8,11 +8,14 @@ import polars as pl
 from analyze.model.vocabulary import PHASES
 from analyze.render import palette
 from analyze.render.cells import visible
-from analyze.report.model import Report
+from analyze.render.flame.launcher import Stack, without_launchers
+from analyze.report.model import Report, Table
 
 NO_STACK = "(no stack)"
 _FRAME_COLOURS = ("#DCE3EE", "#CFD8E7")  # pale, so that the kernels' classes stand out
 _PHASE_COLOUR = "#A6B4CC"
+_MODULE_COLOUR = "#F2E2C2"
+_MODULE_PREFIX = "nn.Module: "  # torch's; in a narrow box it would be all that shows
 
 
 class Box(NamedTuple):
@@ -21,6 +24,7 @@ class Box(NamedTuple):
     depth: int
     start_ns: int
     width_ns: int
+    folded: list[str]  # the frames that it stands for, if several
 
 
 @dataclass
@@ -29,24 +33,25 @@ class _Node:
     children: dict[str, "_Node"] = field(default_factory=dict)
 
 
-def stacks(report: Report, measure: str) -> list[tuple[str, int]]:
+def stacks(table: Table, measure: str) -> list[tuple[str, int]]:
     ns = (pl.col(f"{measure}_us") * 1000).round().cast(pl.Int64)
-    rows = report.frame("flame").select("call_stack", ns=ns).filter(pl.col("ns") > 0).rows()
+    rows = table.frame.select("call_stack", ns=ns).filter(pl.col("ns") > 0).rows()
     return [(visible(stack or NO_STACK), time) for stack, time in rows]
 
 
 def folded(report: Report, measure: str) -> bytes:
     """A line for each stack with its nanoseconds, as flamegraph.pl and speedscope read them."""
-    return "".join(f"{stack} {ns}\n" for stack, ns in stacks(report, measure)).encode()
+    return "".join(f"{stack} {ns}\n" for stack, ns in stacks(report.table("flame"), measure)).encode()
 
 
-def boxes(report: Report, measure: str, most: int) -> tuple[list[Box], int]:
+def boxes(report: Report, table: Table, measure: str, most: int) -> tuple[list[Box], int]:
     """The `most` widest boxes, each before its children, and the number left out. Their time stays in the parent."""
     root = _Node()
-    for stack, ns in stacks(report, measure):
+    shortened, hidden = without_launchers([Stack(stack.split(";"), ns) for stack, ns in stacks(table, measure)])
+    for frames, ns in shortened:
         node = root
         node.ns += ns
-        for name in stack.split(";"):
+        for name in frames:
             node = node.children.get(name) or node.children.setdefault(name, _Node())
             node.ns += ns
     # A kernel in two classes takes the colour of the one that comes first, where it spends most.
@@ -58,7 +63,9 @@ def boxes(report: Report, measure: str, most: int) -> tuple[list[Box], int]:
     while pending:
         name, node, depth, start = pending.pop()
         colour = (None if node.children else classes.get(name)) or phases.get(name, _FRAME_COLOURS[depth % 2])
-        found.append(Box(name, colour, depth, start, node.ns))
+        if name.startswith(_MODULE_PREFIX):
+            name, colour = name.removeprefix(_MODULE_PREFIX), _MODULE_COLOUR
+        found.append(Box(name, colour, depth, start, node.ns, hidden.get(name, [])))
         children = []
         for child_name, child in sorted(node.children.items(), key=lambda pair: (-pair[1].ns, pair[0])):
             children.append((child_name, child, depth + 1, start))

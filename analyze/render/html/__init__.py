@@ -16,7 +16,10 @@ from analyze.report.model import Report
 
 MOST_BYTES = 4_800_000  # small enough to mail
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("dom", "axes", "charts", "timeline", "tree", "flame", "tables", "main")
+_SCRIPTS = (
+    *("dom", "theme", "extent", "axes", "charts", "timeline", "gestures", "timeline_card"),
+    *("tree", "flame", "tables", "print", "main"),
+)
 
 
 def page(report: Report) -> bytes:

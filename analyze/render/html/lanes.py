@@ -18,6 +18,7 @@ _LANE = ("side", "device_id", "lane_stream")
 _LOOK = ("side", "path_side", "kind", "colour", *DETAILS)
 _TOP_LANES = {"path": "Critical path", "host": "CPU"}
 _KINDS = {"host": "Activity", "gpu": "Class", "idle": "Cause"}
+_NEIGHBOURS = {"before": "Kernel before", "after": "Kernel after"}
 _start, _end, _busy = pl.col("start"), pl.col("end"), pl.col("busy")
 
 
@@ -119,7 +120,8 @@ def _look(row: dict[str, Any]) -> dict[str, Any]:
     else:
         name, group = row["kernel"] or kind, "GPU idle" if side == "idle" else kind
         facts = [(_KINDS[side], f"{kind}: {IDLE_CAUSES[kind]}" if side == "idle" and kind in IDLE_CAUSES else kind)]
-        facts += [(header(Column(detail)), row[detail]) for detail in DETAILS[1:] if row[detail] is not None]
+        known = (detail for detail in DETAILS[1:] if row[detail] is not None)
+        facts += [(_NEIGHBOURS.get(detail) or header(Column(detail)), row[detail]) for detail in known]
     return {
         "name": visible(name),
         **({"short": visible(kind)} if side == "path" else {}),  # for a narrow box

@@ -4,7 +4,7 @@ import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from analyze.render.advice import Advice, advice_of
-from analyze.render.cells import visible
+from analyze.render.cells import code_parts, visible
 from analyze.render.excerpts import Excerpt, viewed
 from analyze.render.plan import Plan, plan_of
 from analyze.render.views import CHANGES
@@ -24,7 +24,9 @@ def overview(report: Report) -> str:
     if plan and report.kind == "trace":
         _plan(root, plan)
     for warning in report.warnings:
-        _add(_add(root, "p", "warning"), "strong", text=f"Warning ({warning.code}): ").tail = visible(warning.message)
+        line = _add(root, "p", "warning")
+        _add(line, "strong", text=f"Warning ({warning.code}): ")
+        _prose(line, warning.message)
     if report.headline:
         figures = _add(root, "dl", "figures")
         size = "value long" if any(len(figure.value) > _LONG_VALUE for figure in report.headline) else "value"
@@ -32,7 +34,7 @@ def overview(report: Report) -> str:
             card = _add(figures, "div")
             _add(card, "dt", text=figure.label)
             _add(card, "dd", size, _UNIT_SPACE.sub("\N{NO-BREAK SPACE}", figure.value))
-            _add(card, "dd", "detail", figure.detail)
+            _prose(_add(card, "dd", "detail"), figure.detail)
     if plan and report.kind == "whatif":
         if changes := viewed(report, CHANGES, top=0):  # that view is never trimmed
             _grid(root, "changes", changes)
@@ -45,7 +47,7 @@ def overview(report: Report) -> str:
     if report.notes:
         notes = _add(root, "ul", "notes")
         for note in report.notes:
-            _add(notes, "li", text=note)
+            _prose(_add(notes, "li"), note)
     return tostring(root, encoding="unicode", method="html")
 
 
@@ -53,7 +55,7 @@ def _plan(root: Element, plan: Plan) -> None:
     if plan.stages:
         _grid(root, "plan", plan.excerpt())
     else:
-        _add(root, "p", "note no-plan", plan.if_empty)
+        _prose(_add(root, "p", "note no-plan"), plan.if_empty)
 
 
 def _grid(root: Element, name: str, part: Excerpt) -> None:
@@ -76,17 +78,26 @@ def _finding(item: Element, finding: Advice, report: Report) -> None:
     head = _add(item, "div", "finding-head")
     _add(head, "h3", text=finding.title)
     _add(head, "span", "saving", finding.saving)
-    evidence = _add(item, "p", text=f"{finding.evidence} ")
+    evidence, fix = _add(item, "p"), _add(item, "p")
+    _prose(evidence, f"{finding.evidence} ")
     if table := report.tables.get(finding.evidence_table or ""):
-        _add(evidence, "a", text=f"Evidence: {table.schema.title}").set("href", f"#table-{table.schema.name}")
-    _add(_add(item, "p"), "strong", text="Fix: ").tail = visible(finding.fix)
+        link = _add(evidence, "a", text=f"Evidence: {table.schema.title}")
+        link.attrib |= {"href": f"#table-{table.schema.name}", "data-finding": finding.code}
+    _add(fix, "strong", text="Fix: ")
+    _prose(fix, finding.fix)
 
 
 def _verdict(root: Element, text: str) -> None:
     first, stop, rest = text.partition(". ") if len(text) > _LONG_VERDICT else (text, "", "")
-    verdict = _add(root, "p", "verdict", first + stop)
+    verdict = _add(root, "p", "verdict")
+    _prose(verdict, first + stop)
     if rest:
-        _add(verdict, "span", "reasons", rest)
+        _prose(_add(verdict, "span", "reasons"), rest)
+
+
+def _prose(parent: Element, text: str) -> None:
+    for part, is_code in code_parts(text):
+        _add(parent, "code" if is_code else "span", text=part)
 
 
 def _add(parent: Element, tag: str, css_class: str = "", text: str = "") -> Element:

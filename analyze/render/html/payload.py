@@ -6,16 +6,17 @@ from typing import Any
 import polars as pl
 
 from analyze.model.vocabulary import MODEL_PHASES
-from analyze.model.words import counted, number
-from analyze.render import data, palette
-from analyze.render.cells import header, visible
+from analyze.model.words import counted
+from analyze.render import palette
+from analyze.render.cells import visible
 from analyze.render.charts import featured_charts
 from analyze.render.charts.model import Timeline
-from analyze.render.excerpts import excerpt, whole
 from analyze.render.extent import is_whole
 from analyze.render.flame.stacks import boxes
 from analyze.render.html.lanes import timeline_data
+from analyze.render.html.tables import forms, table_data
 from analyze.report.model import Report, Table
+from analyze.report.per_step import extent_of
 
 
 @dataclass(frozen=True)
@@ -35,72 +36,31 @@ class Limits:
 def payload(report: Report, limits: Limits) -> dict[str, Any]:
     drawn = featured_charts(report)
     timeline = drawn.pop("timeline", None)
-    has_views = report.kind == "trace" and is_whole(report)
+    # The work of a capture did not run, so it has no time to show.
+    has_views = report.kind == "trace" and is_whole(report) and report.summary["workload"] != "graph_capture"
+    modules, stacks = (forms(report.table(name)) if has_views else [] for name in ("modules", "flame"))
     tables = [*report.tables.values(), *([report.table("summary")] if is_whole(report) else [])]
     return {
         "charts": [{"name": name, "shape": type(chart).__name__, "chart": chart} for name, chart in drawn.items()],
         "heat": palette.HEAT,
         "timeline": timeline_data(timeline, limits.spans) if isinstance(timeline, Timeline) else None,
-        "tree": _tree(report, limits.modules) if has_views else None,
-        "flames": _flames(report, limits.boxes) if has_views else [],
+        "trees": [_tree(report, form, limits.modules) for form in modules if form.frame["module"].count()],
+        "flames": [found for form in stacks if (found := _flames(report, form, limits.boxes))],
         "tables": [
-            _table(table, limits.event_rows if table.schema.per_event and len(tables) > 1 else limits.rows)
+            table_data(report, table, limits.event_rows if table.schema.per_event and len(tables) > 1 else limits.rows)
             for table in tables
         ],
     }
 
 
-def _table(table: Table, most: int) -> dict[str, Any]:
-    schema, frame = table.schema, table.frame.head(most)
-    is_plain = pl.selectors.numeric() | pl.selectors.boolean()
-    # A query can give dates and NaN, which `cell` does not take.
-    plain = frame.with_columns((~is_plain).cast(pl.String), pl.selectors.float().fill_nan(None))
-    described = {column.name: column for column in schema.columns}
-    columns: list[dict[str, Any]]
-    if schema.name == "summary" and table.frame.height == 1:
-        keys, values = zip(*whole(table, None).rows, strict=True)
-        texts = {"Key": keys, "Value": values, "Meaning": [described[key].about for key in keys]}
-        columns = [{"header": name, "texts": cells} for name, cells in texts.items()]
-    else:
-        rows = excerpt(table, plain, plain.columns).rows
-        columns = [
-            {
-                "header": visible(header(described[name], described)),
-                "name": visible(name),
-                "about": described[name].about,
-                "texts": [row[index] for row in rows],
-                "values": plain[name].cast(pl.Float64).to_list() if plain[name].dtype.is_numeric() else None,
-            }
-            for index, name in enumerate(plain.columns)
-        ]
-    note = ""
-    if frame.height < table.frame.height:
-        remedy = "--format csv" if schema.name == "query" else f"--table {schema.name} --format csv"
-        note = (
-            f"The page holds the first {number(frame.height)} of {number(table.frame.height)} rows; {remedy} has all."
-        )
-    return {
-        "name": schema.name,
-        "title": schema.title,
-        "about": visible(schema.about),
-        "note": note,
-        "total": table.frame.height,
-        "held": frame.height,
-        "columns": columns,
-        "csv": data.delimited(frame, bom=True).decode(),
-    }
-
-
-def _tree(report: Report, most: int) -> dict[str, Any] | None:
-    frame, side = report.in_steps("modules"), "gpu" if report.summary["devices"] else "cpu"
-    if not frame["module"].count():
-        return None
+def _tree(report: Report, table: Table, most: int) -> dict[str, Any]:
+    frame, side = table.frame, "gpu" if report.summary["devices"] else "cpu"
     # A parent takes at least as long as its child and comes before it, so it is kept whenever the child is.
     kept = frame.sort(f"total_{side}_us", descending=True, maintain_order=True).head(most)
     kept = frame.join(kept.select("module"), on="module", how="semi", nulls_equal=True, maintain_order="left")
     places = {module: index for index, module in enumerate(kept["module"]) if module is not None}
-    steps = report.summary["steps"]
-    times = [pl.col(f"{part}_{side}_us").fill_null(0) / steps for part in ("total", "self", *MODEL_PHASES)]
+    phase_names = [phase for phase in MODEL_PHASES if frame[f"{phase}_{side}_us"].sum()]
+    times = [pl.col(f"{part}_{side}_us").fill_null(0) for part in ("total", "self", *phase_names)]
     nodes = [
         {
             "path": "(outside modules)" if module is None else visible(module),
@@ -113,27 +73,34 @@ def _tree(report: Report, most: int) -> dict[str, Any] | None:
         }
         for module, category, parent, total, own, *phases in kept.select("module", "category", "parent", *times).rows()
     ]
-    note = f"{side.upper()} time per step. Backward work goes to the module that made it."
+    note = f"{side.upper()} time {extent_of(report, table)}."
+    if "backward" in phase_names:
+        note += " Backward work goes to the module that made it."
     if left_out := frame.height - kept.height:
         note += f" The quickest are left out ({counted(left_out, 'row')}); their time stays in their parents."
     return {
         "note": note,
-        "whole": (frame[f"self_{side}_us"].sum() or 0) / steps,
-        "phases": [{"name": phase, "colour": palette.ACTIVITY[phase]} for phase in MODEL_PHASES],
+        "whole": frame[f"self_{side}_us"].sum() or 0,
+        "phases": [{"name": phase, "colour": palette.ACTIVITY[phase]} for phase in phase_names],
         "rest": palette.REST,
         "nodes": nodes,
     }
 
 
-def _flames(report: Report, most: int) -> list[dict[str, Any]]:
+def _flames(report: Report, table: Table, most: int) -> list[dict[str, Any]]:
     flames = []
     for measure in ("gpu", "cpu"):
-        found, left_out = boxes(report, measure, most)
+        found, left_out = boxes(report, table, measure, most)
         if found:
-            note = f"The thinnest are left out ({counted(left_out, 'frame')}); their time stays in their callers."
+            thin = f"The thinnest are left out ({counted(left_out, 'frame')}); their time stays in their callers."
             used = {box.colour for box in found if measure == "gpu"}
-            legend = [{"name": name, "colour": colour} for name, colour in palette.CLASS.items() if colour in used]
             flames.append(
-                {"measure": measure.upper(), "note": note if left_out else "", "legend": legend, "boxes": found}
+                {
+                    "measure": measure.upper(),
+                    "extent": extent_of(report, table),
+                    "note": thin if left_out else "",
+                    "legend": [{"name": name, "colour": hue} for name, hue in palette.CLASS.items() if hue in used],
+                    "boxes": found,
+                }
             )
     return flames

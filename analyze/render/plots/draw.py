@@ -3,6 +3,7 @@
 from functools import singledispatch
 from itertools import pairwise
 from math import ceil
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from analyze.model.words import number
 from analyze.render import palette
-from analyze.render.charts.model import Axis, Bars, Chart, Columns, Curves, Heat, Lanes, Places, Series, Timeline
+from analyze.render.charts.model import MARK, Axis, Bars, Chart, Columns, Curves, Heat, Lanes, Places, Series, Timeline
 from analyze.render.plots.occupancy import draw_timeline
 from analyze.render.plots.sheet import Sheet, house_style, legend, plain, sheet
 
@@ -24,6 +25,7 @@ _TICK_CHARACTERS = 70  # that fit along the bottom
 _STRIDES = (1, 2, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
 _MOST_PRINTED = 16  # places that still have room for their values
 _MOST_SEPARATE_COLUMNS = 128  # beyond this, the gaps between them would only shimmer
+_MOST_NAMED_MARKS = 4  # the names of more would run into each other
 _MOST_ROW_LABELS = 24
 _MOST_GIVEN_TICKS = 8
 _FEW_DECADES = 100  # a logarithmic axis that spans no more than this factor gets ticks at 2 and 5 too
@@ -179,7 +181,7 @@ def _measure(ruler: Ruler, axis: Axis) -> None:
         ruler.set_major_locator(LogLocator(subs=(1,) if high / low > _FEW_DECADES else (1, 2, 5)))
         ruler.set_minor_locator(NullLocator())
     if axis.ticks:
-        ruler.set_ticks(axis.ticks[:: ceil(len(axis.ticks) / _MOST_GIVEN_TICKS)])
+        ruler.set_ticks(axis.ticks[:: -ceil(len(axis.ticks) / _MOST_GIVEN_TICKS)])
     ruler.set_major_formatter(FuncFormatter(_tick))
 
 
@@ -194,6 +196,10 @@ def _places(axes: Axes, places: Places) -> None:
         ticks += range(start, end - clearance, stride)
     axes.set_xticks(ticks, [plain(places.labels[tick]) for tick in ticks])
     axes.set_xlabel(places.title)
+    above_the_top: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "ha": "center", "va": "bottom", "annotation_clip": False}
+    for place in places.marked:
+        name = f"{plain(places.labels[place])}\n" if len(places.marked) <= _MOST_NAMED_MARKS else ""
+        axes.annotate(name + MARK, (place, 1), color=palette.WORSE, weight="bold", size=9, **above_the_top)
     for start in bounds[1:-1]:
         axes.axvline(start - 0.5, color=palette.INK, linewidth=0.8)
     if places.sections:

@@ -1,18 +1,20 @@
 """Charts that Excel draws itself, from a sheet of their data. Names reach a chart only through cells."""
 
 import textwrap
-from collections.abc import Sequence
-from math import floor, log10
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import floor, log10, sqrt
 from typing import Any
 
 from analyze.render import palette
-from analyze.render.charts.model import Axis, Bars, Chart, Columns, Curves, Heat, Series
+from analyze.render.charts.model import MARK, Axis, Bars, Chart, Columns, Curve, Curves, Heat, Series
 from analyze.render.xlsx.book import Book, Sheet, write_text
 from analyze.render.xlsx.tables import write_value
 
 _WIDTH, _HEIGHT = 680, 420  # pixels
 _ROWS, _COLUMNS = 25, 11  # cells of the default size that a chart and its note cover
 _NOTE_CHARACTERS = 105  # that fit below a chart
+_SMALLEST_DOT, _PLAIN_DOT, _LARGEST_DOT = 3, 6, 20  # points across
 _FONT = {"size": 9, "color": palette.INK}
 _AXIS_NAME = {"size": 9, "bold": False, "color": palette.MUTED}
 Range = list[str | int]
@@ -79,6 +81,9 @@ def _stacks(data: _Data, chart: Bars | Columns) -> Any:
     for part in parts:
         points = [{"fill": {"color": colour}} for colour in part.colours] if len(set(part.colours)) > 1 else []
         looks.append({"fill": {"color": part.colours[0]}, "points": points})
+    if isinstance(chart, Columns) and chart.places.marked:
+        marks = [{"value": MARK} if place in chart.places.marked else {"delete": True} for place in range(len(labels))]
+        looks[-1]["data_labels"] = {"value": True, "position": "inside_end", "custom": marks}
     for (name, values), look in zip(ranges, looks, strict=True):
         native.add_series({"name": name, "categories": categories, "values": values, "gap": 35, **look})
     places |= {"num_font": _FONT, "label_position": "low", "line": {"color": palette.REST}}
@@ -96,22 +101,44 @@ def _curves(data: _Data, chart: Curves) -> Any:
     native = data.book.native.add_chart({"type": "scatter", "subtype": "straight_with_markers"})
     columns: Block = [pair for curve in chart.curves for pair in ((chart.x.title, curve.x), (curve.name, curve.y))]
     ranges = data.block(f"{chart.title}: {chart.y.title}", columns)
+    is_repeat: list[bool] = []  # for each of Excel's series, whether the legend has its curve already
     for curve, (_, x), (name, y) in zip(chart.curves, ranges[::2], ranges[1::2], strict=True):
         colour = curve.colour[:7]
         line = {"color": colour, "width": 1.5, "dash_type": "dash" if curve.style == "guide" else "solid"}
-        dot = {"type": "circle", "size": 6, "fill": {"color": colour}, "border": {"color": colour}}
-        look = {
-            "line": {"none": True} if curve.style == "dots" else line,
-            "marker": dot if curve.style in ("dots", "line") else {"type": "none"},
-        }
-        native.add_series({"name": name, "categories": x, "values": y, **look})
+        for first, count, size in _runs_of_one_size(curve):
+            dot = {"type": "circle", "size": size, "fill": {"color": colour}, "border": {"color": colour}}
+            look = {
+                "line": {"none": True} if curve.style == "dots" else line,
+                "marker": dot if curve.style in ("dots", "line") else {"type": "none"},
+            }
+            points = {"categories": _part(x, first, count), "values": _part(y, first, count)}
+            native.add_series({"name": name, **points, **look})
+            is_repeat.append(first > 0)
     for side, axis, set_axis in (("x", chart.x, native.set_x_axis), ("y", chart.y, native.set_y_axis)):
         least = min(min(getattr(curve, side)) for curve in chart.curves)
         # A logarithmic axis would start at 1, and the other axis would cross it there.
         start = 10.0 ** floor(log10(least)) if axis.log else 0
         set_axis(_axis(axis) | {"min": start, "crossing": start} | ({"log_base": 10} if axis.log else {}))
-    native.set_legend({"position": "bottom", "font": _FONT})
+    repeats = [index for index, repeat in enumerate(is_repeat) if repeat]
+    native.set_legend({"position": "bottom", "font": _FONT, "delete_series": repeats})
     return native
+
+
+def _runs_of_one_size(curve: Curve) -> Iterator[tuple[int, int, int]]:
+    """The first point, the number of points and their dots' size. All dots of a series in Excel have one size."""
+    if not any(curve.weights):
+        yield 0, len(curve.x), _PLAIN_DOT
+        return
+    first = 0
+    for size, run in groupby(max(round(_LARGEST_DOT * sqrt(weight)), _SMALLEST_DOT) for weight in curve.weights):
+        count = len(list(run))
+        yield first, count, size
+        first += count
+
+
+def _part(cells: Range, first: int, count: int) -> Range:
+    sheet, top, column, *_ = cells
+    return [sheet, int(top) + first, column, int(top) + first + count - 1, column]
 
 
 def _heat(data: _Data, chart: Heat) -> None:

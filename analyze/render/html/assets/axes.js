@@ -24,7 +24,8 @@ function logTicks(low, high, most) {
   return thinned(ticks.filter((tick) => tick >= low && tick <= high), most);
 }
 
-const thinned = (items, most) => items.filter((_, index) => index % Math.ceil(items.length / Math.max(most, 1)) === 0);
+/** Counts from the end, since the largest size or the last step is the one that people look for. */
+const thinned = (items, most) => items.filter((_, index) => (items.length - 1 - index) % Math.ceil(items.length / Math.max(most, 1)) === 0);
 
 /** Maps values to pixels, with ticks about `spacing` pixels apart. */
 function scale(axis, low, high, from, to, spacing) {
@@ -55,19 +56,24 @@ function leftAxis(axis, y, left, right) {
 /** Layers, steps or ranks, each `pitch` pixels wide, with as many labels as fit. */
 function placeAxis(places, left, pitch, top, bottom) {
   const count = places.labels.length;
+  const middle = (place) => left + pitch * (place + 0.5);
   const needed = (Math.max(...places.labels.map(textWidth)) + 10) / pitch;
   const stride = [1, 2, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100].find((one) => one >= needed) ?? Math.ceil(needed);
   const sections = places.sections.length ? places.sections : [[0, ""]];
   const parts = [label(left + (pitch * count) / 2, bottom + 30, places.title, "middle", { class: "muted" })];
+  const wanted = [...places.marked, ...sections.map(([start]) => start), count - 1]; // the most wanted first
   sections.forEach(([start, name], index) => {
     const end = sections[index + 1]?.[0] ?? count;
-    for (let place = start; place < (end < count ? end - stride + 1 : end); place += stride) {
-      parts.push(label(left + pitch * (place + 0.5), bottom + 12, places.labels[place], "middle"));
-    }
+    for (let place = start; place < end; place += stride) wanted.push(place);
     if (start) parts.push(rule(left + pitch * start, top - 14, left + pitch * start, bottom, "edge"));
     if (name) parts.push(label(left + (pitch * (start + end)) / 2, top - 8, fitted(name, pitch * (end - start)), "middle"));
   });
-  return parts;
+  const labelled = [];
+  for (const place of wanted) if (labelled.every((other) => Math.abs(other - place) >= needed)) labelled.push(place);
+  const look = (place) => (places.marked.includes(place) ? { class: "mark" } : {});
+  const ticks = labelled.sort((a, b) => a - b).map((place) => label(middle(place), bottom + 12, places.labels[place], "middle", look(place)));
+  const marks = places.marked.map((place) => label(middle(place), top - 7, ["▼", tip(`${placeName(places, place)}: a straggler`)], "middle", look(place)));
+  return [parts, ticks, marks];
 }
 
 function placeName(places, place) {

@@ -1,6 +1,7 @@
 // The shapes of charts/model.py as SVG. Each takes a chart and a width, and gives a height and its parts.
 
 const AXIS_HEIGHT = 40;
+const painted = (colour) => ({ style: { fill: themed(colour) } });
 
 function drawBars(chart, width) {
   // On a phone there is no room beside a bar, so its label goes above it.
@@ -20,7 +21,7 @@ function drawBars(chart, width) {
       const [from, to] = [x.at(edge), x.at((edge += part.values[row] ?? 0))];
       const box = { x: Math.min(from, to), y: top, width: Math.max(Math.abs(to - from), 1), height: thickness };
       const words = `${name}${part.name && `, ${part.name}`}: ${inUnit(part.values[row], chart.axis)}`;
-      return part.values[row] ? svg("rect", { ...box, fill: part.colours[row] }, tip(words)) : null;
+      return part.values[row] ? svg("rect", { ...box, ...painted(part.colours[row]) }, tip(words)) : null;
     });
     const text = chart.texts[row];
     if (isNarrow) {
@@ -40,7 +41,7 @@ function drawBars(chart, width) {
 
 function drawColumns(chart, width) {
   const { places, axis } = chart;
-  const [top, bottom] = [places.sections.length ? 36 : 22, 215];
+  const [top, bottom] = [places.sections.length || places.marked.length ? 36 : 22, 215];
   const totals = places.labels.map((_, place) => {
     const values = chart.series.map((part) => part.values[place]);
     return values.every((value) => value === null) ? null : sum(values);
@@ -57,7 +58,7 @@ function drawColumns(chart, width) {
       const [from, to] = [y.at(edge), y.at((edge += part.values[place] ?? 0))];
       const box = { x: left + pitch * place + gap, y: to, width: pitch - 2 * gap, height: from - to };
       const words = `${placeName(places, place)}, ${part.name}: ${inUnit(part.values[place], axis)}`;
-      return from > to ? svg("rect", { ...box, fill: part.colours[place], "shape-rendering": "crispEdges" }, tip(words)) : null;
+      return from > to ? svg("rect", { ...box, ...painted(part.colours[place]), "shape-rendering": "crispEdges" }, tip(words)) : null;
     });
     return [bars, hasRoom && label(left + pitch * (place + 0.5), y.at(edge) - 9, figure(total), "middle")];
   });
@@ -78,14 +79,14 @@ function drawCurves(chart, width) {
   const curves = chart.curves.map((curve) => {
     const points = curve.x.map((value, index) => [x.at(value), y.at(curve.y[index])]);
     const path = points.map(([px, py], index) => (!index ? `M${px} ${py}` : curve.style === "level" ? `H${px}V${py}` : `L${px} ${py}`));
-    const stroke = { d: path.join(""), fill: "none", stroke: curve.colour, "stroke-width": curve.style === "line" ? 2 : 1.4 };
+    const stroke = { d: path.join(""), fill: "none", style: { stroke: themed(curve.colour) }, "stroke-width": curve.style === "line" ? 2 : 1.4 };
     const line = svg("path", { ...stroke, "stroke-dasharray": curve.style === "guide" ? "5 4" : undefined }, tip(curve.name));
     if (curve.style === "level" || curve.style === "guide") return line;
     const dots = points.map(([cx, cy], index) => {
       const where = `${inUnit(curve.y[index], chart.y)} at ${inUnit(curve.x[index], chart.x)}`;
       const r = Math.sqrt(12 + 130 * (curve.weights[index] ?? 0));
-      const stroke = curve.weights[index] === 0 ? "none" : "#fff"; // it would cover a crowd of small dots
-      const look = { fill: curve.colour, "fill-opacity": curve.style === "dots" ? 0.75 : 1, stroke };
+      const stroke = curve.weights[index] === 0 ? "none" : "var(--paper)"; // it would cover a crowd of small dots
+      const look = { style: { fill: themed(curve.colour), stroke }, "fill-opacity": curve.style === "dots" ? 0.75 : 1 };
       return svg("circle", { cx, cy, r, ...look }, tip(`${curve.labels[index] ?? curve.name}\n${where}`));
     });
     return [curve.style === "line" && line, dots];
@@ -101,9 +102,7 @@ function heatRange(chart) {
 function heatColour(ramp, share) {
   const position = share * (ramp.length - 1);
   const index = Math.min(Math.floor(position), ramp.length - 2);
-  const [from, to] = [channels(ramp[index]), channels(ramp[index + 1])];
-  const mixed = from.map((channel, at) => Math.round(channel + (to[at] - channel) * (position - index)));
-  return `#${mixed.map((channel) => channel.toString(16).padStart(2, "0")).join("")}`;
+  return mixed(ramp[index], ramp[index + 1], position - index);
 }
 
 function drawHeat(chart, width, ramp) {
@@ -112,7 +111,7 @@ function drawHeat(chart, width, ramp) {
   const [low, high] = heatRange(chart);
   const left = Math.min(Math.max(...rows.map(textWidth)) + 10, width * 0.35);
   const [pitch, rowPitch] = [(width - left) / places.labels.length, clamp(380 / rows.length, 5, 28)];
-  const top = places.sections.length ? 16 : 0;
+  const top = places.sections.length || places.marked.length ? 16 : 0;
   const bottom = top + rowPitch * rows.length;
   // One pixel a cell: thousands of rectangles would slow the whole page.
   const pixels = html("canvas", { width: places.labels.length, height: rows.length }).getContext("2d");
@@ -135,7 +134,8 @@ function drawHeat(chart, width, ramp) {
     words.textContent = `${placeName(places, place)}, ${rows[row]}: ${inUnit(values[row][place], axis)}`;
   };
   const box = { x: left, y: top, width: width - left, height: bottom - top, preserveAspectRatio: "none" };
-  const cells = svg("g", { onpointermove }, words, svg("image", { ...box, href: pixels.canvas.toDataURL() }), texts);
+  chart.image ??= svg("image", { href: pixels.canvas.toDataURL() }); // a new one would not load in time for printing
+  const cells = svg("g", { onpointermove }, words, filled(chart.image, box, []), texts);
   const names = thinned([...rows.entries()], (bottom - top) / 15).map(([row, name]) =>
     label(left - 8, top + rowPitch * (row + 0.5), [fitted(name, left - 9), tip(name)], "end"),
   );
@@ -150,7 +150,7 @@ function drawLanes(chart, width) {
   const stretches = chart.parts.map(({ name, colour, spans }) =>
     spans.map(([lane, start, length]) => {
       const box = { x: x.at(start), y: pitch * lane + 3, width: x.at(start + length) - x.at(start), height: pitch - 5 };
-      return svg("rect", { ...box, fill: colour }, tip(`${chart.labels[lane]}, ${name}: ${inUnit(length, chart.axis)}`));
+      return svg("rect", { ...box, ...painted(colour) }, tip(`${chart.labels[lane]}, ${name}: ${inUnit(length, chart.axis)}`));
     }),
   );
   const names = chart.labels.map((name, lane) => label(left - 8, pitch * (lane + 0.5), fitted(name, left - 9), "end"));
@@ -175,7 +175,7 @@ function plotCard({ name, shape, chart }, ramp) {
   const drawing = html("div", { class: "drawing" });
   onWidth(drawing, (width) => {
     const [height, ...parts] = draw(chart, width, ramp);
-    drawing.replaceChildren(svg("svg", { width, height, role: "img", "aria-label": chart.title }, parts));
+    drawing.replaceChildren(svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": chart.title }, parts));
   });
   const link = html("a", { href: `#table-${chart.table}`, "aria-label": `Table for ${chart.title}` }, "Table");
   return html(

@@ -1,7 +1,5 @@
 // Building blocks. Text only ever enters the page as text nodes, so a name from a trace cannot become markup.
 
-const INK = "#1c2330";
-const MUTED = "#586174";
 const FONT = getComputedStyle(document.body).fontFamily;
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `12px ${FONT}`;
@@ -20,11 +18,19 @@ const html = (tag, attributes = {}, ...children) => filled(document.createElemen
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const button = (text, onclick, attributes = {}) => html("button", { type: "button", onclick, ...attributes }, text);
-const note = (text) => text && html("p", { class: "note" }, text);
+const note = (text) => text && html("p", { class: "note" }, prose(text));
+
+/** Our sentences put code in backticks. */
+const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
+function refill(node, ...children) {
+  node.replaceChildren();
+  filled(node, {}, children);
+}
 
 function legend(entries) {
   const swatch = ({ colour, style }) =>
-    html("i", style === "guide" ? { class: "guide", style: { color: colour } } : { style: { background: colour } });
+    html("i", style === "guide" ? { class: "guide", style: { color: themed(colour) } } : { style: { background: themed(colour) } });
   return html("ul", { class: "legend" }, entries.map((entry) => html("li", {}, swatch(entry), entry.name)));
 }
 
@@ -36,20 +42,21 @@ function showFacts(panel, name, facts) {
 /** Calls `draw` with the node's width, now and whenever that changes. */
 function onWidth(node, draw) {
   let last = 0;
-  const check = () => {
-    if (node.clientWidth && node.clientWidth !== last) draw((last = node.clientWidth));
-  };
+  const redraw = () => node.clientWidth && draw((last = node.clientWidth));
+  const check = () => node.clientWidth !== last && redraw();
   // Drawing changes the height, which an observer must not do while it is being told of sizes.
   new ResizeObserver(() => requestAnimationFrame(check)).observe(node);
-  redraws.push(check);
+  redraws.push(redraw);
 }
 const redraws = [];
+const redrawAll = () => redraws.forEach((redraw) => redraw());
 
 function onKeys(node, actions) {
   node.addEventListener("keydown", (event) => {
-    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+    const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+    if (!Object.hasOwn(actions, key) || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
-    actions[event.key]();
+    actions[key]();
   });
 }
 
@@ -64,13 +71,6 @@ function fitted(text, width) {
     if (textWidth(shorter) <= width) return shorter;
   }
   return "";
-}
-
-const channels = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
-
-function textOn(colour) {
-  const [red, green, blue] = channels(colour);
-  return 0.299 * red + 0.587 * green + 0.114 * blue < 135 ? "#ffffff" : INK;
 }
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

@@ -11,31 +11,38 @@ function addSection(id, title, ...content) {
   document.getElementById("links").append(html("a", { href: `#${id}` }, title));
 }
 
+/** An address is an element's id. That of a table may go on with a slash and the code of a finding. */
 function reveal(hash) {
-  const target = document.getElementById(hash.slice(1));
-  if (target?.matches("details")) {
-    target.open = true;
-    target.querySelector("summary").focus({ preventScroll: true });
-  }
-  target?.scrollIntoView();
+  const [id, code] = hash.slice(1).split("/");
+  const card = cards.find(({ node }) => node.id === id);
+  card?.open(code);
+  card?.summary.focus({ preventScroll: true });
+  document.getElementById(id)?.scrollIntoView();
 }
 
 const data = await unpacked(document.getElementById("data").textContent);
+const cards = data.tables.map((table) => new TableCard(table, data.tables.length === 1));
 if (data.charts.length) {
   addSection("plots", "Plots", html("div", { class: "plots" }, data.charts.map((entry) => plotCard(entry, data.heat))));
 }
 if (data.timeline) addSection("timeline", "Timeline", timelineCard(data.timeline));
-if (data.tree) addSection("modules", "Modules", treeCard(data.tree));
+if (data.trees.length) addSection("modules", "Modules", treeCard(data.trees));
 if (data.flames.length) addSection("flame", "Flame graph", flameCard(data.flames));
 const tableNote = note("A dash is unknown; (none) is work that belongs to none. CSV files have times in µs and shares as fractions.");
-addSection("tables", "Tables", tableNote, data.tables.map((table) => tableCard(table, data.tables.length === 1)));
+addSection("tables", "Tables", tableNote, cards.map(({ node }) => node));
+if (data.tables.some(({ forms }) => forms.length > 1)) document.getElementById("links").append(extentSwitch());
 document.getElementById("status").remove();
-for (const redraw of redraws) redraw();
+redrawAll();
 reveal(location.hash);
+prepareForPrinting(cards);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redrawAll);
 addEventListener("hashchange", () => reveal(location.hash));
 document.addEventListener("click", (event) => {
-  // Following the same link twice changes no hash.
-  if (!event.target.matches("a") || event.target.hash !== location.hash) return;
+  if (!event.target.matches("a[href^='#']")) return;
   event.preventDefault();
-  reveal(location.hash);
+  const { hash, dataset } = event.target;
+  const address = dataset.finding ? `${hash}/${dataset.finding}` : hash;
+  // Following the same link twice changes no hash.
+  if (address === location.hash) reveal(address);
+  else location.hash = address;
 });

@@ -2,11 +2,13 @@
 
 const PAGE_ROWS = 100;
 const LONG_TEXT = 30; // characters
+const BYTE_ORDER_MARK = "\uFEFF"; // without it, Excel does not read a CSV file as UTF-8
 const collator = new Intl.Collator("en", { numeric: true });
 
-function download(table) {
-  const href = URL.createObjectURL(new Blob([table.csv], { type: "text/csv" }));
-  html("a", { href, download: `${table.name}${table.held < table.total ? `_first_${table.held}` : ""}.csv` }).click();
+function download(sheet, rows) {
+  const records = [sheet.csv[0], ...rows.map((row) => sheet.csv[row + 1])];
+  const href = URL.createObjectURL(new Blob([BYTE_ORDER_MARK, records.join("\n"), "\n"], { type: "text/csv" }));
+  html("a", { href, download: `${sheet.file}${sheet.held < sheet.total ? `_first_${sheet.held}` : ""}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
@@ -16,76 +18,135 @@ function comparing({ values, texts }, direction) {
   return (a, b) => (values[a] === null) - (values[b] === null) || direction * (values[a] - values[b]);
 }
 
-function tableView(table) {
-  const { columns } = table;
-  const everyRow = columns[0].texts.map((_, row) => row);
-  const searched = everyRow.map((row) => columns.map(({ texts }) => texts[row]).join("\n").toLowerCase());
-  const [body, count] = [html("tbody"), html("output")];
-  const filter = html("input", { type: "search", placeholder: "Filter rows", "aria-label": `Filter ${table.title}` });
-  const more = button("Show more", () => extend());
-  let [order, matches] = [everyRow, everyRow];
+/** The rows that the filter leaves, in the chosen order. */
+function matchingRows({ columns }, { filter, sortedBy, descends }) {
+  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
+  const searched = (row) => columns.map(({ texts }) => texts[row]).join("\n").toLowerCase();
+  const rows = [...columns[0].texts.keys()].filter((row) => words.every((word) => searched(row).includes(word)));
+  const column = columns.find(({ header }) => header === sortedBy);
+  return column ? rows.sort(comparing(column, descends ? -1 : 1)) : rows;
+}
 
-  function cell({ texts, values }, row) {
-    if (values) return html("td", { class: "number", title: values[row] ?? undefined }, texts[row]);
-    if (texts[row].length <= LONG_TEXT) return html("td", {}, texts[row]);
-    return html("td", { class: "long", title: texts[row] }, html("div", {}, texts[row]));
-  }
+function columnClasses(sheet, column) {
+  const classes = {
+    number: column.values,
+    name: column === sheet.columns[sheet.nameColumn],
+    deciding: sheet.deciding?.includes(column.name),
+  };
+  return Object.keys(classes).filter((name) => classes[name]).join(" ");
+}
+
+function tableRow(sheet, columns, row) {
+  const cells = columns.map((column) => {
+    const [text, classes] = [column.texts[row], columnClasses(sheet, column)];
+    if (column.values || text.length <= LONG_TEXT) return html("td", { class: classes, title: column.values?.[row] ?? undefined }, text);
+    return html("td", { class: `${classes} long`, title: text }, html("div", {}, text));
+  });
+  return html("tr", sheet.marked.includes(row) ? { class: "marked", title: "A straggler" } : {}, cells);
+}
+
+/** `choice` holds the filter and the order, which outlast a change of sheet. */
+function tableView(sheet, choice) {
+  const { columns } = sheet;
+  const [body, count] = [html("tbody"), html("output")];
+  const filter = html("input", { type: "search", placeholder: "Filter rows", "aria-label": `Filter ${sheet.title}`, value: choice.filter });
+  const more = button("Show more", () => extend());
+  let matches;
 
   function extend() {
-    const next = matches.slice(body.rows.length, body.rows.length + PAGE_ROWS);
-    body.append(...next.map((row) => html("tr", {}, columns.map((column) => cell(column, row)))));
+    body.append(...matches.slice(body.rows.length, body.rows.length + PAGE_ROWS).map((row) => tableRow(sheet, columns, row)));
     more.hidden = body.rows.length === matches.length;
-    const matching = matches.length < everyRow.length ? ` that match, of ${exact(everyRow.length)}` : "";
+    const matching = matches.length < sheet.held ? ` that match, of ${exact(sheet.held)}` : "";
     count.value = `${more.hidden ? "" : `${exact(body.rows.length)} of `}${counted(matches.length, "row")}${matching}`;
   }
 
   function refresh() {
-    const words = filter.value.toLowerCase().split(/\s+/);
-    matches = order.filter((row) => words.every((word) => searched[row].includes(word)));
+    matches = matchingRows(sheet, choice);
+    headers.forEach((head, place) => {
+      if (columns[place].header === choice.sortedBy) head.setAttribute("aria-sort", choice.descends ? "descending" : "ascending");
+      else head.removeAttribute("aria-sort");
+    });
     body.replaceChildren();
     extend();
   }
 
   const headers = columns.map((column) => {
     const sort = () => {
-      const current = head.getAttribute("aria-sort");
-      const descends = current ? current === "ascending" : Boolean(column.values);
-      for (const other of headers) other.removeAttribute("aria-sort");
-      head.setAttribute("aria-sort", descends ? "descending" : "ascending");
-      order = [...everyRow].sort(comparing(column, descends ? -1 : 1));
+      choice.descends = choice.sortedBy === column.header ? !choice.descends : Boolean(column.values);
+      choice.sortedBy = column.header;
       refresh();
     };
-    const head = html("th", { scope: "col", class: column.values ? "number" : undefined }, button(column.header, sort, { title: column.about }));
-    return head;
+    return html("th", { scope: "col", class: columnClasses(sheet, column) }, button(column.header, sort, { title: column.about }));
   });
-  filter.addEventListener("input", refresh);
+  filter.addEventListener("input", () => {
+    choice.filter = filter.value;
+    refresh();
+  });
   refresh();
   const grid = html("table", {}, html("thead", {}, html("tr", {}, headers)), body);
   const toggleWrap = () => wrap.setAttribute("aria-pressed", grid.classList.toggle("wrapped"));
   const wrap = button("Wrap long text", toggleWrap, { "aria-pressed": false });
   wrap.hidden = !columns.some(({ texts }) => texts.some((text) => text.length > LONG_TEXT));
-  if (everyRow.length <= 10 || columns.length <= 3) toggleWrap();
+  if (sheet.held <= 10 || columns.length <= 3) toggleWrap();
+  const save = button("Download CSV", () => download(sheet, matches), { title: "The rows that match the filter, in this order" });
   return [
-    html("div", { class: "controls" }, filter, button("Download CSV", () => download(table)), wrap, more, count),
-    html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": table.title }, grid),
+    html("div", { class: "controls" }, filter, save, wrap, more, count),
+    html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": sheet.title }, grid),
   ];
 }
 
 function definitions(columns) {
   const entries = columns
     .filter(({ about }) => about)
-    .map(({ header, name, about }) => [html("dt", {}, header, html("code", {}, name)), html("dd", {}, about)]);
+    .map(({ header, name, about }) => [html("dt", {}, header, html("code", {}, name)), html("dd", {}, prose(about))]);
   return entries.length > 0 && html("details", { class: "definitions" }, html("summary", {}, "What the columns mean"), html("dl", {}, entries));
 }
 
-function tableCard(table, isOpen) {
-  const size = html("span", {}, table.total ? counted(table.total, "row") : "empty");
-  const summary = html("summary", {}, html("b", {}, table.title), html("code", {}, table.name), size);
-  const card = html("details", { id: `table-${table.name}`, class: "table", open: isOpen ? "" : undefined }, summary);
-  const build = () => {
-    const rows = table.total ? tableView(table) : html("p", {}, "This report has no such rows.");
-    card.append(html("div", {}, note(table.about), table.note && html("p", { class: "warning" }, table.note), rows, definitions(table.columns)));
-  };
-  card.addEventListener("toggle", build, { once: true });
-  return card;
+class TableCard {
+  constructor(table, isOpen) {
+    Object.assign(this, { table, evidence: null, choice: { filter: "" }, summary: html("summary"), body: null });
+    this.node = html("details", { id: `table-${table.name}`, class: "table", ontoggle: () => this.build() }, this.summary);
+    if (table.forms.length > 1) extent.watchers.push(() => this.render());
+    this.render();
+    if (isOpen) this.open();
+  }
+
+  get sheet() {
+    return chosenForm((this.evidence ?? this.table).forms);
+  }
+
+  /** On the evidence of a finding, or with no code on all rows. */
+  open(code) {
+    const evidence = this.table.evidence[code] ?? null;
+    if (evidence !== this.evidence) {
+      Object.assign(this, { evidence, choice: { filter: "" } });
+      this.render();
+    }
+    this.node.open = true;
+    this.build(); // now, since the toggle event comes too late for a scroll to the table
+  }
+
+  build() {
+    if (this.body) return;
+    this.node.append((this.body = html("div")));
+    this.render();
+  }
+
+  render() {
+    const { table, sheet } = this;
+    const { title, held, total } = chosenForm(table.forms);
+    const size = `${held < total ? `first ${exact(held)} of ` : ""}${total ? counted(total, "row") : "empty"}`;
+    refill(this.summary, html("b", {}, title), html("code", {}, table.name), html("span", {}, size));
+    if (!this.body) return;
+    const rows = sheet.total ? tableView(sheet, this.choice) : html("p", {}, "This report has no such rows.");
+    const trimmed = sheet.note && html("p", { class: "warning" }, sheet.note);
+    refill(this.body, note(table.about), this.evidence && this.banner(), trimmed, rows, definitions(sheet.columns));
+  }
+
+  banner() {
+    const { total, together } = this.sheet;
+    const showAll = button("Show the whole table", () => this.open());
+    const words = [`${counted(total, "row")} of evidence for `, html("b", {}, this.evidence.title), ".", together && ` Together: ${together}.`];
+    return html("div", { class: "evidence" }, html("p", {}, words), html("div", { class: "controls" }, showAll));
+  }
 }

@@ -4,10 +4,11 @@ const LANE_PITCH = 46;
 const LANE_HEIGHT = 27;
 const RULER_HEIGHT = 38;
 const NARROWEST_VIEW = 1000;
+const PROMPT = "Point at anything in a lane to see what it is. Click to keep it here.";
 
 class Timeline {
   constructor({ lanes, looks, steps, window }) {
-    Object.assign(this, { looks, steps, window, from: 0, to: window, chosen: null, gapPlace: -1 });
+    Object.assign(this, { looks, steps, window, from: 0, to: window, chosen: null, isKept: false });
     this.colours = [...new Set(looks.map((look) => look.colour))];
     this.colourOfLook = looks.map((look) => this.colours.indexOf(look.colour));
     this.lanes = lanes.map((lane) => {
@@ -17,46 +18,10 @@ class Timeline {
     });
     this.canvas = html("canvas", { tabindex: 0, role: "application", "aria-label": "Timeline" });
     this.range = html("output");
-    this.facts = html("div", { class: "facts", "aria-live": "polite" }, "Point at a kernel, a gap or the critical path to see what it is.");
-    this.listen();
+    this.facts = html("div", { class: "facts", "aria-live": "polite" }, PROMPT);
     onWidth(this.canvas, (width) => {
       this.width = width;
       this.draw();
-    });
-  }
-
-  listen() {
-    const { canvas } = this;
-    let grabbed = null;
-    const point = (event) => this.choose(this.spanAt(event.offsetX, event.offsetY) ?? this.chosen);
-    canvas.addEventListener("pointerdown", (event) => {
-      grabbed = this.timeAt(event.offsetX);
-      canvas.setPointerCapture(event.pointerId);
-      point(event);
-    });
-    canvas.addEventListener("lostpointercapture", () => (grabbed = null));
-    canvas.addEventListener("pointermove", (event) =>
-      grabbed === null ? point(event) : this.pan(grabbed - this.timeAt(event.offsetX)),
-    );
-    canvas.addEventListener("dblclick", (event) => this.zoom(1 / 4, this.timeAt(event.offsetX)));
-    const onWheel = (event) => {
-      if (event.ctrlKey || event.metaKey) this.zoom(2 ** clamp(event.deltaY / 100, -1, 1), this.timeAt(event.offsetX));
-      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan((event.deltaX / this.width) * this.length);
-      else return; // a plain wheel scrolls the page
-      event.preventDefault();
-    };
-    canvas.addEventListener("wheel", onWheel, { passive: false });
-    onKeys(canvas, {
-      "+": () => this.zoom(1 / 2),
-      "=": () => this.zoom(1 / 2),
-      "-": () => this.zoom(2),
-      0: () => this.show(0, this.window),
-      a: () => this.pan(-this.length / 4),
-      d: () => this.pan(this.length / 4),
-      ArrowLeft: () => this.walk(0, -1),
-      ArrowRight: () => this.walk(0, 1),
-      ArrowUp: () => this.walk(-1, 0),
-      ArrowDown: () => this.walk(1, 0),
     });
   }
 
@@ -72,8 +37,12 @@ class Timeline {
     return ((time - this.from) / this.length) * this.width;
   }
 
+  allowed(length) {
+    return Math.min(Math.max(length, NARROWEST_VIEW), this.window);
+  }
+
   show(from, length) {
-    length = Math.min(Math.max(length, NARROWEST_VIEW), this.window);
+    length = this.allowed(length);
     this.from = clamp(from, 0, this.window - length);
     this.to = this.from + length;
     this.redraw();
@@ -116,31 +85,47 @@ class Timeline {
     const { chosen } = this;
     let next = this.nearest(clamp((chosen?.row ?? 0) + (chosen ? rows : 0), 0, this.lanes.length - 1), chosen ? this.middleOf(chosen) : this.from);
     if (chosen && spans) next = { row: chosen.row, index: clamp(chosen.index + spans, 0, this.lanes[chosen.row].start.length - 1) };
-    this.choose(next);
+    this.keep(next);
     const middle = this.middleOf(next);
     if (middle < this.from || middle > this.to) this.show(middle - this.length / 2, this.length);
   }
 
-  nextGap() {
-    this.gaps ??= this.lanes
+  /** Longest first. */
+  gaps() {
+    return this.lanes
       .flatMap((lane, row) => (lane.side === "idle" ? lane.busy.map((busy, index) => ({ row, index, busy })) : []))
       .filter(({ row, index }) => this.lanes[row].count[index] === 1)
       .sort((a, b) => b.busy - a.busy);
-    const gap = this.gaps[++this.gapPlace % this.gaps.length];
-    if (!gap) return;
-    const length = Math.max(gap.busy * 4, NARROWEST_VIEW);
-    this.choose(gap);
-    this.show(this.middleOf(gap) - length / 2, length);
+  }
+
+  /** What is merely pointed at gives way to what was chosen on purpose. */
+  pointAt(span) {
+    this.canvas.title = this.isKept && span ? this.nameOf(span) : "";
+    if (!this.isKept) this.choose(span);
+  }
+
+  /** With no span, lets go. */
+  keep(span) {
+    this.isKept = Boolean(span);
+    if (span) return this.choose(span);
+    this.chosen = null;
+    refill(this.facts, PROMPT);
+    this.redraw();
+  }
+
+  nameOf({ row, index }) {
+    const lane = this.lanes[row];
+    if (lane.count[index] > 1) return `${counted(lane.count[index], "short event")}, summed`;
+    return lane.side === "gpu" ? this.looks[lane.look[index]].name : lane.label;
   }
 
   choose(span) {
     if (!span || (span.row === this.chosen?.row && span.index === this.chosen.index)) return;
     this.chosen = span;
     const lane = this.lanes[span.row];
-    const [look, count] = [this.looks[lane.look[span.index]], lane.count[span.index]];
-    const name = count > 1 ? `${counted(count, "short event")}, summed` : look.side === "gpu" ? look.name : lane.label;
+    const look = this.looks[lane.look[span.index]];
     const start = `${exact(lane.start[span.index] / 1e6)} ms`;
-    showFacts(this.facts, name, [["Duration", duration(lane.busy[span.index] / 1000)], ...look.facts, ["Start", start]]);
+    showFacts(this.facts, this.nameOf(span), [["Duration", duration(lane.busy[span.index] / 1000)], ...look.facts, ["Start", start]]);
     this.redraw();
   }
 
@@ -154,7 +139,8 @@ class Timeline {
   draw() {
     const { canvas, width, chosen } = this;
     const height = RULER_HEIGHT + LANE_PITCH * this.lanes.length + 2;
-    canvas.style.height = `${height}px`;
+    canvas.style.aspectRatio = `${width} / ${height}`;
+    this.theme = Object.fromEntries(["dark", "ink", "muted", "rule", "ground", "band"].map((name) => [name, themeValue(name)]));
     Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     const pen = canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
@@ -165,7 +151,7 @@ class Timeline {
     if (chosen) {
       const { start, end } = this.lanes[chosen.row];
       const [left, right] = [start, end].map((times) => clamp(this.xOf(times[chosen.index]), -4, width + 4));
-      Object.assign(pen, { strokeStyle: "#000", lineWidth: 2 });
+      Object.assign(pen, { strokeStyle: this.theme.ink, lineWidth: 2 });
       pen.strokeRect(left - 1, topOf(chosen.row) - 1, right - left + 2, LANE_HEIGHT + 2);
     }
     this.range.value = `${duration(this.length / 1000)} of ${duration(this.window / 1000)}`;
@@ -175,16 +161,16 @@ class Timeline {
     const [unit, size] = this.to >= 5e9 && this.length >= 1e8 ? ["s", 1e9] : this.to >= 1e6 ? ["ms", 1e6] : ["µs", 1e3];
     for (const tick of evenTicks(this.from / size, this.to / size, this.width / 90)) {
       const [x, text] = [Math.round(this.xOf(tick * size)), `${exact(tick)} ${unit}`];
-      pen.fillStyle = "#e1e5ec";
+      pen.fillStyle = this.theme.rule;
       pen.fillRect(x, 0, 1, height);
-      pen.fillStyle = MUTED;
+      pen.fillStyle = this.theme.muted;
       if (x + textWidth(text) + 4 < this.width) pen.fillText(text, x + 4, 8);
     }
     this.steps.forEach(([step, start], index) => {
       const [left, right] = [start, this.steps[index + 1]?.[1] ?? this.window].map((time) => clamp(this.xOf(time), 0, this.width));
-      pen.fillStyle = index % 2 ? "#cfd8e7" : "#e4e9f2";
+      pen.fillStyle = index % 2 ? this.theme.band : this.theme.rule;
       pen.fillRect(left, 19, right - left, 17);
-      pen.fillStyle = INK;
+      pen.fillStyle = this.theme.ink;
       const text = [`step ${step}`, `${step}`].find((one) => textWidth(one) + 8 < right - left);
       if (text) pen.fillText(text, left + 4, 28);
     });
@@ -192,10 +178,11 @@ class Timeline {
 
   /** Wide spans are boxes. In a pixel that narrow ones share, each colour gets height for its share of the time. */
   drawLane(pen, lane, top) {
-    const { width, colours } = this;
-    pen.fillStyle = MUTED;
+    const { width } = this;
+    const colours = this.colours.map((colour) => onCanvas(colour, this.theme.dark === "1"));
+    pen.fillStyle = this.theme.muted;
     pen.fillText(lane.label, 4, top - 8);
-    pen.fillStyle = "#f3f5f8";
+    pen.fillStyle = this.theme.ground;
     pen.fillRect(0, top, width, LANE_HEIGHT);
     const shares = new Float32Array(width * colours.length);
     const wide = [];
@@ -222,7 +209,7 @@ class Timeline {
       });
     }
     for (const [left, right, look] of wide) {
-      pen.fillStyle = look.colour;
+      pen.fillStyle = colours[this.colours.indexOf(look.colour)];
       pen.fillRect(left, top, right - left - 0.5, LANE_HEIGHT);
       pen.fillStyle = textOn(look.colour);
       const room = right - left - 8;
@@ -231,36 +218,4 @@ class Timeline {
       pen.fillText(fitted(name, room), left + 4, top + LANE_HEIGHT / 2 + 1);
     }
   }
-}
-
-function timelineCard(data) {
-  const view = new Timeline(data);
-  const legendOf = (title, sides) => {
-    const groups = new Map(data.looks.filter((look) => look.group && sides.includes(look.side)).map((look) => [look.group, look.colour]));
-    const list = legend([...groups].map(([name, colour]) => ({ name, colour })));
-    list.prepend(html("li", {}, html("b", {}, title)));
-    return groups.size > 0 && list;
-  };
-  const path = view.lanes.find((lane) => lane.side === "path");
-  const pathLength = path && path.end.reduce((a, b) => Math.max(a, b)) - path.start[0];
-  const controls = [
-    button("Zoom in", () => view.zoom(1 / 2)),
-    button("Zoom out", () => view.zoom(2)),
-    button("Show all", () => view.show(0, data.window)),
-    pathLength < data.window / 2 && button("Zoom to the critical path", () => view.show(path.start[0], pathLength)),
-    data.lanes.some((lane) => lane.side === "idle") && button("Next longest gap", () => view.nextGap()),
-  ];
-  const keys = " Ctrl and the wheel zoom too. Keys: arrows choose an event, + and − zoom, A and D pan, 0 shows all.";
-  return html(
-    "div",
-    { class: "card" },
-    note(`Where events are thinner than a pixel, height shows their share of the time. ${data.note}`),
-    html("div", { class: "controls" }, controls, view.range),
-    view.canvas,
-    view.facts,
-    legendOf("CPU", ["host"]),
-    legendOf("GPU", ["gpu", "idle"]),
-    legendOf("Critical path, also", ["path"]),
-    html("p", { class: "hint" }, "Drag to pan; double-click to zoom.", html("span", { class: "keys" }, keys)),
-  );
 }

@@ -2,7 +2,22 @@
 
 const FIRST_TREE_ROWS = 24;
 
-function treeCard({ nodes, phases, rest, whole, note: words }) {
+function treeCard(forms) {
+  const unfolded = new Set(); // of paths, so that it outlasts the switch between per step and whole trace
+  return following(html("div", { class: "card" }), forms, (tree) => treeView(tree, unfolded));
+}
+
+/** Whole levels while the tree stays short, and always past a level that is little more than a wrapper. */
+function unfoldFirstLevels(roots, unfolded) {
+  for (let level = roots, shown = roots.length; level.length; ) {
+    const below = level.flatMap((node) => node.children);
+    if (shown > 3 && shown + below.length > FIRST_TREE_ROWS) break;
+    for (const node of level) unfolded.add(node.path);
+    [level, shown] = [below, shown + below.length];
+  }
+}
+
+function treeView({ nodes, phases, rest, whole, note: words }, unfolded) {
   const roots = [];
   for (const node of nodes) node.children = [];
   for (const node of nodes) (node.parent === null ? roots : nodes[node.parent].children).push(node);
@@ -11,51 +26,41 @@ function treeCard({ nodes, phases, rest, whole, note: words }) {
 
   function rowsOf(node, depth) {
     const toggle = () => {
-      node.isOpen = !node.isOpen;
+      if (!unfolded.delete(node.path)) unfolded.add(node.path);
       render();
       node.control.focus();
     };
     node.control = node.children.length
-      ? button(node.name, toggle, { class: "fold", "aria-expanded": Boolean(node.isOpen) })
+      ? button(node.name, toggle, { class: "fold", "aria-expanded": unfolded.has(node.path) })
       : html("span", { class: "leaf" }, node.name);
     const times = [...node.phases, node.total - sum(node.phases)];
     const segments = times.map((time, index) =>
-      html("i", { style: { width: `${(100 * Math.max(time, 0)) / longest}%`, background: phases[index]?.colour ?? rest } }),
+      html("i", { style: { width: `${(100 * Math.max(time, 0)) / longest}%`, background: themed(phases[index]?.colour ?? rest) } }),
     );
     const figures = [duration(node.total), percent(node.total / (whole || 1)), ...[node.self, ...node.phases].map(duration)];
     const cells = figures.map((text) => html("td", { class: "number" }, text));
     cells.splice(2, 0, html("td", {}, html("div", { class: "bar" }, segments)));
-    const head = { scope: "row", title: node.path, style: { paddingLeft: `${4 + 16 * depth}px` } };
+    const head = { scope: "row", class: "name", title: node.path, style: { paddingLeft: `${4 + 16 * depth}px` } };
     const row = html("tr", {}, html("th", head, node.control, html("small", {}, node.category)), cells);
-    return [row, node.isOpen ? node.children.map((child) => rowsOf(child, depth + 1)) : []];
+    return [row, unfolded.has(node.path) ? node.children.map((child) => rowsOf(child, depth + 1)) : []];
   }
 
-  function render() {
-    body.replaceChildren();
-    filled(body, {}, roots.map((root) => rowsOf(root, 0)));
-  }
+  const render = () => refill(body, roots.map((root) => rowsOf(root, 0)));
 
   function openAll(isOpen) {
-    for (const node of nodes) node.isOpen = isOpen;
+    unfolded.clear();
+    if (isOpen) for (const node of nodes) unfolded.add(node.path);
     render();
   }
 
-  // Open whole levels while the tree stays short, and always past a level that is little more than a wrapper.
-  for (let level = roots, shown = roots.length; level.length; ) {
-    const below = level.flatMap((node) => node.children);
-    if (shown > 3 && shown + below.length > FIRST_TREE_ROWS) break;
-    for (const node of level) node.isOpen = true;
-    [level, shown] = [below, shown + below.length];
-  }
+  if (!unfolded.size) unfoldFirstLevels(roots, unfolded);
   render();
   const capital = (text) => text[0].toUpperCase() + text.slice(1);
   const headers = ["Total", "Share", "By phase", "Self", ...phases.map(({ name }) => capital(name))].map((text) =>
     html("th", { scope: "col", class: text === "By phase" ? undefined : "number" }, text),
   );
-  const table = html("table", { class: "tree" }, html("thead", {}, html("tr", {}, html("th", { scope: "col" }, "Module"), headers)), body);
-  return html(
-    "div",
-    { class: "card" },
+  const table = html("table", { class: "tree" }, html("thead", {}, html("tr", {}, html("th", { scope: "col", class: "name" }, "Module"), headers)), body);
+  return [
     note(words),
     html(
       "div",
@@ -65,5 +70,5 @@ function treeCard({ nodes, phases, rest, whole, note: words }) {
       legend([...phases, { name: "other phases", colour: rest }]),
     ),
     html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": "Module tree" }, table),
-  );
+  ];
 }

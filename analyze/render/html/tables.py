@@ -1,0 +1,131 @@
+"""The page's tables as text to show and CSV to download: per step, over the whole trace, and as evidence."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from analyze.model.words import number
+from analyze.render import data
+from analyze.render.cells import cell, header, visible
+from analyze.render.excerpts import excerpt, whole
+from analyze.render.extent import is_whole
+from analyze.report.model import Pointer, Report, Table
+from analyze.report.per_step import is_sum
+
+_NAME_AMONG_FIRST = 3  # columns; text further right describes a row and does not name it
+_NUMBERS_THAT_NAME = ("rank", "layer", "step", "iteration", "size")
+_MOST_NAMING_COLUMNS = 3  # with more, the deciding columns leave a laptop's screen
+_REPEATS_THE_NAME = ("name", "meaning")
+
+
+def forms(table: Table) -> list[Table]:
+    """What the page's switch chooses between: per step first, then the whole trace."""
+    return [table.per_step, table] if table.per_step else [table]
+
+
+def table_data(report: Report, table: Table, most: int) -> dict[str, Any]:
+    schema = table.schema
+    if schema.name == "summary" and table.frame.height == 1:
+        sheets = [_summary_sheet(table)]
+    else:
+        sheets = [_sheet(table, form, form.frame, most) for form in forms(table)]
+    evidence = {
+        code: {"title": title, "forms": [_evidence(table, form, pointer, most) for form in forms(table)]}
+        for code, title, pointer in _pointers(report)
+        if pointer.table == schema.name
+    }
+    return {"name": schema.name, "about": visible(schema.about), "forms": sheets, "evidence": evidence}
+
+
+def _pointers(report: Report) -> Iterator[tuple[str, str, Pointer]]:
+    if report.kind == "trace" and is_whole(report):
+        for code, title in report.frame("findings").select("code", "title").rows():
+            if code in report.details.evidence:
+                yield code, visible(title), report.details.evidence[code]
+
+
+def _evidence(table: Table, form: Table, pointer: Pointer, most: int) -> dict[str, Any]:
+    """The finding's rows, with the columns that decide it right after those that name a row."""
+    frame = form.frame[pointer.rows_in_steps if form is table.per_step else pointer.rows]
+    deciding = [name for name in pointer.columns if name not in form.schema.unshown]
+    deciding += ["per_step_us"] if len(deciding) < len(pointer.columns) and "per_step_us" in frame.columns else []
+    naming = [
+        name
+        for name in frame.columns
+        if (not frame.schema[name].is_numeric() or name in _NUMBERS_THAT_NAME)
+        and name not in _REPEATS_THE_NAME
+        and frame[name].count()
+    ]
+    frame = frame.select(list(dict.fromkeys([*naming[:_MOST_NAMING_COLUMNS], *deciding, *frame.columns])))
+    sums = [
+        f"{header(column)} {cell(frame[column.name].sum(), column)}"
+        for column in form.schema.columns
+        if column.name in deciding
+        and frame[column.name].count() > 1
+        and (column.name == "per_step_us" or (form.schema.has_totals and is_sum(column)))
+    ]
+    return _sheet(table, form, frame, most) | {"deciding": deciding, "together": ", ".join(sums)}
+
+
+def _sheet(table: Table, form: Table, rows: pl.DataFrame, most: int) -> dict[str, Any]:
+    schema, frame = form.schema, rows.head(most).drop(form.schema.unshown)
+    is_plain = pl.selectors.numeric() | pl.selectors.boolean()
+    # A query can give dates and NaN, which `cell` does not take.
+    plain = frame.with_columns((~is_plain).cast(pl.String), pl.selectors.float().fill_nan(None))
+    described = {column.name: column for column in schema.columns}
+    texts = excerpt(form, plain, plain.columns).rows
+    columns = [
+        {
+            "header": visible(header(described[name], described)),
+            "name": visible(name),
+            "about": described[name].about,
+            "texts": [row[index] for row in texts],
+            "values": plain[name].cast(pl.Float64).to_list() if plain[name].dtype.is_numeric() else None,
+        }
+        for index, name in enumerate(plain.columns)
+    ]
+    is_marked = pl.col("is_straggler") if frame.schema.get("is_straggler") == pl.Boolean else pl.lit(False)
+    return {
+        "title": f"{schema.title}, whole trace" if table.per_step and form is table else schema.title,
+        "file": f"{schema.name}_per_step" if form is table.per_step else schema.name,
+        "note": _trimmed(schema.name, frame.height, rows.height),
+        "total": rows.height,
+        "held": frame.height,
+        "columns": columns,
+        "nameColumn": _name_column(plain),
+        "marked": frame.select(is_marked.arg_true()).to_series().to_list(),
+        "csv": data.csv_records(frame),
+    }
+
+
+def _summary_sheet(table: Table) -> dict[str, Any]:
+    """The one wide row on its side."""
+    keys, values = zip(*whole(table, None).rows, strict=True)
+    texts = {"Key": keys, "Value": values, "Meaning": [column.about for column in table.schema.columns]}
+    records = [data.csv_records(table.frame.select(key=pl.lit(key), value=key)) for key in keys]
+    return {
+        "title": table.schema.title,
+        "file": table.schema.name,
+        "note": "",
+        "total": len(keys),
+        "held": len(keys),
+        "columns": [{"header": name, "texts": cells} for name, cells in texts.items()],
+        "nameColumn": 0,
+        "marked": [],
+        "csv": [records[0][0], *(record for _, record in records)],
+    }
+
+
+def _name_column(frame: pl.DataFrame) -> int:
+    """The place of the column that stays in view while the others scroll."""
+    first = frame.columns[:_NAME_AMONG_FIRST]
+    naming = (name for name in first if frame.schema[name] == pl.String or name in _NUMBERS_THAT_NAME)
+    return next((first.index(name) for name in naming if name != "stack" and frame[name].count()), 0)
+
+
+def _trimmed(name: str, held: int, total: int) -> str:
+    if held == total:
+        return ""
+    remedy = "--format csv" if name == "query" else f"--table {name} --format csv"
+    return f"The page holds the first {number(held)} of {number(total)} rows; {remedy} has all."
