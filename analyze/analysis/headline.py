@@ -40,11 +40,12 @@ def headline(summary: dict[str, Any], details: TraceDetails, of_iterations: list
         steady = details.steady_totals
         per_step = steps * steady["devices"]
         idle = f"{duration(steady['gpu_idle_us'] / per_step)} a step"
-        blocked = f"host blocked on the GPU for {duration(steady['host_blocked_us'] / steps)}"
+        if blocked_us := steady["host_blocked_us"]:
+            idle += f"; host blocked on the GPU for {duration(blocked_us / steps)}"
         launches = f"of kernel time; {counted(round(steady['gpu_events'] / steps), 'launch', 'launches')} a step"
         if not is_serving:  # the host gap and the parts say it better
             figures += [
-                Figure("GPU idle", percent(steady["gpu_idle_share"]), f"{idle}; {blocked}"),
+                Figure("GPU idle", percent(steady["gpu_idle_share"]), idle),
                 Figure("GEMM share", percent(summary["gemm_share"]), launches),
             ]
         if exposed := steady["exposed_comm_us"]:
@@ -66,7 +67,7 @@ def _layer_detail(summary: dict[str, Any]) -> str:
     source = summary["layer_source"]
     if source is None:
         return f"{summary['no_layers_reason']}; name them with --layer-pattern"
-    return "inferred from the order of ops" if source == FROM_ORDER else f"from {source}"
+    return "inferred from the order of the work" if source == FROM_ORDER else f"from {source}"
 
 
 def _step_detail(summary: dict[str, Any]) -> str:
@@ -110,11 +111,17 @@ def _mfu_range(summary: dict[str, Any]) -> str:
     return "attention estimated" if percent(low) == percent(high) else f"attention estimated: {allowed}"
 
 
+def _from_shapes(linked: Linked, summary: dict[str, Any]) -> str:
+    if not summary["attention_flops"]:
+        return "shapes"
+    backward = ", backward twice forward" if "backward" in linked.ops["phase"] else ""
+    return f"shapes, attention as in PaLM (not halved when causal{backward})"
+
+
 def notes(linked: Linked, summary: dict[str, Any], options: Options, usage: Utilization) -> list[str]:
     found = []
     if summary["mfu"] is not None and linked.workload != "serving":
-        convention = "shapes, attention as in PaLM (not halved when causal, backward twice forward)"
-        source = convention if usage.is_from_shapes else usage.model.source
+        source = _from_shapes(linked, summary) if usage.is_from_shapes else usage.model.source
         found.append(f"MFU uses {usage.peak_source}. FLOPs are from {source}.")
     if usage.model.has_packing:
         found.append(

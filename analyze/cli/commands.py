@@ -47,7 +47,7 @@ def _reports(paths: list[Path], flags: dict[str, Any]) -> list["Report"]:
 @click.command(context_settings=_SETTINGS, no_args_is_help=True)
 @click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=shared.PATH)
 @shared.table
-@click.option("--totals", is_flag=True, help="Tables for people sum the whole trace. Default: they are per step.")
+@shared.totals
 @shared.output
 @shared.analysis
 @click.version_option(package_name="kinetoscope", prog_name="analyze")
@@ -191,6 +191,7 @@ def scaling(traces: tuple[Path, ...], sizes: list[float] | None, **flags: Any) -
 @shared.jobs
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the same paths.")
 @shared.table
+@shared.totals
 @shared.output
 @shared.analysis
 def ranks(folder: Path, jobs: int | None, scheduler: str | None, **flags: Any) -> int:
@@ -201,9 +202,11 @@ def ranks(folder: Path, jobs: int | None, scheduler: str | None, **flags: Any) -
       analyze ranks /shared/job/ --scheduler tcp://head:8786 -o ranks.html
     """
     delivery, options = Delivery("ranks", [folder], flags), shared.options_of(flags)
+    from analyze.report.per_step import in_totals
     from analyze.run.several import run_ranks
 
-    return delivery.deliver(run_ranks(folder, options, shared.workers(jobs, scheduler)))
+    result = run_ranks(folder, options, shared.workers(jobs, scheduler))
+    return delivery.deliver(in_totals(result) if flags["totals"] else result)
 
 
 @command_line.command(no_args_is_help=True)

@@ -59,6 +59,11 @@ def analysis(command: Command) -> Command:
     )(command)
 
 
+def totals(command: Command) -> Command:
+    about = "Tables for people sum the whole trace. Default: they are per step."
+    return click.option("--totals", is_flag=True, help=about)(command)
+
+
 def jobs(command: Command) -> Command:
     about = f"Local processes. Default: cores, up to {_MOST_JOBS}."
     return click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help=about)(command)

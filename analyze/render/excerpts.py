@@ -123,7 +123,7 @@ def _left_out(table: Table, shown: pl.DataFrame, weight: str | None) -> str:
 
 
 def whole(table: Table, top: int | None) -> Excerpt:
-    """One table with the rows' names, and every column that holds something. A single wide row is turned on its side."""
+    """The rows' names, and every column that holds something. A single wide row is turned on its side."""
     frame = table.frame
     if table.schema.name == "summary" and frame.height == 1:
         rows = [

@@ -47,6 +47,7 @@ class Pointer:
     columns: list[str]
     rows: list[int]  # places in the table
     rows_in_steps: list[int]  # and in its form for one step
+    launch_share: float  # of the launches that those rows count, the share that the finding is about
 
 
 @dataclass(frozen=True)

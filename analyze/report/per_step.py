@@ -14,6 +14,7 @@ _NOT_SUMS = ("mean_us", "max_us", "launch_latency_us", "queue_wait_us", "per_ste
 _REPEATS = {"idle": ("idle_us",)} | dict.fromkeys(
     ("layers", "layer_categories"), ("launches_per_step", "gemm_launches_per_step")
 )
+_RANK_TOTALS = ("compute_us", "gpu_busy_us", "comm_us", "exposed_comm_us", "gpu_idle_us")
 
 
 def is_sum(column: Column) -> bool:
@@ -32,6 +33,14 @@ def with_per_step(report: Report) -> Report:
         if table.schema.has_totals
     }
     return replace(report, tables=report.tables | both)
+
+
+def with_ranks_per_step(report: Report) -> Report:
+    """The table of ranks has its figures both ways, so its form per step only leaves the totals out."""
+    table = report.table("ranks")
+    schema = replace(table.schema, title=f"{table.schema.title}, per step", unshown=_RANK_TOTALS)
+    both = Table(table.schema, lambda: table.frame, Table(schema, lambda: table.frame))
+    return replace(report, tables=report.tables | {"ranks": both})
 
 
 def in_totals(report: Report) -> Report:

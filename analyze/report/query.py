@@ -21,7 +21,7 @@ def stacked(reports: list[Report], name: str) -> Table:
     shown = [table.for_people for table in tables]
     # A trace of one step has no form per step, since its totals are that already.
     schema = next((table.per_step.schema for table in tables if table.per_step), None)
-    return _stack(tables[0].schema, titles, tables, schema and _stack(schema, titles, shown))
+    return _stack(tables[0].schema, titles, tables, _stack(schema, titles, shown) if schema else None)
 
 
 def _stack(schema: TableSchema, titles: list[str], tables: list[Table], per_step: Table | None = None) -> Table:

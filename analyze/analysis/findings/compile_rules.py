@@ -5,7 +5,7 @@ import polars as pl
 from analyze.analysis.common import IS_KERNEL, total
 from analyze.analysis.findings.evidence import Evidence, Finding, made_in
 from analyze.analysis.findings.launch_rules import GRAPH_GAP, GRAPH_HOST
-from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_kernels, in_ops
+from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_host_ops, in_kernels, in_ops
 from analyze.analysis.replay.changes import on_gpu, on_host
 from analyze.model.intervals import Intervals
 from analyze.model.words import counted, duration, sentences
@@ -76,6 +76,7 @@ def compile_overhead(evidence: Evidence) -> Finding | None:
     guards = code.time(code.is_part("guards"))
     wrappers = code.time(code.is_unbroken_call | code.is_part("graph")) - code.time(code.is_generated_code)
     wrappers -= code.time(code.is_part("compilation")) | guards
+    is_overhead = code.is_part("guards") | code.is_unbroken_call | code.is_part("graph") & ~code.is_generated_code
     # One call a step remains, however large the region.
     left = min(evidence.scope.steps / calls.height, 1)
     return Finding(
@@ -84,7 +85,7 @@ def compile_overhead(evidence: Evidence) -> Finding | None:
         f"{evidence.host_per_step(guards)} and their wrappers {evidence.host_per_step(wrappers)}.",
         fix="Compile one large region in place of many small ones. Once no new shape can come, "
         "torch.compiler.set_stance(skip_guard_eval_unsafe=True) (torch 2.6 or later) skips most guards.",
-        proofs=[ON_HOST],
+        proofs=[in_host_ops(evidence.scope, code.rows(is_overhead)), ON_HOST],
         change=on_host(guards, 0) + on_host(wrappers, left),
         is_upper_bound=True,
     )

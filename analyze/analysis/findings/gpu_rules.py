@@ -117,7 +117,7 @@ def misaligned_gemm(evidence: Evidence) -> Finding | None:
     costliest = f"; the costliest has inputs {by_shapes['shapes'][0]}" if by_shapes["shapes"][0] else ""
     return Finding(
         title="GEMM dimensions are not multiples of 8",
-        evidence=f"{evidence.count(slow, 'GEMM')} a step fall back to slow kernels and take "
+        evidence=f"Slow fallback kernels run {evidence.count(slow, 'GEMM')} a step and take "
         f"{evidence.per_step(total(slow))}{evidence.mostly(slow)}{costliest}.",
         fix="Pad the odd dimension, often the vocabulary, to a multiple of 64 (50257 becomes 50304).",
         proofs=[in_ops(evidence.scope, slow)],

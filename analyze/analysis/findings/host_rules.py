@@ -114,10 +114,13 @@ def host_pause(evidence: Evidence) -> Finding | None:
     launches = evidence.launches.select("op", "module_id", "line", "launch_start").drop_nulls("launch_start")
     pauses = pauses.join_asof(launches, left_on="end", right_on="launch_start", strategy="forward")
     longest = duration(pauses.select(pl.col("dur").max()).item() / 1000)
+    place = evidence.place(pauses) or ("outside any op" if evidence.scope.linked.ops.height else None)
     return Finding(
         title="The host pauses between launches",
-        evidence=f"{counted(pauses.height, 'pause')} of over {duration(PAUSE_NS / 1000)}, the longest {longest}. "
-        f"The launches that end them are {evidence.place(pauses) or 'outside any op'}.",
+        evidence=sentences(
+            f"{counted(pauses.height, 'pause')} of over {duration(PAUSE_NS / 1000)}, the longest {longest}.",
+            place and f"The launches that end them are {place}.",
+        ),
         fix="Find what runs there by recording with stacks. Move logging, CPU preprocessing and "
         f"{'checkpoint' if evidence.trains else 'file'} writes off the step; call gc.freeze() after set-up if it is "
         "garbage collection; warm up if it is a first call.",
@@ -140,8 +143,8 @@ def pageable_copy(evidence: Evidence) -> Finding | None:
     uploading_ops = evidence.scope.linked.ops[copies.filter(direction="host_to_device")["op_id"].drop_nulls()]
     return Finding(
         title="Copies from pageable memory block the step",
-        evidence=f"{evidence.count(copies, 'copy', 'copies')} a step ({moved}) take {evidence.per_step(exposed)} with "
-        f"no kernel running{evidence.mostly(copies)}.",
+        evidence=f"In {evidence.count(copies, 'copy', 'copies')} a step ({moved}), {evidence.per_step(exposed)} pass "
+        f"with no kernel running{evidence.mostly(copies)}.",
         fix="Pin the host tensor (pin_memory=True) and copy with non_blocking=True, on a side stream to overlap it "
         "with compute; or keep the data on the GPU.",
         proofs=[in_kernels(copies)],

@@ -14,6 +14,7 @@ class Proof:
     table: str
     columns: tuple[str, ...]  # those that decide it
     rows: pl.Expr | None = None  # None for all
+    launches: int | None = None  # those that the finding is about, where the rows count others of their kind too
 
 
 ON_HOST = Proof("critical_totals", ("per_step_us", "unprofiled_us", "off_path_us"), pl.col("side") == "host")
@@ -26,7 +27,8 @@ def among(rows: pl.DataFrame, *keys: str) -> pl.Expr:
 
 
 def in_kernels(launches: pl.DataFrame) -> Proof:
-    return Proof("kernels", ("launches", "gpu_us", "mean_us", "tflops"), among(launches, "name", "class"))
+    rows = among(launches, "name", "class")
+    return Proof("kernels", ("launches", "gpu_us", "mean_us", "tflops"), rows, launches.height)
 
 
 def in_ops(scope: Scope, launches: pl.DataFrame) -> Proof:
@@ -34,7 +36,14 @@ def in_ops(scope: Scope, launches: pl.DataFrame) -> Proof:
     if launches["op"].has_nulls():
         return in_kernels(launches)
     called = launches.select("op", "inputs_id").unique().with_columns(scope.shapes())
-    return Proof("op_shapes", ("launches", "self_gpu_us", "tflops"), among(called, "op", "shapes"))
+    return Proof("op_shapes", ("launches", "self_gpu_us", "tflops"), among(called, "op", "shapes"), launches.height)
+
+
+def in_host_ops(scope: Scope, spans: pl.DataFrame) -> Proof:
+    """The ops that these spans of the host are."""
+    ops = scope.linked.ops.join(spans, on=["thread", "start", "end"], how="semi")
+    names = scope.linked.labels.gather(ops["name_id"].unique())
+    return Proof("ops", ("calls", "self_cpu_us"), pl.col("op").is_in(names.implode()))
 
 
 def in_idle(*causes: str) -> Proof:
@@ -58,8 +67,11 @@ def pointer(proofs: Sequence[Proof], whole: Mapping[str, Table], steady: Mapping
     """To the first of these that has any rows in the steps."""
     for proof in proofs:
         table = whole[proof.table]
-        if in_steps := _places(steady.get(proof.table, table), proof.rows):
-            return Pointer(proof.table, list(proof.columns), _places(table, proof.rows), in_steps)
+        of_steps = steady.get(proof.table, table)
+        if in_steps := _places(of_steps, proof.rows):
+            counted = of_steps.frame["launches"].gather(in_steps).sum() if proof.launches else 0
+            share = proof.launches / float(counted) if proof.launches and counted else 1.0
+            return Pointer(proof.table, list(proof.columns), _places(table, proof.rows), in_steps, share)
     return None
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import polars as pl
 
-from analyze.model.words import number
+from analyze.model.words import number, percent, sentences
 from analyze.render import data
 from analyze.render.cells import cell, header, visible
 from analyze.render.excerpts import excerpt, whole
 from analyze.render.extent import is_whole
 from analyze.report.model import Pointer, Report, Table
 from analyze.report.per_step import is_sum
+from analyze.report.schema import Column
 
 _NAME_AMONG_FIRST = 3  # columns; text further right describes a row and does not name it
 _NUMBERS_THAT_NAME = ("rank", "layer", "step", "iteration", "size")
@@ -48,8 +49,7 @@ def _pointers(report: Report) -> Iterator[tuple[str, str, Pointer]]:
 def _evidence(table: Table, form: Table, pointer: Pointer, most: int) -> dict[str, Any]:
     """The finding's rows, with the columns that decide it right after those that name a row."""
     frame = form.frame[pointer.rows_in_steps if form is table.per_step else pointer.rows]
-    deciding = [name for name in pointer.columns if name not in form.schema.unshown]
-    deciding += ["per_step_us"] if len(deciding) < len(pointer.columns) and "per_step_us" in frame.columns else []
+    deciding = [name for name in pointer.columns if name not in form.schema.unshown and frame[name].count()]
     naming = [
         name
         for name in frame.columns
@@ -58,14 +58,19 @@ def _evidence(table: Table, form: Table, pointer: Pointer, most: int) -> dict[st
         and frame[name].count()
     ]
     frame = frame.select(list(dict.fromkeys([*naming[:_MOST_NAMING_COLUMNS], *deciding, *frame.columns])))
+    partly = f"The finding is about {percent(pointer.launch_share)} of these launches."
+    remark = sentences(_together(form, frame.select(deciding)), partly if pointer.launch_share < 1 else None)
+    return _sheet(table, form, frame, most) | {"deciding": deciding, "remark": remark}
+
+
+def _together(form: Table, rows: pl.DataFrame) -> str | None:
+    """The sums of those columns that can be added."""
     sums = [
-        f"{header(column)} {cell(frame[column.name].sum(), column)}"
-        for column in form.schema.columns
-        if column.name in deciding
-        and frame[column.name].count() > 1
-        and (column.name == "per_step_us" or (form.schema.has_totals and is_sum(column)))
+        f"{header(column)} {cell(rows[column.name].sum(), column)}"
+        for column in map(Column, rows.columns)
+        if column.name == "per_step_us" or (form.schema.has_totals and is_sum(column))
     ]
-    return _sheet(table, form, frame, most) | {"deciding": deciding, "together": ", ".join(sums)}
+    return f"Together: {', '.join(sums)}." if sums and rows.height > 1 else None
 
 
 def _sheet(table: Table, form: Table, rows: pl.DataFrame, most: int) -> dict[str, Any]:

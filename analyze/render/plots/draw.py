@@ -3,7 +3,6 @@
 from functools import singledispatch
 from itertools import pairwise
 from math import ceil
-from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -196,10 +195,16 @@ def _places(axes: Axes, places: Places) -> None:
         ticks += range(start, end - clearance, stride)
     axes.set_xticks(ticks, [plain(places.labels[tick]) for tick in ticks])
     axes.set_xlabel(places.title)
-    above_the_top: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "ha": "center", "va": "bottom", "annotation_clip": False}
+    above_the_top: dict[str, Any] = {
+        "xycoords": axes.get_xaxis_transform(),
+        "ha": "center",
+        "va": "bottom",
+        "annotation_clip": False,
+    }
     for place in places.marked:
         name = f"{plain(places.labels[place])}\n" if len(places.marked) <= _MOST_NAMED_MARKS else ""
-        axes.annotate(name + MARK, (place, 1), color=palette.WORSE, weight="bold", size=9, **above_the_top)
+        mark = axes.text(place, 1, name + MARK, transform=axes.get_xaxis_transform())
+        mark.set(ha="center", va="bottom", color=palette.WORSE, weight="bold", size=9)
     for start in bounds[1:-1]:
         axes.axvline(start - 0.5, color=palette.INK, linewidth=0.8)
     if places.sections:

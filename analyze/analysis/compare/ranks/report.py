@@ -17,6 +17,7 @@ from analyze.analysis.metrics.collectives import KEYS, bus_bandwidth
 from analyze.model.notices import Notice, notice
 from analyze.model.words import duration, percent
 from analyze.report.model import Report, TableSource, summary_of, tables_of
+from analyze.report.per_step import with_ranks_per_step
 
 _NOTABLE_UNMATCHED = 0.1  # of the time in collectives; less cannot change the waits by much
 _NOTABLE_SKEW = 0.25  # of a step; first steps are often a little longer
@@ -54,7 +55,7 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
         "matches": partial(_match_table, job),
     }
     has_gpu = any(rank.devices for rank in counting.values())
-    return Report(
+    report = Report(
         kind="ranks",
         title=title,
         verdict=summary["verdict"],
@@ -67,6 +68,7 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
         warnings=[*roster.notices, *unmatched, *_start_skew(job, summary["step_us"])],
         tables=tables_of("ranks", frames),
     )
+    return with_ranks_per_step(report)
 
 
 def _summary(

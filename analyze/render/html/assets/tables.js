@@ -87,7 +87,8 @@ function tableView(sheet, choice) {
   const toggleWrap = () => wrap.setAttribute("aria-pressed", grid.classList.toggle("wrapped"));
   const wrap = button("Wrap long text", toggleWrap, { "aria-pressed": false });
   wrap.hidden = !columns.some(({ texts }) => texts.some((text) => text.length > LONG_TEXT));
-  if (sheet.held <= 10 || columns.length <= 3) toggleWrap();
+  const hasFullNames = columns.some(({ name }) => name === "name"); // a kernel's takes ten lines
+  if ((sheet.held <= 10 && !hasFullNames) || columns.length <= 3) toggleWrap();
   const save = button("Download CSV", () => download(sheet, matches), { title: "The rows that match the filter, in this order" });
   return [
     html("div", { class: "controls" }, filter, save, wrap, more, count),
@@ -144,9 +145,9 @@ class TableCard {
   }
 
   banner() {
-    const { total, together } = this.sheet;
+    const { total, remark } = this.sheet;
     const showAll = button("Show the whole table", () => this.open());
-    const words = [`${counted(total, "row")} of evidence for `, html("b", {}, this.evidence.title), ".", together && ` Together: ${together}.`];
+    const words = [`${counted(total, "row")} of evidence for `, html("b", {}, this.evidence.title), `. ${remark}`];
     return html("div", { class: "evidence" }, html("p", {}, words), html("div", { class: "controls" }, showAll));
   }
 }
