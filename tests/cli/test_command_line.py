@@ -107,12 +107,12 @@ def test_a_trimmed_table_says_what_it_left_out(run_analyze, trace):
     assert "2 of 6 rows, 50.0% of gpu_us" in run_analyze(trace, "--table", "kernels", "--top", "2").stdout  # 12 of 24
 
 
-def test_kernels_with_one_short_name_are_explained(run_analyze, trace, tmp_path):
+def test_kernels_with_one_short_name_are_told_apart(run_analyze, tmp_path):
     variants = TraceBuilder()
     for dtype in ("float", "c10::Half"):
         variants.run("aten::mul", f"void scale<{dtype}>(int)")
-    assert "named alike" in run_analyze(variants.write(tmp_path / "variants.json"), "--table", "kernels").stdout
-    assert "named alike" not in run_analyze(trace, "--table", "kernels").stdout
+    shown = run_analyze(variants.write(tmp_path / "variants.json"), "--table", "kernels").stdout
+    assert "scale [float]" in shown and "scale [c10]" in shown
 
 
 def test_an_experiment_log_has_a_row_per_trace(run_analyze, trace):

@@ -96,12 +96,14 @@ def test_a_backlog_is_no_part_of_the_first_step(tmp_path, is_visible):
     assert "warmup" not in result.table("findings")["code"]
 
 
-def test_the_terminal_says_that_its_tables_hold_the_backlog(tmp_path, run_analyze):
+def test_the_terminal_leaves_the_backlog_out_of_its_figures_per_step(tmp_path, run_analyze):
     trace = gpu_bound(first_kernel_at=7000)
     trace.kernel("gemm_bf16", -3000, 10_000, correlation=0)
-    shown = run_analyze(trace.write(tmp_path / "trace.json")).stdout
-    assert "Tables cover 5 steps and the work outside" in shown
-    assert "10.0 ms of the trace lies outside its steps" in shown
+    path = trace.write(tmp_path / "trace.json")
+    assert "10.0 ms of the trace lies outside its steps" in run_analyze(path).stdout
+    for table in ("kernels", "flame"):
+        assert "10.0 ms" in run_analyze(path, "--table", table).stdout.splitlines()[-1]
+    assert "60.0 ms" in run_analyze(path, "--table", "kernels", "--totals").stdout
 
 
 def test_a_cut_step_still_shows_that_the_gpu_hides_the_loading(tmp_path):

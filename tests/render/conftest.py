@@ -6,7 +6,7 @@ import pytest
 
 import analyze
 from tests.builders import SAMPLES
-from tests.compare.jobs import pipeline
+from tests.compare.jobs import MadeJob, pipeline
 from tests.render.made import hostile_trace, small_trace
 from tests.serving.server import mixed_load
 
@@ -38,6 +38,13 @@ def served(tmp_path_factory):
 @pytest.fixture(scope="session")
 def staged(tmp_path_factory):
     return analyze.ranks(pipeline([1000, 1600]).write(tmp_path_factory.mktemp("staged")))
+
+
+@pytest.fixture(scope="session")
+def many_ranks(tmp_path_factory):
+    """64 ranks, of which rank 37 is slow."""
+    times = [1500 if rank == 37 else 1000 + rank for rank in range(64)]
+    return analyze.ranks(MadeJob(64).data_parallel(times, times, times).write(tmp_path_factory.mktemp("many")))
 
 
 @pytest.fixture(scope="session")

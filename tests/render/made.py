@@ -109,4 +109,22 @@ def alone(report, table):
     return replace(report, verdict="", headline=[], notes=[], summary={}, tables={table.schema.name: table})
 
 
+def opened(tab, name):
+    table = tab.locator(f"#table-{name}")
+    if table.get_attribute("open") is None:
+        table.locator("> summary").click()
+    table.locator("> div").wait_for()
+    return table
+
+
+def first_column(table):
+    return table.locator("tbody tr > :first-child")
+
+
+def downloaded(tab, table):
+    with tab.expect_download() as waiting:
+        table.get_by_role("button", name="Download CSV").click()
+    return waiting.value.suggested_filename, waiting.value.path().read_bytes()
+
+
 SERVING_PLOTS = ("iteration_time", "decode_batches", "decode_parts")

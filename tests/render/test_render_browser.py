@@ -14,25 +14,7 @@ from analyze.render.charts import CHARTS
 from analyze.render.html import page
 from analyze.report.query import stacked
 from tests.builders import TraceBuilder
-from tests.render.made import HOSTILE, MARKUP, alone, cpu_trace, report_of, table_of
-
-
-def opened(tab, name):
-    table = tab.locator(f"#table-{name}")
-    if table.get_attribute("open") is None:
-        table.locator("> summary").click()
-    table.locator("> div").wait_for()
-    return table
-
-
-def first_column(table):
-    return table.locator("tbody tr > :first-child")
-
-
-def downloaded(tab, table):
-    with tab.expect_download() as waiting:
-        table.get_by_role("button", name="Download CSV").click()
-    return waiting.value.suggested_filename, waiting.value.path().read_bytes()
+from tests.render.made import HOSTILE, MARKUP, alone, cpu_trace, downloaded, first_column, opened, report_of, table_of
 
 
 @pytest.mark.parametrize("kind", CHARTS)
@@ -148,7 +130,7 @@ def test_the_module_tree_folds(visit, small):
     leaves = tab.locator(".tree tbody tr", has_text="mlp")
     expect(leaves).to_have_count(0)
     tab.get_by_role("button", name="layers.1").press("Enter")
-    expect(leaves.locator("td.number")).to_have_text(["200 µs", "58.8%", "200 µs", "200 µs", "0.0 µs", "0.0 µs"])
+    expect(leaves.locator("td.number")).to_have_text(["200 µs", "58.8%", "200 µs", "200 µs"])
     tab.keyboard.press("Enter")
     expect(leaves).to_have_count(0)
 
@@ -194,7 +176,7 @@ def test_the_flame_graph_zooms_by_pointer_and_by_keys(visit, small):
     tab.mouse.move(0, 0)
     for key in ("Escape", "ArrowDown", "Enter"):
         graph.press(key)
-    expect(facts).to_contain_text("layers.1Time 440 µsOf all 64.7%")
+    expect(facts).to_contain_text("layers.1Time per step 220 µsOf all 64.7%")
     expect(first).to_have_count(0)
     tab.get_by_role("button", name="CPU time").click()
     expect(graph.get_by_title("gemm_kernel")).to_have_count(0)

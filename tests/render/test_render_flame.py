@@ -48,9 +48,32 @@ def test_boxes_lie_under_their_callers_and_kernels_have_their_class_colour(small
 
 def test_thin_frames_are_counted_when_left_out(small):
     report = with_stacks(small, ("a;wide", 1e6, 0), ("a;thin", 1, 0), ("b;c", 2, 0))
-    kept, left_out = boxes(report, "gpu", 4)
+    kept, left_out = boxes(report, report.table("flame"), "gpu", 4)
     assert ([box.name for box in kept], left_out) == (["all", "a", "wide", "b"], 2)
     assert b"3 frames too thin to draw" in flame.svg(report, "gpu")
+
+
+def test_launcher_frames_are_one_box_and_modules_go_by_their_names(small):
+    launcher = ";".join(f"run.py({line}): start{line}" for line in range(15))
+    report = with_stacks(
+        small,
+        (f"{launcher};nn.Module: Net_0;net.py(3): forward;gemm_kernel", 95, 0),
+        ("run.py(0): start0;run.py(1): start1;log.py(9): write;copy", 5, 0),
+        ("short.py(1): a;short.py(2): b;aten::add", 50, 0),
+    )
+    found, _ = boxes(report, report.table("flame"), "gpu", 100)
+    assert [(box.depth, box.name, box.width_ns // 1000) for box in found] == [
+        (0, "all", 150),
+        (1, "run.py(14): start14 and its 14 callers", 100),
+        *((2, "Net_0", 95), (3, "net.py(3): forward", 95), (4, "gemm_kernel", 95)),
+        *((2, "log.py(9): write", 5), (3, "copy", 5)),
+        *((1, "short.py(1): a", 50), (2, "short.py(2): b", 50), (3, "aten::add", 50)),
+    ]
+    assert found[1].folded == launcher.split(";") and launcher.encode() in flame.folded(report, "gpu")
+
+
+def test_the_picture_is_per_step(small):
+    assert b"340 \xc2\xb5s per step" in flame.svg(report_of(small), "gpu")
 
 
 def test_names_stay_text_in_the_picture(hostile):

@@ -45,7 +45,7 @@ def test_quiet_streams_share_a_lane(tmp_path):
 
 
 def test_a_trimmed_tree_keeps_the_parents_of_what_it_shows(small):
-    tree = payload(report_of(small), Limits(modules=3))["tree"]
+    tree = payload(report_of(small), Limits(modules=3))["trees"][0]
     nodes = [(node["path"], node["parent"], node["total"]) for node in tree["nodes"]]
     assert nodes == [("layers.0", None, 120), ("layers.1", None, 220), ("layers.1.mlp", 1, 200)]
     assert "The quickest are left out (1 row)" in tree["note"]
@@ -61,13 +61,13 @@ def test_a_million_launches_fit(small):
     assert len(page) < 5e6
     assert sum(sum(lane["count"]) for lane in data["timeline"]["lanes"] if lane["side"] == "gpu") == count
     (table,) = (table for table in data["tables"] if table["name"] == "launches")
-    assert table["note"] == "The page holds the first 1,000 of 1,000,000 rows; --table launches --format csv has all."
+    assert table["forms"][0]["note"] == "The page holds the first 1,000 of 1,000,000 rows; --table launches --format csv has all."
 
 
 def test_limits_shrink_until_the_page_fits(small):
     random = np.random.default_rng(0)
     page = html.page(alone(report_of(small), table_of("noise", text=[random.bytes(500).hex() for _ in range(5000)])))
-    assert len(page) < 5e6 and "first 2,500 of 5,000 rows" in unpacked(page)["tables"][0]["note"]
+    assert len(page) < 5e6 and "first 2,500 of 5,000 rows" in unpacked(page)["tables"][0]["forms"][0]["note"]
 
 
 def test_the_page_names_no_host_user_or_folder_and_is_the_same_each_time(hostile, tmp_path_factory):

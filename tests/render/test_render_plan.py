@@ -113,5 +113,5 @@ def test_names_in_findings_stay_text(small, form):
     plan = [("sync", name, 500.0, 100.0, 1.2, "estimate", None)]
     findings = [("sync", name, 100.0, 0.1, 100.0, "estimate", name, name, None, "classes")]
     text = as_text(with_rows(report_of(small), plan=plan, findings=findings), form)
-    assert "\x1b" not in text and text.count("x1b") == 4
+    assert "\x1b" not in text and text.count(r"\x1b") == 4
     assert text.count(f"[red]{MARKUP}") == (0 if form in ("md", "html") else 4)

@@ -39,7 +39,7 @@ def test_the_path_reads_as_before_and_after_in_every_format(changed):
     assert f"| {' | '.join(headings)} |" in as_text(changed, "md")
     assert "| host | dataloader | 800 µs |  |  | 30.0 µs | 400 µs |" in as_text(changed, "md")
     (table,) = (table for table in payload(changed, Limits())["tables"] if table["name"] == "critical_totals")
-    assert [column["header"] for column in table["columns"]] == headings
+    assert [column["header"] for column in table["forms"][0]["columns"]] == headings
     sheet = openpyxl.load_workbook(io.BytesIO(workbook(changed)))["critical_totals"]
     assert next(sheet.values)[2:4] == ("Before (µs)", "After (µs)")
 

@@ -195,12 +195,6 @@ def _places(axes: Axes, places: Places) -> None:
         ticks += range(start, end - clearance, stride)
     axes.set_xticks(ticks, [plain(places.labels[tick]) for tick in ticks])
     axes.set_xlabel(places.title)
-    above_the_top: dict[str, Any] = {
-        "xycoords": axes.get_xaxis_transform(),
-        "ha": "center",
-        "va": "bottom",
-        "annotation_clip": False,
-    }
     for place in places.marked:
         name = f"{plain(places.labels[place])}\n" if len(places.marked) <= _MOST_NAMED_MARKS else ""
         mark = axes.text(place, 1, name + MARK, transform=axes.get_xaxis_transform())

@@ -1,0 +1,62 @@
+"""What reaches an A4 PDF."""
+
+import re
+import subprocess
+
+import pytest
+
+from analyze.render.html import page
+from tests.render.conftest import program
+from tests.render.made import alone, opened, report_of, table_of
+
+pytestmark = pytest.mark.slow
+MARGINS = dict.fromkeys(("left", "right", "top", "bottom"), "1cm")
+
+
+@pytest.fixture
+def printed(tmp_path):
+    reader = program("PDFTOTEXT", "pdftotext")
+
+    def text_of(tab):
+        tab.pdf(path=tmp_path / "page.pdf", format="A4", margin=MARGINS)
+        return subprocess.run([reader, "-layout", tmp_path / "page.pdf", "-"], capture_output=True, check=True).stdout
+
+    return lambda tab: text_of(tab).decode()
+
+
+def test_the_last_rank_is_on_every_chart_and_in_the_table(visit, printed, many_ranks):
+    tab = visit(page(report_of(many_ranks)), width=1600)
+    opened(tab, "ranks")
+    text = printed(tab)
+    assert len(re.findall(r"\b37 .* 63$", text, re.MULTILINE)) == 4  # two charts of columns, two heat maps
+    assert "rank63.json" in text and "offset" in text  # the last row, and the last column
+    assert tab.locator(".printed").count() == 0  # the page is as it was
+
+
+def test_the_largest_size_is_on_every_chart(visit, printed, samples):
+    largest = f"{samples['scaling'].table('sizes')['size'][-1]:,.0f}"
+    text = printed(visit(page(report_of(samples["scaling"])), width=1600))
+    plots = text[text.index("Plots") : text.index("Tables")]
+    assert len(re.findall(rf"\d +{largest}$", plots, re.MULTILINE)) == len(samples["scaling"].plots)
+
+
+def test_every_cell_of_a_long_wide_table_is_printed(visit, printed, small):
+    numbers = {f"column_{column}": [100_000 + 1000 * column + row for row in range(250)] for column in range(30)}
+    table = table_of("wide", op=[f"op{row}" for row in range(250)], **numbers, text=["word " * 100 + "end"] * 250)
+    tab = visit(page(alone(report_of(small), table)))
+    text = printed(tab)
+    assert set(re.findall(r"1\d\d,\d\d\d", text)) == {f"{value:,}" for cells in numbers.values() for value in cells}
+    assert len(re.findall(r"\bend\b", text)) == 250
+    assert text.count("op249") == text.count("Columns, part") > 1  # each part names its rows
+
+    tab.get_by_role("searchbox").fill("op24")
+    text = printed(tab)
+    assert "11 rows of 250 match “op24”" in text and "op23" not in text
+
+
+def test_a_long_module_tree_is_printed_to_its_end(visit, printed, samples):
+    tab = visit(page(report_of(samples["trace"])))
+    tab.get_by_role("button", name="Unfold all").click()
+    text = printed(tab)
+    tree = text[text.index("Backward work goes") : text.index("Flame graph")]
+    assert len(re.findall(r"\d%", tree)) == samples["trace"].table("modules").height and "Backward\n" in tree
