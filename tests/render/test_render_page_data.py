@@ -61,7 +61,10 @@ def test_a_million_launches_fit(small):
     assert len(page) < 5e6
     assert sum(sum(lane["count"]) for lane in data["timeline"]["lanes"] if lane["side"] == "gpu") == count
     (table,) = (table for table in data["tables"] if table["name"] == "launches")
-    assert table["forms"][0]["note"] == "The page holds the first 1,000 of 1,000,000 rows; --table launches --format csv has all."
+    assert (
+        table["forms"][0]["note"]
+        == "The page holds the first 1,000 of 1,000,000 rows; --table launches --format csv has all."
+    )
 
 
 def test_limits_shrink_until_the_page_fits(small):

@@ -13,6 +13,7 @@ from analyze.render import xlsx
 from analyze.render.charts import CHARTS
 from analyze.render.xlsx import tables, workbook
 from analyze.report.query import stacked
+from tests.builders import TraceBuilder
 from tests.render.made import HOSTILE, SERVING_PLOTS, alone, hostile_trace, report_of, table_of
 
 SHOWN = {*HOSTILE[:-1], r"bell\x07"}
@@ -67,6 +68,23 @@ def test_every_kind_of_report_has_its_charts(samples, kind, as_cells):
     parts = zipfile.ZipFile(BytesIO(workbook(report_of(samples[kind])))).namelist()
     drawn = CHARTS[kind].keys() - SERVING_PLOTS - {"stage_time", "stage_timeline"}
     assert sum(name.startswith("xl/charts/chart") for name in parts) == len(drawn) - as_cells
+
+
+def test_a_roofline_dots_area_is_its_time(tmp_path):
+    trace = TraceBuilder()
+    for width, time in ((1024, 1600), (2048, 400), (4096, 100)):
+        trace.run("aten::mm", "gemm_bf16", gpu=time, dims=[[1024, 1024], [1024, width]])
+    (chart,) = (
+        chart for chart in read(report_of(trace.load(tmp_path)))["Charts"]._charts if chart.tagname == "scatterChart"
+    )
+    assert [series.marker.size for series in chart.series if series.marker.symbol == "circle"] == [20, 10, 5]
+
+
+def test_the_straggler_is_marked(many_ranks):
+    book = read(report_of(many_ranks))
+    labels = book["Charts"]._charts[0].series[-1].dLbls.dLbl
+    assert [label.idx for label in labels if label.showVal] == [37]
+    assert "37 ▼" in [cell.value for cell in book["Chart data"]["A"]]
 
 
 def test_a_servers_workbook_charts_its_iterations_and_not_its_mfu(served):

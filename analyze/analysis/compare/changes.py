@@ -41,7 +41,10 @@ class Changes:
         nouns: dict[str, list[str]] = {}
         for key, why in self._obstacles.items():
             nouns.setdefault(why, []).append(_NOUNS[key])
-        return [f"{_joined(these).capitalize()} are not compared: {why}." for why, these in nouns.items()]
+        notes = [f"{_joined(these).capitalize()} are not compared: {why}." for why, these in nouns.items()]
+        if self._on_gpu and self._obstacles.keys() & {"module", "op"}:
+            notes.append("Parts are told from those too, so work can seem to move between parts.")
+        return notes
 
     def _rows(self, key: str) -> list[pl.DataFrame]:
         return self._launches if self._on_gpu else [_cpu_rows(report, key) for report in self._reports]
