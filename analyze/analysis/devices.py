@@ -7,9 +7,8 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, IS_KERNEL, share, summable
 from analyze.model.intervals import Intervals
 
-# Where and when an event ran, and who launched it.
-_ON_DEVICE = ("device", "stream", "start", "end", "kind", "class", "kernel", "exchange_id")
-_LAUNCHED_BY = ("op", "module_id", "line", "phase", "launch_start", "launch_end", "origin_time")
+# Few and narrow, since sorting copies them. The rest is found by `launch_id`, the row in `Linked.launches`.
+_ON_DEVICE = ("device", "stream", "start", "end", "kind", "class", "phase", "exchange_id", "launch_start")
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class DeviceActivity:
 
 def device_activities(launches: pl.DataFrame, window: Intervals) -> list[DeviceActivity]:
     """`window` holds all of the launches' work."""
-    by_device = launches.select(*_ON_DEVICE, *_LAUNCHED_BY).partition_by("device", as_dict=True)
+    by_device = launches.select(_ON_DEVICE).with_row_index("launch_id").partition_by("device", as_dict=True)
     return [_activity(device, events, window) for (device,), events in sorted(by_device.items())]
 
 

@@ -10,14 +10,17 @@ import click
 from analyze.cli.commands import command_line
 from analyze.cli.streams import complain, stand_in_for_closed_streams
 from analyze.model.errors import AnalyzeError
+from analyze.run.heap import return_large_blocks
 
 _MOST_THREADS = 6
+_POLARS_ALLOCATOR = "dirty_decay_ms:200,muzzy_decay_ms:0,oversize_threshold:2097152"  # frees memory sooner
 
 
 def _tune_libraries() -> None:
     """Only the command does this: a library must leave its host's settings alone."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread per core, and we use none
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:200,muzzy_decay_ms:0")  # polars frees memory sooner
+    os.environ.setdefault("_RJEM_MALLOC_CONF", _POLARS_ALLOCATOR)
+    return_large_blocks()
     if (os.cpu_count() or 1) > _MOST_THREADS:  # each thread holds memory, and the tables are too small for more
         os.environ.setdefault("POLARS_MAX_THREADS", str(_MOST_THREADS))
     gc.set_threshold(1_000_000)  # imports and big lists make many objects and few cycles

@@ -19,7 +19,7 @@ from analyze.model.linked import PHASE
 from analyze.model.named import NamedTrace
 from analyze.model.trace import SPANS
 
-_OPS_AT_ONCE = 1 << 17  # a slice's arrays stay small beside the tables
+MOMENTS_AT_ONCE = 1 << 17  # a slice's arrays stay small beside the tables
 
 
 class Phase(IntEnum):
@@ -124,8 +124,8 @@ class Host:
 
     def at_every_op(self) -> Iterator[Moments]:
         """The starts of all ops, a slice at a time to bound the memory that takes."""
-        for first in range(0, max(len(self.ops), 1), _OPS_AT_ONCE):
-            rows = np.arange(first, min(first + _OPS_AT_ONCE, len(self.ops)))
+        for first in range(0, max(len(self.ops), 1), MOMENTS_AT_ONCE):
+            rows = np.arange(first, min(first + MOMENTS_AT_ONCE, len(self.ops)))
             yield self.at(self.ops.thread[rows], self.ops.start[rows], rows)
 
     def outer_op(self, op: Index) -> Index:

@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 
-from analyze.link.context import Host, middles
+from analyze.link.context import MOMENTS_AT_ONCE, Host, middles
 from analyze.link.layers import Layers, layers_at
 from analyze.model import linked
 from analyze.model.forest import Forest
 from analyze.model.indices import as_index, exists, no_rows, nullable, only_where, take
+from analyze.model.layout import joined
 from analyze.model.named import NamedTrace
 from analyze.model.trace import SPANS
 from analyze.model.vocabulary import RECORDER_RANGES
@@ -31,7 +32,7 @@ def op_table(host: Host, layers: Layers, frames: Forest, classes: pl.Series | pl
             "module_call_id": only_where(take(calls.end, call) >= ops.end[moments.op], call),
         }
         slices.append(host.place(moments).hstack([nullable(rows).alias(name) for name, rows in links.items()]))
-    table = _with_ids(ops, "op_id").hstack(pl.concat(slices, rechunk=True))
+    table = _with_ids(ops, "op_id").hstack(joined(slices))
     return linked.OPS.select(
         table.with_columns(
             classes.alias("class"), node_id=nullable(host.autograd.node), origin_id=nullable(host.autograd.origin)
@@ -91,9 +92,12 @@ def rerun_table(host: Host) -> pl.DataFrame:
 
 def memory_table(host: Host) -> pl.DataFrame:
     events = host.trace.memory.sort("start", "change", "address")
-    moments = host.at(as_index(events["thread"]), as_index(events["start"]))
-    op = host.op_name(host.outer_op(moments.op))
-    return linked.MEMORY.select(events.hstack(host.place(moments)).with_columns(op=op))
+    slices = []
+    for first in range(0, max(events.height, 1), MOMENTS_AT_ONCE):
+        some = events.slice(first, MOMENTS_AT_ONCE)
+        moments = host.at(as_index(some["thread"]), as_index(some["start"]))
+        slices.append(host.place(moments).with_columns(op=host.op_name(host.outer_op(moments.op))))
+    return linked.MEMORY.select(events.hstack(joined(slices)))
 
 
 def _with_ids(spans: Forest, id_column: str) -> pl.DataFrame:

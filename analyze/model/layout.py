@@ -41,6 +41,13 @@ class Layout:
         )
 
 
+def joined(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    """One below the other, in one piece. It empties `parts` and copies a column at a time, to bound the memory."""
+    columns = pl.concat(parts, rechunk=False).get_columns()
+    parts.clear()
+    return pl.DataFrame([columns.pop(0).rechunk() for _ in range(len(columns))])
+
+
 def look_up(values: pl.Series, id_column: str) -> pl.Expr:
     """Follow a column of ids into a column of the table that they point to."""
     return pl.lit(values).gather(pl.col(id_column)).alias(values.name)

@@ -32,10 +32,9 @@ class _Counted(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._file.read(len(buffer))
-        buffer[: len(data)] = data
-        self.count += len(data)
-        return len(data)
+        length: int = self._file.readinto(buffer)  # type: ignore[attr-defined]  # every binary file has it
+        self.count += length
+        return length
 
 
 class Source:

@@ -8,7 +8,7 @@ from analyze.analysis.devices import DeviceActivity
 from analyze.analysis.scope import Scope
 from analyze.model.indices import nullable, only_where
 from analyze.model.intervals import Intervals
-from analyze.model.layout import NEVER
+from analyze.model.layout import NEVER, look_up
 from analyze.model.vocabulary import HOST_CAUSES, IDLE_CAUSES
 
 _UNEXPLAINED_NS = 1_000_000  # no launch takes this long to reach an idle GPU
@@ -22,18 +22,26 @@ _start, _end, _cause = pl.col("start"), pl.col("end"), pl.col("cause")
 def idle_pieces(scope: Scope) -> pl.DataFrame:
     """The idle time of all devices, cut where its cause changes.
 
-    Columns: device, gap_start, gap_end, start, end, dur, cause, what, call_kind, op, module_id, line, before, after,
-    and the `phase`, `launch_start` and `origin_time` of the launch that ended the gap.
+    Columns: device, gap_start, gap_end, start, end, dur, cause, what, call_kind, op, module_id, line; `before` and
+    `after`, the launches on each side of the gap; and the latter's `phase`, `launch_start` and `origin_time`.
     """
-    stalls = _stalls(scope)
+    stalls, launches = _stalls(scope).with_row_index("stall_id"), scope.linked.launches
     unrecorded = Intervals.of(scope.linked.unrecorded)
-    parts = [_pieces(gpu, stalls, unrecorded) for gpu in scope.devices or [_no_device(scope)]]
-    return pl.concat(parts).with_columns(dur=_end - _start)
+    # Text is wide, so the pieces are cut and sorted with ids in its place.
+    parts = [_pieces(gpu, launches, stalls, unrecorded) for gpu in scope.devices or [_no_device(scope)]]
+    of_stall = {name: look_up(stalls[name], "stall_id") for name in ("what", "call_kind", *_PLACE)}
+    of_launch = {name: look_up(launches[name], "after") for name in ("phase", "launch_start", "origin_time", *_PLACE)}
+    pieces = pl.concat(parts).with_columns(dur=_end - _start, what=of_stall["what"], call_kind=of_stall["call_kind"])
+    from_stall = pl.col("what").is_not_null() & (_cause != "optimizer")
+    place = {name: pl.when(from_stall).then(of_stall[name]).otherwise(of_launch[name]) for name in _PLACE}
+    for name, column in (of_launch | place).items():  # one at a time, to bound the memory
+        pieces = pieces.with_columns(column.alias(name))
+    return pieces.drop("stall_id")
 
 
 def _no_device(scope: Scope) -> DeviceActivity:
     nothing = Intervals.none()
-    return DeviceActivity(0, scope.launches, nothing, nothing, nothing, nothing, nothing, nothing)
+    return DeviceActivity(0, scope.launches.with_row_index("launch_id"), nothing, nothing, nothing, nothing, nothing, nothing)
 
 
 def _stalls(scope: Scope) -> pl.DataFrame:
@@ -51,19 +59,19 @@ def _stalls(scope: Scope) -> pl.DataFrame:
     return pl.concat([stalls.filter(_cause != "communication"), waiting], how="diagonal")
 
 
-def _pieces(gpu: DeviceActivity, stalls: pl.DataFrame, unrecorded: Intervals) -> pl.DataFrame:
+def _pieces(gpu: DeviceActivity, launches: pl.DataFrame, stalls: pl.DataFrame, unrecorded: Intervals) -> pl.DataFrame:
     """Until the next work is issued, a gap is the host's doing; after that, the launch's."""
-    gaps = _gaps(gpu)
+    gaps = _gaps(gpu).with_columns(look_up(launches[name], "after") for name in ("launch_start", "launch_end"))
     issued = pl.max_horizontal("launch_start", pl.min_horizontal("launch_end", "gap_end") - LAUNCH_CALL_NS)
     issued = pl.when(pl.col("launch_start").is_null()).then("gap_end").otherwise(issued).clip("gap_start", "gap_end")
     gaps = gaps.with_columns(issued=issued, orphan=pl.col("after").is_not_null() & pl.col("launch_start").is_null())
+    gaps = gaps.drop("launch_start", "launch_end")
 
     waits_for_host = Intervals.of(gaps.select(start="gap_start", end="issued")) - unrecorded
     parts = [(gpu.idle & unrecorded).frame().with_columns(cause=pl.lit("unrecorded"))]
     for cause in HOST_CAUSES:
         own = stalls.filter(_cause == cause)
-        active = Intervals.of(own)
-        place = own.select("start", "what", "call_kind", *(pl.col(name).alias(f"stall_{name}") for name in _PLACE))
+        active, place = Intervals.of(own), own.select("start", "stall_id")
         parts.append((waits_for_host & active).frame().join_asof(place, on="start").with_columns(cause=pl.lit(cause)))
         waits_for_host -= active
     parts.append(waits_for_host.frame())
@@ -80,29 +88,24 @@ def _pieces(gpu: DeviceActivity, stalls: pl.DataFrame, unrecorded: Intervals) ->
     if unrecorded.length:
         queued = (Intervals.of(queued) - unrecorded).frame().join_asof(queued.drop("end"), on="start")
     pieces = pl.concat([*parts, queued], how="diagonal").sort("start")
-    from_stall = pl.col("what").is_not_null() & (_cause != "optimizer")
     return (
         pieces.join_asof(gaps, left_on="start", right_on="gap_start")
         .with_columns(
-            *(pl.when(from_stall).then(f"stall_{name}").otherwise(name).alias(name) for name in _PLACE),
             cause=_cause.fill_null(pl.when("orphan").then(pl.lit("unknown")).otherwise(pl.lit("host"))),
             device=pl.lit(gpu.device, pl.Int64),
         )
-        .drop("issued", "orphan", "launch_end", *(f"stall_{name}" for name in _PLACE))
+        .drop("issued", "orphan")
     )
 
 
 def _gaps(gpu: DeviceActivity) -> pl.DataFrame:
     events, starts = gpu.events, gpu.events["start"].to_numpy()
     following = starts.searchsorted(gpu.idle.ends)
-    last_to_end = events.select(pl.when(_end == _end.cum_max()).then("kernel").forward_fill()).to_series()
+    last_to_end = events.select(pl.when(_end == _end.cum_max()).then("launch_id").forward_fill()).to_series()
     begun = starts.searchsorted(gpu.idle.starts)
     before = last_to_end.gather(nullable(only_where(begun > 0, begun - 1)))
-    after = events.select(*_PLACE, "phase", "launch_start", "launch_end", "origin_time", after="kernel")
-    after = after.select(pl.all().gather(nullable(only_where(following < len(starts), following))))
-    return after.hstack(
-        [pl.Series("gap_start", gpu.idle.starts), pl.Series("gap_end", gpu.idle.ends), before.alias("before")]
-    )
+    after = events["launch_id"].gather(nullable(only_where(following < len(starts), following)))
+    return pl.DataFrame({"gap_start": gpu.idle.starts, "gap_end": gpu.idle.ends, "before": before, "after": after})
 
 
 def steady_pieces(pieces: pl.DataFrame, steady: Scope) -> pl.DataFrame:
@@ -157,6 +160,7 @@ def gap_table(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
         .join_asof(slots, on="gap_start")
         .with_columns(
             scope.linked.module(),
+            *(look_up(scope.linked.launches["kernel"], side).alias(side) for side in ("before", "after")),
             step=pl.when(pl.col("gap_start") < pl.col("slot_end")).then("step"),
             device_id="device",
             host_activity="what",

@@ -33,10 +33,10 @@ class Decoded:
 
 def decode_chunk(data: bytes, last: bool = False, keeps_text: bool = False) -> Decoded:
     """`data` starts between two events."""
-    body = data.rstrip()
-    if body.endswith(b","):
+    comma = data.rfind(b",")
+    if comma >= 0 and not data[comma + 1 :].strip():
         try:
-            listed = b"".join((b"[", memoryview(body)[:-1], b"]"))
+            listed = b"".join((b"[", memoryview(data)[:comma], b"]"))
             if keeps_text:
                 return Decoded(written=list(zip(decode_list(listed), map(bytes, _texts(listed)), strict=True)))
             return Decoded(pack(decode_list(listed)))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from analyze.model import trace
 from analyze.model.header import Header
-from analyze.model.layout import ID, look_up
+from analyze.model.layout import ID, joined, look_up
 from analyze.model.notices import Notice
 from analyze.read.kineto import details
 from analyze.read.kineto.edges import close_spans
@@ -45,8 +45,7 @@ class _GrowingTable:
         """All rows. They are let go here, so that there is only one copy."""
         if self._pending or not self._parts:
             self._flush()
-        parts, self._parts = self._parts, []
-        return pl.concat(parts, rechunk=True)
+        return joined(self._parts)
 
     def _flush(self) -> None:
         cells = np.concatenate(self._pending or [np.empty((0, len(self._columns)), np.int64)])
@@ -151,7 +150,8 @@ def _column(name: str, cells: Cells) -> pl.Series:
 
 
 def _nanoseconds(texts: bytes) -> Cells:
-    written = pl.Series(texts.decode(errors="replace").replace('"', "").split(SEPARATOR.decode()), dtype=pl.String)
+    joined = pl.Series([texts.replace(b'"', b"").decode(errors="replace")])
+    written = joined.str.split(SEPARATOR.decode()).item()
     exact = written.cast(pl.Decimal(38, 3), strict=False).to_physical().cast(pl.Int64, strict=False).fill_null(NULL)
     times: Cells = exact.to_numpy()
     return np.where((times > -LONGEST_US * 1000) & (times < LONGEST_US * 1000), times, NULL)
