@@ -129,8 +129,10 @@ def idle_tables(scope: Scope, pieces: pl.DataFrame, steady: Scope, in_steps: pl.
         )
     )
     sources = (
-        pieces.group_by("cause", *_PLACE)
+        pieces.lazy()
+        .group_by("cause", *_PLACE)
         .agg(idle_ns=pl.col("dur").sum(), occurrences=pl.len())
+        .collect(engine="streaming")  # a slice at a time, to bound the memory
         .with_columns(idle_share, scope.linked.module())
     )
     return {
