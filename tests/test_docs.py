@@ -46,7 +46,7 @@ def test_example(run_analyze, checkout, command, shown):
 
 def test_the_readme_has_examples_and_its_make_targets_exist():
     assert any(example.id.startswith("README") for example in EXAMPLES)
-    targets = set(re.findall(r"^make ([\w-]+)", PAGES[0].read_text(encoding="utf-8"), re.M))
+    targets = set(re.findall(r"`make ([\w-]+)`", PAGES[0].read_text(encoding="utf-8")))
     assert {"demo", "test"} <= targets <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
 
 

@@ -145,7 +145,7 @@ def notes(linked: Linked, summary: dict[str, Any], options: Options, usage: Util
     if outside_us > _NOTABLE_OUTSIDE * summary["window_us"]:
         found.append(
             f"{duration(outside_us)} of the trace lies outside its steps, as when earlier work was still queued. "
-            "Totals include that time; the step, MFU, the verdict and findings do not."
+            "Totals include that time; figures per step, MFU, the verdict and findings do not."
         )
     if matched := summary["graph_matched_share"]:
         found.append(f"{percent(matched)} of replayed GPU time has its ops from a capture or a run without graphs.")

@@ -64,7 +64,7 @@ def test_launcher_frames_are_one_box_and_modules_go_by_their_names(small):
     found, _ = boxes(report, report.table("flame"), "gpu", 100)
     assert [(box.depth, box.name, box.width_ns // 1000) for box in found] == [
         (0, "all", 150),
-        (1, "run.py(14): start14 and its 14 callers", 100),
+        (1, "15 outer frames, down to run.py(14): start14", 100),
         *((2, "Net_0", 95), (3, "net.py(3): forward", 95), (4, "gemm_kernel", 95)),
         *((2, "log.py(9): write", 5), (3, "copy", 5)),
         *((1, "short.py(1): a", 50), (2, "short.py(2): b", 50), (3, "aten::add", 50)),

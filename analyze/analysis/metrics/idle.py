@@ -41,7 +41,9 @@ def idle_pieces(scope: Scope) -> pl.DataFrame:
 
 def _no_device(scope: Scope) -> DeviceActivity:
     nothing = Intervals.none()
-    return DeviceActivity(0, scope.launches.with_row_index("launch_id"), nothing, nothing, nothing, nothing, nothing, nothing)
+    return DeviceActivity(
+        0, scope.launches.with_row_index("launch_id"), nothing, nothing, nothing, nothing, nothing, nothing
+    )
 
 
 def _stalls(scope: Scope) -> pl.DataFrame:

@@ -25,7 +25,7 @@ def without_launchers(stacks: list[Stack]) -> tuple[list[Stack], dict[str, list[
         if len(launcher) < _FEWEST_TO_FOLD:
             folded += alike
             continue
-        name = f"{launcher[-1]} and its {len(launcher) - 1} callers"
+        name = f"{len(launcher)} outer frames, down to {launcher[-1]}"
         hidden[name] = launcher
         folded += [Stack([name, *frames[_shared(frames, launcher) :]], ns) for frames, ns in alike]
     return folded, hidden

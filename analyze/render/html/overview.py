@@ -12,6 +12,7 @@ from analyze.report.model import Report
 
 _LONG_VALUE = 12  # characters
 _LONG_VERDICT = 240  # characters; more than about three lines of large type
+_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,30})")  # as code, which no line break splits
 _UNIT_SPACE = re.compile(r"(?<=\d) (?=\w)")
 
 
@@ -97,7 +98,8 @@ def _verdict(root: Element, text: str) -> None:
 
 def _prose(parent: Element, text: str) -> None:
     for part, is_code in code_parts(text):
-        _add(parent, "code" if is_code else "span", text=part)
+        for place, piece in enumerate([part] if is_code else _FLAG.split(part)):
+            _add(parent, "code" if is_code or place % 2 else "span", text=piece)
 
 
 def _add(parent: Element, tag: str, css_class: str = "", text: str = "") -> Element:

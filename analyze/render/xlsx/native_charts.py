@@ -16,6 +16,7 @@ _ROWS, _COLUMNS = 25, 11  # cells of the default size that a chart and its note 
 _NOTE_CHARACTERS = 105  # that fit below a chart
 _SMALLEST_DOT, _PLAIN_DOT, _LARGEST_DOT = 3, 6, 20  # points across
 _FONT = {"size": 9, "color": palette.INK}
+_MARK_LOOK = {"font": {"color": palette.WORSE, "bold": True}, "fill": {"color": "#FFFFFF"}}
 _AXIS_NAME = {"size": 9, "bold": False, "color": palette.MUTED}
 Range = list[str | int]
 Block = list[tuple[str, Sequence[Any]]]  # columns, each with its heading
@@ -83,7 +84,7 @@ def _stacks(data: _Data, chart: Bars | Columns) -> Any:
         looks.append({"fill": {"color": part.colours[0]}, "points": points})
     if isinstance(chart, Columns) and chart.places.marked:
         marks = [{"value": MARK} if place in chart.places.marked else {"delete": True} for place in range(len(labels))]
-        looks[-1]["data_labels"] = {"value": True, "position": "inside_end", "custom": marks}
+        looks[-1]["data_labels"] = {"value": True, "position": "inside_end", "custom": marks, **_MARK_LOOK}
     for (name, values), look in zip(ranges, looks, strict=True):
         native.add_series({"name": name, "categories": categories, "values": values, "gap": 35, **look})
     places |= {"num_font": _FONT, "label_position": "low", "line": {"color": palette.REST}}

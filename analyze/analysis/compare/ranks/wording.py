@@ -35,8 +35,8 @@ def verdict(
         _who(stragglers, summary["step_us"]),
         _where(worst, "It" if is_alone else _name(worst)),
         _passed_on(ranks, stragglers),
-        f"Without {'it' if is_alone else 'them'} the step would take about {duration(summary['predicted_step_us'])} "
-        "(an estimate).",
+        f"Without the {'straggler' if is_alone else 'stragglers'} the step would take about "
+        f"{duration(summary['predicted_step_us'])} (an estimate).",
         _of_pipeline(stages),
     )
 
