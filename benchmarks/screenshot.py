@@ -31,7 +31,7 @@ def main() -> None:
         tab.locator("#tables").wait_for()
         bottom = tab.locator(".plot").first.evaluate("(plot) => plot.getBoundingClientRect().bottom")
         shot = tab.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": bottom + 9})
-    Image.open(BytesIO(shot)).convert("RGB").quantize(256).save(PICTURE, optimize=True)
+    Image.open(BytesIO(shot)).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(PICTURE, optimize=True)
     print(f"{PICTURE.relative_to(ROOT)}: {PICTURE.stat().st_size:,} bytes")
 
 

@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", nargs="?", type=Path, help="default: a generated one of 250 MB")
     parser.add_argument("--hta-python", help="a Python that has HTA; without it, HTA is left out")
-    parser.add_argument("--repeats", type=int, default=5, help="the best counts; HTA runs once on the large trace")
+    parser.add_argument("--repeats", type=int, default=5, help="the best counts")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
@@ -75,6 +75,7 @@ def main() -> None:
         trace = unpacked(args.trace or generate(scratch / "made.json", 250), scratch / "large" / "trace.json")
         print("| Run | Seconds | MiB | Ratio |\n|---|---:|---:|---|")
         others = dict(layouts(trace, scratch))
+        rivals = {"HTA": (args.hta_python, "-c", HTA, trace.parent)} if args.hta_python else {}
         # A shared machine's speed drifts, so the runs take turns.
         rounds = [
             {
@@ -82,6 +83,7 @@ def main() -> None:
                 "cold": cold(trace),
                 **{what: measure(*ANALYZE, trace, *flags, cache=cache) for what, flags in QUESTIONS.items()},
                 **{layout: cold(path) for layout, path in others.items()},
+                **{rival: measure(*command) for rival, command in rivals.items()},
             }
             for _ in range(args.repeats)
         ]
@@ -92,7 +94,6 @@ def main() -> None:
         for what, run in best.items():
             show(what, run, ours, "cold")
         if args.hta_python:
-            show("HTA", measure(args.hta_python, "-c", HTA, trace.parent), ours, "cold")
             small = unpacked(SMALL, scratch / "small" / "trace.json")
             commands = (args.hta_python, "-c", HTA, small.parent), (*ANALYZE, small, "--format", "json", "--no-cache")
             theirs, ours = map(min, zip(*([measure(*one) for one in commands] for _ in range(20)), strict=True))

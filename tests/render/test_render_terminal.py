@@ -20,7 +20,7 @@ def on_screen(*arguments, lines=60):
     shown = b""
     with subprocess.Popen([sys.executable, "-m", "analyze", *arguments], stdout=keyboard, env=settings):
         os.close(keyboard)
-        with open(screen, "rb", buffering=0) as output:
+        with os.fdopen(screen, "rb", buffering=0) as output:
             try:
                 while block := output.read(1 << 16):
                     shown += block
