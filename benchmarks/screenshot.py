@@ -3,11 +3,9 @@
 import os
 import shutil
 import sys
-from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import analyze
@@ -30,8 +28,7 @@ def main() -> None:
         tab.goto(page.as_uri())
         tab.locator("#tables").wait_for()
         bottom = tab.locator(".plot").first.evaluate("(plot) => plot.getBoundingClientRect().bottom")
-        shot = tab.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": bottom + 9})
-    Image.open(BytesIO(shot)).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(PICTURE, optimize=True)
+        tab.screenshot(path=PICTURE, full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": bottom + 9})
     print(f"{PICTURE.relative_to(ROOT)}: {PICTURE.stat().st_size:,} bytes")
 
 
