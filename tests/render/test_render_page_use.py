@@ -180,9 +180,9 @@ def test_the_page_follows_the_systems_theme(visit, small, scheme):
     assert is_dark == (scheme == "dark")
 
 
-def test_code_in_a_note_is_set_as_code(visit, small):
-    tab = visit(page(replace(report_of(small), notes=["Record with `capture`."])))
+def test_code_in_a_sentence_is_set_as_code(visit, samples):
+    tab = visit(page(replace(report_of(samples["trace"]), notes=["Record with `capture`."])))
     expect(tab.locator(".notes code")).to_have_text("capture")
     tab.evaluate("document.querySelectorAll('.table').forEach((table) => (table.open = true))")
-    expect(tab.locator(".table > div")).to_have_count(len(small.tables))
-    assert "`" not in "".join(tab.locator(".note, .notes, .findings p, .definitions, .warning").all_text_contents())
+    expect(tab.locator(".table > div")).to_have_count(len(samples["trace"].tables))
+    assert "`" not in tab.locator("main").text_content()

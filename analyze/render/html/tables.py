@@ -17,6 +17,7 @@ from analyze.report.schema import Column
 _NAME_AMONG_FIRST = 3  # columns; text further right describes a row and does not name it
 _NUMBERS_THAT_NAME = ("rank", "layer", "step", "iteration", "size")
 _MOST_NAMING_COLUMNS = 3  # with more, the deciding columns leave a laptop's screen
+_OUR_SENTENCES = ("evidence", "fix")
 _REPEATS_THE_NAME = ("name", "meaning")
 
 
@@ -85,6 +86,7 @@ def _sheet(table: Table, form: Table, rows: pl.DataFrame, most: int) -> dict[str
             "header": visible(header(described[name], described)),
             "name": visible(name),
             "about": described[name].about,
+            "isProse": name in _OUR_SENTENCES,
             "texts": [row[index] for row in texts],
             "values": plain[name].cast(pl.Float64).to_list() if plain[name].dtype.is_numeric() else None,
         }
@@ -115,7 +117,7 @@ def _summary_sheet(table: Table) -> dict[str, Any]:
         "note": "",
         "total": len(keys),
         "held": len(keys),
-        "columns": [{"header": name, "texts": cells} for name, cells in texts.items()],
+        "columns": [{"header": name, "texts": cells, "isProse": name == "Meaning"} for name, cells in texts.items()],
         "nameColumn": 0,
         "marked": [],
         "csv": [records[0][0], *(record for _, record in records)],

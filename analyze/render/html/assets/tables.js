@@ -39,8 +39,9 @@ function columnClasses(sheet, column) {
 function tableRow(sheet, columns, row) {
   const cells = columns.map((column) => {
     const [text, classes] = [column.texts[row], columnClasses(sheet, column)];
-    if (column.values || text.length <= LONG_TEXT) return html("td", { class: classes, title: column.values?.[row] ?? undefined }, text);
-    return html("td", { class: `${classes} long`, title: text }, html("div", {}, text));
+    const content = column.isProse ? prose(text) : text;
+    if (column.values || text.length <= LONG_TEXT) return html("td", { class: classes, title: column.values?.[row] ?? undefined }, content);
+    return html("td", { class: `${classes} long`, title: text }, html("div", {}, content));
   });
   return html("tr", sheet.marked.includes(row) ? { class: "marked", title: "A straggler" } : {}, cells);
 }
