@@ -38,7 +38,7 @@ def visible(text: str) -> str:
 
 def harmless(output: str) -> str:
     """The same for whole lines of a data format, on their way to a terminal."""
-    return _INVISIBLE.sub(lambda found: found[0] if found[0] in "\t\n" else ascii(found[0])[1:-1], output)
+    return _INVISIBLE.sub(lambda found: found[0] if found[0] in "\t\n" else visible(found[0]), output)
 
 
 def code_parts(prose: str) -> list[tuple[str, bool]]:

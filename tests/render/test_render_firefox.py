@@ -13,7 +13,6 @@ from analyze.render.html import page
 from tests.render.conftest import program
 from tests.render.made import report_of
 
-pytestmark = pytest.mark.slow
 PATIENCE_S = 120
 UNTIL_BUILT = """new Promise(function look(done) {
   if (document.getElementById("status")) setTimeout(() => look(done), 20);

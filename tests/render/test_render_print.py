@@ -9,7 +9,6 @@ from analyze.render.html import page
 from tests.render.conftest import program
 from tests.render.made import alone, opened, report_of, table_of
 
-pytestmark = pytest.mark.slow
 MARGINS = dict.fromkeys(("left", "right", "top", "bottom"), "1cm")
 
 
@@ -19,9 +18,9 @@ def printed(tmp_path):
 
     def text_of(tab):
         tab.pdf(path=tmp_path / "page.pdf", format="A4", margin=MARGINS)
-        return subprocess.run([reader, "-layout", tmp_path / "page.pdf", "-"], capture_output=True, check=True).stdout
+        return subprocess.check_output([reader, "-layout", tmp_path / "page.pdf", "-"], encoding="utf-8")
 
-    return lambda tab: text_of(tab).decode()
+    return text_of
 
 
 def test_the_last_rank_is_on_every_chart_and_in_the_table(visit, printed, many_ranks):

@@ -20,7 +20,7 @@ _CPU_TABLES = {
     "phase": ("phases", "cpu_us"),
     "stack": ("layers", "cpu_us"),
 }
-_NOUNS = {"module": "modules", "category": "categories", "stack": "layers", "phase": "phases", "op": "ops"}
+_MAY_BE_UNKNOWN = ("module", "category", "stack", "phase", "op")  # all work has a class
 _HARDLY_NAMED = 0.2  # of the share of time that has a name in the other trace; no change to a model does that
 _time = pl.col("dur_us")
 
@@ -34,14 +34,15 @@ class Changes:
         self._launches = [steady_launches(report) for report in self._reports]
         if not self._on_gpu:
             self._launches = [launches.clear() for launches in self._launches]
-        self._obstacles = {key: why for key in _NOUNS if (why := self._obstacle(key))}
+        self._obstacles = {key: why for key in _MAY_BE_UNKNOWN if (why := self._obstacle(key))}
 
     def notes(self) -> list[str]:
         """Why some tables are empty."""
-        nouns: dict[str, list[str]] = {}
+        tables: dict[str, list[str]] = {}
         for key, why in self._obstacles.items():
-            nouns.setdefault(why, []).append(_NOUNS[key])
-        notes = [f"{_joined(these).capitalize()} are not compared: {why}." for why, these in nouns.items()]
+            table, _ = _CPU_TABLES[key]
+            tables.setdefault(why, []).append(table)
+        notes = [f"{_joined(these).capitalize()} are not compared: {why}." for why, these in tables.items()]
         if self._on_gpu and self._obstacles.keys() & {"module", "op"}:
             notes.append("Parts are told from those too, so work can seem to move between parts.")
         return notes

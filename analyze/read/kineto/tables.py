@@ -150,8 +150,8 @@ def _column(name: str, cells: Cells) -> pl.Series:
 
 
 def _nanoseconds(texts: bytes) -> Cells:
-    joined = pl.Series([texts.replace(b'"', b"").decode(errors="replace")])
-    written = joined.str.split(SEPARATOR.decode()).item()
+    in_one_cell = pl.Series([texts.replace(b'"', b"").decode(errors="replace")])
+    written = in_one_cell.str.split(SEPARATOR.decode()).item()
     exact = written.cast(pl.Decimal(38, 3), strict=False).to_physical().cast(pl.Int64, strict=False).fill_null(NULL)
     times: Cells = exact.to_numpy()
     return np.where((times > -LONGEST_US * 1000) & (times < LONGEST_US * 1000), times, NULL)

@@ -8,6 +8,7 @@ import polars as pl
 from analyze.model.vocabulary import MODEL_PHASES
 from analyze.model.words import counted
 from analyze.render import palette
+from analyze.render.advice import advice_of
 from analyze.render.cells import visible
 from analyze.render.charts import featured_charts
 from analyze.render.charts.model import Timeline
@@ -40,6 +41,8 @@ def payload(report: Report, limits: Limits) -> dict[str, Any]:
     has_views = report.kind == "trace" and is_whole(report) and report.summary["workload"] != "graph_capture"
     modules, stacks = (forms(report.table(name)) if has_views else [] for name in ("modules", "flame"))
     tables = [*report.tables.values(), *([report.table("summary")] if is_whole(report) else [])]
+    pointers = report.details.evidence
+    findings = [(finding, pointers[finding.code]) for finding in advice_of(report) if finding.code in pointers]
     return {
         "charts": [{"name": name, "shape": type(chart).__name__, "chart": chart} for name, chart in drawn.items()],
         "heat": palette.HEAT,
@@ -47,7 +50,9 @@ def payload(report: Report, limits: Limits) -> dict[str, Any]:
         "trees": [_tree(report, form, limits.modules) for form in modules if form.frame["module"].count()],
         "flames": [found for form in stacks if (found := _flames(report, form, limits.boxes))],
         "tables": [
-            table_data(report, table, limits.event_rows if table.schema.per_event and len(tables) > 1 else limits.rows)
+            table_data(
+                table, findings, limits.event_rows if table.schema.per_event and len(tables) > 1 else limits.rows
+            )
             for table in tables
         ],
     }

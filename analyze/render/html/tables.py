@@ -1,16 +1,15 @@
 """The page's tables as text to show and CSV to download: per step, over the whole trace, and as evidence."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
 from analyze.model.words import number, percent, sentences
 from analyze.render import data
+from analyze.render.advice import Advice
 from analyze.render.cells import cell, header, visible
 from analyze.render.excerpts import excerpt, whole
-from analyze.render.extent import is_whole
-from analyze.report.model import Pointer, Report, Table
+from analyze.report.model import Pointer, Table
 from analyze.report.per_step import is_sum
 from analyze.report.schema import Column
 
@@ -26,25 +25,21 @@ def forms(table: Table) -> list[Table]:
     return [table.per_step, table] if table.per_step else [table]
 
 
-def table_data(report: Report, table: Table, most: int) -> dict[str, Any]:
+def table_data(table: Table, findings: list[tuple[Advice, Pointer]], most: int) -> dict[str, Any]:
     schema = table.schema
     if schema.name == "summary" and table.frame.height == 1:
         sheets = [_summary_sheet(table)]
     else:
         sheets = [_sheet(table, form, form.frame, most) for form in forms(table)]
     evidence = {
-        code: {"title": title, "forms": [_evidence(table, form, pointer, most) for form in forms(table)]}
-        for code, title, pointer in _pointers(report)
+        finding.code: {
+            "title": visible(finding.title),
+            "forms": [_evidence(table, form, pointer, most) for form in forms(table)],
+        }
+        for finding, pointer in findings
         if pointer.table == schema.name
     }
     return {"name": schema.name, "about": visible(schema.about), "forms": sheets, "evidence": evidence}
-
-
-def _pointers(report: Report) -> Iterator[tuple[str, str, Pointer]]:
-    if report.kind == "trace" and is_whole(report):
-        for code, title in report.frame("findings").select("code", "title").rows():
-            if code in report.details.evidence:
-                yield code, visible(title), report.details.evidence[code]
 
 
 def _evidence(table: Table, form: Table, pointer: Pointer, most: int) -> dict[str, Any]:

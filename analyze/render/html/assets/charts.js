@@ -105,6 +105,18 @@ function heatColour(ramp, share) {
   return mixed(ramp[index], ramp[index + 1], position - index);
 }
 
+/** One pixel a cell: thousands of rectangles would slow the whole page. */
+function heatImage(values, colourOf) {
+  const pixels = html("canvas", { width: values[0].length, height: values.length }).getContext("2d");
+  values.forEach((line, row) =>
+    line.forEach((value, place) => {
+      pixels.fillStyle = colourOf(value);
+      pixels.fillRect(place, row, 1, 1);
+    }),
+  );
+  return svg("image", { href: pixels.canvas.toDataURL() });
+}
+
 function drawHeat(chart, width, ramp) {
   const { places, axis, values } = chart;
   const rows = chart.rows.map((row) => `${chart.row_title} ${row}`.trim());
@@ -113,19 +125,13 @@ function drawHeat(chart, width, ramp) {
   const [pitch, rowPitch] = [(width - left) / places.labels.length, clamp(380 / rows.length, 5, 28)];
   const top = places.sections.length || places.marked.length ? 16 : 0;
   const bottom = top + rowPitch * rows.length;
-  // One pixel a cell: thousands of rectangles would slow the whole page.
-  const pixels = html("canvas", { width: places.labels.length, height: rows.length }).getContext("2d");
-  const texts = [];
-  values.forEach((line, row) =>
-    line.forEach((value, place) => {
-      const colour = value === null ? "#e1e5ec" : heatColour(ramp, (value - low) / (high - low || 1));
-      pixels.fillStyle = colour;
-      pixels.fillRect(place, row, 1, 1);
-      if (pitch < 42 || rowPitch < 16) return;
-      const text = figure(value === null ? null : Number(value.toFixed(3)));
-      texts.push(label(left + pitch * (place + 0.5), top + rowPitch * (row + 0.5), text, "middle", { fill: textOn(colour) }));
-    }),
-  );
+  const colourOf = (value) => (value === null ? "#e1e5ec" : heatColour(ramp, (value - low) / (high - low || 1)));
+  const cellText = (value, row, place) => {
+    const text = figure(value === null ? null : Number(value.toFixed(3)));
+    return label(left + pitch * (place + 0.5), top + rowPitch * (row + 0.5), text, "middle", { fill: textOn(colourOf(value)) });
+  };
+  const hasRoom = pitch >= 42 && rowPitch >= 16;
+  const texts = hasRoom && values.map((line, row) => line.map((value, place) => cellText(value, row, place)));
   const words = tip("");
   const onpointermove = (event) => {
     const origin = event.currentTarget.ownerSVGElement.getBoundingClientRect();
@@ -134,7 +140,7 @@ function drawHeat(chart, width, ramp) {
     words.textContent = `${placeName(places, place)}, ${rows[row]}: ${inUnit(values[row][place], axis)}`;
   };
   const box = { x: left, y: top, width: width - left, height: bottom - top, preserveAspectRatio: "none" };
-  chart.image ??= svg("image", { href: pixels.canvas.toDataURL() }); // a new one would not load in time for printing
+  chart.image ??= heatImage(values, colourOf); // a new one would not load in time for printing
   const cells = svg("g", { onpointermove }, words, filled(chart.image, box, []), texts);
   const names = thinned([...rows.entries()], (bottom - top) / 15).map(([row, name]) =>
     label(left - 8, top + rowPitch * (row + 0.5), [fitted(name, left - 9), tip(name)], "end"),

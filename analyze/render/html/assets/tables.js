@@ -19,10 +19,11 @@ function comparing({ values, texts }, direction) {
 }
 
 /** The rows that the filter leaves, in the chosen order. */
-function matchingRows({ columns }, { filter, sortedBy, descends }) {
-  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
-  const searched = (row) => columns.map(({ texts }) => texts[row]).join("\n").toLowerCase();
-  const rows = [...columns[0].texts.keys()].filter((row) => words.every((word) => searched(row).includes(word)));
+function matchingRows(sheet, { filter, sortedBy, descends }) {
+  const { columns } = sheet;
+  const words = filter.toLowerCase().split(/\s+/);
+  sheet.searched ??= columns[0].texts.map((_, row) => columns.map(({ texts }) => texts[row]).join("\n").toLowerCase());
+  const rows = [...sheet.searched.keys()].filter((row) => words.every((word) => sheet.searched[row].includes(word)));
   const column = columns.find(({ header }) => header === sortedBy);
   return column ? rows.sort(comparing(column, descends ? -1 : 1)) : rows;
 }

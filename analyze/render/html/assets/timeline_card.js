@@ -3,10 +3,11 @@
 const GAP_IN_VIEW = 1 / 4; // of the width, so that what is on each side shows too
 
 function gapControls(view) {
-  const gaps = view.gaps();
   const position = html("span", { class: "position", "aria-live": "polite" });
+  let gaps; // sorted when first asked for, since there can be a hundred thousand
   let place = -1;
   const go = (step) => {
+    gaps ??= view.gaps();
     const gap = gaps[(place += step)];
     const length = view.allowed(gap.busy / GAP_IN_VIEW);
     view.keep(gap);
@@ -16,7 +17,7 @@ function gapControls(view) {
   };
   const previous = button("Previous gap", () => go(-1), { disabled: "" });
   const next = button("Next longest gap", () => go(1));
-  return gaps.length > 0 && [previous, next, position];
+  return view.lanes.some(({ side, count }) => side === "idle" && count.includes(1)) && [previous, next, position];
 }
 
 function timelineCard(data) {
