@@ -46,6 +46,14 @@ def test_a_download_has_the_rows_on_screen_in_their_order(visit, small):
     assert rows_of(downloaded(tab, view)[1]) == [["op", "gpu_us"], ['a "2"\nmore', "7"], ["a,1", "2.5"], ["a3", ""]]
 
 
+def test_columns_with_one_header_sort_apart(visit, small):
+    table = table_of("query", op=["a", "b"], gpu_us=[2.0, 1.0], gpu_bytes=[1, 2])
+    view = opened(visit(page(alone(report_of(small), table))), "query")
+    view.get_by_role("button", name="GPU").last.click()
+    expect(first_column(view)).to_have_text(["b", "a"])
+    expect(view.locator("th[aria-sort]")).to_have_count(1)
+
+
 def test_the_summary_is_downloaded_as_it_is_shown(visit, small):
     tab = visit(page(report_of(small)))
     view = opened(tab, "summary")

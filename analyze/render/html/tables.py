@@ -112,7 +112,10 @@ def _summary_sheet(table: Table) -> dict[str, Any]:
         "note": "",
         "total": len(keys),
         "held": len(keys),
-        "columns": [{"header": name, "texts": cells, "isProse": name == "Meaning"} for name, cells in texts.items()],
+        "columns": [
+            {"header": name, "name": name, "texts": cells, "isProse": name == "Meaning"}
+            for name, cells in texts.items()
+        ],
         "nameColumn": 0,
         "marked": [],
         "csv": [records[0][0], *(record for _, record in records)],

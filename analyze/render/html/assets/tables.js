@@ -24,7 +24,7 @@ function matchingRows(sheet, { filter, sortedBy, descends }) {
   const words = filter.toLowerCase().split(/\s+/);
   sheet.searched ??= columns[0].texts.map((_, row) => columns.map(({ texts }) => texts[row]).join("\n").toLowerCase());
   const rows = [...sheet.searched.keys()].filter((row) => words.every((word) => sheet.searched[row].includes(word)));
-  const column = columns.find(({ header }) => header === sortedBy);
+  const column = columns.find(({ name }) => name === sortedBy);
   return column ? rows.sort(comparing(column, descends ? -1 : 1)) : rows;
 }
 
@@ -65,7 +65,7 @@ function tableView(sheet, choice) {
   function refresh() {
     matches = matchingRows(sheet, choice);
     headers.forEach((head, place) => {
-      if (columns[place].header === choice.sortedBy) head.setAttribute("aria-sort", choice.descends ? "descending" : "ascending");
+      if (columns[place].name === choice.sortedBy) head.setAttribute("aria-sort", choice.descends ? "descending" : "ascending");
       else head.removeAttribute("aria-sort");
     });
     body.replaceChildren();
@@ -74,8 +74,8 @@ function tableView(sheet, choice) {
 
   const headers = columns.map((column) => {
     const sort = () => {
-      choice.descends = choice.sortedBy === column.header ? !choice.descends : Boolean(column.values);
-      choice.sortedBy = column.header;
+      choice.descends = choice.sortedBy === column.name ? !choice.descends : Boolean(column.values);
+      choice.sortedBy = column.name;
       refresh();
     };
     return html("th", { scope: "col", class: columnClasses(sheet, column) }, button(column.header, sort, { title: column.about }));
