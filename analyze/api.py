@@ -128,7 +128,7 @@ def load(
         None if iterations is None else str(iterations),
     )
     source = TraceSource(path, options, use_cache=cache)
-    result = Result(source.report(), filter(None, [path, graphs_path]))
+    result = Result(source.report(), filter(None, [path, graphs_path, rules_path]))
     result._source = source
     return result
 

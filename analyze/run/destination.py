@@ -1,12 +1,15 @@
 """Where output goes: checked before the long read, and written whole or not at all."""
 
 import contextlib
+import filecmp
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from analyze.model.errors import AnalyzeError
+from analyze.read.sniffing import holds_trace
+from analyze.run.files import is_merged
 from analyze.run.replacing import replacing
 
 FORMATS = ("text", "json", "csv", "tsv", "parquet", "md", "html", "xlsx")
@@ -33,6 +36,8 @@ class Destination:
                     file = pending.enter_context(path.open("wb") if is_device else replacing(path.resolve()))
                     file.writelines([content] if isinstance(content, bytes) else content)
                     file.flush()
+                    if path.is_file() and not filecmp.cmp(path, file.name, shallow=False):
+                        _refuse_traces(path)
             made = []
         except OSError as error:
             raise AnalyzeError(
@@ -55,6 +60,8 @@ def destination(
     suffix = _ALIASES.get(path.suffix[1:].lower(), path.suffix[1:].lower())
     try:
         _refuse_inputs(path, inputs)
+        if path.is_file() and not is_merged(path):  # the same merge may run again, which only its result can show
+            _refuse_traces(path)
         says_folder = os.fspath(target).endswith(("/", os.sep)) or path.is_dir()
         is_folder = says_folder or not (suffix or form or path.exists())
         home = next(
@@ -80,3 +87,8 @@ def destination(
 def _refuse_inputs(path: Path, inputs: tuple[Path, ...]) -> None:
     if path.is_file() and any(source.is_file() and path.samefile(source) for source in inputs):
         raise AnalyzeError(f"{path}: it is an input, and would be overwritten. Choose another -o.")
+
+
+def _refuse_traces(path: Path) -> None:
+    if holds_trace(path):
+        raise AnalyzeError(f"{path}: it holds a trace, which would be overwritten. Choose another -o, or delete it.")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import STANDARD_INPUT
+from analyze.names.paths import HOME, is_home, with_short_paths
 
 MERGED_KEY = "mergedFrom"
 MERGED_START = b'{"%s":' % MERGED_KEY.encode()  # how the output of `analyze merge` begins
@@ -21,8 +22,15 @@ def label(path: Path) -> str:
     """A file's name for reports. The folder stays out, as it can hold a user's name, and so does a host's name."""
     if path == STANDARD_INPUT:
         return "standard input"
+    if path.is_absolute() and is_home(path.parts) and os.path.isdir(path):  # noqa: PTH112 (never raises)
+        return HOME
     # TensorBoard's handler names files HOST_PID.TIME.pt.trace.json.
     return _as_text(re.sub(r"^.+_(\d+\.\d{13,}\.pt\.trace\.json)", r"worker_\1", path.name))
+
+
+def without_folders(error: AnalyzeError, path: Path) -> str:
+    """An error about `path`, fit to be a warning in a report."""
+    return with_short_paths(str(error).replace(str(path), label(path)))
 
 
 def _as_text(name: str) -> str:
@@ -30,12 +38,15 @@ def _as_text(name: str) -> str:
 
 
 def labels(paths: list[Path]) -> list[str]:
-    """Where labels would repeat, the whole file names; where those would, with their folder's."""
+    """Where labels would repeat, the whole file names; where those would, with their folder's; else numbered."""
     short, whole = [label(path) for path in paths], [_as_text(path.name) for path in paths]
     for names in (short, whole):
         if len(set(names)) == len(set(paths)):
             return names
-    return [f"{label(path.absolute().parent)}/{name}" for path, name in zip(paths, short, strict=True)]
+    names = [f"{label(path.absolute().parent)}/{name}" for path, name in zip(paths, short, strict=True)]
+    if len(set(names)) == len(set(paths)):
+        return names
+    return [f"{name} ({place})" for place, name in enumerate(names, 1)]
 
 
 def names_in(folder: Path, paths: list[Path]) -> list[str]:
@@ -52,7 +63,7 @@ def candidates(folder: Path) -> list[Path]:
         paths = folder.glob(pattern)
         found = [p for p in paths if _TRACE_NAME.search(p.name) and not p.name.startswith(".") and p.is_file()]
         found.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(_LONGEST_NUMBER), str(path)))
-        if recorded := [path for path in found if not _is_merged(path)]:
+        if recorded := [path for path in found if not is_merged(path)]:
             return recorded
         merged = merged or found
     if merged:
@@ -60,7 +71,7 @@ def candidates(folder: Path) -> list[Path]:
     raise AnalyzeError(f"{folder}: it holds no *.json or *.json.gz trace. Check the folder, or pass the file itself.")
 
 
-def _is_merged(path: Path) -> bool:
+def is_merged(path: Path) -> bool:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             return file.read(len(MERGED_START)) == MERGED_START

@@ -1,0 +1,126 @@
+"""Shorten the paths in a text to what names a file in its project or package.
+
+People forward reports, and the folders above a project hold their names. A trace does not say where a project begins,
+so a path keeps what is below the outermost folder in which the trace shows a file or several folders.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+HOME = "~"
+_PROJECT_DEPTH = 3  # as in /scratch/NAME/project; the folders above can be a site's or a user's
+_LONGEST_PATH = 64  # parts; those further out are dropped unseen
+
+_LETTERS = r"""[^\s/\\:;,=|"<>()\[\]{}]"""
+_WORD = rf"{_LETTERS}+"
+_ENDINGS = (
+    r"\.(?:py[cix]?|ipynb|cc?|cpp|cuh?|hp{0,2}|so|dll|jsonl?|ya?ml|toml|txt|log|pth?|ckpt|bin|safetensors|np[yz]|pkl"
+    r"|parquet|arrow|csv|h5|tar|gz|zip|jpe?g|png|wav|mp4)"
+)
+# A folder's name can have spaces, as in "Program Files (x86)", but a file's name ends the path.
+_FOLDER = rf"(?!{_LETTERS}*{_ENDINGS}\s){_WORD}(?: (?:{_WORD}|\({_WORD}\))){{0,3}}|{_WORD}(?=[/\\])"
+_STARTS = (
+    r"(?<![\w.~/\\<*)\]}-])(?:file:/+|[A-Za-z]:[/\\]+|\\\\+|~\w*/|(?:\.\.[/\\]+)+|/(?!/))",
+    r"/(?=(?:home|Users)/)",
+    r"(?<![\w./\\-])(?=(?:home|Users)/[^/\s]+/|torchinductor_[^/\\\s]+[/\\])",  # torch cuts sys.path off a frame's file
+)
+_PATH = re.compile(
+    rf"(?P<start>{'|'.join(_STARTS)})"
+    rf"(?P<rest>(?:(?:{_FOLDER})[/\\]+)*(?:(?<=\\Users\\){_WORD}(?: {_WORD})?|{_WORD})?)"
+)
+_FRAME = re.compile(r"(?s)(?P<file>(?:/|\\\\|[A-Za-z]:[/\\]).*?)(?P<place>\(\d+\): .*)")  # whatever its folders' names
+_SEPARATORS = re.compile(r"[/\\]+")
+_FILE = re.compile(rf"{_ENDINGS}[.'`]*$")
+# Names of graph nodes and of routes look like paths too, so one without a file's ending must begin as paths do.
+_MOUNT = re.compile(
+    r"root|tmp|var|private|usr|opt|srv|mnt|media|Volumes|net|afs|nfs\w*|fsx\w*|lustre\w*|gpfs\w*|scratch\w*|data\w*"
+    r"|work\w*|projects?"
+)
+_HOMES = re.compile(r"homes?\d*|[Uu]sers?|u|Documents and Settings")
+_PACKAGES = re.compile(r"(?:site|dist)-packages|python\d\.\d+t?")
+_INDUCTOR = re.compile(r"torchinductor_(.+)")
+
+Parts = tuple[str, ...]
+
+
+@dataclass
+class _Folder:
+    inside: dict[str, "_Folder"] = field(default_factory=dict)
+    holds_file: bool = False
+
+
+class ShortPaths:
+    """Learns from all the texts of a trace where its projects begin."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        paths = {parts for text in texts for _, _, parts in _paths_in(text)}
+        self._users = {user for parts in paths for user in _users_in(parts)}
+        self._top = _Folder()
+        for parts in paths:
+            folder = self._top
+            for name in parts[:-1]:
+                folder = folder.inside.setdefault(name, _Folder())
+            folder.holds_file |= bool(_FILE.search(parts[-1]))
+
+    def shortened(self, text: str) -> str:
+        """One of the texts that it learnt from."""
+        pieces, done = [], 0
+        for start, end, parts in _paths_in(text):
+            pieces += [text[done:start], "/".join(self._kept(parts))]
+            done = end
+        return "".join([*pieces, text[done:]])
+
+    def _kept(self, parts: Parts) -> Parts:
+        for depth, name in reversed(list(enumerate(parts, 1))):
+            if _INDUCTOR.fullmatch(name):
+                return ("torchinductor", *parts[depth:])
+            if _PACKAGES.fullmatch(name) and depth < len(parts):
+                return parts[depth:]
+        home = max((depth for depth, name in enumerate(parts, 1) if name in self._users), default=0)
+        if home == len(parts) or (len(parts) < _PROJECT_DEPTH and not _FILE.search(parts[-1])):
+            return (HOME,)
+        folder = self._top
+        for depth, name in enumerate(parts[:-1], 1):
+            folder = folder.inside[name]
+            if depth >= max(home + 1, _PROJECT_DEPTH) and (folder.holds_file or len(folder.inside) > 1):
+                return parts[depth:]
+        return parts[-1:]
+
+
+def with_short_paths(text: str) -> str:
+    """For a text that stands alone."""
+    return ShortPaths([text]).shortened(text)
+
+
+def is_home(folder: Parts) -> bool:
+    return len(folder) > 1 and bool(_HOMES.fullmatch(folder[-2]))
+
+
+def _paths_in(text: str, offset: int = 0) -> list[tuple[int, int, Parts]]:
+    """The start, end and parts of each."""
+    paths = []
+    if (frame := _FRAME.fullmatch(text)) and (parts := _parts(frame["file"])):
+        paths.append((0, offset := frame.end("file"), parts))
+    for found in _PATH.finditer(text, offset):
+        if (parts := _parts(found["rest"])) and _is_on_disk(found["start"], parts):
+            paths.append((*found.span(), parts))
+    return paths
+
+
+def _parts(path: str) -> Parts:
+    return tuple(filter(None, _SEPARATORS.split(path)))[-_LONGEST_PATH:]
+
+
+def _is_on_disk(start: str, parts: Parts) -> bool:
+    if len(parts) == 1:
+        return start.startswith("~") or bool(_INDUCTOR.fullmatch(parts[0]))
+    return start != "/" or bool(_FILE.search(parts[-1]) or _MOUNT.fullmatch(parts[0]) or _users_in(parts))
+
+
+def _users_in(parts: Parts) -> list[str]:
+    in_homes = [parts[depth] for depth in range(1, len(parts)) if _HOMES.fullmatch(parts[depth - 1])]
+    # Below a home, a folder called `users` is the project's own.
+    first = next((name for name in in_homes if not _HOMES.fullmatch(name)), None)
+    in_caches = [found[1] for name in parts if (found := _INDUCTOR.fullmatch(name))]
+    return [name for name in (first, *in_caches) if name and not _FILE.search(name)]
