@@ -13,6 +13,7 @@ from analyze.model.named import NamedTrace
 from analyze.model.trace import RANGES, Trace
 from analyze.names.kernel_names import short_name
 from analyze.names.patterns import data_file, traits
+from analyze.names.privacy import without_private_paths
 
 
 def interpret(trace: Trace) -> NamedTrace:
@@ -35,7 +36,8 @@ def interpret(trace: Trace) -> NamedTrace:
         "gpu": interpret_gpu_events(trace.gpu, trace.names),
     }
     unchanged = {field.name: getattr(trace, field.name) for field in fields(trace)}
-    return NamedTrace(**(unchanged | interpreted))
+    # Last, since a frame's folders tell whether it is a library's.
+    return without_private_paths(NamedTrace(**(unchanged | interpreted)))
 
 
 def interpret_gpu_events(events: pl.DataFrame, names: pl.Series) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from analyze.model.options import Options
 from analyze.names.interpret import interpret
 from analyze.names.rules import ClassRule
 from analyze.read.reader import read_packed_trace, read_trace
-from analyze.run.files import label
+from analyze.run.files import without_folders
 
 
 def find_lenders(
@@ -36,7 +36,7 @@ def find_lenders(
             if options.graphs:
                 raise
             notices.append(
-                notice("unreadable_trace", f"A graph's capture was passed over. {_without_folder(error, path)}")
+                notice("unreadable_trace", f"A graph's capture was passed over. {without_folders(error, path)}")
             )
             continue
         add(other, is_given=True)
@@ -50,8 +50,3 @@ def find_lenders(
     if (trace.calls["kind"] == "begin_capture").any():
         add(trace)
     return lenders, notices
-
-
-def _without_folder(error: AnalyzeError, path: Path) -> str:
-    """A report is passed on, and a folder's path can hold a user's name."""
-    return str(error).replace(str(path), label(path))

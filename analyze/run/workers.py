@@ -14,6 +14,7 @@ from pathlib import Path
 from analyze.analysis.compare.ranks.rank import Rank
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
+from analyze.run import files
 from analyze.run.pipeline import TraceSource
 
 _DIED = "a worker died, perhaps for lack of memory. Lower --jobs."
@@ -27,7 +28,7 @@ def reduce_rank(path: Path, options: Options) -> Rank:
     try:
         return TraceSource(path, options, use_cache=False, jobs=1).rank()
     except AnalyzeError as error:
-        return Rank(error=str(error).removeprefix(f"{path}: "))
+        return Rank(error=files.without_folders(error, path).removeprefix(f"{files.label(path)}: "))
 
 
 def reduce_locally(paths: list[Path], options: Options, jobs: int) -> Generator[Rank, None, None]:
