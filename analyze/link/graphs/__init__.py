@@ -4,7 +4,8 @@ A lender holds the graph's capture, whose launch calls have ops and no kernels, 
 
 1. captured.py turns a capture's launch calls into GPU events, so that a lender is linked like any other trace.
 2. nodes.py lists each distinct graph's kernels, and each lender's launches.
-3. pairing.py pairs a graph's kernels with as many launches. search.py finds a graph within a run without graphs.
+3. fits.py goes through the places that shortlist.py ranks first for a graph. At each, pairing.py pairs the graph's
+   kernels with as many launches; search.py does that within a run without graphs.
 4. sizes.py checks that the kernels' grids agree with the lender's shapes.
 5. choice.py takes one of the places that fit for each replay, by batch size and by order.
 6. loans.py and lent_ops.py copy what the lender knows into the trace's own tables.

@@ -20,12 +20,14 @@ class LentOps:
 
     def __init__(self, trace: NamedTrace) -> None:
         self.names, self.inputs, self.compiled_kernels = trace.names, trace.inputs, trace.compiled_kernels
+        self._count = 0
         self._parts = [OPS.from_rows([]).drop("step").with_columns(launch=pl.lit(None, ID))]
 
     def add(self, lender: Linked, pairs: pl.DataFrame) -> list[pl.Series]:
         """`pairs` has each launch's `op_id` in the lender. Returns its `lent_op_id`, `inputs_id` and `outer_op`."""
         copies = _with_ancestors(lender, pairs.select(*_KEY, "has_shapes").drop_nulls().unique())
-        ids = copies.select(_KEY).with_row_index("new_id", offset=sum(map(len, self._parts)))
+        first_id, self._count = self._count, self._count + copies.height
+        ids = copies.select(_KEY).with_row_index("new_id", offset=first_id)
 
         def renumbered(table: pl.DataFrame, column: str) -> pl.Series:
             keys = table.select("launch", op_id=column)
@@ -46,7 +48,7 @@ class LentOps:
         self.compiled_kernels = pl.concat([self.compiled_kernels, lender.compiled_kernels])
         self._parts.append(ops.drop("step"))
         lent_op_id = renumbered(pairs, "op_id").alias("lent_op_id")
-        return [lent_op_id, self.table()["inputs_id"].gather(lent_op_id), _outer_op_names(lender, pairs["op_id"])]
+        return [lent_op_id, ops["inputs_id"].gather(lent_op_id - first_id), _outer_op_names(lender, pairs["op_id"])]
 
     def table(self) -> pl.DataFrame:
         return pl.concat(self._parts)

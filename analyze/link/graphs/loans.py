@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from analyze.link.graphs.choice import Fit, choose_fits
+from analyze.link.graphs.choice import choose_fits
+from analyze.link.graphs.fits import Fit
 from analyze.link.graphs.lent_ops import LentOps
 from analyze.link.graphs.nodes import Lender, replay_table
 from analyze.link.modules.tree import Module, Tree

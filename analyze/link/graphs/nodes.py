@@ -1,8 +1,10 @@
 """The two sides of a match: the kernels of a replayed graph, and the launches that a lender has ops for."""
 
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from math import prod
 from typing import NamedTuple
 
@@ -62,7 +64,10 @@ class Lender:
         calls = self.captured.select("correlation", "capture", is_named=pl.col("kernel_name_id").is_not_null())
         launches = self._launches.join(calls.unique("correlation"), on="correlation", maintain_order="left")
         launches = launches.with_columns(name=pl.when("is_named").then("name"))
-        return [self._nodes(graph) for graph in launches.partition_by("capture")]
+        graphs: dict[int, list[Node]] = {}
+        for capture, node in zip(launches["capture"], self._nodes(launches), strict=True):
+            graphs.setdefault(capture, []).append(node)
+        return list(graphs.values())
 
     @cached_property
     def run(self) -> list[Node]:
@@ -79,14 +84,19 @@ class Lender:
         """In tokens: the commonest number of rows in the first matrix of its GEMMs, or else of the next GEMM."""
         inputs_ids = [node.inputs_id for node in nodes if node.work_class == "gemm"]
         if not inputs_ids:
-            later = self.linked.launches.select("class", "inputs_id")[max(node.row for node in nodes) :]
-            inputs_ids = later.filter(pl.col("class") == "gemm")["inputs_id"].head(1).to_list()
+            at = bisect_left(self._gemms, max(node.row for node in nodes), key=lambda gemm: gemm[0])
+            inputs_ids = [inputs_id for _, inputs_id in self._gemms[at : at + 1]]
         rows: Counter[int] = Counter()
         for inputs_id, count in Counter(inputs_ids).items():
             shapes = [] if inputs_id is None else self.inputs[inputs_id].shapes()
             if matrix := next((shape for shape in shapes if len(shape) > 1), None):
                 rows[prod(matrix[:-1])] += count
         return rows.most_common(1)[0][0] if rows else None
+
+    @cached_property
+    def _gemms(self) -> list[tuple[int, int | None]]:
+        """The row and `inputs_id` of each."""
+        return self._launches.filter(pl.col("class") == "gemm").select("row", "inputs_id").rows()
 
     @property
     def _launches(self) -> pl.DataFrame:
@@ -126,7 +136,9 @@ def replay_table(launches: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def replayed_events(launches: pl.DataFrame, rules: list[ClassRule]) -> list[Replayed]:
+def replayed_graphs(launches: pl.DataFrame, rows: pl.Series, rules: list[ClassRule]) -> list[list[Replayed]]:
+    """The events of each list of `rows`."""
+    launches = launches[rows.explode()]
     classes = {name: classify(None, name, False, rules) for name in launches["name"].unique()}
     columns = launches.with_columns(
         pl.col("start").fill_null(0),
@@ -135,4 +147,5 @@ def replayed_events(launches: pl.DataFrame, rules: list[ClassRule]) -> list[Repl
         is_generated="is_triton_kernel",
         is_vectorized="is_vectorized_kernel",
     )
-    return list(map(Replayed._make, columns.select(Replayed._fields).rows()))
+    events = map(Replayed._make, columns.select(Replayed._fields).rows())
+    return [list(islice(events, count)) for count in rows.list.len()]

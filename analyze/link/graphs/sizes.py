@@ -1,6 +1,7 @@
 """Whether a graph's kernels ran on the shapes that a lender has for them. Another batch size has the same ops."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from itertools import accumulate
 from math import prod
 from operator import mul
@@ -50,6 +51,30 @@ def without_odd_ops(events: list[Replayed], pairs: Pairs) -> Pairs:
     return {at: node for at, node in pairs.items() if node.op_id not in odd}
 
 
+def grids_of_replayed(event: Replayed) -> list[Hashable]:
+    """Its grid, under each kind of evidence that may judge it."""
+    if event.blocks is None:
+        return []
+    kinds = [event.name, "generated", *["rows"] * event.is_row_kernel, *["elements"] * event.is_vectorized]
+    return [(kind, event.blocks) for kind in kinds]
+
+
+def grids_of_launch(node: Node, lender: Lender) -> list[Hashable]:
+    """Those that would agree with it, in the same form."""
+    grids: list[Hashable] = []
+    if node.blocks is not None:
+        return [(node.name, node.blocks)]
+    if (inputs := _shaped_inputs(node, lender)) is None:
+        return grids
+    if node.block_size and (counts := _scalars(inputs)):
+        grids += [("generated", _blocks_for(count, node.block_size)) for count in counts]
+    else:
+        grids += [("rows", blocks) for blocks in _row_counts(inputs)]
+    if _counts_elements(node):
+        grids += [("elements", blocks) for blocks in _elementwise_grids(inputs).values()]
+    return grids
+
+
 def _differs(event: Replayed, node: Node) -> bool:
     has_other_grid = None not in (event.blocks, node.blocks) and event.blocks != node.blocks
     return node.name not in (None, event.name) or (has_other_grid and not event.is_generated)
@@ -62,14 +87,11 @@ def _vote(event: Replayed, node: Node, lender: Lender) -> tuple[str, bool] | Non
     if node.blocks is not None:
         kind = "generated" if event.is_generated else "grid" if node.work_class in _STATIC_CLASSES else "varying grid"
         return (kind, blocks == node.blocks) if event.name == node.name else None
-    inputs = None if node.inputs_id is None else lender.inputs[node.inputs_id]
-    if inputs is None or not (shapes := inputs.shapes()):
+    if not (node.block_size or event.is_row_kernel) or (inputs := _shaped_inputs(node, lender)) is None:
         return None
     if node.block_size and (counts := _scalars(inputs)):  # one of them counts its elements or rows
         return "generated", any(_blocks_for(count, node.block_size) == blocks for count in counts)
-    if event.is_row_kernel:
-        return "rows", any(blocks in accumulate(shape, mul) for shape in shapes)
-    return None
+    return ("rows", blocks in _row_counts(inputs)) if event.is_row_kernel else None
 
 
 def _fit_element_counts(events: list[Replayed], pairs: Pairs, lender: Lender) -> list[bool]:
@@ -77,17 +99,30 @@ def _fit_element_counts(events: list[Replayed], pairs: Pairs, lender: Lender) ->
     possible: dict[str, set[int]] = {}
     for at, node in pairs.items():
         event = events[at]
-        if not event.is_vectorized or node.work_class != "elementwise" or node.name or node.inputs_id is None:
-            continue
-        inputs = lender.inputs[node.inputs_id]
-        if event.blocks and node.is_aten and (shapes := inputs.shapes()):
-            elements = max(map(prod, shapes))
-            sizes = (
-                {*_ELEMENTS_IN_BLOCK, _BYTES_IN_BLOCK} if element_bytes(inputs.dtype(0)) == 1 else _ELEMENTS_IN_BLOCK
-            )
-            fitting = {size for size in sizes if _blocks_for(elements, size) == event.blocks}
+        if event.is_vectorized and event.blocks and _counts_elements(node) and (inputs := _shaped_inputs(node, lender)):
+            fitting = {size for size, blocks in _elementwise_grids(inputs).items() if blocks == event.blocks}
             possible[event.name] = possible.get(event.name, fitting) & fitting
     return list(map(bool, possible.values()))
+
+
+def _counts_elements(node: Node) -> bool:
+    return node.work_class == "elementwise" and node.is_aten and not node.name
+
+
+def _shaped_inputs(node: Node, lender: Lender) -> Inputs | None:
+    inputs = None if node.inputs_id is None else lender.inputs[node.inputs_id]
+    return inputs if inputs and inputs.tensors() else None
+
+
+def _row_counts(inputs: Inputs) -> list[int]:
+    return [rows for shape in inputs.shapes() for rows in accumulate(shape, mul)]
+
+
+def _elementwise_grids(inputs: Inputs) -> dict[int, int]:
+    """By the elements that a block may take."""
+    sizes = (*_ELEMENTS_IN_BLOCK, _BYTES_IN_BLOCK) if element_bytes(inputs.dtype(0)) == 1 else _ELEMENTS_IN_BLOCK
+    elements = max(map(prod, inputs.shapes()))
+    return {size: _blocks_for(elements, size) for size in sizes}
 
 
 def _scalars(inputs: Inputs) -> list[int]:
