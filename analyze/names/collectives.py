@@ -1,6 +1,7 @@
 """What names say of a collective and of its process group."""
 
 from dataclasses import dataclass
+from math import prod
 
 from analyze.model.inputs import Inputs
 from analyze.names.patterns import compiled, data_file, first_label
@@ -16,6 +17,7 @@ class HostCall:
     bytes: int | None
     is_whole: bool  # `bytes` covers the output too, which for a gather is the larger
     peer: int | None  # of a send or receive, counted within its group
+    elements: int | None  # of a list of tensors, whose dtype the profiler does not record
 
 
 def _label(table: str, name: str) -> str | None:
@@ -35,7 +37,16 @@ def read_call(name: str, is_range: bool, inputs: Inputs) -> HostCall:
         bytes=max(sizes, default=0) or None,
         is_whole=is_whole,
         peer=inputs.integer(_PEER_POSITION) if _found("arguments", "has_peer", name) else None,
+        elements=_listed_elements(inputs),
     )
+
+
+def _listed_elements(inputs: Inputs) -> int | None:
+    shapes = inputs.dims[0] if inputs.dims and inputs.dtype(0) == "TensorList" else None
+    if not isinstance(shapes, list):
+        return None
+    listed = Inputs(shapes, [], [])
+    return sum(prod(listed.shape(position)) for position in range(len(shapes))) or None
 
 
 def collective_in(kernel: str) -> str:
@@ -46,6 +57,10 @@ def collective_in(kernel: str) -> str:
 
 def is_message(collective: str) -> bool:
     return _found("name", "of_no_message", collective) is None
+
+
+def is_batch(collective: str) -> bool:
+    return _found("name", "of_batch", collective) is not None
 
 
 def operation_of(collective: str) -> str | None:

@@ -46,9 +46,11 @@ def find_exchanges(host: Host, calls: CollectiveCalls | None, launches: pl.DataF
     calls = calls or CollectiveCalls(trace)
     events = numbered(launches, trace)
     on_gpu = gpu_exchanges(events)
-    on_host = host_exchanges(trace, calls, calls.table.join(on_gpu, on="call", how="anti"), on_gpu.height)
+    gpu_carried = gpu_messages(on_gpu, calls, trace)
+    unused = calls.table.join(on_gpu, on="call", how="anti").join(gpu_carried, on="call", how="anti")
+    on_host = host_exchanges(trace, calls, unused.sort("start", "call"), on_gpu.height)
     on_host = on_host.hstack(host.place(host.at(as_index(on_host["thread"]), as_index(on_host["issued"]))))
-    parts = [gpu_messages(on_gpu, calls, trace), on_host.select("exchange_id", *_OF_MESSAGE)]
+    parts = [gpu_carried, on_host.select("exchange_id", *_OF_MESSAGE)]
     messages = _with_stated(pl.concat(parts, how="diagonal"), trace.collectives)
     table = pl.concat([on_gpu.drop("collective_id"), on_host.drop(_OF_MESSAGE)], how="diagonal")
     table = table.join(_summed(messages), on="exchange_id", maintain_order="left")
@@ -68,15 +70,17 @@ def find_exchanges(host: Host, calls: CollectiveCalls | None, launches: pl.DataF
 
 
 def _with_stated(messages: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
-    """What a record states goes before what names and shapes show."""
+    """What a record states goes before what names and shapes show, unless it is that of a whole batch."""
 
     def stated(column: str) -> pl.Expr:
         return look_up(records[column], "collective_id")
 
+    in_batch = pl.col("is_in_batch").fill_null(False)
+    own_part = (stated("message_bytes") * pl.col("of_batch")).round().cast(pl.Int64, strict=False)
     messages = messages.sort("exchange_id", maintain_order=True).with_columns(
         *map(stated, (*_OF_GROUP, "group_sequence")),
-        collective=pl.coalesce(stated("collective"), "collective"),
-        bytes=pl.coalesce(stated("message_bytes"), "bytes"),
+        collective=pl.coalesce(pl.when(~in_batch).then(stated("collective")), "collective"),
+        bytes=pl.coalesce(pl.when(in_batch).then(own_part).otherwise(stated("message_bytes")), "bytes"),
         is_whole=stated("message_bytes").is_not_null() | pl.col("is_whole").fill_null(False),
         peer=pl.coalesce(stated("target_rank"), stated("source_rank")),
     )

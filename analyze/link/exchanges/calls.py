@@ -16,6 +16,7 @@ SHOWN = Layout(
     bytes=(pl.Int64, "its size"),
     is_whole=(pl.Boolean, "the size covers the output too"),
     local_peer=(pl.Int64, "the other end of a send or receive, counted within the group"),
+    elements=(pl.Int64, "those of its list of tensors"),
 )
 
 
@@ -67,11 +68,11 @@ def with_shown(events: pl.DataFrame, trace: NamedTrace, is_range: bool) -> pl.Da
     return events.join(shown, on=distinct.columns, nulls_equal=True, maintain_order="left")
 
 
-def shown_by(name: str, is_range: bool, inputs: str | None) -> tuple[str | None, int | None, bool, int | None]:
+def shown_by(name: str, is_range: bool, inputs: str | None) -> tuple[object, ...]:
     """A row of `SHOWN`."""
     call = read_call(name, is_range, Inputs.from_json(inputs))
-    size = call.bytes if call.bytes and call.bytes < LARGEST else None
-    return call.collective, size, call.is_whole, call.peer
+    size, elements = (count if count and count < LARGEST else None for count in (call.bytes, call.elements))
+    return call.collective, size, call.is_whole, call.peer, elements
 
 
 def _merged(ops: pl.DataFrame, ranges: pl.DataFrame) -> pl.DataFrame:
@@ -83,7 +84,7 @@ def _merged(ops: pl.DataFrame, ranges: pl.DataFrame) -> pl.DataFrame:
     calls = events.group_by("call").agg(
         pl.col("thread", "start").first(),
         pl.col("bytes", "is_whole").filter(has_size).first(),
-        pl.col("local_peer").drop_nulls().first(),
+        pl.col("local_peer", "elements").drop_nulls().first(),
         op_collective=pl.when(pl.col("is_whole").any()).then(of_op),
         own_name=of_op,
         collective=of_range,

@@ -82,8 +82,8 @@ def _telling(description: str | None) -> str | None:
 
 
 def _with_role(group: _Group, used: Counter[str | None]) -> _Group:
-    """Its description decides, or else the use that has most of its bytes."""
-    if described := role_of_group(group.description):
-        return replace(group, role=described, role_source="description") if described in GROUP_ROLES else group
-    role = used.most_common(1)[0][0]
-    return replace(group, role=role, role_source="inferred" if role else None)
+    """Its description decides, or else the use that has most of its bytes. A use that has no role keeps its source."""
+    described = role_of_group(group.description)
+    use = described or used.most_common(1)[0][0]
+    source = "description" if described else "inferred" if use else None
+    return replace(group, role=use if use in GROUP_ROLES else None, role_source=source)

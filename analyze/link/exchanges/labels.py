@@ -12,7 +12,7 @@ from analyze.names.collectives import operation_of
 IS_POINT_TO_POINT = pl.col("operation").is_in(POINT_TO_POINT).fill_null(False)
 
 
-def labelled(names: pl.Series, label: Callable[[str], str | None], dtype: DataType) -> pl.Series:
+def labelled(names: pl.Series, label: Callable[[str], str | bool | None], dtype: DataType) -> pl.Series:
     """`label` sees each name once."""
     labels = {name: label(name) for name in names.drop_nulls().unique()}
     return pl.Series([labels.get(name) for name in names], dtype=dtype)

@@ -2,23 +2,30 @@
 
 import polars as pl
 
+from analyze.link.exchanges.batches import unbatched
 from analyze.link.exchanges.calls import SHOWN, CollectiveCalls, shown_by
 from analyze.link.exchanges.labels import IS_POINT_TO_POINT, labelled, operation
+from analyze.model.indices import as_index
 from analyze.model.layout import look_up
 from analyze.model.linked import GROUP_ROLE
 from analyze.model.named import NamedTrace
+from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.names.collectives import collective_in, is_message, role_of_kernel
 
 _call = pl.col("call")
 
 
 def numbered(launches: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
-    """The launches that communicate, with their row as `launch`, and `exchange_id`.
+    """The launches that communicate, with their row as `launch`, `exchange_id` and `is_beside_attention`.
 
-    The kernels and copies of one call are one exchange, unless their arguments tell them apart.
+    The kernels and copies of one call are one exchange, unless their arguments tell them apart. One is beside
+    attention if no projection lies between the two.
     """
     messages = pl.Series([is_message(name) for name in trace.collectives["collective"]], dtype=pl.Boolean)
-    events = launches.with_row_index("launch").filter(pl.col("class") == "communication")
+    in_attention = pl.when(pl.col("class").is_in(MATRIX_CLASSES)).then(pl.col("part").eq_missing("attention"))
+    beside = (in_attention.forward_fill() | in_attention.backward_fill()).fill_null(False)
+    events = launches.with_row_index("launch").with_columns(is_beside_attention=beside)
+    events = events.filter(pl.col("class") == "communication")
     events = events.with_columns(
         call=pl.when(~pl.col("graph")).then("collective_call"),
         collective_id=pl.when(look_up(messages, "collective_id")).then("collective_id"),
@@ -31,6 +38,7 @@ def gpu_exchanges(events: pl.DataFrame) -> pl.DataFrame:
     is_copy = pl.col("kind") == "copy"
     exchanges = events.group_by("exchange_id").agg(
         pl.col("step", "phase", "module_id", "thread", "call", "collective_id", "graph", "is_lent").first(),
+        pl.col("is_beside_attention").first(),
         pl.col("op", "inputs_id", "name", "kernel").sort_by("dur", maintain_order=True).last(),
         pl.col("dur").sum(),
         pl.col("start").min(),
@@ -48,24 +56,34 @@ def gpu_exchanges(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def gpu_messages(exchanges: pl.DataFrame, calls: CollectiveCalls, trace: NamedTrace) -> pl.DataFrame:
-    """`exchange_id`, `collective_id` and the columns of `SHOWN`: at least one row for each exchange."""
+    """`exchange_id`, `call`, `collective_id`, the columns of `SHOWN` and of `unbatched`. Every exchange has a row."""
+    silent = _silent_calls(exchanges, calls, trace)
     own = exchanges.select("exchange_id", "call", "collective_id")
     unstated = own.filter(pl.col("collective_id").is_null()).drop("collective_id")
-    sources = pl.concat([unstated, _coalesced(exchanges, calls, trace)]).drop_nulls("call")
+    sources = pl.concat([unstated, _coalesced(exchanges, silent, calls, trace)]).drop_nulls("call")
     recorded = sources.join(calls.records, on="call", how="left", maintain_order="left")
     shown = calls.table.select("call", *SHOWN.fields)
     messages = pl.concat([own.drop_nulls("collective_id"), recorded]).join(shown, on="call", how="left")
     messages = messages.filter(pl.col("collective_id").is_not_null() | pl.col("collective").is_not_null())
+    messages = unbatched(messages, silent, calls, trace)
     rest = exchanges.join(messages, on="exchange_id", how="anti")
-    return pl.concat([messages.sort("exchange_id", "call").drop("call"), _from_kernels(rest, trace)], how="diagonal")
+    return pl.concat([messages.sort("exchange_id", "call"), _from_kernels(rest, trace)], how="diagonal")
 
 
-def _coalesced(exchanges: pl.DataFrame, calls: CollectiveCalls, trace: NamedTrace) -> pl.DataFrame:
-    """Calls that launch nothing go to the next exchange on their thread, if that has no name of its own."""
+def _silent_calls(exchanges: pl.DataFrame, calls: CollectiveCalls, trace: NamedTrace) -> pl.DataFrame:
+    """Those that launch nothing, and in which no backend starts on the CPU; with their `operation`."""
+    on_host = trace.ranges.filter(pl.col("kind") == "collective")
+    running = pl.concat([exchanges["call"], calls.at(as_index(on_host["thread"]), as_index(on_host["start"]))])
+    silent = calls.table.filter(~_call.is_in(running.drop_nulls().implode()))
+    return silent.with_columns(operation(silent["collective"]))
+
+
+def _coalesced(
+    exchanges: pl.DataFrame, silent: pl.DataFrame, calls: CollectiveCalls, trace: NamedTrace
+) -> pl.DataFrame:
+    """Silent calls go to the next exchange on their thread, if that has no name of its own."""
     has_peers = look_up(trace.collectives["group_size"], "collective_id").ne_missing(1)
     stated = calls.records.filter(has_peers)["call"]
-    silent = calls.table.join(exchanges.select("call"), on="call", how="anti")
-    silent = silent.with_columns(operation(silent["collective"]))
     silent = silent.filter(IS_POINT_TO_POINT | _call.is_in(stated.implode()))
     named = pl.concat([calls.table.drop_nulls("collective")["call"], calls.records["call"]])
     is_nameless = pl.col("collective_id").is_null() & ~_call.is_in(named.implode()).fill_null(False)

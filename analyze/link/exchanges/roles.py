@@ -6,7 +6,6 @@ from analyze.link.context import Host, Moments
 from analyze.link.exchanges.labels import IS_POINT_TO_POINT
 from analyze.model.forest import Forest
 from analyze.model.indices import Mask, exists, is_marked, take
-from analyze.model.linked import GROUP_ROLE
 from analyze.model.trace import SPANS
 from analyze.model.vocabulary import MODEL_PHASES
 
@@ -24,7 +23,11 @@ def serves_data_parallel(host: Host, issued: Moments) -> Mask:
 
 
 def role_by_use(workload: str, has_experts: bool) -> pl.Expr:
-    """Needs `kernel_role`, `in_data_parallel`, `is_in_place` (its phase is its own, not a graph's) and `bytes`."""
+    """A label of `role_of_group` in names/collectives.toml.
+
+    Needs `kernel_role`, `in_data_parallel`, `is_beside_attention`, `bytes` and `is_in_place`: its phase is its own, and
+    not a graph's.
+    """
     carries_tensors = (pl.col("bytes") > _LARGEST_SCALARS).fill_null(True)
     reduces, is_forward = (_operation == "all_reduce") & carries_tensors, _phase == "forward"
     is_bulk = _operation.is_in(["all_reduce", "all_gather", "reduce_scatter"]) & carries_tensors
@@ -38,11 +41,14 @@ def role_by_use(workload: str, has_experts: bool) -> pl.Expr:
     # Ring attention sends from inside the model, and a kernel with no call may be an all-to-all.
     outside_model = pl.col("module_id").is_null() & _phase.ne_missing("backward")
     between_stages = IS_POINT_TO_POINT & outside_model & pl.col("has_direction")
+    # The other kinds of parallelism move what a projection takes or makes, and never attention's own tensors.
+    splits_sequence = pl.col("is_beside_attention") & (_operation != "all_reduce") & carries_tensors
     first_that_holds = (
         (pl.col("in_data_parallel") | after_backward, "dp"),
+        (splits_sequence, "context"),
         (between_stages, "pp"),
         ((_operation == "all_to_all") & has_experts, "ep"),
         (in_layers, "tp"),
     )
-    roles = (pl.when(holds).then(pl.lit(role, GROUP_ROLE)) for holds, role in first_that_holds)
-    return pl.coalesce("kernel_role", *roles)
+    roles = (pl.when(holds).then(pl.lit(role)) for holds, role in first_that_holds)
+    return pl.coalesce(pl.col("kernel_role").cast(pl.String), *roles)

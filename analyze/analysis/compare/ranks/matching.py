@@ -11,7 +11,7 @@ from analyze.model.indices import Index, as_index
 from analyze.model.layout import ID
 from analyze.model.vocabulary import NEED_ALL_RANKS, POINT_TO_POINT
 
-OF_LINE = ("line", "is_send", "is_receive", "ends_together", "has_one_size", "is_counted_alike")
+OF_LINE = ("line", "is_send", "is_receive", "ends_together", "has_one_size", "is_counted_alike", "has_unknown_peers")
 _AGREEING_CLOCKS_NS = 100_000  # ends this close together are those of the same collective
 _LONGEST_SHIFT = 200  # collectives by which recordings can be apart, if their clocks do not tell
 _COMPARED = 500  # collectives; enough to tell one shift from the next
@@ -19,6 +19,7 @@ _FEWEST_COMPARED = 3
 _AS_EVEN = 2  # times the least scatter; such shifts cannot be told apart by it
 _ONE_SIZE = ("all_reduce", "all_gather", "reduce_scatter")  # on all of their ranks
 _CLOCK_DOUBT_NS = 1_000_000  # aligned clocks are never this far apart
+_PAIR = 2
 _operation, _rank, _peer = pl.col("operation"), pl.col("rank"), pl.col("peer")
 
 
@@ -42,6 +43,7 @@ def lines_of(channels: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             ends_together=_operation.is_in(NEED_ALL_RANKS) & pl.col("is_known_group") & fits_group,
             has_one_size=_operation.is_in(_ONE_SIZE),
+            has_unknown_peers=(_operation == "send_and_receive") & pl.col("group_size").ne_missing(_PAIR),
             # Older releases of torch count sends and receives too, which each rank has its own number of.
             is_counted_alike=~_operation.is_in(POINT_TO_POINT).any().over("cycle", "group"),
         )
@@ -55,7 +57,7 @@ def matched(messages: pl.DataFrame) -> pl.DataFrame:
     The messages need `id`, `slot`, `has_steps` and the columns of `lines_of`.
     """
     sequence, own = pl.col("sequence"), ("line", "id")
-    messages = _split_by_size(messages)
+    messages = _split_by_size(_without_uneven_lines(messages))
     is_numbered = sequence.is_not_null() & pl.col("is_counted_alike") & sequence.is_unique().over(own)
     messages = messages.with_columns(is_numbered=is_numbered).with_columns(pl.col("is_numbered").all().over("line"))
     messages = messages.with_columns(
@@ -68,6 +70,16 @@ def matched(messages: pl.DataFrame) -> pl.DataFrame:
     is_shared = pl.col("line").is_not_null() & (pl.len().over(key) > 1)
     match = pl.when(is_shared).then(pl.col("match").cast(ID).min().over(key))
     return messages.with_columns(match=match).drop("is_numbered", "is_counted_alike", "sequence", "shift", *key)
+
+
+def _without_uneven_lines(messages: pl.DataFrame) -> pl.DataFrame:
+    """Sends and receives with no peer go by their order only if all ranks make as many, as in a ring or all-to-all.
+
+    A pipeline's stages do not, and there the order would pair ranks that never met.
+    """
+    counted = messages.with_columns(count=pl.len().over("line", "slot", "id"))
+    is_uneven = pl.col("has_unknown_peers") & (pl.col("count").n_unique().over("line", "slot") > 1)
+    return counted.with_columns(line=pl.when(~is_uneven).then("line")).drop("count")
 
 
 def _split_by_size(messages: pl.DataFrame) -> pl.DataFrame:

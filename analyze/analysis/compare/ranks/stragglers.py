@@ -69,7 +69,8 @@ def find_stragglers(job: Job) -> Stragglers:
 
 def _comparable(job: Job) -> pl.DataFrame:
     """The steps that several ranks took together."""
-    paired = job.messages.filter(pl.col("match").is_not_null() | pl.col("is_send") | pl.col("is_receive"))["id"]
+    has_peer = pl.any_horizontal("is_send", "is_receive", "has_unknown_peers")
+    paired = job.messages.filter(pl.col("match").is_not_null() | has_peer)["id"]
     steps = job.steps.filter(pl.col("id").is_in(paired.unique().implode()))
     return steps.filter(pl.len().over("cycle", "slot") >= _FEWEST_RANKS)
 
