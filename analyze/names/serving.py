@@ -20,9 +20,12 @@ class Batch(NamedTuple):
     tokens: int | None = None
     padded_tokens: int | None = None
     context_tokens: int | None = None  # of all requests together, the new ones included
+    # Only where a range leaves out the tokens of the requests that decode.
+    prompts: int | None = None
+    prompt_tokens: int | None = None
 
 
-def batch_of(range_name: str) -> Batch | None:
+def batch_of(range_name: str, engine: str | None = None) -> Batch | None:
     """None if this is no engine's range around a pass."""
     patterns = data_file("serving")["iteration"]
     for pattern in patterns["counted"]:
@@ -31,7 +34,10 @@ def batch_of(range_name: str) -> Batch | None:
     for pattern in patterns["listed"]:
         if found := re.fullmatch(pattern, range_name):
             (kind,) = first_label(patterns["modes"], [found["mode"]])
-            return _listed(kind, found["figures"], is_one_token_each=found["mode"] == "DECODE") if kind else None
+            if kind is None:
+                return None
+            batch = _listed(kind, found["figures"], is_one_token_each=found["mode"] == "DECODE")
+            return _sure_part(batch) if engine in patterns["partly_listed_by"] else batch
     return Batch() if re.fullmatch(patterns["bare"], range_name) else None
 
 
@@ -78,10 +84,16 @@ def _listed(kind: str, text: str, is_one_token_each: bool) -> Batch:
     )
 
 
+def _sure_part(listed: Batch) -> Batch:
+    if listed.kind == "prefill":
+        return Batch(prompts=listed.requests, prompt_tokens=listed.tokens)
+    return listed._replace(tokens=None, prompts=0, prompt_tokens=0) if listed.kind == "decode" else listed
+
+
 def engine_of(names: pl.Series) -> str | None:
     """From all the names in a trace."""
-    engines: dict[str, str] = data_file("serving")["engine"]
-    return next((engine for engine, pattern in engines.items() if names.str.contains(pattern).any()), None)
+    engines: list[list[str]] = data_file("serving")["engines"]
+    return next((engine for engine, pattern in engines if names.str.contains(pattern).any()), None)
 
 
 def shows_diffusion(names: pl.Series) -> bool:

@@ -46,7 +46,8 @@ class Iterations:
 def find_iterations(host: Host, launches: pl.DataFrame, layers: pl.DataFrame, unrecorded: Intervals) -> Iterations:
     """The launches need their `part` and `layer_id`."""
     trace, launched = host.trace, launches.drop_nulls("launch_start")
-    engine, cores = engine_of(trace.names), annotated_cores(trace)
+    engine = engine_of(trace.names)
+    cores = annotated_cores(trace, engine)
     is_annotated, is_denoising = cores.height > 0, False
     notices: list[Notice] = []
     if is_annotated:

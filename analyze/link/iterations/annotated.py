@@ -2,18 +2,24 @@
 
 import polars as pl
 
-from analyze.model.layout import look_up
+from analyze.model.layout import Layout, look_up
 from analyze.model.linked import BATCH
 from analyze.model.named import NamedTrace
 from analyze.names.serving import batch_of
 
+TOLD = Layout(
+    BATCH,
+    prompts=(pl.Int64, "the requests in their prompt, where the range leaves out the tokens of the others"),
+    prompt_tokens=(pl.Int64, "their tokens"),
+)
 
-def annotated_cores(trace: NamedTrace) -> pl.DataFrame:
-    """`thread`, `core_start`, `core_end` and `BATCH`. Nested ranges are one pass, and the outermost knows best."""
+
+def annotated_cores(trace: NamedTrace, engine: str | None) -> pl.DataFrame:
+    """`thread`, `core_start`, `core_end` and `TOLD`. Nested ranges are one pass, and the outermost knows best."""
     name_ids = trace.ranges["name_id"].unique()
-    batches = zip(name_ids, map(batch_of, trace.names.gather(name_ids)), strict=True)
+    batches = zip(name_ids, (batch_of(name, engine) for name in trace.names.gather(name_ids)), strict=True)
     told = {name_id: batch for name_id, batch in batches if batch is not None}
-    known = BATCH.from_rows(told.values()).with_columns(name_id=pl.Series(list(told), dtype=name_ids.dtype))
+    known = TOLD.from_rows(told.values()).with_columns(name_id=pl.Series(list(told), dtype=name_ids.dtype))
     ranges = trace.ranges.select("name_id", "thread", "start", "end").join(known, on="name_id")
     # Ranks that were merged into one file run the same passes, a little apart.
     process = look_up(trace.processes, "thread")
@@ -24,7 +30,7 @@ def annotated_cores(trace: NamedTrace) -> pl.DataFrame:
         .group_by(opens.cum_sum().alias("pass"), maintain_order=True)
         .agg(
             pl.col("thread").first(),
-            pl.col(BATCH.fields).drop_nulls().first(),
+            pl.col(TOLD.fields).drop_nulls().first(),
             core_start=pl.col("start").min(),
             core_end=pl.col("end").max(),
         )

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 
 from analyze.link.context import Host
+from analyze.link.iterations.annotated import TOLD
 from analyze.link.iterations.extents import iteration_of
 from analyze.link.landmarks import time_embeddings
 from analyze.model.indices import Index, as_index, exists, take
 from analyze.model.layout import look_up
-from analyze.model.linked import BATCH
 from analyze.names.serving import shows_diffusion
 
 _MOST_OF_A_PASS = 0.9  # passes through one model differ by less than the rest
@@ -42,7 +42,7 @@ def inferred_cores(host: Host, launched: pl.DataFrame, layers: pl.DataFrame) -> 
     cores = (
         cores.with_columns(encoder_start=next_other, has_encoder=(next_other < cores["core_start"]).fill_null(False))
         .join(step_starts, on="step", how="left", nulls_equal=True, maintain_order="left")
-        .with_columns(pl.lit(None, dtype).alias(name) for name, dtype in BATCH.schema.items())
+        .with_columns(pl.lit(None, dtype).alias(name) for name, dtype in TOLD.schema.items())
     )
     return cores, len(openings) > 1 or shows_diffusion(host.trace.names)
 

@@ -22,6 +22,7 @@ def with_sizes(cores: pl.DataFrame, work: pl.DataFrame, inputs: pl.Series, is_de
     computed = pl.coalesce("queries", "gemm_rows")
     # A prefill makes logits only for each prompt's last token. As many as tokens says nothing.
     by_logits = pl.when(pl.col("last_rows") < computed).then("last_rows")
+    cores = _with_unlisted_decodes(cores, computed, pl.coalesce("choices", by_logits))
     requests = pl.coalesce("requests", "sequences", "choices", by_logits)
     kind = pl.lit("denoise") if is_denoising else pl.coalesce(pl.col("kind").cast(pl.String), _kind(requests, computed))
     cores = cores.with_columns(kind=kind.cast(BATCH.schema["kind"]), requests=requests)
@@ -38,6 +39,21 @@ def with_sizes(cores: pl.DataFrame, work: pl.DataFrame, inputs: pl.Series, is_de
     replayed_rows = pl.when("is_replayed").then(pl.coalesce("replayed_rows", by_grid))
     padded = pl.coalesce("padded_tokens", pl.when(replayed_rows >= _tokens).then(replayed_rows))
     return cores.with_columns(padded_tokens=padded)
+
+
+def _with_unlisted_decodes(cores: pl.DataFrame, computed: pl.Expr, logits: pl.Expr) -> pl.DataFrame:
+    """Where a range counts only the prompts, the rows beyond theirs are tokens of requests that decode."""
+    prompts, prompt_tokens = pl.col("prompts"), pl.col("prompt_tokens")
+    has_own_rows = ~pl.col("is_replayed") & (computed >= prompt_tokens)  # a graph's rows are padded
+    beyond = pl.coalesce(pl.when(has_own_rows).then(computed - prompt_tokens), (logits - prompts).clip(0))
+    decoded = pl.when(prompts.is_not_null()).then(pl.max_horizontal(beyond, "decoding"))
+    kind = pl.when((prompts > 0) & (decoded > 0)).then(pl.lit("mixed")).when(prompts > 0).then(pl.lit("prefill"))
+    return cores.with_columns(
+        kind=pl.coalesce("kind", kind.cast(BATCH.schema["kind"])),
+        requests=pl.coalesce("requests", prompts + decoded),
+        decoding=pl.coalesce("decoding", decoded),
+        tokens=pl.coalesce("tokens", prompt_tokens + decoded),
+    )
 
 
 def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
