@@ -3,6 +3,7 @@
 import polars as pl
 
 from analyze.analysis.common import IS_KERNEL, total
+from analyze.analysis.findings import versions
 from analyze.analysis.findings.evidence import Evidence, Finding, made_in
 from analyze.analysis.findings.launch_rules import GRAPH_GAP, GRAPH_HOST
 from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_host_ops, in_kernels, in_ops
@@ -79,12 +80,13 @@ def compile_overhead(evidence: Evidence) -> Finding | None:
     is_overhead = code.is_part("guards") | code.is_unbroken_call | code.is_part("graph") & ~code.is_generated_code
     # One call a step remains, however large the region.
     left = min(evidence.scope.steps / calls.height, 1)
+    stance = "Once no new shape can come, skip most guards with torch.compiler.set_stance(skip_guard_eval_unsafe=True)"
+    skipping = versions.offered(evidence.scope.linked.header, versions.SKIPPED_GUARDS, stance)
     return Finding(
         title="Guards and wrappers of compiled code hold the host up",
         evidence=f"{evidence.count(calls, 'call')} a step of compiled functions: checking guards takes "
         f"{evidence.host_per_step(guards)} and their wrappers {evidence.host_per_step(wrappers)}.",
-        fix="Compile one large region in place of many small ones. Once no new shape can come, "
-        "torch.compiler.set_stance(skip_guard_eval_unsafe=True) (torch 2.6 or later) skips most guards.",
+        fix=sentences("Compile one large region in place of many small ones.", skipping and f"{skipping}."),
         proofs=[in_host_ops(evidence.scope, code.rows(is_overhead)), ON_HOST],
         change=on_host(guards, 0) + on_host(wrappers, left),
         is_upper_bound=True,
@@ -106,9 +108,9 @@ def graphs_not_replayed(evidence: Evidence) -> Finding | None:
             f"{evidence.count(launches, 'separate launch', 'separate launches')}.",
             _reasons(linked.header.compiler.graph_skip_reasons),
         ),
-        fix='Look for "skipping cudagraphs" in the log, with TORCH_LOGS=cudagraphs. Keep CPU tensors out of the '
-        "compiled function, and change its inputs in place only outside it; in inference, mark one such as a KV cache "
-        "with torch._dynamo.mark_static_address. Between steps without backward, call "
+        fix='Look for "skipping cudagraphs" in the log, with TORCH_LOGS=cudagraphs,perf_hints. Keep CPU tensors out of '
+        "the compiled function, and change its inputs in place only outside it; in inference, mark one such as a KV "
+        "cache with torch._dynamo.mark_static_address. Between steps without backward, call "
         "torch.compiler.cudagraph_mark_step_begin().",
         proofs=[in_kernels(launches)],
         change=on_host(time - evidence.pauses, GRAPH_HOST) + on_gpu(launches, 1, GRAPH_GAP),

@@ -1,4 +1,4 @@
-"""How each serving engine is told to make a fix. The flags are those of vLLM 0.35 and SGLang 1.0."""
+"""How each serving engine is told to make a fix. The flags are those of vLLM 0.36 and SGLang 1.0."""
 
 _HINTS: dict[str | None, dict[str, str]] = {
     "vLLM": {
@@ -9,7 +9,7 @@ _HINTS: dict[str | None, dict[str, str]] = {
         "prefill_stall": "In vLLM, lower --max-num-batched-tokens.",
         "graph_padding": "In vLLM, list them in --cudagraph-capture-sizes.",
         "larger_batch": "In vLLM, --max-num-seqs caps it.",
-        "quantise": "In vLLM, try --quantization fp8.",
+        "quantise": "In vLLM, try --quantization fp8_per_tensor (older releases call it fp8).",
         "exposed_communication": "In vLLM, trade --tensor-parallel-size for --data-parallel-size, and do not pass "
         "--disable-custom-all-reduce.",
     },

@@ -5,6 +5,7 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM, IS_KERNEL, IS_RERUN, total
 from analyze.analysis.findings import versions
 from analyze.analysis.findings.evidence import Evidence, Finding, made_in
+from analyze.analysis.findings.group_rules import may_carry_gradients
 from analyze.analysis.findings.patterns import unfused_attentions
 from analyze.analysis.findings.proofs import Proof, in_kernels, in_ops
 from analyze.analysis.metrics.memory import peaks
@@ -174,6 +175,8 @@ def recompute(evidence: Evidence) -> Finding | None:
         return None
     capacity = max((device.memory_bytes or 0 for device in evidence.scope.linked.header.devices), default=0)
     used, _ = peaks(evidence.scope)
+    keep = "keep GEMM and attention outputs with selective checkpointing"
+    selective = versions.offered(evidence.scope.linked.header, versions.SELECTIVE_CHECKPOINTING, keep)
     return Finding(
         title="Checkpointing reruns the forward pass",
         evidence=sentences(
@@ -181,8 +184,7 @@ def recompute(evidence: Evidence) -> Finding | None:
             "of GPU time a step.",
             f"Memory peaked at {size(used)} of {size(capacity)}." if used and capacity else None,
         ),
-        fix="If memory allows, checkpoint fewer layers, or keep GEMM and attention outputs with selective "
-        "checkpointing.",
+        fix=f"If memory allows, {', or '.join(filter(None, ['checkpoint fewer layers', selective]))}.",
         proofs=[Proof("phases", ("launches", "gpu_us"), IS_RERUN)],
         change=on_gpu(reruns, 0, 0)
         + on_host(evidence.leading_to(reruns) | Intervals.of(evidence.scope.linked.reruns), 0),
@@ -231,9 +233,11 @@ def exposed_communication(evidence: Evidence) -> Finding | None:
     host_ns = evidence.idle_ns("communication")
     if not gpu_ns + host_ns:
         return None
+    waited = evidence.exchanges.with_columns(dur=pl.col("exposed_ns") + pl.col("host_wait_ns"))
+    for_gradients = evidence.trains and total(waited.filter(may_carry_gradients(evidence))) >= total(waited) / 2
     remedy = (
         "overlap more (bucket_cap_mb, FSDP prefetch), reduce in bf16, or use no_sync() on accumulation steps"
-        if evidence.trains
+        if for_gradients
         else "start collectives early with async_op=True, send fewer bytes, or split the model over fewer GPUs"
     )
     fix = f"Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then {remedy}."

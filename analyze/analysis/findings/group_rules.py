@@ -6,11 +6,13 @@ import numpy as np
 import polars as pl
 
 from analyze.analysis.common import IS_COMPUTE, IS_GEMM, total
+from analyze.analysis.findings import versions
 from analyze.analysis.findings.evidence import Evidence, Finding
 from analyze.analysis.findings.proofs import Proof, among
 from analyze.analysis.replay.changes import Change, on_gpu, on_host
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
+from analyze.model.layout import look_up
 from analyze.model.words import counted, duration, number, percent, sentences, size
 
 _SMALL_BYTES = 2 << 20  # below this, a collective's time is mostly latency on today's links
@@ -46,13 +48,19 @@ def _shortened(evidence: Evidence, exchanges: pl.DataFrame, left: pl.Expr | floa
     return change
 
 
+def may_carry_gradients(evidence: Evidence) -> pl.Expr:
+    """Of `evidence.exchanges`: those of a data-parallel group, or in training of one whose use is unknown."""
+    is_unknown = look_up(evidence.scope.linked.groups["role_source"], "group_id").is_null()
+    return _role.eq_missing("dp") | (is_unknown & evidence.trains)
+
+
 def _in_waits(role: str, rows: pl.Expr) -> Proof:
     return Proof("group_waits", ("exposed_us", "calls", "module", "phase"), (_role == role) & rows)
 
 
 def small_collectives(evidence: Evidence) -> Finding | None:
     can_merge = _operation.is_in(["all_reduce", "all_gather", "reduce_scatter", "rooted"])
-    small = _exchanges(evidence, can_merge, _role.is_null() | (_role == "dp"), pl.col("bytes") < _SMALL_BYTES)
+    small = _exchanges(evidence, can_merge, may_carry_gradients(evidence), pl.col("bytes") < _SMALL_BYTES)
     steps = evidence.scope.steps
     if small.height < _MANY_CALLS * steps:
         return None
@@ -127,13 +135,21 @@ def fsdp_prefetch(evidence: Evidence) -> Finding | None:
     if gathers.height < _FEWEST_GATHERS * evidence.scope.steps or exposed <= _MOSTLY * total(gathers):
         return None
     gathers = _with_cover(evidence, gathers, IS_COMPUTE)
+    in_fsdp2 = (
+        "In FSDP2, name each block's successor with set_modules_to_forward_prefetch and "
+        "set_modules_to_backward_prefetch"
+    )
+    explicit = versions.offered(evidence.scope.linked.header, versions.EXPLICIT_PREFETCH, in_fsdp2)
     return Finding(
         title="FSDP's all-gathers are not prefetched",
         evidence=f"The GPU computes nothing during {percent(exposed / total(gathers))} of the "
         f"{evidence.count(gathers, 'all-gather')} a step: {evidence.per_step(exposed)}. Each could run beside the "
         "block before it.",
-        fix="Name each block's successor with set_modules_to_forward_prefetch and set_modules_to_backward_prefetch "
-        "(forward_prefetch=True and BACKWARD_PRE in FSDP1). If memory allows, pass reshard_after_forward=False.",
+        fix=sentences(
+            explicit and f"{explicit}.",
+            "In FSDP1, pass forward_prefetch=True and BACKWARD_PRE.",
+            "If memory allows, keep the weights gathered: reshard_after_forward=False, or SHARD_GRAD_OP in FSDP1.",
+        ),
         proofs=[_in_waits("dp", among(gathers, "collective"))],
         change=_shortened(evidence, gathers, 1 - pl.col("hidden_ns") / pl.col("dur")),
     )
@@ -184,6 +200,9 @@ def tensor_parallel(evidence: Evidence) -> Finding | None:
     if not exposed:
         return None
     calls = _with_cover(evidence, calls, IS_GEMM)
+    in_torch = "async tensor parallel under torch.compile"
+    compiled = versions.offered(evidence.scope.linked.header, versions.ASYNC_TENSOR_PARALLEL, in_torch)
+    ways = ", or ".join(filter(None, [compiled, "tp_comm_overlap with sequence parallelism in Megatron"]))
     return Finding(
         title="Tensor-parallel collectives hold up the layers",
         evidence=sentences(
@@ -191,8 +210,8 @@ def tensor_parallel(evidence: Evidence) -> Finding | None:
             f"The GEMMs before them could cover {evidence.per_step(total(calls, 'hidden_ns'))}.",
             _CHECK_RANKS,
         ),
-        fix="Overlap them with their GEMMs: async tensor parallel under torch.compile, or tp_comm_overlap with "
-        "sequence parallelism in Megatron. Keep the group within one node, and no larger than memory demands.",
+        fix=f"Overlap them with their GEMMs: {ways}. Keep the group within one node, and no larger than memory "
+        "demands.",
         proofs=[_in_waits("tp", among(calls, "collective"))],
         change=_shortened(evidence, calls, 1 - pl.col("hidden_ns") / pl.col("dur")),
         is_upper_bound=True,

@@ -93,11 +93,13 @@ def unfused_optimizer(evidence: Evidence) -> Finding | None:
     is_foreach = update["is_multi_tensor_kernel"].sum() > update.height / 2
     how = "one pass over the weights per operation" if is_foreach else "several per parameter"
     launches_left = min(_FUSED_UPDATE_LAUNCHES * evidence.scope.steps / (update.height or 1), 1)
+    adagrad = versions.offered(evidence.scope.linked.header, versions.FUSED_ADAGRAD, "Adagrad")
+    can_fuse = ", ".join(filter(None, ["Adam", "AdamW", "SGD", adagrad]))
     return Finding(
         title="The optimizer is not fused",
         evidence=f"It makes {evidence.count(update, 'launch', 'launches')} a step, {how}, "
         f"with {evidence.per_step(total(update))} of GPU time.",
-        fix="Pass fused=True to the optimizer (Adam, AdamW, SGD, Adagrad), or compile its step.",
+        fix=f"Pass fused=True to the optimizer, or compile its step. These take it: {can_fuse}.",
         proofs=[in_kernels(update)],
         change=on_gpu(update, _FUSED_UPDATE_GPU, launches_left)
         + on_host(evidence.leading_to(update), _FUSED_FOREACH_HOST if is_foreach else _FUSED_LOOP_HOST),
@@ -118,7 +120,7 @@ def expert_loop(evidence: Evidence) -> Finding | None:
         evidence=f"Each pass through an expert layer launches {number(gemms)} GEMMs for about {number(experts)} "
         f"experts; with backward, the loops make {evidence.count(work, 'launch', 'launches')} a step.",
         fix="Sort tokens by expert and run all experts in one grouped GEMM "
-        f"({versions.grouped_gemm(evidence.scope.linked.header)}; in transformers, "
+        f"({versions.grouped_gemm(evidence.scope.linked.header)}; in transformers 5, "
         'experts_implementation="grouped_mm").',
         proofs=[in_kernels(work)],
         change=on_gpu(work, gpu_left, left) + on_host(launching, left) + without_waits(launching),

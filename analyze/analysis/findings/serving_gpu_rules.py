@@ -143,7 +143,8 @@ def exposed_communication(evidence: Evidence) -> Finding | None:
     if not exposed_ns:
         return None
     count = max(scope.iterations.height, 1)
-    reduces = total(scope.exchanges.filter(operation="all_reduce", is_on_host=False)) > total(collectives) / 2
+    in_layers = evidence.exchanges.filter(role="tp", operation="all_reduce", is_on_host=False)
+    reduces = total(in_layers) > total(collectives) / 2
     remedy = (
         "Split the model over fewer GPUs and run more replicas, keep each replica on one node's fast links, and use "
         "an all-reduce that is made for small messages."
