@@ -9,7 +9,7 @@ import polars as pl
 from analyze.analysis.common import ratio
 from analyze.analysis.findings.advice import Advisor
 from analyze.analysis.findings.evidence import Evidence, Finding
-from analyze.analysis.findings.registry import FIXES, apply_rules
+from analyze.analysis.findings.registry import RULES, apply_rules
 from analyze.analysis.metrics.idle import idle_pieces, steady_pieces
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
@@ -30,6 +30,7 @@ from analyze.model.words import counted, percent
 from analyze.report.model import Report, summary_of, tables_of
 from analyze.report.schema import no_such
 
+_CODES = tuple(dict.fromkeys(rule.__name__ for rule in RULES))  # all that `findings` can list
 _CHANGES = dict.fromkeys(("what", "effect"), pl.String) | dict.fromkeys(
     ("launches_per_step", "touched_gpu_ns", "touched_host_ns", "saving_ns"), pl.Float64
 )
@@ -46,8 +47,8 @@ class _Asked:
 def check_wishes(wishes: Wishes) -> Hardware | None:
     """What can be checked before a trace is read. Returns the GPU that is asked for."""
     for code in wishes.fixes:
-        if code not in FIXES:
-            raise AnalyzeError(f"--fix: {no_such('fix', code, FIXES)}")
+        if code not in _CODES:
+            raise AnalyzeError(f"--fix: {no_such('fix', code, _CODES)}")
     return None if wishes.device is None else named_device(wishes.device)
 
 
@@ -70,7 +71,7 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
     path = Paths(steady, model, changes).after_changes(after_ns)
     change_table, unused = _change_table(advice, asked, before_ns)
 
-    is_upper_bound = any(found and found.is_upper_bound for found in fixed.values())
+    is_upper_bound = any(found and found.change and found.is_upper_bound for found in fixed.values())
     values = figures(evidence, options, (before_ns, after_ns), target, recasts) | {
         "trace": title,
         "changes": " ".join(item.what for item in asked) or None,
@@ -100,13 +101,11 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
 
 
 def _fix(code: str, finding: Finding | None) -> _Asked:
-    change = finding.change if finding and finding.change else Change()
-    return _Asked(
-        f"--fix {code}",
-        change,
-        f"Mends this: {finding.title}." if finding else "",
-        "The trace does not have that fault.",
-    )
+    """Only the rule says whether the trace has the fault. A fix can be for latency, or have nothing to replay."""
+    if finding is None:
+        return _Asked(f"--fix {code}", Change(), "", "The trace does not have that fault.")
+    why_idle = f"The trace has this: {finding.title}. But its fix takes no work out of the replayed step."
+    return _Asked(f"--fix {code}", finding.change or Change(), f"Mends this: {finding.title}.", why_idle)
 
 
 def _rescaling(evidence: Evidence, wish: Rescaling) -> _Asked:
