@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from analyze.costs.matrix import MatrixCost, MatrixFormula, in_bytes
+from analyze.costs.matrix import LEAST_OUTPUT_BYTES, MatrixCost, MatrixFormula, in_bytes
 from analyze.costs.pairs import Packing, Pairs, Window, dense_pairs, packed_pairs
-from analyze.model.dtypes import short_name
+from analyze.model.dtypes import element_bytes, short_name
 from analyze.model.inputs import Inputs
 
 _CAUSAL = ("True", "1", "2")  # efficient attention has a mask type in place of a flag, and both of these are causal
 # With no more queries a sequence, this is decoding. Its key length may be a stand-in from when a graph was captured.
 _MOST_DECODED = 16
+_SHUFFLED_AXES = 5
 
 
 def attention_cost(pairs: Pairs, heads: int, dims: tuple[int, int], moved: int | None, backward: bool) -> MatrixCost:
@@ -26,6 +27,20 @@ def attention_cost(pairs: Pairs, heads: int, dims: tuple[int, int], moved: int |
         bytes=moved and passes * moved,
         bounds=pairs.bounds and (pairs.bounds[0] * needed, pairs.bounds[1] * needed),
     )
+
+
+def attention_bytes(query: list[int], value: list[int], dtype: str, stored: int | None) -> int | None:
+    """Forward's, given the bytes of the keys and values. Each query's output is as wide as a value."""
+    size = element_bytes(dtype)
+    if not size or stored is None:
+        return None
+    return prod(query) * size + stored + prod(query[:-1]) * value[-1] * max(size, LEAST_OUTPUT_BYTES)
+
+
+def _unshuffled(key: list[int], value: list[int]) -> tuple[list[int], list[int]]:
+    """AITER's cache as [pages, tokens, heads, dim]. It splits vectors off the keys' dim, and off the values' tokens."""
+    pages, heads, vectors, tokens, width = key
+    return [pages, tokens, heads, vectors * width], [pages, tokens, heads, value[3]]
 
 
 def packings(
@@ -64,6 +79,8 @@ class Attention(MatrixFormula):
         query, key, value = (inputs.shape(self.query + offset) for offset in range(3))
         if min(len(query), len(key)) < 3 or len(key) != len(value):
             return None
+        if len(key) == _SHUFFLED_AXES:
+            key, value = _unshuffled(key, value)
         if any(inputs.shape(position) or (inputs.integer(position) or 0) > 0 for position in self.unless):
             return None
         is_cached = any(map(inputs.shape, self.cached))
@@ -83,9 +100,9 @@ class Attention(MatrixFormula):
         read = prod(key) + prod(value)
         if is_cached:
             read = prod(query[:-2]) * (prod(key[-2:]) + prod(value[-2:]))
-        moved = in_bytes(2 * prod(query) + read, inputs.dtype(self.query))  # the output is as large as the query
-        cost = attention_cost(pairs, heads, (query[-1], value[-1]), moved, self.backward)
         stored = in_bytes(read, inputs.dtype(self.query + 1))
+        moved = attention_bytes(query, value, inputs.dtype(self.query), stored)
+        cost = attention_cost(pairs, heads, (query[-1], value[-1]), moved, self.backward)
         masked = bool(inputs.shape(self.mask))
         return replace(cost, masked=masked, rows=rows, stored=stored, sequences=sequences, keys=all_keys)
 

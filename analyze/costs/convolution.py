@@ -18,6 +18,8 @@ class Convolution(MatrixFormula):
     padding: int
     dilation: int
     transposed: int | None = None
+    output_padding: int | None = None
+    groups: int | None = None
 
     def cost(self, inputs: Inputs) -> MatrixCost | None:
         image, weight = inputs.shape(self.image), inputs.shape(self.weight)
@@ -30,7 +32,9 @@ class Convolution(MatrixFormula):
         batch, channels, *sides = image
         if inputs.value(self.transposed) == "True":  # the weight is applied at each input position
             positions = batch * prod(sides)
-            written = positions * prod(strides) * weight[1]
+            extras = _for_each_axis(inputs.integers(self.output_padding), axes) or [0] * axes
+            grown = map(_transposed_side, sides, weight[2:], strides, paddings, dilations, extras)
+            written = batch * prod(grown) * weight[1] * (inputs.integer(self.groups) or 1)
         else:
             positions = batch * prod(map(_output_side, sides, weight[2:], strides, paddings, dilations))
             written = positions * weight[0]
@@ -71,3 +75,7 @@ def _for_each_axis(numbers: list[int], axes: int) -> list[int] | None:
 
 def _output_side(side: int, kernel: int, stride: int, padding: int, dilation: int) -> int:
     return (side + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+
+
+def _transposed_side(side: int, kernel: int, stride: int, padding: int, dilation: int, extra: int) -> int:
+    return (side - 1) * stride - 2 * padding + dilation * (kernel - 1) + extra + 1

@@ -5,6 +5,7 @@ A backward's inputs are gradients, so it borrows its forward's. What the two lau
 
 import polars as pl
 
+from analyze.costs.matrix import LEAST_OUTPUT_BYTES
 from analyze.model.dtypes import stored_bytes
 from analyze.model.indices import Index, Mask, as_index, is_marked, nullable, only_where, take
 from analyze.model.layout import LARGEST, look_up
@@ -12,7 +13,7 @@ from analyze.model.linked import Linked
 from analyze.names.formulas import gathers_input
 
 _GRADIENT_PASSES = (1, 2)  # for the input or the weight alone, as when the other is frozen, or for both
-_SCALED = ("flops", "flops_low", "flops_high", "executed", "bytes")
+_SCALED = ("flops", "flops_low", "flops_high", "executed")
 
 
 def forward_ops(linked: Linked, rows: Index, is_forward: Mask) -> pl.Series:
@@ -32,13 +33,28 @@ def settled(work: pl.DataFrame, launches: pl.DataFrame, linked: Linked) -> pl.Da
     is_product = pl.col("is_function") & (pl.col("class") == "gemm")
     passes = pl.col("gemms") / pl.col("forward_gemms")
     times = pl.when(passes.is_in([float(count) for count in _GRADIENT_PASSES])).then(passes * pl.col("ranks"))
-    fits = pl.max_horizontal(_SCALED) * times < LARGEST
+    fits = pl.max_horizontal(*_SCALED, "bytes") * times < LARGEST
     factor = pl.when(~is_product).then(1).when(fits).then(times.cast(pl.Int64, strict=False))
     # It casts its inputs itself, to fp8 or under autocast, which only its kernel's name shows.
     ran_in = pl.when(is_product).then(pl.coalesce("kernel_precision", "dtype")).otherwise("dtype")
-    narrowing = pl.when(is_product).then(_bytes_of(work, ran_in) / _bytes_of(work, pl.col("dtype"))).fill_null(1)
-    work = work.with_columns(pl.col(_SCALED) * factor)
-    return work.with_columns(bytes=(pl.col("bytes") * narrowing).cast(pl.Int64, strict=False), dtype=ran_in)
+    given = _bytes_of(work, pl.col("dtype"))
+    moved = passes * _recast_bytes(given, _bytes_of(work, ran_in).fill_null(given))
+    return work.with_columns(
+        pl.col(_SCALED) * factor,
+        bytes=pl.when(~is_product).then("bytes").when(fits).then(moved.cast(pl.Int64, strict=False)),
+        stored=pl.when(~is_product).then("stored"),
+        dtype=ran_in,
+    )
+
+
+def _recast_bytes(given: pl.Expr, size: pl.Expr) -> pl.Expr:
+    """Of one pass, with elements of this size in place of the given one. Only operands go below half precision."""
+    weights, ranks = pl.col("stored").cast(pl.Float64), pl.col("ranks")
+    outputs = pl.col("written").cast(pl.Float64) * ranks
+    inputs = (pl.col("bytes") - weights - pl.col("written")) * ranks
+    # Backward writes the input's gradient in one pass, and the weight's in the other.
+    written = pl.when(pl.col("forward_op") == pl.col("matrix_op")).then(outputs).otherwise((inputs + weights) / 2)
+    return ((inputs + weights + outputs - written) * size + written * size.clip(LEAST_OUTPUT_BYTES)) / given
 
 
 def _bytes_of(work: pl.DataFrame, precision: pl.Expr) -> pl.Expr:

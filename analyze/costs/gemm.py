@@ -1,15 +1,16 @@
 """FLOPs of one matrix product, from its input shapes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from analyze.costs.matrix import MatrixCost, MatrixFormula, in_bytes
-from analyze.model.dtypes import element_bytes, is_complex, short_name, values_per_element
+from analyze.costs.matrix import LEAST_OUTPUT_BYTES, MatrixCost, MatrixFormula, in_bytes
+from analyze.model.dtypes import element_bytes, is_complex, numbered_type, short_name, stored_bytes, values_per_element
 from analyze.model.inputs import Inputs
 
 _ALIGNMENT = 8  # elements: tensor cores load 16 bytes of half precision at a time
 _PACKED_BITS = (2, 3, 4, 8)  # of one quantised weight
-_LEAST_OUTPUT_BYTES = 2  # a product of narrower types is written in half precision
+_ZEROS = ("0", "0.", "0.0", "False")  # as the profiler writes a scalar
 
 
 def is_aligned(*sizes: int) -> bool:
@@ -17,12 +18,31 @@ def is_aligned(*sizes: int) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Matmul(MatrixFormula):
-    """Any of [K], [M,K] or [G,M,K] times [K], [K,N] or [G,K,N]. Groups multiply the work only if both have them."""
+class _Gemm(MatrixFormula):
+    """The trace has no outputs, so their type comes from an argument, or else from what the op always writes."""
 
     work_class = "gemm"
+    output: int | None = None  # a buffer that it is given to write to
+    out_type: Sequence[int] = ()  # where a dtype may be; releases move it
+    writes: str | None = None  # the short name of its type without either
+
+    def _output_bytes(self, inputs: Inputs, usual: int) -> int:
+        """Of one element."""
+        given = (numbered_type(inputs.integer(position)) for position in self.out_type)
+        short = short_name(inputs.dtype(self.output)) or next(filter(None, given), self.writes)
+        return stored_bytes(short) if short else usual
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(_Gemm):
+    """Any of [K], [M,K] or [G,M,K] times [K], [K,N] or [G,K,N]. Groups multiply the work only if both have them."""
+
     left: int
     right: int
+    addend: int | None = None  # beta, which follows the operands, multiplies it
+    also_reads: Sequence[int] = ()  # scales and a bias
+    offsets: int | None = None  # where the groups end in a grouped product
+    sums_batch: bool = False
     is_building_block: bool = False
 
     def cost(self, inputs: Inputs) -> MatrixCost | None:
@@ -33,14 +53,33 @@ class Matmul(MatrixFormula):
         rows = left[-2] if len(left) > 1 else 1
         inner = left[-1] * values_per_element(dtype)
         columns = right[-1] if len(right) > 1 else 1
-        outputs = groups * rows * columns
-        flops, moved = 2 * outputs * inner, in_bytes(prod(left) + prod(right) + outputs, dtype)
+        flops, offsets = 2 * groups * rows * columns * inner, inputs.shape(self.offsets)
+        if offsets and len(left) == len(right) == 2:  # a weight's gradient: each group has a part of K, and an output
+            groups = offsets[0]
+        moved = self._bytes(inputs, rows * columns * (1 if self.sums_batch else groups))
         cost = MatrixCost(flops, flops, moved, aligned=is_aligned(rows, inner, columns), width=inner)
-        # A stack of matrices is no weight, or else that of experts, of which some may get no token.
-        return replace(cost, rows=rows, stored=in_bytes(prod(right), dtype)) if len(right) == 2 else cost
+        if len(left) == 2 and len(right) == 1:  # a weight times one token
+            return replace(cost, rows=1, stored=in_bytes(prod(left), dtype))
+        if len(right) == 2 and not offsets:
+            return replace(cost, rows=rows, stored=in_bytes(prod(right), inputs.dtype(self.right)))
+        return cost  # a stack of matrices is no weight, or else that of experts, of which some may get no token
 
     def precision(self, inputs: Inputs) -> str | None:
         return short_name(inputs.dtype(self.left))
+
+    def _bytes(self, inputs: Inputs, outputs: int) -> int | None:
+        dtype = inputs.dtype(self.left)
+        if not (size := element_bytes(dtype)):
+            return None
+        written = self._output_bytes(inputs, LEAST_OUTPUT_BYTES if values_per_element(dtype) > 1 else size)
+        read = [self.left, self.right, *self.also_reads]
+        if self.addend is not None:
+            beta = self.right + 1
+            if inputs.integer(beta + 2) is not None and (short := numbered_type(inputs.integer(beta))):
+                written, beta = stored_bytes(short), beta + 1  # the overload with a dtype before beta and alpha
+            if inputs.value(beta) not in _ZEROS:
+                read.append(self.addend)
+        return sum(map(inputs.size, read)) + outputs * written
 
 
 class UnknownGemm(MatrixFormula):
@@ -51,13 +90,12 @@ class UnknownGemm(MatrixFormula):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Linear(MatrixFormula):
+class Linear(_Gemm):
     """Activations [..., K] times a weight of K·N values in any layout, computed in the activations' type.
 
     Libraries reorder their arguments between releases, so a weight of another size makes the cost unknown.
     """
 
-    work_class = "gemm"
     defers = does_more = True
     activation: int = 0
     weight: int = 1
@@ -86,7 +124,7 @@ class Linear(MatrixFormula):
             fits = prod(inputs.shape(weight)) == activation[-1] * columns
         if not fits:
             return None
-        written = rows * columns * max(size, _LEAST_OUTPUT_BYTES)
+        written = rows * columns * self._output_bytes(inputs, max(size, LEAST_OUTPUT_BYTES))
         stored += inputs.size(self.scales)
         flops, moved = 2 * rows * inner * columns, prod(activation) * size + stored + written
         return MatrixCost(flops, flops, moved, is_aligned(inner, columns), width=inner, rows=rows, stored=stored)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from analyze.model.dtypes import element_bytes, short_name
 from analyze.model.inputs import Inputs
 
+LEAST_OUTPUT_BYTES = 2  # a product of narrower types is written in half precision
+
 
 @dataclass(frozen=True)
 class MatrixCost:
@@ -23,6 +25,7 @@ class MatrixCost:
     stored: int | None = None  # bytes of that weight, or of attention's keys and values
     sequences: int | None = None  # of attention
     keys: int | None = None  # that those sequences have together
+    written: int | None = None  # bytes of the output, for an autograd function, which may cast only its inputs
     bounds: tuple[int, int] | None = None  # the least and most that `flops` can be, where it is an estimate
     # Where only working out the cost shows them, these replace the formula's own.
     work_class: str | None = None

@@ -32,6 +32,7 @@ MATRIX_COSTS = Layout(
     stored=(pl.Int64, "bytes of that weight, or of attention's keys and values"),
     sequences=(pl.Int64, "of attention"),
     keys=(pl.Int64, "that those sequences have together"),
+    written=(pl.Int64, "bytes of an autograd function's output"),
 )
 
 
@@ -157,7 +158,7 @@ def _costs(
         known = (formula.work_class, formula.precision(inputs), misfit)
         return *known, *[None] * (len(MATRIX_COSTS.fields) - len(known))
     moved = round(stated_bytes) if formula.is_generated and stated_bytes and stated_bytes < LARGEST else cost.bytes
-    sizes = (cost.width, cost.rows, cost.stored, cost.sequences, cost.keys)
+    sizes = (cost.width, cost.rows, cost.stored, cost.sequences, cost.keys, cost.written)
     capped = (None if size is None else min(size, LARGEST) for size in sizes)
     known = (cost.work_class or formula.work_class, cost.precision or formula.precision(inputs), None)
     return *known, cost.flops, low, high, cost.executed, moved, cost.aligned, cost.masked, *capped

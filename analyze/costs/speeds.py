@@ -22,10 +22,16 @@ def with_tf32_templates(work: pl.DataFrame, hardware: Hardware | None) -> pl.Dat
     return work.with_columns(precision=pl.when(is_open & shows_it.any()).then(pl.lit("tf32")).otherwise("precision"))
 
 
-def without_sparse_masks(work: pl.DataFrame, hardware: Hardware | None) -> pl.DataFrame:
-    """Attention too fast even for a causal mask has a window or documents, so its dense count is far too high."""
+def without_refuted_counts(work: pl.DataFrame, hardware: Hardware | None) -> pl.DataFrame:
+    """Where shapes are only an upper bound, work that would beat the peak did far less than they show.
+
+    Attention too fast even for a causal mask has a window or documents, and such a template got slices of its buffers.
+    """
     if hardware is None:
         return work
     peak = pl.col("precision").replace_strict(hardware.tflops, default=None, return_dtype=pl.Float64)
     is_refuted = pl.col("executed").is_null() & _outruns(_CAUSAL_SHARE * pl.col("flops"), peak)
-    return work.with_columns(pl.when(~is_refuted).then(pl.col("flops", "flops_low", "flops_high", "bytes")))
+    is_product = pl.col("is_generated") & (pl.col("class") == "gemm")
+    is_refuted |= is_product & _outruns(pl.col("executed"), ABOVE_RATED_CLOCK * peak)
+    costs = pl.col("flops", "flops_low", "flops_high", "executed", "bytes")
+    return work.with_columns(pl.when(~is_refuted).then(costs))

@@ -7,17 +7,34 @@ their order and rank, and not by position. A backward is given its forward's inp
 from dataclasses import dataclass
 from math import prod
 
-from analyze.costs.attention import attention_cost, packings
+from analyze.costs.attention import attention_bytes, attention_cost, packings
 from analyze.costs.gemm import is_aligned
-from analyze.costs.matrix import MatrixCost, MatrixFormula, in_bytes
+from analyze.costs.matrix import MatrixCost, MatrixFormula
 from analyze.costs.pairs import dense_pairs, packed_pairs
-from analyze.model.dtypes import is_floating, short_name
+from analyze.model.dtypes import element_bytes, is_floating, short_name
 from analyze.model.inputs import Inputs
 
 
 def _matrices(inputs: Inputs, least_rank: int = 2) -> list[int]:
     found = (position for position in inputs.tensors() if is_floating(inputs.dtype(position)))
     return [position for position in found if len(inputs.shape(position)) >= least_rank]
+
+
+def _integers(inputs: Inputs, rank: int) -> list[list[int]]:
+    shapes = (inputs.shape(position) for position in inputs.tensors() if not is_floating(inputs.dtype(position)))
+    return [shape for shape in shapes if len(shape) == rank]
+
+
+def _experts(inputs: Inputs, matrices: list[list[int]]) -> list[list[int]]:
+    """The weights. Buffers for the output and the input's gradient may come before them, and stacked biases after."""
+    if stacks := [shape for shape in matrices if len(shape) == 3]:
+        return stacks[:1]
+    splits = _integers(inputs, 1)
+    if not splits:  # then the release has no such buffers
+        return matrices
+    (experts,) = splits[0]
+    has_biases = len(matrices) > max(experts, 1) and matrices[-1] == [experts, matrices[-2][0]]
+    return (matrices[:-1] if has_biases else matrices)[-experts:]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +53,8 @@ class EngineLinear(MatrixFormula):
         if len(shapes) < 2:
             return None
         given, others = (shapes[-1], shapes[:-1]) if self.is_weight_first else (shapes[0], shapes[1:])
+        if self.is_grouped:
+            others = _experts(inputs, others)
         # Older releases pass each weight's fp8 copies after it.
         weights = [others[0], others[len(others) // 2]] if self.is_mlp else others[:1]
         if weights[0][-1] != given[-1] or (self.is_mlp and len(others) % 2):
@@ -44,10 +63,13 @@ class EngineLinear(MatrixFormula):
             return None
         rows = prod(given[:-1])
         flops = sum(2 * rows * prod(weight[-2:]) for weight in weights)
-        elements = sum(map(prod, others if self.is_grouped else weights))
-        elements += sum(rows * sum(weight[-2:]) for weight in weights)
-        moved = in_bytes(elements, inputs.dtype(_matrices(inputs)[0]))
-        return MatrixCost(flops, flops, moved, aligned=is_aligned(*weights[0][-2:]), width=given[-1])
+        size = element_bytes(inputs.dtype(_matrices(inputs)[0])) or 0
+        stored = size * sum(map(prod, others if self.is_grouped else weights))
+        written, read = (size * rows * sum(weight[axis] for weight in weights) for axis in (-2, -1))
+        aligned = is_aligned(*weights[0][-2:])
+        return MatrixCost(
+            flops, flops, read + stored + written, aligned, width=given[-1], stored=stored, written=written
+        )
 
     def precision(self, inputs: Inputs) -> str | None:
         return next((short_name(inputs.dtype(position)) for position in _matrices(inputs)), None)
@@ -65,7 +87,7 @@ class EngineAttention(MatrixFormula):
 
     def cost(self, inputs: Inputs) -> MatrixCost | None:
         tensors, offsets = _matrices(inputs, 3)[:3], inputs.shape(self.offsets)
-        if len(tensors) < 3 or len(offsets) != 1:
+        if len(tensors) < 3 or len(offsets) != 1 or _integers(inputs, 2):  # the last is a page table
             return None
         query, key, value = map(inputs.shape, tensors)
         queries, keys = packings(inputs, query, key, offsets=self.offsets, longest=self.longest)
@@ -78,7 +100,7 @@ class EngineAttention(MatrixFormula):
             pairs = dense_pairs(queries.sequences, *lengths, False, None)
         else:
             return None
-        moved = in_bytes(2 * prod(query) + prod(key) + prod(value), inputs.dtype(tensors[0]))
+        moved = attention_bytes(query, value, inputs.dtype(tensors[0]), sum(map(inputs.size, tensors[1:])))
         return attention_cost(pairs.under_hidden_mask(), query[-2], (query[-1], value[-1]), moved, self.backward)
 
     def precision(self, inputs: Inputs) -> str | None:

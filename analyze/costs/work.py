@@ -11,7 +11,7 @@ from analyze.costs.functions import forward_ops, settled
 from analyze.costs.hardware import device_in_use, identify
 from analyze.costs.ops import MATRIX_COSTS, Formulas, counted_ops, with_costs
 from analyze.costs.registry import formula_for
-from analyze.costs.speeds import with_tf32_templates, without_sparse_masks
+from analyze.costs.speeds import with_tf32_templates, without_refuted_counts
 from analyze.costs.traffic import TrafficFormula
 from analyze.model import linked as tables
 from analyze.model.forest import Forest
@@ -129,7 +129,7 @@ def _matrix_work(
     if launches.height and (is_generated.any() or work["executed"].count() < work["flops"].count()):
         hardware = identify(device_in_use(linked.header.devices, launches["device"].unique().to_list()))
         work = work.with_columns(is_generated=look_up(pl.Series(is_generated), "name_id"))
-        work = without_sparse_masks(with_tf32_templates(work, hardware), hardware)
+        work = without_refuted_counts(with_tf32_templates(work, hardware), hardware)
     return MATRIX_WORK.select(work)
 
 

@@ -22,6 +22,9 @@ _SHORT_NAMES = {
 _BY_SPELLING = {spelling: short for short, spellings in _SHORT_NAMES.items() for spelling in spellings}
 _BYTES = {"fp64": 8, "int64": 8, "fp32": 4, "int32": 4, "bf16": 2, "fp16": 2, "int16": 2}
 _BYTES |= {"uint64": 8, "uint32": 4, "uint16": 2, "complex128": 16, "complex64": 8, "complex32": 4}
+# A dtype that an op is passed is recorded as its number in c10::ScalarType.
+_BY_NUMBER = {0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "fp16", 6: "fp32", 7: "fp64", 15: "bf16"}
+_BY_NUMBER |= dict.fromkeys((23, 24, 25, 26), "fp8")
 _COMPLEX = ("complex128", "complex64", "complex32")
 _FLOATING = ("fp64", "fp32", "bf16", "fp16", "fp8", "fp4")
 
@@ -30,6 +33,11 @@ def short_name(spelling: str) -> str | None:
     """None for arguments that are not tensors, and for types that we do not know."""
     bare = spelling.replace("c10::", "").rpartition("::")[2].lower()
     return "fp8" if bare.startswith("float8") else _BY_SPELLING.get(bare)
+
+
+def numbered_type(number: int | None) -> str | None:
+    """The short name of a dtype argument."""
+    return None if number is None else _BY_NUMBER.get(number)
 
 
 def element_bytes(spelling: str) -> int | None:

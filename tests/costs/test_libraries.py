@@ -45,7 +45,10 @@ def test_no_formula_fails_on_arguments_of_another_release(arguments, repeats):
             "bf16",
             HALVES + INT4 + K * N // 16,
         ),
-        ("bitsandbytes::int8_linear_matmul", [tensor(INT8, M, K), tensor(INT8, N, K)], "int8", NARROW),
+        ("bitsandbytes::int8_linear_matmul", [tensor(INT8, M, K), tensor(INT8, N, K)], "int8", NARROW + 2 * M * N),
+        ("bitsandbytes::int8_scaled_mm", {0: tensor(INT8, M, K), 1: tensor(INT8, N, K), 5: 5}, "int8", NARROW),
+        ("sgl_kernel::dsv3_router_gemm", [floats(M, N), X, [N, K]], "bf16", HALVES + 2 * K * N + 2 * M * N),
+        ("aiter::gemm_a16w16", [X, [N, K], None, 6], "bf16", HALVES + 2 * K * N + 2 * M * N),
         ("_C::cutlass_scaled_mm", [OUT, tensor(FP8, M, K), tensor(FP8, K, N)], "fp8", NARROW),
         (
             "_C::cutlass_scaled_fp4_mm",
@@ -116,6 +119,39 @@ def test_transformer_engine_counts_forward_and_both_gradients(tmp_path, name, ar
     result = function(name, arguments, [NORM, *[GEMM] * gemms], [*[GEMM] * 2 * gemms, NORM]).load(tmp_path)
     assert (result.summary["model_flops"], codes(result)) == (3 * flops, [])
     assert only(result, "efficiency", "gpu_us") == 30 * gemms  # without the norms
+
+
+@pytest.mark.parametrize(
+    "after_splits",
+    [
+        [[N, K], [N, K]],
+        [OUT, [N, K], [N, K], [N], [N]],
+        [None, X, [N, K], [N, K]],
+        [OUT, X, [N, K], [N, K], [2, N]],
+        [OUT, X, [2, N, K], [2, N]],
+    ],
+    ids=["no buffers", "out", "dgrad_out", "stacked biases", "stacked weights"],
+)
+def test_a_grouped_linears_buffers_are_no_weights(tmp_path, after_splits):
+    result = function("_GroupedLinear", [X, tensor("long int", 2), *after_splits], [GEMM]).load(tmp_path)
+    assert only(result, "roofline", "executed_flops", "moved_bytes") == (PRODUCT, HALVES + 2 * 2 * N * K)
+
+
+def test_transformer_engine_narrows_its_operands_and_not_its_outputs(tmp_path):
+    result = function("_Linear", [[N, K], TOKENS], [FP8_GEMM], [FP8_GEMM] * 2).load(tmp_path)
+    to_input, to_weight = M * N + N * K + 2 * M * K, M * N + M * K + 2 * N * K
+    assert by(result, "roofline", "op", "moved_bytes") == {"_Linear": NARROW, "_LinearBackward": to_input + to_weight}
+
+
+def test_gathered_tokens_meet_one_weight(tmp_path):
+    result = function("_Linear", [[N, K], TOKENS], [collective("_allgather_base"), GEMM]).load(tmp_path)
+    assert by(result, "roofline", "op", "moved_bytes")["_Linear"] == 4 * HALVES + 2 * N * K
+
+
+def test_transformer_engines_paged_attention_is_unknown(tmp_path):
+    cache, table = [4, 16, 8, 64], ints(4, 1)
+    arguments = [False, 1, 16, ints(5), ints(5), None, None, table, table, [4, 1, 8, 64], cache, cache]
+    assert function("FusedAttnFunc", arguments, ["cudnn_sdpa_fprop"]).load(tmp_path).summary["attention_flops"] is None
 
 
 @pytest.mark.parametrize(

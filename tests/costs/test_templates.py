@@ -174,3 +174,9 @@ def test_flex_too_fast_for_a_causal_mask_is_unknown(tmp_path):
     result = run(long_flex(250, mask(128, 128)), MM, [[M, K], [K, N], [M, N]], gpu=250).load(tmp_path)
     assert by(result, "efficiency", "class", "flops") == {"attention": None, "gemm": PRODUCT}
     assert (result.summary["model_flops_high"], codes(result)) == (None, ["partial_flops"])
+
+
+@pytest.mark.parametrize(("gpu_us", "flops"), [(20, 8 * PRODUCT), (4, None)])
+def test_a_template_too_fast_for_its_buffers_got_slices_of_them(tmp_path, gpu_us, flops):
+    result = one_call(tmp_path, MM, [[M, 8 * K], [8 * K, N], [M, N], *GRID], gpu=gpu_us)  # 14 µs at the peak
+    assert result.summary["gemm_flops"] == flops
