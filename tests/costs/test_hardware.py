@@ -96,7 +96,9 @@ def test_geforce_peaks_follow_from_processors_and_clock(model, processors, boost
         per_cycle["fp4"] = 4096
     expected = {precision: count * processors * boost_mhz / 1e6 for precision, count in per_cycle.items()}
     hardware = gpu(f"NVIDIA GeForce RTX {model}", processors=processors, gib=gib)
-    assert hardware.tflops == pytest.approx(expected, rel=0.005)  # published figures are rounded
+    peaks = dict(hardware.tflops)
+    assert peaks.pop("fp64") == pytest.approx(4 * processors * boost_mhz / 1e6, abs=0.006)
+    assert peaks == pytest.approx(expected, rel=0.005)  # published figures are rounded
     assert (hardware.processors, hardware.gbps) == (processors, gbps)
 
 
@@ -197,7 +199,7 @@ def test_weak_figures_are_marked():
 
 @pytest.mark.parametrize("entry", catalogue(), ids=lambda entry: entry.name)
 def test_an_entry_is_well_formed_and_no_earlier_one_hides_it(entry):
-    assert {"fp16"} <= set(entry.tflops) <= {"fp32", "tf32", "fp16", "bf16", "fp8", "int8", "fp4"}
+    assert {"fp16"} <= set(entry.tflops) <= {"fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "int8", "fp4"}
     assert {*entry.one_source, *entry.derived} <= {*entry.tflops, "gbps"}
     assert not set(entry.one_source) & set(entry.derived)
     assert gpu(" ".join(entry.words), entry.capability, entry.processors, entry.memory_gb[0]) == entry

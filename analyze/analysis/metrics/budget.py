@@ -70,7 +70,6 @@ def _matrix_parts(usage: Utilization, spent: dict[str, float]) -> list[_Part]:
         return [*parts, (MATRIX_INEFFICIENCY, "inefficiency", matrix_ns - usage.ideal_ns)]
     needed = usage.work.filter(IS_MODEL_WORK)
     ideal = {label: float(needed.filter(pl.col("class") == label)["ideal_ns"].sum()) for label in MATRIX_CLASSES}
-    scale = usage.ideal_ns / (sum(ideal.values()) or 1)  # FLOPs at a precision with no peak are spread over the rest
     for label in MATRIX_CLASSES:
-        parts.append((INEFFICIENCY_OF[label], "inefficiency", spent.get(label, 0) - scale * ideal[label]))
+        parts.append((INEFFICIENCY_OF[label], "inefficiency", spent.get(label, 0) - ideal[label]))
     return parts

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.analysis.common import IS_KERNEL, IS_MODEL_WORK, IS_OPTIMIZER, IS_RERUN, known_sum, ratio, total
-from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.scope import Scope
 from analyze.costs.hardware import Hardware, device_in_use, identify
 from analyze.costs.speeds import FLOPS_PER_NS
@@ -17,6 +16,7 @@ from analyze.model.words import counted, percent
 _NEGLIGIBLE = 0.01  # a share of work that changes no decision
 _WORTH_NAMING = 0.001  # of the ideal time, for a precision to be listed with the peak
 _MOST = 0.5
+_STAND_IN = "fp16"  # for a precision with no peak: every GPU has this one, and MFU is usually quoted against it
 _MOST_MISFITS = 5  # warnings; more would bury the report
 # FLOPs for each parameter and token: forward, and in backward the gradient of the input and that of the weight.
 _FORWARD, _INPUT_GRADIENT, _WEIGHT_GRADIENT = 2, 2, 2
@@ -87,7 +87,8 @@ def utilization(scope: Scope, options: Options) -> Utilization:
     device = device_in_use(linked.header.devices, [gpu.device for gpu in scope.devices]) if scope.has_gpu else None
     hardware = identify(device)
     peak = _peak_by_precision(hardware, options.peak_tflops)
-    work = scope.matrix_work.with_columns(peak_tflops=peak).with_columns(ideal_ns=at_peak("flops"))
+    for_mfu = peak.fill_null(hardware.tflops[_STAND_IN]) if hardware else peak
+    work = scope.matrix_work.with_columns(peak_tflops=peak, ideal_ns=pl.col("flops") / for_mfu / FLOPS_PER_NS)
     known = work.drop_nulls("flops")
     needed = known.filter(IS_MODEL_WORK)
     timed = _matrix_time(scope, known).filter(~IS_OPTIMIZER)
@@ -99,7 +100,10 @@ def utilization(scope: Scope, options: Options) -> Utilization:
     else:  # shapes say too little, so the precision that takes most time stands for all
         weights = timed.drop_nulls("precision").group_by("precision").agg(weight=pl.col("dur").sum())
         weights = weights.top_k(1, by="weight")
-    peak_tflops, peak_source = _blended_peak(weights, hardware, options.peak_tflops)
+    by_precision = dict(weights.filter(pl.col("weight") > 0).sort("weight", "precision", descending=True).rows())
+    if model.count and not by_precision:
+        by_precision = {None: model.count}
+    peak_tflops, peak_source = _blended_peak(by_precision, hardware, options.peak_tflops)
     return Utilization(
         device=(device.name if device else "") or (hardware.name if hardware else None),
         hardware=hardware,
@@ -131,9 +135,8 @@ def utilization_notices(scope: Scope, usage: Utilization) -> list[Notice]:
     is_serving = linked.workload == "serving"
     if usage.has_matrix_work and linked.has_ops and not linked.has_shapes and usage.model.count is None:
         notices.append(notice("no_shapes", "The trace has no input shapes.", is_serving=is_serving))
-    lacks_peak = usage.peak_tflops is None and (usage.model.count or not usage.hardware)
-    if scope.has_gpu and usage.has_matrix_work and lacks_peak:
-        what = f"{usage.device} at this precision" if usage.hardware else usage.device or "this trace's GPU"
+    if scope.has_gpu and usage.has_matrix_work and usage.peak_tflops is None and not usage.hardware:
+        what = usage.device or "this trace's GPU"
         notices.append(notice("unknown_device", f"No dense peak is known for {what}."))
     if usage.is_from_shapes and (usage.unknown_share or 0) > _NEGLIGIBLE:
         text = f"FLOPs are unknown for {percent(usage.unknown_share)} of GEMM, attention and convolution time."
@@ -229,19 +232,23 @@ def _trains(scope: Scope) -> bool:
 
 
 def _blended_peak(
-    weights: pl.DataFrame, hardware: Hardware | None, given: float | None
+    by_precision: dict[str | None, float], hardware: Hardware | None, given: float | None
 ) -> tuple[float | None, str | None]:
     """One peak that gives the same ideal time as each precision's FLOPs at that precision's peak, and its source."""
     if given:
         return given, f"{given:g} TFLOP/s from --peak-tflops"
-    by_precision = dict(weights.filter(pl.col("weight") > 0).sort("weight", "precision", descending=True).rows())
     if not hardware or not by_precision:
         return None, None
-    rated = {precision: weight for precision, weight in by_precision.items() if precision in hardware.tflops}
-    if sum(rated.values()) < (1 - _NEGLIGIBLE) * sum(by_precision.values()):
-        return None, None
-    times = {precision: weight / hardware.tflops[precision] for precision, weight in rated.items()}
-    named = [hardware.describe(name) for name, time in times.items() if time >= _WORTH_NAMING * sum(times.values())]
+    peaks = hardware.tflops
+    times = {name: weight / peaks.get(name or "", peaks[_STAND_IN]) for name, weight in by_precision.items()}
+    named = [_peak_of(hardware, name) for name, time in times.items() if time >= _WORTH_NAMING * sum(times.values())]
     caveat = f"; {hardware.caveat}" if hardware.caveat else ""
-    peak = sum(rated.values()) / sum(times.values())
+    peak = sum(by_precision.values()) / sum(times.values())
     return round(peak, 6), f"{hardware.name} dense peak: {', '.join(named)}{caveat}"
+
+
+def _peak_of(hardware: Hardware, precision: str | None) -> str:
+    if precision in hardware.tflops:
+        return hardware.describe(precision)
+    what = f"{precision}, which has none listed" if precision else "work of unknown precision"
+    return f"{hardware.describe(_STAND_IN)} for {what}"
