@@ -5,6 +5,7 @@ from pytest import approx
 
 from analyze import AnalyzeError
 from tests.builders import by
+from tests.costs.calls import BYTE, ints, recorded, tensor
 from tests.serving.server import (
     ATTENTION_US,
     BANDWIDTH,
@@ -151,3 +152,69 @@ def test_a_trace_without_iterations_refuses_the_option(tmp_path):
     server.launch("aten::mm", "gemm", 5)
     with pytest.raises(AnalyzeError, match=r"trace\.json: it shows no passes"):
         server.load(tmp_path, iterations="decode")
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "void cublasLt::splitKreduce_kernel<32, 16, int, float>(cublasLt::cublasSplitKParams<float>)",
+        "Cijk_SB_BiasS_PostGSU4",
+    ],
+)
+@pytest.mark.parametrize("graph", [True, False])
+def test_the_sum_after_a_split_product_needs_no_weights(tmp_path, helper, graph):
+    server = Server()
+    if graph:
+        server.prefill(64)
+    server.decode(8, graph=graph, extra=[("aten::mm", helper, 10, None)])
+    decode = server.load(tmp_path).table("iterations").row(-1, named=True)
+    assert (decode["weight_bytes"], decode["limit"]) == (WEIGHT_BYTES, "bandwidth")
+
+
+def test_a_weight_times_a_vector_is_read_too(tmp_path):
+    server = Server()
+    server.decode(1, graph=False, extra=[("aten::mv", "gemv2T_kernel", 30, [[100, WIDTH], [WIDTH]])])
+    assert rows(server.load(tmp_path), "iterations", "weight_bytes") == [(WEIGHT_BYTES + LAYERS * 2 * 100 * WIDTH,)]
+
+
+def test_the_share_of_the_limit_is_the_ratio_of_the_two_times_shown(tmp_path):
+    server = Server()
+    for gemm_us in (4000, GEMM_US, GEMM_US):  # the first is slow, as when it compiles
+        server.decode(8, graph=False, gemm_us=gemm_us)
+    result = server.load(tmp_path)
+    assert result.summary["decode_limit_share"] == approx(WEIGHT_BYTES / BANDWIDTH / GPU_US)
+    time, limit = result._report.headline[:2]
+    assert (time.value, limit.value, limit.detail[-14:]) == ("290 µs", "≥ 37.2%", "108 µs at best")
+
+
+def test_a_limit_that_few_iterations_have_is_shown_against_their_time(tmp_path):
+    server = Server()
+    server.decode(8, graph=False)
+    for _ in range(2):
+        server.decode(8, graph=False, extra=[("mine", "another_gemm", 500, None)])
+    limit = server.load(tmp_path)._report.headline[1]
+    assert limit.value == "≥ 37.2%"
+    assert limit.detail.endswith("108 µs at best against 290 µs in the 1 decode whose weights are known")
+
+
+NEW, LATENT = [8, 8, 128], [[8, 512], [8, 64]]
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "per_token"),
+    [
+        ("reshape_and_cache_flash", [NEW, NEW, *2 * [tensor(BYTE, 99, 16, 8, 72)]], 2 * 8 * 72),  # nvfp4
+        ("reshape_and_cache_flash", [NEW, NEW, *2 * [tensor(BYTE, 99, 16, 8, 128)]], 2 * 8 * 128),  # fp8
+        ("reshape_and_cache", [NEW, NEW, [99, 8, 16, 32, 8], [99, 8, 128, 32]], 2 * 8 * 128 * 2),
+        ("concat_and_cache_mla", [*LATENT, [99, 64, 576], ints(8)], 576 * 2),
+        ("concat_and_cache_mla", [*LATENT, tensor(BYTE, 99, 64, 656), ints(8)], 656),  # fp8_ds_mla
+        ("concat_and_cache_mla", [*LATENT, tensor(BYTE, 99, 64, 352), ints(8)], 352),  # nvfp4_ds_mla
+    ],
+)
+def test_a_token_takes_what_the_cache_keeps_for_it(tmp_path, op, arguments, per_token):
+    server = Server()
+    server.iteration(vllm(decoding=8, context=4000), 8, 8)
+    for event in server.events:
+        if event["name"].startswith("_C_cache_ops::"):
+            event.update(name=f"_C_cache_ops::{op}", args=recorded(arguments))
+    assert rows(server.load(tmp_path), "iterations", "kv_bytes") == [(4000 * LAYERS * per_token,)]

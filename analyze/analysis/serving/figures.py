@@ -87,16 +87,24 @@ class IterationFigures:
         label = f"{_LABELS[kind]} vs limit"
         if row["limit_share"] is None:
             return Figure(label, UNKNOWN, self._why_no_limit(kind))
-        at_best = f"{_time(row['limit_ns'])} at best"
+        at_best = f"{_time(row['limit_ns'])} at best{self._where_known(kind)}"
         if row["limit"] == "compute":
             return Figure(label, percent(row["limit_share"]), f"compute: {number(row['tflops'])} TFLOP/s; {at_best}")
-        own = self._iterations.filter(kind=kind)
+        own = self._iterations.filter(kind=kind).drop_nulls("limit_ns")
         weights, cache = own.select(pl.col("weight_bytes", "kv_bytes").median()).row(0)
         read = f"{gigabytes(weights)} of weights"
         read += ", KV cache unknown," if cache is None else f" and {gigabytes(cache)} of KV cache"
         sign = "≥ " if own["kv_bytes"].has_nulls() else ""
         detail = f"bandwidth: {read} at {bandwidth(row['gbps'])}; {at_best}"
         return Figure(label, sign + percent(row["limit_share"]), detail)
+
+    def _where_known(self, kind: str | None) -> str:
+        """If only some have a limit, it stands against their time and not that of all."""
+        own = self._iterations.filter(pl.col("kind").eq_missing(kind))
+        known, median_ns = own.drop_nulls("limit_ns").select(pl.len(), pl.col("wall_ns").median()).row(0)
+        if known == own.height:
+            return ""
+        return f" against {_time(median_ns)} in the {count_of(known, kind)} whose weights are known"
 
     def _why_no_limit(self, kind: str) -> str:
         own = self._iterations.filter(kind=kind)
@@ -106,7 +114,7 @@ class IterationFigures:
             return "the trace does not show which experts' weights were read"
         if own.select((pl.col("graph_share") > 0).any()).item():
             return "a graph hides the weights' shapes: pass --graphs, or record a prefill too"
-        return "some GEMMs have no formula: see --rules" if self._linked.has_shapes else "record with shapes"
+        return "some GEMMs do not show their weights" if self._linked.has_shapes else "record with shapes"
 
     def sentence(self) -> str | None:
         """To follow the verdict, on the kind that takes most time."""
@@ -120,7 +128,7 @@ class IterationFigures:
         if row["limit_ns"] is None:
             return f"{takes} as traced."
         peak = "the compute peak" if row["limit"] == "compute" else "the memory's bandwidth"
-        return f"{takes} as traced, where {peak} allows {_time(row['limit_ns'])}."
+        return f"{takes} as traced, where {peak} allows {_time(row['limit_ns'])}{self._where_known(kind)}."
 
     def notes(self, summary: Row) -> list[str]:
         iterations, found = self._iterations, []

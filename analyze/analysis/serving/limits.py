@@ -47,19 +47,24 @@ def part_costs(scope: Scope, usage: Utilization) -> pl.DataFrame:
     at the peak, and `source`.
     """
     launches = scope.linked.launches.with_columns(scope.work.matrix_op).drop_nulls("iteration")
+    # A helper, such as the sum after a split product, reads no weights. So it neither needs shapes nor counts.
+    is_main = pl.col("class").is_in(["gemm", "attention"]) & ~pl.col("is_helper_kernel")
     in_ops = launches.group_by("matrix_op").agg(
-        pl.col("iteration").first(), _part.sort_by("dur").last(), in_layer=pl.col("layer_id").count() > 0
+        pl.col("iteration").first(),
+        _part.sort_by(is_main, "dur").last(),
+        in_layer=pl.col("layer_id").count() > 0,
+        main_ns=_dur.filter(is_main).sum(),
     )
     work = usage.with_peaks(scope.work.matrix).drop_nulls("stored").join(in_ops, on="matrix_op")
     # In a fixed order, so that sums of floats come out the same in every run.
     work = work.sort("matrix_op").with_columns(compute_ns=at_peak("executed"), read_bytes="stored")
-    known = work.group_by(_KEYS).agg(*map(known_sum, _COSTS), known_ns=pl.col("gpu_ns").sum())
+    known = work.group_by(_KEYS).agg(*map(known_sum, _COSTS), known_ns=pl.col("main_ns").sum())
     parts = launches.group_by(_KEYS).agg(
         launches=pl.len(),
         gpu_ns=_dur.sum(),
-        gemm_ns=_dur.filter(IS_GEMM & (_part != "attention")).sum(),
-        gemms=(IS_GEMM & ~pl.col("is_helper_kernel")).sum(),
-        matrix_ns=_dur.filter(pl.col("class").is_in(["gemm", "attention"])).sum(),
+        gemm_ns=_dur.filter(IS_GEMM & is_main & (_part != "attention")).sum(),
+        gemms=(IS_GEMM & is_main).sum(),
+        matrix_ns=_dur.filter(is_main).sum(),
     )
     is_covered = pl.col("known_ns") >= COVERED * pl.col("matrix_ns")
     parts = parts.join(known, on=_KEYS, how="left").with_columns(
@@ -86,7 +91,9 @@ def _with_lent_weights(parts: pl.DataFrame, dense: pl.DataFrame, scope: Scope) -
         inside, outside = own.select(inside=each.filter(in_layer).sum(), outside=each.filter(~in_layer).sum()).row(0)
         return float(inside) * tokens + float(outside) * requests
 
-    is_alike = (pl.col("gemms").cast(pl.Int64) - own.height).abs() <= _SAME_MODEL * own.height
+    # The lender may have run a product in several kernels, or one with no weight, such as that for rotary angles.
+    fewest, most = sorted((own.height, lender["gemms"]))
+    is_alike = pl.col("gemms").is_between((1 - _SAME_MODEL) * fewest, (1 + _SAME_MODEL) * most)
     borrows = (_part == "dense") & pl.col("source").is_null() & is_alike
     lent = {
         "read_bytes": pl.lit(lender["read_bytes"]),
@@ -123,6 +130,14 @@ def _cached_bytes_per_token(launches: pl.DataFrame, inputs: pl.Series) -> float 
 
 
 def _written_per_token(arguments: str) -> float | None:
+    """A cache may pack values and keep scales beside them, so its last axis shows the size."""
     inputs = Inputs.from_json(arguments)
-    keys, values, size = inputs.shape(0), inputs.shape(1), element_bytes(inputs.dtype(2))
-    return float(prod(keys[1:]) + prod(values[1:])) * size if keys and values and size else None
+    keys, values, cache, second_cache = map(inputs.shape, range(4))
+    size = element_bytes(inputs.dtype(2))
+    if not (keys and values and cache and size):
+        return None
+    if len(keys) == 2 and len(cache) > 2 > len(second_cache):  # latent attention has one entry for both
+        return float(cache[-1] * size)
+    if len(keys) == len(values) == 3 and len(cache) == 4:  # [pages, tokens, heads, entry]
+        return float(keys[1] * cache[-1] + values[1] * (second_cache or cache)[-1]) * size
+    return float(prod(keys[1:]) + prod(values[1:])) * size

@@ -113,7 +113,8 @@ def iteration_summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
         max_ns=_wall.max(),
         per_token_ns=share(WAITED_NS, _decoding.sum()),
         tokens_per_s=share(pl.col("tokens").cast(pl.Float64).sum() * 1e9, _wall.filter(has_tokens).sum()),
-        limit_share=share(pl.col("limit_ns").sum(), _wall.filter(has_limit).sum()),
+        # Of the medians, as the times beside it are. One pass that compiles would decide a share of sums.
+        limit_share=share(pl.col("limit_ns").median(), _wall.filter(has_limit).median()),
     )
     summary = summary.with_columns(time_share=share("total_ns", pl.col("total_ns").sum()))
     return summary.sort(KIND_ORDER, *keys, nulls_last=True)
