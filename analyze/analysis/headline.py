@@ -57,10 +57,26 @@ def headline(summary: dict[str, Any], details: TraceDetails, of_iterations: list
         if rate := summary[f"{unit}_per_s"]:
             basis = "without the profiler" if summary["unprofiled_step_us"] else "as traced"
             figures.append(Figure(f"{unit.capitalize()}/s", number(rate), basis))
-    if summary["peak_allocated_bytes"] is not None:
-        reserved = f"allocated; {size(summary['peak_reserved_bytes'])} reserved"
-        figures.append(Figure("Peak memory", size(summary["peak_allocated_bytes"]), reserved))
-    return [*figures, layers]
+    return [*figures, *_peak_memory(summary), layers]
+
+
+def partial_headline(summary: dict[str, Any]) -> list[Figure]:
+    """What a trace that cannot be judged still shows."""
+    if summary["steps"]:
+        figures = [Figure("Step", duration(summary["step_us"]), "as far as the file shows; it may have taken longer")]
+    else:
+        figures = [Figure("Step", UNKNOWN, f"none was finished in {duration(summary['window_us'])}")]
+    if summary["unprofiled_step_us"]:
+        figures.append(Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), "measured by `capture`"))
+    in_file = f"in the file; they take {duration(summary['gpu_time_us'])}" if summary["gpu_events"] else "in the file"
+    return [*figures, Figure("GPU events", number(summary["gpu_events"]), in_file), *_peak_memory(summary)]
+
+
+def _peak_memory(summary: dict[str, Any]) -> list[Figure]:
+    if summary["peak_allocated_bytes"] is None:
+        return []
+    reserved = f"allocated; {size(summary['peak_reserved_bytes'])} reserved"
+    return [Figure("Peak memory", size(summary["peak_allocated_bytes"]), reserved)]
 
 
 def _layer_detail(summary: dict[str, Any]) -> str:

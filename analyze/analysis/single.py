@@ -11,7 +11,7 @@ from analyze.analysis.findings.evidence import Evidence, Finding
 from analyze.analysis.findings.proofs import pointer
 from analyze.analysis.findings.registry import apply_rules
 from analyze.analysis.findings.verdict import verdict
-from analyze.analysis.headline import headline, inference_notes, notes, replay_notes
+from analyze.analysis.headline import headline, inference_notes, notes, partial_headline, replay_notes
 from analyze.analysis.metrics.budget import budget_table
 from analyze.analysis.metrics.idle import gap_table, idle_pieces, idle_tables, longest_gap_table, steady_pieces
 from analyze.analysis.metrics.kernels import launch_table
@@ -27,11 +27,21 @@ from analyze.analysis.serving.tables import serving_tables
 from analyze.analysis.summary import facts_table, summary_values, totals
 from analyze.analysis.sums.stacks import flame_table
 from analyze.analysis.tables import whole_and_steady_tables
+from analyze.analysis.withheld import known_tables, known_values
 from analyze.costs.work import OwnRules
 from analyze.model.linked import Linked
 from analyze.model.options import Options
 from analyze.model.words import sentences
-from analyze.report.model import Pointer, Report, TableSource, TraceDetails, some_tables_of, summary_of, tables_of
+from analyze.report.model import (
+    Pointer,
+    Report,
+    TableSource,
+    TraceDetails,
+    no_rows,
+    some_tables_of,
+    summary_of,
+    tables_of,
+)
 
 _REPLAY_TABLES = ("plan", "findings", "critical_path", "critical_totals", "path_timeline")
 
@@ -61,7 +71,8 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         frames |= serving_tables(scope, usage, evidence.part_costs, pieces)
         passes = IterationFigures(linked, frames, usage.hardware)
         bound, sentence = verdict(evidence)
-        sentence = sentences(sentence, passes.sentence())
+        lacks = evidence.lacks
+        sentence = sentences(sentence, None if lacks.missing else passes.sentence())
         whole_frames, steady_frames = descriptive.result()
     frames |= whole_frames
     if steady is not scope:
@@ -75,38 +86,35 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
 
     put_off = _put_off(scope, pieces, replayed) | {"findings": lambda: _pointing(replayed()["findings"], pointers())}
     steady_put_off = {} if steady is scope else {"flame": partial(flame_table, steady)}
-    tables = tables_of("trace", frames | put_off)
-    steady_tables = some_tables_of("trace", steady_frames | steady_put_off)
+    tables = known_tables(tables_of("trace", frames | put_off), lacks)
+    steady_tables = known_tables(some_tables_of("trace", steady_frames | steady_put_off), lacks)
 
-    values = summary_values(scope, steady, options, usage) | {
-        "estimated_step_us": linked.header.unprofiled_step_us or round(model.unprofiled_ns / 1000, 3)
-    }
-    summary = summary_of("trace", values | passes.summary() | {"trace": title, "bound": bound, "verdict": sentence})
+    values = summary_values(scope, evidence, options) | passes.summary()
+    summary = summary_of("trace", known_values(values, lacks) | {"trace": title, "bound": bound, "verdict": sentence})
     details = TraceDetails(
         mfu_kind=usage.mfu_kind,
         unprofiled_steps_us=linked.header.unprofiled_steps_us,
         stray_devices=linked.stray_devices,
-        steady_totals=totals(steady),
+        steady_totals=known_values(totals(steady), lacks),
         layers_go_by_class=layers_go_by_class(scope),
         model_goes_by_class=model_goes_by_class(scope),
         evidence=pointers() if advise else {},
     )
-    is_capture = linked.workload == "graph_capture"
+    if lacks.missing:
+        figures, remarks, doubts = partial_headline(summary), [], []
+    else:
+        figures = headline(summary, details, passes.headline(summary))
+        remarks = [*passes.notes(summary), *notes(linked, summary, options, usage)]
+        remarks += [*replay_notes(model, steady), *inference_notes(model)]
+        doubts = [*utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)]
     return Report(
         kind="trace",
         title=title,
         verdict=sentence,
-        headline=headline(summary, details, passes.headline(summary)),
-        notes=[]
-        if is_capture
-        else [
-            *passes.notes(summary),
-            *notes(linked, summary, options, usage),
-            *replay_notes(model, steady),
-            *inference_notes(model),
-        ],
+        headline=figures,
+        notes=[] if linked.workload == "graph_capture" else remarks,
         summary=summary,
-        warnings=[*linked.notices, *utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)],
+        warnings=[*linked.notices, *doubts],
         tables=tables,
         steady_tables=steady_tables,
         details=details,
@@ -119,6 +127,8 @@ def _pointing(findings: pl.DataFrame, pointers: dict[str, Pointer]) -> pl.DataFr
 
 
 def _replay_tables(evidence: Evidence, findings: dict[str, Finding]) -> dict[str, pl.DataFrame]:
+    if evidence.lacks.missing:
+        return {name: no_rows("trace", name) for name in _REPLAY_TABLES}
     advisor = Advisor(evidence.model, findings)
     path, timeline = Paths(evidence.scope, evidence.model).as_traced()
     tables = advisor.plan_table(), advisor.findings_table(), path.parts, path.totals, timeline

@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, ratio, total
+from analyze.analysis.findings.evidence import Evidence
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import kernel_efficiency
 from analyze.analysis.metrics.timeline import LAUNCH_LATENCY
@@ -15,11 +16,20 @@ from analyze.model.options import Options
 from analyze.model.vocabulary import FROM_MODULE_RANGES
 
 
-def summary_values(scope: Scope, steady: Scope, options: Options, usage: Utilization) -> dict[str, Any]:
-    step = _step(steady)
+def summary_values(scope: Scope, evidence: Evidence, options: Options) -> dict[str, Any]:
+    steady, usage, lacks, header = evidence.scope, evidence.usage, evidence.lacks, scope.linked.header
+    step = _step(steady) | {
+        "steps": 0 if lacks.whole_step else steady.steps,
+        "estimated_step_us": header.unprofiled_step_us
+        or (None if lacks.missing else _us(evidence.model.unprofiled_ns)),
+        "missing": lacks.missing,
+        "stopped_by": header.stopped_by,
+    }
     launches = scope.launches.select("start", "end", "launch_start", "graph").sort("start")
     latency = {"launch_latency_us": _us(launches.select(LAUNCH_LATENCY.median()).item())}
     workload = _workload(scope, steady, options, usage, step["step_us"])
+    if lacks.missing and not header.unprofiled_step_us:
+        workload |= {"tokens_per_s": None, "samples_per_s": None}
     return totals(scope) | latency | step | _flops(scope, steady, usage) | workload | _compiled(scope)
 
 

@@ -5,7 +5,7 @@ import polars as pl
 from analyze.link.devices import process_of_devices
 from analyze.model.layout import look_up
 from analyze.model.notices import Notice, notice
-from analyze.model.vocabulary import LAUNCHING_CALLS
+from analyze.model.vocabulary import KERNEL_LAUNCHES, LAUNCHING_CALLS
 from analyze.model.words import counted, duration, percent
 
 _CLOCK_SLACK_NS = 1000  # old traces round to whole microseconds
@@ -13,8 +13,13 @@ _start, _correlation, _kind = pl.col("start"), pl.col("correlation"), pl.col("ki
 IS_JOBS_KERNEL = (_kind == "kernel") & ~pl.col("is_copy_kernel")  # and not the driver's way to copy or fill
 
 
-def join_launches(gpu: pl.DataFrame, calls: pl.DataFrame, processes: pl.Series) -> tuple[pl.DataFrame, list[Notice]]:
-    """GPU events in launch order, with `call_id`, `thread`, `launch_start`, `launch_end` and `graph`."""
+def join_launches(
+    gpu: pl.DataFrame, calls: pl.DataFrame, processes: pl.Series
+) -> tuple[pl.DataFrame, pl.DataFrame, list[Notice]]:
+    """GPU events in launch order, with `call_id`, `thread`, `launch_start`, `launch_end` and `graph`.
+
+    The calls get `is_lost`.
+    """
     may_launch = _kind.is_in(LAUNCHING_CALLS).fill_null(False)
     candidates = (
         calls.filter(_correlation > 0)
@@ -37,7 +42,8 @@ def join_launches(gpu: pl.DataFrame, calls: pl.DataFrame, processes: pl.Series) 
     launches = joined.with_columns(pl.col("graph").fill_null(False)).sort(
         "launch_start", "start", "device", "stream", "dur", "correlation", "name"
     )
-    return launches, _link_notices(launches, calls, ambiguous.height)
+    calls = calls.with_columns(is_lost=pl.col("call_id").is_in(_lost_launches(launches, calls).implode()))
+    return launches, calls, _link_notices(launches, calls, ambiguous.height)
 
 
 def _join_repeats(gpu: pl.DataFrame, calls: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
@@ -72,7 +78,7 @@ def _link_notices(launches: pl.DataFrame, calls: pl.DataFrame, ambiguous: int) -
         notices.append(notice("missing_launch", text))
     if early := counts["early"]:
         notices.append(notice("kernel_before_launch", f"{counted(early, 'GPU event')} that start before their launch."))
-    if lost := _lost_kernels(launches, calls):
+    if lost := calls["is_lost"].sum():
         notices.append(notice("missing_kernel", f"{counted(lost, 'launch', 'launches')} with no kernel."))
     return notices
 
@@ -92,15 +98,15 @@ def replay_notices(launches: pl.DataFrame) -> list[Notice]:
     ]
 
 
-def _lost_kernels(launches: pl.DataFrame, calls: pl.DataFrame) -> int:
+def _lost_launches(launches: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
     lost = calls.filter(
-        _kind.is_in(["kernel_launch", "multi_device_launch", "graph_launch"]),
+        _kind.is_in(KERNEL_LAUNCHES),
         _correlation > 0,
         ~_correlation.is_in(launches["correlation"].implode()),
     )
     if lost.is_empty():
-        return 0
-    lost = _outside_captures(lost.select("thread", "start", "end").sort("start"), calls)
+        return lost["call_id"]
+    lost = _outside_captures(lost.select("call_id", "thread", "start", "end").sort("start"), calls)
     # A driver call inside a runtime call is the same launch, and only one of them has the kernel's id.
     found = launches.select("thread", "launch_start", "launch_end").drop_nulls()
     overlaps = ((pl.col("launch_start") < pl.col("end")) & (pl.col("launch_end") > _start)).fill_null(False)
@@ -108,8 +114,8 @@ def _lost_kernels(launches: pl.DataFrame, calls: pl.DataFrame) -> int:
         neighbours = lost.join_asof(
             found, left_on="start", right_on="launch_start", by="thread", strategy=side, check_sortedness=False
         )
-        lost = neighbours.filter(~overlaps).select("thread", "start", "end")
-    return lost.height
+        lost = neighbours.filter(~overlaps).select("call_id", "thread", "start", "end")
+    return lost["call_id"]
 
 
 def _outside_captures(lost: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:

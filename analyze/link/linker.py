@@ -51,7 +51,7 @@ def link(
     ops = nest_ops(trace.ops)
     trace = replace(without_recorder(trace), ops=ops.spans)  # lets go of the unsorted copy of the largest table
     calls = trace.calls.with_row_index("call_id")
-    launches, launch_notices = join_launches(trace.gpu, calls, trace.processes)
+    launches, calls, launch_notices = join_launches(trace.gpu, calls, trace.processes)
     loans = _borrow(trace, launches, lenders, rules)
     trace = loans.trace if loans else trace
     host = Host(trace, ops, launches, step_pattern, loans.tree if loans else {})
@@ -88,6 +88,7 @@ def link(
             engine=iterations.engine,
             iteration_source=iterations.source,
             step_source=host.steps.source,
+            has_unfinished_step=bool((trace.ranges["kind"] == "unfinished_step").any()),
             stray_devices=strays,
             has_shapes=any(any(Inputs.from_json(text).dims) for text in trace.inputs),
             recorded_frames=trace.frames.height,

@@ -32,10 +32,14 @@ class Header:
     world_size: int | None = None
     process_groups: list[ProcessGroup] = field(default_factory=list)  # those that this rank is in
     base_time_ns: int = 0  # since the epoch; times in the trace count from it
+    is_cut: bool = False  # the file ends inside its list of events
     # The rest comes from capture's metadata.
     from_capture: bool = False
     newer_format: bool = False
     torch_version: str | None = None
+    job_device: str | None = None  # "cpu", or the name of the GPU that the job used
+    stopped_by: str | None = None  # the exception or signal that ended the job inside the traced steps
+    failed_allocations: int | None = None
     label: str | None = None
     size: float | None = None
     parameters: int | None = None
@@ -49,6 +53,11 @@ class Header:
     unprofiled_after_profiler: bool = False
     compiler: CompilerRecord = field(default_factory=CompilerRecord)
     notes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def may_use_gpu(self) -> bool:
+        """The profiler lists the machine's GPUs whether or not the job uses them."""
+        return self.job_device != "cpu" if self.job_device else bool(self.devices)
 
     @property
     def torch_release(self) -> tuple[int, int] | None:

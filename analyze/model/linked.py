@@ -73,6 +73,7 @@ OPS = Layout(
     _NESTED,
     trace.OPS.only("inputs_id", "collective_id", "compiled_id"),
     named.OP_TRAITS.only("is_aten", "is_view", "is_detach", "is_sparse", "is_math_attention"),
+    named.OP_TRAITS.only("is_gpu_only", "is_cpu_only"),
     _PLACE,
     Layout(**{"class": (named.CLASS, "only in a trace with no GPU work, where ops stand in for kernels")}),
     node_id=(ID, "the backward node that it is in or is, in `ops`"),
@@ -86,6 +87,7 @@ CALLS = Layout(
     named.CALL_TRAITS,
     _PLACE.only("step"),
     op_id=(ID, "the innermost op around it, in `ops`"),
+    is_lost=(pl.Boolean, "it launched a kernel or a graph that the trace does not have"),
 )
 RANGES = Layout(Layout(range_id=(ID, "its row")), _NESTED, named.RANGE_TRAITS.only("kind"), _PLACE.only("step"))
 MODULE_CALLS = Layout(
@@ -179,6 +181,7 @@ class Linked:
     engine: str | None  # the serving engine
     iteration_source: str | None
     step_source: str | None  # None if the whole trace counts as one step
+    has_unfinished_step: bool  # capture's last step never ended
     stray_devices: list[int]  # GPUs with next to none of the work
     has_shapes: bool
     recorded_frames: int  # Python calls in the trace; `frames` leaves out those that are plumbing

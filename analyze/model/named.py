@@ -39,6 +39,8 @@ OP_TRAITS = Layout(
     holds_sublayers=(pl.Boolean, "may run a whole attention or layer through other ops"),
     is_math_attention=(pl.Boolean, "the unfused fallback of scaled_dot_product_attention"),
     is_convolution=(pl.Boolean, "a convolution, with whatever it launches to prepare"),
+    is_gpu_only=(pl.Boolean, "it runs only for tensors on a GPU"),
+    is_cpu_only=(pl.Boolean, "as matrix work or inside it, it runs only for tensors on the CPU"),
 )
 RANGE_TRAITS = Layout(
     _SPAN_TRAITS,

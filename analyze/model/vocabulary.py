@@ -102,7 +102,8 @@ CALL_KINDS = (
     "stream_wait",
     "event_record",
 )
-LAUNCHING_CALLS = ("multi_device_launch", "kernel_launch", "graph_launch", "blocking_copy", "other_launch")
+KERNEL_LAUNCHES = ("multi_device_launch", "kernel_launch", "graph_launch")
+LAUNCHING_CALLS = (*KERNEL_LAUNCHES, "blocking_copy", "other_launch")
 BLOCKING_CALLS = ("blocking_copy", "device_sync", "event_sync", "sync")
 RANGE_KINDS = (
     "step",

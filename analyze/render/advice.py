@@ -25,7 +25,7 @@ class Advice:
 
 
 def advice_of(report: Report) -> list[Advice]:
-    if report.kind != "trace" or not is_whole(report):
+    if report.kind != "trace" or not is_whole(report) or report.summary["missing"]:
         return []
     stages = {row["code"]: row | {"place": place} for place, row in enumerate(report.frame("plan").rows(named=True), 1)}
     step_us = step_before_fixes(report)

@@ -57,11 +57,11 @@ class Plan:
 
 
 def plan_of(report: Report) -> Plan | None:
-    """None for a report of a kind that has no plan, and for a capture."""
+    """None for a report of a kind that has no plan, for a capture, and for a trace that cannot be judged."""
     if report.kind not in ("trace", "whatif") or not is_whole(report):
         return None
     summary = report.summary
-    if summary.get("workload") == "graph_capture":
+    if summary.get("workload") == "graph_capture" or summary.get("missing"):
         return None
     if report.kind == "whatif" and summary["changes"]:
         title, start, noun = "What to fix next", "After the changes", "further change"

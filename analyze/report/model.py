@@ -77,6 +77,12 @@ class Report:
     steady_tables: dict[str, Table] = field(default_factory=dict)  # see `in_steps`
     details: TraceDetails = field(default_factory=TraceDetails)
 
+    @property
+    def steps(self) -> int:
+        """What totals are divided by. With no whole step they stay as they are."""
+        steps: int = self.summary["steps"]
+        return steps or 1
+
     def table(self, name: str) -> Table:
         if name == "summary" and name not in self.tables:
             return Table(schemas(self.kind)[name], lambda: pl.DataFrame([self.summary]))
@@ -114,6 +120,11 @@ def _in_schema(schema: TableSchema, rows: TableSource) -> pl.DataFrame:
         return pl.col(name).cast(pl.Int64) if dtypes[name].is_unsigned_integer() else pl.col(name)
 
     return frame.select(column(entry.name) for entry in schema.columns)
+
+
+def no_rows(kind: Kind, name: str) -> pl.DataFrame:
+    columns = schemas(kind)[name].columns
+    return pl.DataFrame(schema={column.name: pl.Float64 if column.unit else pl.String for column in columns})
 
 
 def summary_of(kind: Kind, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def is_sum(column: Column) -> bool:
 
 def with_per_step(report: Report) -> Report:
     """The report of one trace, with a `per_step` for each table of totals unless the trace is just one step."""
-    if report.summary["steps"] == 1 and not report.steady_tables:
+    if not report.summary["steps"] or (report.steps == 1 and not report.steady_tables):
         return report
     both = {
         name: Table(table.schema, partial(report.frame, name), _per_step(report, table))

@@ -10,6 +10,7 @@ from analyze.analysis.common import LEAST_SHARE, total
 from analyze.analysis.findings.compiled_code import CompiledCode
 from analyze.analysis.findings.patterns import expert_loops, forward_kernels
 from analyze.analysis.findings.proofs import Proof
+from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.exposure import Exposure
 from analyze.analysis.metrics.utilization import Utilization
 from analyze.analysis.replay.changes import Change
@@ -46,6 +47,7 @@ class Evidence:
         self.scope = scope
         self.usage = usage
         self.trains = scope.linked.workload == "training"
+        self.lacks = lacks_of(scope)
         self.model = StepModel(scope)
         self.pieces = pieces.drop("before", "after", "gap_start", "gap_end", "start", "end")
 

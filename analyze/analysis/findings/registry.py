@@ -89,6 +89,8 @@ FIXES = tuple(dict.fromkeys(rule.__name__ for rule in RULES if rule is not host_
 
 def apply_rules(evidence: Evidence) -> dict[str, Finding]:
     """By code: all that apply to this workload, however little they would save."""
+    if evidence.lacks.missing:
+        return {}
     linked = evidence.scope.linked
     by_workload = {"graph_capture": (), "serving": _FOR_ENGINES if linked.engine else _FOR_OWN_GENERATION}
     rules = by_workload.get(linked.workload, _FOR_LOOPS)

@@ -46,7 +46,15 @@ class _Waiting:
 
 
 def verdict(evidence: Evidence) -> tuple[str | None, str]:
-    """The bound of the step without the profiler, and one sentence that says why."""
+    """The bound of the step without the profiler, and why. What the trace lacks comes first."""
+    lacks = evidence.lacks
+    if lacks.missing:
+        return None, lacks.missing
+    bound, reason = _of_whole_steps(evidence)
+    return bound, sentences(lacks.stop, lacks.stop and "The figures are those of its whole steps.", reason)
+
+
+def _of_whole_steps(evidence: Evidence) -> tuple[str | None, str]:
     if evidence.scope.linked.workload == "graph_capture":
         return None, _of_capture(evidence.scope.linked.calls)
     if not evidence.scope.has_gpu:

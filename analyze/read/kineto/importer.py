@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from analyze.model.errors import UnreadableError
 from analyze.model.notices import Notice, notice
@@ -50,7 +51,7 @@ def read(blocks: Iterator[bytes], source: Source, jobs: int | None) -> tuple[Tra
     if header.newer_format:
         notices.append(notice("newer_format", "A newer release of capture wrote this trace."))
 
-    trace = builder.finish(header, notices)
+    trace = builder.finish(replace(header, is_cut=not document.closed), notices)
     has_host = any(table.height for table in (trace.ops, trace.ranges, trace.calls, trace.frames))
     if not (has_host or trace.gpu.height or builder.unknown or is_whole):
         raise UnreadableError("it ends before its first whole event. Copy or record it again.")

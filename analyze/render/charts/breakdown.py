@@ -45,7 +45,7 @@ _MFU_TITLES: dict[MfuKind, str] = {
 
 def classes(report: Report) -> Bars | None:
     side, column = ("GPU", "gpu_us") if report.summary["devices"] else ("CPU", "self_cpu_us")
-    frame = report.in_steps("classes").select(label="class", time=pl.col(column) / report.summary["steps"])
+    frame = report.in_steps("classes").select(label="class", time=pl.col(column) / report.steps)
     colours = {name: palette.of_class(name) for name in frame["label"]}
     note = "Summed over streams and devices." if side == "GPU" else "Self time of ops; the trace has no GPU work."
     return shares(f"{side} time by class", note, "classes", f"{side} time per step", frame, colours)
@@ -117,10 +117,10 @@ def category_phases(report: Report) -> Bars | None:
         table, title, key = "classes", "Classes by phase", "class"
         total, pattern, note = "gpu_us", "{}_gpu_us", "Most time has no module, so classes stand in for categories."
     else:
-        phases = report.in_steps("phases").select(label="phase", time=pl.col("cpu_us") / report.summary["steps"])
+        phases = report.in_steps("phases").select(label="phase", time=pl.col("cpu_us") / report.steps)
         colours = {phase: palette.ACTIVITY.get(phase, palette.REST) for phase in phases["label"]}
         return shares("CPU time by phase", "The trace has no modules.", "phases", "CPU time per step", phases, colours)
-    steps = report.summary["steps"]
+    steps = report.steps
     split = {phase: pl.col(pattern.format(phase)) / steps for phase in MODEL_PHASES}
     frame = report.in_steps(table).select(label=key, total=pl.col(total) / steps, **split).filter(pl.col("total") > 0)
     if not frame.select(pl.sum_horizontal(MODEL_PHASES).sum()).item():

@@ -58,7 +58,7 @@ def layer_profile(report: Report) -> Bars | None:
 
 def layer_time(report: Report) -> Heat | Columns | None:
     if not report.summary["devices"]:
-        frame = _layers(report).select(CPU=pl.col("cpu_us") / report.summary["steps"])
+        frame = _layers(report).select(CPU=pl.col("cpu_us") / report.steps)
         axis = time_axis("CPU time per step", largest(frame["CPU"]))
         colours = {"CPU": palette.BUSY}
         return columns("CPU time per layer", _inferred(report), "layers", axis, _places(report), frame, colours)
@@ -98,7 +98,7 @@ def _by_category(report: Report, column: str, kept: list[str]) -> dict[str, list
     frame = report.in_steps("layer_categories").drop_nulls("layer").filter(pl.col(column) > 0)
     for category, stack, layer, value in frame.select("category", "stack", "layer", column).rows():
         sums[label(category) if label(category) in kept else _REST][stack, layer] += value
-    layers, steps = _layers(report).select("stack", "layer").rows(), report.summary["steps"]
+    layers, steps = _layers(report).select("stack", "layer").rows(), report.steps
     return {name: [sums[name][layer] / steps for layer in layers] for name in (*kept, _REST) if name in sums}
 
 
@@ -114,7 +114,7 @@ def _places(report: Report) -> Places:
 
 
 def _outside(report: Report, column: str) -> float:
-    return float(report.in_steps("layers").filter(pl.col("layer").is_null())[column].sum() / report.summary["steps"])
+    return float(report.in_steps("layers").filter(pl.col("layer").is_null())[column].sum() / report.steps)
 
 
 def _split_by(report: Report) -> str:

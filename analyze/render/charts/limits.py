@@ -64,7 +64,7 @@ def _roofs(dots: pl.DataFrame) -> list[Curve]:
 
 
 def roofline_loss(report: Report) -> Bars | None:
-    lost, gpu = pl.col("lost_us").sum() / report.summary["steps"], pl.col("gpu_us").sum() / report.summary["steps"]
+    lost, gpu = pl.col("lost_us").sum() / report.steps, pl.col("gpu_us").sum() / report.steps
     frame = (
         report.in_steps("roofline")
         .drop_nulls("lost_us")

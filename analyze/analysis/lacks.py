@@ -1,0 +1,112 @@
+"""What a trace lacks for a verdict. Every command asks here, and gives no bound, plan or prediction without it."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from analyze.analysis.scope import Scope
+from analyze.model.linked import Linked
+from analyze.model.vocabulary import KERNEL_LAUNCHES, LAUNCHING_CALLS, MATRIX_CLASSES
+from analyze.model.words import percent, sentences
+
+_MOST_LOST = 0.05  # of the launches; the gaps that more leave would read as a fault of the host's
+_LONGEST_LAUNCH_NS = 500_000  # an op hands its work to a GPU in tens of microseconds
+_RECORD_THE_GPU = "Record with ProfilerActivity.CUDA; if that was on, CUPTI failed, as it can under WSL."
+
+
+@dataclass(frozen=True)
+class Lacks:
+    """Each is whole sentences, or None."""
+
+    stop: str | None  # the job ended inside a step; the steps before it can still be judged
+    whole_step: str | None
+    gpu_work: str | None
+
+    @property
+    def missing(self) -> str | None:
+        """Why there is no verdict; None if there is one."""
+        if not (self.whole_step or self.gpu_work):
+            return None
+        return sentences(self.stop, self.whole_step, self.gpu_work)
+
+
+def lacks_of(steady: Scope) -> Lacks:
+    linked = steady.linked
+    has_no_step = linked.step_source is None and (linked.has_unfinished_step or linked.header.stopped_by)
+    no_step = "No step was finished, so there is no verdict. Record a run that gets through one."
+    return Lacks(_stop(linked), no_step if has_no_step else None, _gpu_work(steady))
+
+
+def _stop(linked: Linked) -> str | None:
+    stopped_by = linked.header.stopped_by
+    if stopped_by == "OutOfMemoryError":
+        return f"The job ran out of memory ({stopped_by}) while it was traced."
+    if stopped_by:
+        return f"The job was stopped by {stopped_by} while it was traced."
+    if linked.has_unfinished_step and linked.header.failed_allocations:
+        return "The job ran out of memory while it was traced, and its last step never ended."
+    return None
+
+
+def _gpu_work(steady: Scope) -> str | None:
+    linked = steady.linked
+    if linked.header.is_cut:
+        where = "among its GPU events" if steady.has_gpu else "before any GPU event"
+        return f"The file is cut short {where}, so there is no verdict. Copy or record it again."
+    if linked.workload == "graph_capture":
+        return None
+    if not steady.has_gpu:
+        if _shows_gpu_job(linked):
+            return f"The job's GPU work was not recorded, so there is no verdict. {_RECORD_THE_GPU}"
+        if linked.header.may_use_gpu and not _computes_on_cpu(linked.ops):
+            return (
+                "The machine has a GPU, but no work on it was recorded and the ops do not show a CPU job, "
+                f"so there is no verdict. {_RECORD_THE_GPU}"
+            )
+    elif (lost := _lost_share(steady)) > _MOST_LOST:
+        return (
+            f"The GPU work of {percent(lost)} of the launches was not recorded, so there is no verdict. "
+            "Record fewer steps and synchronize before recording stops, or choose complete ones with --steps."
+        )
+    return None
+
+
+def _shows_gpu_job(linked: Linked) -> bool:
+    return bool(
+        linked.calls["kind"].is_in(LAUNCHING_CALLS).any()
+        or linked.ops["is_gpu_only"].any()
+        or linked.memory["device"].count()
+    )
+
+
+def _computes_on_cpu(ops: pl.DataFrame) -> bool:
+    """Most of the innermost matrix ops are the CPU's own, call one that is, or take longer than a launch."""
+    op_id = pl.col("op_id")
+    matrix = ops.filter(pl.col("class").is_in(MATRIX_CLASSES))
+    innermost = matrix.filter(~op_id.is_in(matrix["parent_id"].implode()))
+    on_cpu = innermost.filter(
+        pl.col("is_cpu_only")
+        | op_id.is_in(ops.filter("is_cpu_only")["parent_id"].implode())
+        | (pl.col("end") - pl.col("start") > _LONGEST_LAUNCH_NS)
+    )
+    return on_cpu.height * 2 > innermost.height
+
+
+def _lost_share(steady: Scope) -> float:
+    """A graph's launch stands for many kernels, so those are counted apart."""
+    calls = steady.linked.calls.select("kind", "step", "is_lost").filter(pl.col("kind").is_in(KERNEL_LAUNCHES))
+    shares = calls.join(steady.slots, on="step", how="semi").group_by(pl.col("kind") == "graph_launch")
+    return max([_unrecorded_share(steady), *shares.agg(pl.col("is_lost").mean())["is_lost"]])
+
+
+def _unrecorded_share(steady: Scope) -> float:
+    """Once the profiler's buffers are full it drops launches with their kernels, and only the ops go on.
+
+    Steps with just as many ops did the same work, so each should have as many launches as the fullest.
+    """
+    linked = steady.linked
+    launched = linked.launches.group_by("step").agg(launches=pl.col("call_id").drop_nulls().n_unique())
+    steps = linked.ops["step"].drop_nulls().value_counts(name="ops").join(launched, on="step", how="left").fill_null(0)
+    steps = steps.with_columns(due=pl.col("launches").max().over("ops")).join(steady.slots, on="step", how="semi")
+    launches, due = steps.select(pl.col("launches", "due").sum()).row(0)
+    return 1 - launches / due if due else 0
