@@ -218,3 +218,11 @@ def test_a_token_takes_what_the_cache_keeps_for_it(tmp_path, op, arguments, per_
         if event["name"].startswith("_C_cache_ops::"):
             event.update(name=f"_C_cache_ops::{op}", args=recorded(arguments))
     assert rows(server.load(tmp_path), "iterations", "kv_bytes") == [(4000 * LAYERS * per_token,)]
+
+
+def test_under_speculative_decoding_the_rate_of_output_tokens_is_unknown(tmp_path):
+    server = Server()
+    server.iteration("execute_context_0(0)_generation_8(32)", 32, 8)
+    result = server.load(tmp_path)
+    assert [result.summary[key] for key in ("decode_us", "per_token_us", "output_tokens_per_s")] == [GPU_US, None, None]
+    assert rows(result, "iteration_kinds", "per_token_us") == [(None,)]

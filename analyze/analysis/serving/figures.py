@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.analysis.common import LEAST_SHARE, ratio, total
 from analyze.analysis.serving.limits import FROM_OTHER_PASS
-from analyze.analysis.serving.tables import WAITED_NS
+from analyze.analysis.serving.tables import SPECULATES, WAITED_NS
 from analyze.costs.hardware import Hardware
 from analyze.model.linked import Linked
 from analyze.model.vocabulary import FROM_ITERATIONS, FROM_PASSES
@@ -41,11 +41,13 @@ class IterationFigures:
         decode, prefill = self._kinds.get("decode", {}), self._kinds.get("prefill", {})
         iterations = self._iterations
         output, waited_ns = iterations.select(pl.col("decoding").cast(pl.Float64).sum(), waited=WAITED_NS).row(0)
+        if iterations.select(SPECULATES).item():
+            output = None
         times_ns = {
             "decode_us": decode.get("median_ns"),
             "decode_p99_us": decode.get("p99_ns"),
             "prefill_us": prefill.get("median_ns"),
-            "per_token_us": ratio(waited_ns, output),
+            "per_token_us": ratio(waited_ns, output) if output else None,
         }
         return {name: None if ns is None else round(ns / 1000, 3) for name, ns in times_ns.items()} | {
             "workload": self._linked.workload,
@@ -148,11 +150,10 @@ class IterationFigures:
             )
         if FROM_OTHER_PASS in iterations["weight_source"]:
             found.append("Where a graph hides the shapes, weights are inferred from a pass with as many GEMMs.")
-        decodes = iterations.filter(kind="decode")
-        if (decodes["tokens"] > decodes["requests"]).any():
+        if iterations.select(SPECULATES).item():
             found.append(
-                "Decodes check several tokens for each request, and the trace does not say how many were accepted. "
-                "Output tokens count one, so the real rate is higher."
+                "Decodes check several tokens for each request, and the trace does not say how many were accepted, "
+                "so the rate of output tokens is unknown."
             )
         if iterations.height == 1 and (iterations["host_gap_ns"][0] or 0) > LEAST_SHARE * iterations["wall_ns"][0]:
             found.append("One iteration cannot show whether the one before would hide the host's time to prepare it.")

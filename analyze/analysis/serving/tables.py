@@ -18,6 +18,8 @@ _wall, _decoding, _part = pl.col("wall_ns"), pl.col("decoding"), pl.col("part")
 KIND_ORDER = rank_in("kind", ITERATION_KINDS)
 # Summed over the requests that get a token. In floats, since a product of counts and times can overflow.
 WAITED_NS = (_decoding * _wall.cast(pl.Float64) + pl.col("stalled") * pl.col("stall_ns").cast(pl.Float64)).sum()
+# Decodes check several tokens for each request, and no trace says how many of those were accepted.
+SPECULATES = ((pl.col("kind") == "decode") & (pl.col("tokens") > pl.col("requests"))).any()
 
 
 def iteration_table(scope: Scope, usage: Utilization, costs: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
@@ -111,7 +113,7 @@ def iteration_summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
         median_ns=_wall.median(),
         p99_ns=tail,
         max_ns=_wall.max(),
-        per_token_ns=share(WAITED_NS, _decoding.sum()),
+        per_token_ns=pl.when(not iterations.select(SPECULATES).item()).then(share(WAITED_NS, _decoding.sum())),
         tokens_per_s=share(pl.col("tokens").cast(pl.Float64).sum() * 1e9, _wall.filter(has_tokens).sum()),
         # Of the medians, as the times beside it are. One pass that compiles would decide a share of sums.
         limit_share=share(pl.col("limit_ns").median(), _wall.filter(has_limit).median()),
