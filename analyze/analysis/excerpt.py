@@ -5,7 +5,7 @@ from functools import cache
 import polars as pl
 
 from analyze.analysis.scope import Scope
-from analyze.model.excerpt import Cut, TraceExcerpt
+from analyze.model.excerpt import Cut, TraceExcerpt, key_of
 
 _LABELS = ("step", "phase", "module", "stack", "layer")
 
@@ -20,7 +20,7 @@ def excerpt_of(scope: Scope, is_cut: bool) -> TraceExcerpt:
     def named(*values: object) -> dict[str, object]:
         return {name: value for name, value in zip(_LABELS, values, strict=True) if value is not None}
 
-    labels = {(start, correlation, name): named(*values) for start, correlation, name, *values in launches.iter_rows()}
+    labels = {key_of(*row[:3]): named(*row[3:]) for row in launches.iter_rows()}
     return TraceExcerpt(labels, _cut(scope) if is_cut else None, linked.header.base_time_ns)
 
 

@@ -102,11 +102,14 @@ def _lost_share(steady: Scope) -> float:
 def _unrecorded_share(steady: Scope) -> float:
     """Once the profiler's buffers are full it drops launches with their kernels, and only the ops go on.
 
-    Steps with just as many ops did the same work, so each should have as many launches as the fullest.
+    Steps with just as many ops did the same work, so the one in which the launches end should have as many.
     """
     linked = steady.linked
-    launched = linked.launches.group_by("step").agg(launches=pl.col("call_id").drop_nulls().n_unique())
+    kernels = linked.launches.select("step", "kind", "call_id").drop_nulls().filter(kind="kernel")
+    launched = kernels.group_by("step").agg(launches=pl.col("call_id").n_unique())
     steps = linked.ops["step"].drop_nulls().value_counts(name="ops").join(launched, on="step", how="left").fill_null(0)
-    steps = steps.with_columns(due=pl.col("launches").max().over("ops")).join(steady.slots, on="step", how="semi")
-    launches, due = steps.select(pl.col("launches", "due").sum()).row(0)
-    return 1 - launches / due if due else 0
+    launches = pl.col("launches")
+    may_have_lost = (launches == 0) | (pl.col("step") == pl.lit(kernels["step"].max()))
+    steps = steps.with_columns(due=pl.when(may_have_lost).then(launches.max().over("ops")).otherwise(launches))
+    recorded, due = steps.join(steady.slots, on="step", how="semi").select(pl.col("launches", "due").sum()).row(0)
+    return 1 - recorded / due if due else 0

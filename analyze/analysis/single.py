@@ -94,6 +94,7 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
     details = TraceDetails(
         mfu_kind=usage.mfu_kind,
         unprofiled_steps_us=linked.header.unprofiled_steps_us,
+        unprofiled_after_profiler=linked.header.unprofiled_after_profiler,
         stray_devices=linked.stray_devices,
         steady_totals=known_values(totals(steady), lacks),
         layers_go_by_class=layers_go_by_class(scope),

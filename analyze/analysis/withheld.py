@@ -25,7 +25,7 @@ _OF_GPU_WORK = {
     *("decode_us", "decode_p99_us", "prefill_us", "per_token_us", "output_tokens_per_s", "host_gap_us"),
     *("decode_limit_share", "prefill_limit_share"),
 }
-_VERDICT_TABLES = ("budget", "idle", "idle_sources", "longest_gaps", "gaps", "device_steps")
+_VERDICT_TABLES = ("budget", "idle", "idle_sources", "longest_gaps", "gaps")
 _ITERATION_TABLES = ("iterations", "iteration_kinds", "iteration_batches", "iteration_parts")
 
 

@@ -6,6 +6,11 @@ LaunchKey = tuple[int | None, int | None, str]  # a GPU event's start, correlati
 Span = tuple[int, int]
 
 
+def key_of(start: int | None, correlation: int | None, name: str) -> LaunchKey:
+    """Paths in names are shortened after reading, so only what follows the last slash is the same in the file."""
+    return start, correlation, name.rpartition("/")[2]
+
+
 @dataclass(frozen=True)
 class Cut:
     """Steps in a row share a span. Spans are in order."""

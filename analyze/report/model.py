@@ -56,6 +56,7 @@ class TraceDetails:
 
     mfu_kind: MfuKind = "exact"
     unprofiled_steps_us: list[float] = field(default_factory=list)
+    unprofiled_after_profiler: bool = False
     stray_devices: list[int] = field(default_factory=list)
     steady_totals: dict[str, Any] = field(default_factory=dict)  # the summary's totals over the steps alone
     # Where most time has no module, classes stand in for categories.

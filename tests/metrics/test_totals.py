@@ -22,9 +22,12 @@ SUMS = {
 def check(result):
     summary = result.summary
     for key, columns in SUMS.items():
+        if summary[key] is None:
+            assert summary["missing"]
+            continue
         for table, column in (name.split(".") for name in columns.split()):
             assert result.table(table)[column].sum() == pytest.approx(summary[key], abs=0.01), f"{table}.{column}"
-    if summary["devices"]:
+    if summary["devices"] and not summary["missing"]:
         assert result.table("budget")["per_step_us"].sum() == pytest.approx(summary["step_us"], abs=1)
     assert all(saving <= summary["step_us"] for saving in result.table("findings")["saving_us"].drop_nulls())
 

@@ -84,7 +84,7 @@ _WITHOUT_GPU = (
     group_rules.pipeline_bubble,
 )
 RULES = (*_FOR_LOOPS, *_FOR_OWN_GENERATION)
-FIXES = tuple(dict.fromkeys(rule.__name__ for rule in RULES if rule is not host_rules.profiler_overhead))
+FIXES = tuple(dict.fromkeys(rule.__name__ for rule in RULES))
 
 
 def apply_rules(evidence: Evidence) -> dict[str, Finding]:

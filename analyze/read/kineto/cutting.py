@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 import msgspec
 
-from analyze.model.excerpt import Cut, LaunchKey, Span, TraceExcerpt
+from analyze.model.excerpt import Cut, LaunchKey, Span, TraceExcerpt, key_of
 from analyze.read.kineto.events import DRAWN_ON_GPU, GPU_WORK, KIND_OF, NO_ARGS, NULL, Event, EventKind
 from analyze.read.kineto.packing import LONGEST_US
 
@@ -70,7 +70,7 @@ def _within(spans: list[Span], start: int, end: int) -> list[Piece]:
 
 def launch_key(event: Event) -> LaunchKey:
     correlation = (event.args or NO_ARGS).correlation
-    return nanoseconds(event.ts), None if correlation == NULL else correlation, event.name or ""
+    return key_of(nanoseconds(event.ts), None if correlation == NULL else correlation, event.name or "")
 
 
 def nanoseconds(written: msgspec.Raw) -> int | None:
