@@ -109,7 +109,7 @@ class FitFinder:
     def _in_runs(self, events: list[Replayed]) -> list[Fit]:
         def in_run(number: int) -> list[Fit]:
             index, run = self._runs[number]
-            search = run.search(events)
+            search = run.look_for(events)
             return _likeliest(search.tiers, lambda offset: self._checked(index, events, search.pairs_at(offset)))
 
         marks = ((mark, 0) for event in events for mark in marks_of_replayed(event))

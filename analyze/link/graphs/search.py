@@ -53,7 +53,7 @@ class EagerRun:
     def _by_kernel(self) -> MarkIndex:
         return MarkIndex(_from_anchor_to_anchor(self._marks, list(range(len(self._kernels)))))
 
-    def search(self, events: list[Replayed]) -> Search:
+    def look_for(self, events: list[Replayed]) -> Search:
         kernels = [at for at in in_time_order(events) if events[at].is_kernel]
         if anchors := [index for index, at in enumerate(kernels) if events[at].work_class in MATRIX_CLASSES]:
             own_anchors, marks = self._anchors, self._by_anchor
