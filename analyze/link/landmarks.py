@@ -27,9 +27,17 @@ def time_embeddings(launches: pl.DataFrame) -> Index:
 
 
 def token_choices(work: pl.DataFrame) -> Mask:
-    """An argmax or a sampler that the next pass's first norm follows. After a router's choice, experts come first."""
+    """An argmax or a sampler between the output layer and the next pass's first norm.
+
+    After a router's choice, experts come first. Any other choice inside a model follows a norm or a block's own work.
+    """
     role, part = pl.col("role"), pl.col("part")
     chooses = role.eq_missing("choice") | (part == "sampling")
     is_expert = role.eq_missing("activation") | part.is_in(["experts", "routing"])
     next_is_expert = pl.when(is_expert).then(True).when(role == "norm").then(False).backward_fill()
-    return work.select(chooses & ~next_is_expert.fill_null(False)).to_series().to_numpy()
+    is_product = (_class == "gemm") & ~pl.col("is_helper_kernel")
+    is_in_block = role.is_in(["activation", "attention", "convolution", "gemm_with_activation"])
+    ends_block = pl.when(is_in_block).then(True).when(is_product | (role == "norm")).then(False).forward_fill().shift()
+    is_other_work = (role == "norm") | _class.is_in(["attention", "convolution"])
+    has_logits = pl.when(is_product).then(~ends_block.fill_null(False)).when(is_other_work).then(False).forward_fill()
+    return work.select(chooses & has_logits.fill_null(True) & ~next_is_expert.fill_null(False)).to_series().to_numpy()

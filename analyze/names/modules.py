@@ -11,6 +11,8 @@ from analyze.names.patterns import compiled, data_file, first_label
 _INDEX = "([0-9]{1,6})"  # a longer number is no layer's
 _ENDS_IN_INDEX = re.compile(rf"(.*?)[._]?{_INDEX}")
 _INDEX_PART = re.compile(rf"(?:^|\.){_INDEX}(?=\.|$)")
+# A part of a block in a stage. Blocks have parts of their own, which the `layers` of a plain MLP have not.
+_IN_STAGE = re.compile(rf"(?P<blocks>(?P<stages>.+?)\.{_INDEX}\.(?:blocks|layers))\.{_INDEX}\.")
 _ANY_INDEX = re.compile(r"([._])\d+")
 _LIGHTNING = re.compile(
     r"(?:\S*\.)?(?P<class>\w+): (?P<path>.*)", re.DOTALL
@@ -84,6 +86,12 @@ def final_index(path: str) -> tuple[str, int] | None:
 def indices(path: str) -> list[tuple[str, int]]:
     """Each part of the path that is a number, with the path before it."""
     return [(path[: found.start()], int(found[1])) for found in _INDEX_PART.finditer(path)]
+
+
+def blocks_and_stages(path: str) -> tuple[str, str] | None:
+    """The two lists `("stages.1.blocks", "stages")` from `stages.1.blocks.0.attn`."""
+    found = _IN_STAGE.match(path)
+    return (found["blocks"], found["stages"]) if found else None
 
 
 def generic_path(path: str) -> str:

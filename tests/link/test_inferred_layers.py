@@ -29,6 +29,7 @@ OPS = {
     "c": ("aten::conv1d", "conv_depthwise2d_forward_kernel"),
     "p": ("aten::max_pool2d", "max_pool_forward"),
     "k": ("aten::topk", "gatherTopK"),
+    "o": ("aten::argmax", "reduce_kernel<ReduceOp<ArgMaxOps>>"),
     "i": ("aten::index_add_", "indexFunc"),
     "m": ("selective_scan", "selective_scan_fwd_kernel"),
     "x": ("aten::mul", "elementwise_kernel<MulFunctor>"),
@@ -102,6 +103,9 @@ def test_structures(tmp_path, parts, expected, with_ops):
             f"e{LAYER * 3}NG" + f"e{LAYER * 2}NG" * 2, "differ in depth", id="one pass deeper than the others"
         ),
         pytest.param("e" + (MLP * 4 + LAYER) * 2 + "NG", "some blocks have no", id="layers of an unknown kind"),
+        pytest.param("C" + ("CNCaC+" * 2 + LAYER) * 3 + "NG", "some blocks have no", id="blocks of convolutions too"),
+        pytest.param("".join(f"e{LAYER * depth}" for depth in (2, 2, 4, 2)), "differ in depth", id="stages"),
+        pytest.param(f"NGoN{LAYER[1:]}" * 5 + LAYER, "most blocks are in no run", id="what looks like sampling"),
         pytest.param((LAYER + moe(2)) * 3, "layers with experts", id="every other layer sparse, with no stem"),
     ],
 )
@@ -111,6 +115,36 @@ def test_no_answer_rather_than_a_wrong_one_and_the_reason(tmp_path, model, reaso
     assert result.summary["layers"] is None
     assert reason in result.summary["no_layers_reason"]
     assert reason in result._repr_markdown_()
+
+
+@pytest.mark.parametrize("with_ops", [True, False])
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("depths", [(2, 2, 6, 2), (2, 2, 2, 2), (1, 2, 3)])
+@pytest.mark.parametrize(
+    ("blocks", "merging"),
+    [
+        pytest.param((UNFUSED, f"NxGBsBGx+{MLP}"), "NG", id="shifted windows"),
+        pytest.param((f"NoGBsBG+{MLP}",), "oCN", id="an argmax in each block"),
+        pytest.param((LAYER,), "oCN", id="an argmax between stages"),
+        pytest.param((f"NGAG+o{MLP}", LAYER), "NG", id="an argmax after every other attention"),
+    ],
+)
+def test_the_blocks_of_all_stages_are_layers(tmp_path, blocks, merging, depths, passes, with_ops):
+    stages = ["".join(blocks[index % len(blocks)] for index in range(depth)) for depth in depths]
+    trace = TraceBuilder()
+    for letter in f"CN{merging.join(stages)}NpG" * passes:
+        trace.run(*OPS[letter])
+    trace.events = [event for event in trace.events if with_ops or event["cat"] != "cpu_op"]
+    result = trace.load(tmp_path)
+    assert result.summary["layers"] == sum(depths)
+    mlps = result.table("launches").filter(name=OPS["a"][1])
+    assert mlps["layer"].to_list() == [*range(sum(depths))] * passes
+
+
+@pytest.mark.parametrize("head", ["NGo", "NGaxo", "NG+xo", "Go"], ids=["plain", "soft cap", "penalty", "unknown norm"])
+def test_a_chosen_token_ends_a_pass_that_nothing_else_marks(tmp_path, head):
+    one, expected = [LAYER, LAYER, LAYER, head], [*layers(3), None]
+    assert inferred(tmp_path, ["GG", *one * 3]) == [None, *expected * 3]
 
 
 def test_a_lookup_right_after_a_convolution_that_is_a_mixer():

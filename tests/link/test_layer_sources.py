@@ -1,6 +1,9 @@
 """One source of layers does not switch off the others, and classes stand in where modules are missing."""
 
+from itertools import product
+
 import polars as pl
+import pytest
 
 from analyze.render.charts import charts
 from tests.builders import TraceBuilder
@@ -97,3 +100,24 @@ def test_categories_stay_where_the_layers_have_modules_however_long_the_rest_tak
     eager_stack(trace, 2)
     trace.run("aten::_log_softmax", "softmax", gpu=1000)
     assert set(trace.load(tmp_path).table("layer_profile")["category"]) == {"mlp"}
+
+
+@pytest.mark.parametrize("inner", ["blocks", "layers"])
+def test_paths_in_stages_have_their_blocks_for_layers(tmp_path, inner):
+    trace = TraceBuilder()
+    for stage, depth in enumerate((1, 2, 3)):
+        for block in range(depth):
+            with trace.inside(f"[pl][module]model.Attention: stages.{stage}.{inner}.{block}.attn"):
+                trace.run("aten::mm")
+        with trace.inside(f"[pl][module]torch.nn.Linear: stages.{stage}.downsample"):
+            trace.run("aten::add")
+    assert depths(trace.load(tmp_path)) == {f"stages.0.{inner}": 1, f"stages.1.{inner}": 2, f"stages.2.{inner}": 3}
+
+
+@pytest.mark.parametrize("part", ["layers.{}", "experts.{}.up", "layer.{}.attn", "mlp.layers.{}.linear"])
+def test_a_list_inside_a_layer_makes_it_no_stage(tmp_path, part):
+    trace = TraceBuilder()
+    for layer, index in product(range(2), range(3)):
+        with trace.inside(f"[pl][module]torch.nn.Linear: blocks.{layer}.{part.format(index)}"):
+            trace.run("aten::mm")
+    assert depths(trace.load(tmp_path)) == {"blocks": 2}

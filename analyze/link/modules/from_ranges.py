@@ -7,7 +7,7 @@ import polars as pl
 from analyze.link.modules.tree import DEFAULT_STACK, Module, Tree, lineage, prefixes
 from analyze.model.forest import Forest
 from analyze.model.indices import NO_ROW
-from analyze.names.modules import final_index, indices
+from analyze.names.modules import blocks_and_stages, final_index, indices
 
 _ROOT = "(root)"
 
@@ -54,13 +54,19 @@ def _number_marked_layers(tree: Tree) -> None:
 
 
 def _number_indexed_paths(tree: Tree) -> None:
-    """With no range marked as a layer, the first index in a path that takes several values is one."""
+    """With no range marked as a layer, the first index in a path that takes several values is one.
+
+    If it numbers stages, the index of the blocks in them is, even where a stage has only one.
+    """
     indexed = {path: indices(path) for path in tree}
     lengths = Counter(holder for holder, _ in {place for places in indexed.values() for place in places})
+    staged = dict(filter(None, map(blocks_and_stages, tree)))
+    stages = set(staged.values())
+    lists = {holder for holder, length in lengths.items() if length > 1 or holder in staged} - stages
     placed = {}
     for path, places in indexed.items():
-        if in_long_lists := [(holder, index) for holder, index in places if lengths[holder] > 1]:
-            placed[path] = in_long_lists[0]
+        if in_lists := [(holder, index) for holder, index in places if holder in lists]:
+            placed[path] = in_lists[0]
     stack_of = _stacks_of_lists(list(dict.fromkeys(placed.values())))
     for path, (holder, index) in placed.items():
         tree[path].stack, tree[path].layer = stack_of[holder], index

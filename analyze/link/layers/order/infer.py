@@ -1,11 +1,13 @@
 """The steps of inference, in order."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import polars as pl
 
 from analyze.link.layers.order.carry import carry
+from analyze.link.layers.order.mixers import mixer_groups
 from analyze.link.layers.order.runs import Run, find_runs
 from analyze.link.layers.order.stacks import name_stacks
 from analyze.link.layers.order.stretches import Stretch, find_stretches
@@ -63,11 +65,21 @@ def _infer(work: pl.DataFrame, stretches: list[Stretch], is_whole: bool) -> Infe
     layer_ids = no_rows(work.height)
     if not layers:
         return Inference([], layer_ids, _NOTHING_REPEATS)
+    _check_coverage(stretches, [run for _, run in runs])
     for stretch, run in runs:
         if run.signature in first_ids:  # a stray is in no stack
             for layer_id, (start, end) in enumerate(pairwise(run.cuts), first_ids[run.signature]):
                 layer_ids[stretch.rows[start:end]] = layer_id
     return Inference(layers, carry(work, stretches, layer_ids), None)
+
+
+def _check_coverage(stretches: list[Stretch], runs: list[Run]) -> None:
+    """A lone block may be a head or a draft model. If most are alone, what we took for the ends of passes were none."""
+    texts = Counter(stretch.text for stretch in stretches if stretch.phase == "forward")
+    blocks = sum(len(mixer_groups(text)) * times for text, times in texts.items())
+    in_runs = sum(run.signature.layers for run in runs if run.signature.mixers)
+    if in_runs and blocks - in_runs >= in_runs:
+        raise UnsureError("most blocks are in no run of layers")
 
 
 def _with_widths_filled(runs: list[tuple[Stretch, Run]]) -> list[tuple[Stretch, Run]]:

@@ -10,6 +10,7 @@ from analyze.link.layers.order.letters import (
     ADD,
     ATTENTION,
     BATCHED,
+    CONV,
     CONV_1D,
     CONVS,
     EMBEDDING,
@@ -56,6 +57,8 @@ _STATE_SPACE = re.compile(
 )
 _BETWEEN_NORMS = re.compile(f"{none_of(NORM)}+")
 _MLP = re.compile(f"{_PRODUCT}{ACTIVATION}+{_PRODUCT}")  # among products, activations and softmaxes alone
+_CONV_MLP = re.compile(CONV + ACTIVATION + CONV)  # as some vision models write theirs
+_CONV_STRUCTURE = HEAVY + NORM + ACTIVATION
 _END_OF_SUBLAYER = re.compile(one_of(ADD) + followed_by(run_without(PRODUCTS + ACTIVATION + ADD + NORM) + NORM))
 
 _SUBLAYER_PRODUCTS = 2  # an MLP or a mixer projects in and out
@@ -112,7 +115,7 @@ def explains_all(text: str, groups: list[Group]) -> bool:
 
 
 def _mlp_sublayers(text: str) -> int:
-    return sum(bool(_mlps(sublayer)) for sublayer in _END_OF_SUBLAYER.split(text))
+    return sum(bool(_mlps(one) or _CONV_MLP.search(only(one, _CONV_STRUCTURE))) for one in _END_OF_SUBLAYER.split(text))
 
 
 def _mlps(text: str) -> list[re.Match[str]]:

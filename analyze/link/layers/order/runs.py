@@ -60,6 +60,7 @@ class Signature(NamedTuple):
 class Run:
     cuts: list[int]  # layer i is text[cuts[i]:cuts[i + 1]]
     signature: Signature
+    has_seams: bool = False  # more lies between some layers than between others, as it would between two passes
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,8 @@ def _run(whole_text: str, all_widths: list[int], part: _Part, has_mixers: bool) 
         has_conv_stem=count(text[: cuts[0]], CONVS) > 0,
         layers=len(groups),
     )
-    return Run([part.start + cut for cut in cuts], signature)
+    gaps = {only(text[left[-1] + 1 : right[0]], HEAVY + NORM + EMBEDDING) for left, right in pairwise(groups)}
+    return Run([part.start + cut for cut in cuts], signature, has_seams=len(gaps) > 1)
 
 
 def _are_alike(layers: list[str]) -> bool:

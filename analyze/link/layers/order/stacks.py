@@ -12,7 +12,8 @@ _DEPTHS_DIFFER = "passes through the model differ in depth"
 def name_stacks(runs: list[Run]) -> dict[Signature, str]:
     """In the order in which they first ran."""
     passes = Counter(run.signature for run in runs)
-    stacks = [signature for signature in passes if not _is_stray(signature, passes)]
+    seamless = {run.signature for run in runs if not run.has_seams}
+    stacks = [signature for signature in passes if not _is_stray(signature, passes, signature not in seamless)]
     if len(stacks) == 1:
         names = [DEFAULT_STACK]
     elif [stack.mixers for stack in stacks] == [1, 2]:
@@ -22,7 +23,7 @@ def name_stacks(runs: list[Run]) -> dict[Signature, str]:
     return dict(zip(stacks, names, strict=True))
 
 
-def _is_stray(run: Signature, passes: Counter[Signature]) -> bool:
+def _is_stray(run: Signature, passes: Counter[Signature], has_seams: bool) -> bool:
     """Whether this is a more frequent pass that the recording cut short, or several of them run together."""
     rivals = [other for other in passes if other != run and other.mixers == run.mixers]
     other_depths = [other for other in rivals if other._replace(layers=run.layers) == run]
@@ -34,6 +35,7 @@ def _is_stray(run: Signature, passes: Counter[Signature]) -> bool:
     if run.has_conv_stem:
         rivals = [other for other in rivals if other.has_conv_stem or other == run._replace(has_conv_stem=False)]
     wholes = [other for other in rivals if passes[other] > passes[run]]
-    if wholes and not any(run.layers < whole.layers or run.layers % whole.layers == 0 for whole in wholes):
+    # With no seam where passes would meet, it is rather the deep one among a model's stages.
+    if wholes and not any(run.layers < one.layers or (has_seams and run.layers % one.layers == 0) for one in wholes):
         raise UnsureError(_DEPTHS_DIFFER)
     return bool(wholes)
