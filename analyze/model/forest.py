@@ -8,6 +8,8 @@ import polars as pl
 
 from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, first_of, no_rows, only_where, total_by
 
+_LEVELS_CLIMBED = 32  # one by one, which is quickest for the usual few; a search finds what lies further up
+
 
 class Forest:
     """`spans` is sorted so that each span comes before everything that it encloses."""
@@ -40,19 +42,33 @@ class Forest:
     def _parents(self) -> Index:
         parent = np.arange(len(self)) - 1  # a first guess: the span before
         parent[1:][self.thread[1:] != self.thread[:-1]] = NO_ROW
-        unsettled = np.flatnonzero(exists(parent))
-        while len(unsettled := unsettled[self.end[parent[unsettled]] < self.end[unsettled]]):
-            parent[unsettled] = parent[parent[unsettled]]
-            unsettled = unsettled[exists(parent[unsettled])]
-        return parent
+        return self._climb(parent, self.end, parent)
 
-    @cached_property
-    def levels(self) -> list[Index]:
-        """Rows by depth, roots first."""
+    def _climb(self, rows: Index, until: Index, parent: Index) -> Index:
+        """Moves each of the rows, in place, up to the first span that lasts until then."""
+        unsettled = np.flatnonzero(exists(rows))
+        for _ in range(_LEVELS_CLIMBED):
+            if not len(unsettled := unsettled[self.end[rows[unsettled]] < until[unsettled]]):
+                return rows
+            rows[unsettled] = parent[rows[unsettled]]
+            unsettled = unsettled[exists(rows[unsettled])]
+        found = _last_at_least(self.end, rows[unsettled], until[unsettled])
+        rows[unsettled] = only_where(self.thread[found] == self.thread[rows[unsettled]], found)
+        return rows
+
+    @property
+    def depth(self) -> Index:
+        """How many spans enclose each."""
         depth, above = exists(self.parent).astype(np.int64), self.parent.copy()
         while len(climbing := np.flatnonzero(exists(above))):
             depth[climbing] += depth[above[climbing]]
             above[climbing] = above[above[climbing]]
+        return depth
+
+    @cached_property
+    def levels(self) -> list[Index]:
+        """Rows by depth, roots first."""
+        depth = self.depth
         order = np.argsort(depth.astype(np.min_scalar_type(depth.max(initial=0))), kind="stable")  # a radix sort
         return np.split(order, np.flatnonzero(np.diff(depth[order])) + 1)
 
@@ -71,11 +87,7 @@ class Forest:
             asked = np.flatnonzero(thread == self.thread[first])
             begun = np.searchsorted(self.start[first:last], time[asked], side="right")
             found[asked] = only_where(begun > 0, first + begun - 1)
-        unsettled = np.flatnonzero(exists(found))
-        while len(unsettled := unsettled[self.end[found[unsettled]] <= time[unsettled]]):
-            found[unsettled] = self.parent[found[unsettled]]
-            unsettled = unsettled[exists(found[unsettled])]
-        return found
+        return self._climb(found, time + 1, self.parent)
 
     @cached_property
     def _threads(self) -> list[tuple[int, int]]:
@@ -107,3 +119,15 @@ class Forest:
     def self_time(self) -> Index:
         length = self.end - self.start
         return np.maximum(length - total_by(self.parent, length, len(self)), 0)
+
+
+def _last_at_least(values: Index, rows: Index, least: Index) -> Index:
+    """The last row, up to each of `rows`, with such a value. It looks among the maxima of pairs, and so on up."""
+    is_short = exists(rows) & (values[rows] < least)
+    found: Index = rows - (is_short & (rows % 2 == 1))  # the other of its pair
+    if len(further := np.flatnonzero(is_short & (values[found] < least))):
+        maxima = np.maximum.reduceat(values, np.arange(0, len(values), 2))
+        pair = _last_at_least(maxima, found[further] // 2 - 1, least[further])
+        second = 2 * pair + 1
+        found[further] = only_where(exists(pair), second - (values[second] < least[further]))
+    return found

@@ -117,7 +117,8 @@ class TraceSource:
         return self._linked_entry.load_linked() if self._fingerprint else None
 
     def _read(self) -> Linked:
-        return _link(self._path, self._others, self._rules, self._options, self._watch, self._jobs)
+        with self._naming_the_file():
+            return _link(self._path, self._others, self._rules, self._options, self._watch, self._jobs)
 
     def _is_unchanged(self) -> bool:
         """Whether the files are worth caching, and still as they were before they were read."""

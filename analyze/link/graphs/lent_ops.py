@@ -57,12 +57,11 @@ class LentOps:
 def _with_ancestors(lender: Linked, launching: pl.DataFrame) -> pl.DataFrame:
     """Also the forward op of each backward node. The compiler's wrappers stay out, as a replay has its own."""
     is_wrapper = look_up(lender.ops["name_id"], "op_id").is_in(lender.compiler_spans["name_id"].implode())
-    found, level = [launching], launching
+    ops = level = launching
     while level.height:
         level = level.with_columns(op_id=look_up(lender.ops["parent_id"], "op_id")).drop_nulls()
-        level = level.filter(~is_wrapper).unique()
-        found.append(level)
-    ops = pl.concat(found)
+        level = level.filter(~is_wrapper).unique().join(ops, on=_KEY, how="anti")
+        ops = pl.concat([ops, level])
     origins = ops.with_columns(op_id=look_up(lender.ops["origin_id"], "op_id")).drop_nulls()
     return pl.concat([ops, origins]).unique().sort(_KEY)
 

@@ -8,7 +8,7 @@ from analyze.link.modules.from_compiled import Origins, find_origins
 from analyze.link.modules.from_frames import tree_from_frames
 from analyze.link.modules.from_frameworks import fsdp_calls, lightning_calls
 from analyze.link.modules.from_ranges import tree_from_ranges
-from analyze.link.modules.tree import Tree, in_tree_order
+from analyze.link.modules.tree import Tree, check_depth, in_tree_order
 from analyze.model.forest import Forest
 from analyze.model.layout import ID, Layout
 from analyze.model.linked import LAYERS, MODULES
@@ -59,6 +59,7 @@ def _from_best_source(trace: NamedTrace, origins: Origins | None) -> tuple[str, 
         if origins:
             named = pl.concat([named, origins.calls.with_columns(is_compiled=True)])
     elif len(frames):
+        check_depth(len(frames.levels))
         return FROM_STACK_FRAMES, frames, *tree_from_frames(frames, trace.names.gather(frames.spans["name_id"]))
     elif (named := lightning_calls(trace)).height:
         source = FROM_LIGHTNING

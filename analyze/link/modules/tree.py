@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+from analyze.model.errors import UnreadableError
+
 DEFAULT_STACK = "layers"  # the name of a run of layers that has none of its own
+# A module's path spells out those around it, so a tree takes the square of its depth. Python's own limit of 1,000
+# frames stops calls of modules, at three frames each, before this.
+MOST_DEPTH = 400
 
 
 @dataclass
@@ -16,8 +21,16 @@ class Module:
 Tree = dict[str, Module]  # in the order of first calls
 
 
+def check_depth(depth: int) -> None:
+    if depth > MOST_DEPTH:
+        raise UnreadableError(
+            f"its modules nest more than {MOST_DEPTH} levels deep. Record it again without stacks and module ranges."
+        )
+
+
 def prefixes(path: str) -> list[str]:
     """Longest first."""
+    check_depth(path.count(".") + 1)
     return [path[:dot] for dot in range(len(path) - 1, 0, -1) if path[dot] == "."]
 
 
@@ -25,9 +38,10 @@ def lineage(path: str | None, tree: Tree) -> list[str]:
     """The module and its ancestors, outermost first."""
     paths: list[str] = []
     while path is not None:
-        paths.insert(0, path)
+        paths.append(path)
         path = tree[path].parent
-    return paths
+    check_depth(len(paths))
+    return paths[::-1]
 
 
 def in_tree_order(tree: Tree) -> list[str]:

@@ -1,6 +1,7 @@
 """The `flame` table as stacks, and those as boxes side by side."""
 
 from dataclasses import dataclass, field
+from sys import intern
 from typing import NamedTuple
 
 import polars as pl
@@ -47,7 +48,9 @@ def folded(report: Report, measure: str) -> bytes:
 def boxes(report: Report, table: Table, measure: str, most: int) -> tuple[list[Box], int]:
     """The `most` widest boxes, each before its children, and the number left out. Their time stays in the parent."""
     root = _Node()
-    shortened, hidden = without_launchers([Stack(stack.split(";"), ns) for stack, ns in stacks(table, measure)])
+    # Callers recur in every stack, so one copy of each name saves most of the memory.
+    split = [Stack(list(map(intern, stack.split(";"))), ns) for stack, ns in stacks(table, measure)]
+    shortened, hidden = without_launchers(split)
     for frames, ns in shortened:
         node = root
         node.ns += ns
