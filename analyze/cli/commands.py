@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from analyze.analysis.compare.figures import FIGURES
+from analyze.analysis.compare.figures import FIGURES, LIKE_ITERATION
 from analyze.cli import flags as shared
 from analyze.cli.delivery import Delivery, sources, warn
 from analyze.cli.merge import merge
@@ -20,6 +20,7 @@ from analyze.run.destination import destination
 if TYPE_CHECKING:
     from analyze.report.model import Report
 
+_GATED = (*FIGURES, LIKE_ITERATION)
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
@@ -137,12 +138,15 @@ def _percentage(_: click.Context, __: click.Parameter, text: str | None) -> floa
 @click.argument("base", type=shared.PATH)
 @click.argument("new", type=shared.PATH)
 @click.option("--fail-above", metavar="N%", callback=_percentage, help="Exit 1 if NEW is more than this much worse.")
-@click.option("--fail-on", metavar="FIGURE", type=click.Choice(FIGURES), help=f"Gate on one of {', '.join(FIGURES)}.")
+@click.option("--fail-on", metavar="FIGURE", type=click.Choice(_GATED), help=f"Gate on one of {', '.join(_GATED)}.")
 @shared.table
 @shared.output
 @shared.analysis
 def diff(base: Path, new: Path, fail_above: float | None, fail_on: str | None, **flags: Any) -> int:
     """Explain the change in step time from BASE to NEW.
+
+    The verdict and the gate judge the mean, per token where both traces know their tokens. With --fail-above, traces
+    that cannot be judged exit 2.
 
     \b
       analyze diff before.json after.json
@@ -155,9 +159,9 @@ def diff(base: Path, new: Path, fail_above: float | None, fail_on: str | None, *
     from analyze.analysis.compare.diff import diff_report
     from analyze.analysis.compare.gate import gate_failure
 
-    result = diff_report(*_reports([base, new], flags))
-    status = delivery.deliver(result)
-    if fail_above is not None and (failure := gate_failure(result, fail_above, fail_on)):
+    before, after = _reports([base, new], flags)
+    status = delivery.deliver(diff_report(before, after))
+    if fail_above is not None and (failure := gate_failure(before, after, fail_above, fail_on)):
         complain("gate failed", failure)
         return 1
     return status

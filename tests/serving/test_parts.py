@@ -124,12 +124,12 @@ def test_a_diff_compares_like_iterations_and_parts_across_vendors(tmp_path):
         ("decode", 8, 6, 2),
         ("decode", 16, 2, 12),
     ]
-    assert gate_failure(diff._report, 0.03, None) is None
-    assert "like_iteration_us got worse" in gate_failure(analyze.diff(new, base)._report, 0.03, None)
+    assert gate_failure(base._report, new._report, 0.03) is None
+    assert "like_iteration_us got worse" in gate_failure(new._report, base._report, 0.03)
     assert by(diff, "parts", "part", "base_us")["experts"] == 8 * before
 
 
 def test_a_diff_with_nothing_alike_says_so(tmp_path):
     base, new = (served(tmp_path, f"{size}.json", "fused_moe_kernel", 100, [size], 0) for size in (8, 16))
     diff = analyze.diff(base, new)
-    assert (diff.summary["basis"], "unlike_iterations" in codes(diff)) == ("traced", True)
+    assert (diff.summary["basis"], "unlike_iterations" in codes(diff)) == ("iterations", True)

@@ -5,34 +5,30 @@ from typing import Any
 
 import polars as pl
 
-from analyze.analysis.common import outer_join, ratio
-from analyze.analysis.compare import noise
+from analyze.analysis.common import outer_join
 from analyze.analysis.compare.changes import Changes
-from analyze.analysis.compare.figures import FIGURES, LIKE_ITERATION, SUMMED
-from analyze.analysis.compare.iterations import LikeIterations
-from analyze.analysis.compare.parts import named_warnings, per_step, step_parts
+from analyze.analysis.compare.comparison import Comparison, change_of, figure_values, unprofiled_us
+from analyze.analysis.compare.iterations import MOSTLY_ALIKE
+from analyze.analysis.compare.parts import lacks, named_warnings, no_tables, per_step, step_parts, stops
 from analyze.analysis.compare.verdict import verdict_sentence
 from analyze.model.notices import Notice, notice
-from analyze.model.vocabulary import FROM_ITERATIONS
-from analyze.model.words import duration, percent, size
+from analyze.model.words import duration, number, percent, sentences, size
 from analyze.report.model import Figure, Report, summary_of, tables_of
-
-_MOSTLY_ALIKE = 0.5  # of the time; with less in like iterations, they hardly stand for the trace
 
 
 def diff_report(base: Report, new: Report) -> Report:
-    changes, figures, waterfall = Changes(base, new), _figures(base, new), _waterfall(base, new)
-    alike = LikeIterations(base, new)
-    values, iteration_parts = _summary(base, new), alike.parts()
-    if alike and values["basis"] == "traced" and _steps_differ(base, new, alike):
-        figures = pl.concat([figures, _figure_table([(LIKE_ITERATION, *alike.times_us())])])
-        values |= _of_like_iterations(alike)
-    summary = summary_of("diff", values)
+    comparison = Comparison(base, new)
+    title, summary, warnings = f"{base.title} → {new.title}", _summary(comparison), named_warnings([base, new])
+    if missing := lacks(comparison.sides):
+        verdict = f"The traces do not compare. {missing}"
+        return Report("diff", title, verdict, [], [], summary, warnings, no_tables("diff"))
+
+    changes, alike = Changes(base, new), comparison.alike
     frames = {
-        "figures": figures,
-        "waterfall": waterfall,
+        "figures": _figure_table(figure_values(comparison)),
+        "waterfall": _waterfall(base, new),
         "iterations": alike.table(),
-        "iteration_parts": iteration_parts,
+        "iteration_parts": alike.parts(),
         "parts": changes.parts(),
         "modules": changes.by("module"),
         "categories": changes.by("category"),
@@ -45,69 +41,63 @@ def diff_report(base: Report, new: Report) -> Report:
         "shapes": changes.shapes(),
         "findings": _findings(base, new),
     }
-    notes = ["Everything is per step. Steps of one run understate how much whole runs differ."]
-    if summary["basis"] == "unprofiled":
-        notes.append("The verdict is about the steps without the profiler; the tables explain the traced ones.")
-    if summary["basis"] == "iterations":
-        notes[0] = (
-            "The verdict compares like iterations, each size as often as the base has it. The other tables are per "
-            "step, whatever iterations that holds."
-        )
+    headline = alike.headline() if comparison.basis == "iterations" else _headline(summary, frames["figures"])
     return Report(
         kind="diff",
-        title=f"{base.title} → {new.title}",
-        verdict=verdict_sentence(summary, frames, [base, new]),
-        headline=alike.headline() if summary["basis"] == "iterations" else _headline(summary, figures),
-        notes=[*changes.notes(), *notes],
+        title=title,
+        verdict=sentences(
+            stops(comparison.sides), comparison.obstacle or verdict_sentence(comparison, summary, frames)
+        ),
+        headline=[] if comparison.obstacle else headline,
+        notes=[*changes.notes(), *_notes(comparison)],
         summary=summary,
-        warnings=[*_comparability(base, new, summary), *_unlike(base, new, alike), *named_warnings([base, new])],
+        warnings=[*_comparability(comparison), *_unlike(comparison), *warnings],
         tables=tables_of("diff", frames),
     )
 
 
-def _samples(report: Report, basis: str) -> list[float]:
-    if basis == "traced":
-        return report.frame("steps").drop_nulls("step")["wall_us"].to_list()
-    return report.details.unprofiled_steps_us
-
-
-def _summary(base: Report, new: Report) -> dict[str, Any]:
-    sides = {"base": base.summary, "new": new.summary}
-    basis = "unprofiled" if all(side["unprofiled_step_us"] for side in sides.values()) else "traced"
-    before, after = (side["unprofiled_step_us" if basis == "unprofiled" else "step_us"] for side in sides.values())
-    samples = _samples(base, basis), _samples(new, basis)
-    change, spread = _change(before, after), ratio(noise.half_width(*samples), before)
-    values: dict[str, Any] = {"base": base.title, "new": new.title, "basis": basis, "change": change, "noise": spread}
-    for name, report in (("base", base), ("new", new)):
+def _summary(comparison: Comparison) -> dict[str, Any]:
+    measure = comparison.measure
+    values: dict[str, Any] = {
+        "basis": comparison.basis,
+        "verdict": measure.verdict if measure else "unsure",
+        "change": measure and measure.change,
+        "noise": measure and measure.noise,
+        "judged": measure and measure.figure,
+    }
+    for name, report in zip(("base", "new"), comparison.sides, strict=True):
         side = report.summary
         values |= {
+            name: report.title,
             f"{name}_steps": side["steps"],
             f"{name}_step_us": side["step_us"],
-            f"{name}_gpu_us": round(per_step(report, "gpu_time_us") or 0.0, 3),
-            f"{name}_unprofiled_us": side["unprofiled_step_us"],
+            f"{name}_gpu_us": None if side["missing"] else round(per_step(report, "gpu_time_us") or 0.0, 3),
+            f"{name}_unprofiled_us": unprofiled_us(report),
         }
-    return values | {
-        "gpu_change": _change(values["base_gpu_us"], values["new_gpu_us"]),
-        "verdict": "unsure" if change is None else noise.judge(change, spread, min(map(len, samples))),
-    }
+    return summary_of(
+        "diff", values | {"gpu_change": measure and change_of(values["base_gpu_us"], values["new_gpu_us"])}
+    )
 
 
-def _steps_differ(base: Report, new: Report, alike: LikeIterations) -> bool:
-    """An engine's steps hold whatever came. Elsewhere a marked step is the same work, and so is the same mix."""
-    if base.summary["engine"] or new.summary["engine"]:
-        return True
-    is_unmarked = any(side.summary["step_source"] in (None, FROM_ITERATIONS) for side in (base, new))
-    return is_unmarked and not alike.is_same_mix
+def _notes(comparison: Comparison) -> list[str]:
+    if comparison.basis == "iterations":
+        return [
+            "The verdict compares like iterations, each size as often as the base has it. The other tables are per "
+            "step, whatever iterations that holds."
+        ]
+    notes = ["Everything is per step. Steps of one run understate how much whole runs differ."]
+    if comparison.per:
+        notes[0] = notes[0].replace("Everything is", f"The verdict is per {comparison.per}, and the tables are")
+    if comparison.basis == "unprofiled":
+        notes.append("The verdict is about the mean step without the profiler; the tables explain the traced ones.")
+    if sum(bool(side.summary["tokens_per_step"]) for side in comparison.sides) == 1:
+        notes.append("Only one trace knows its tokens. Give both to `capture` to compare per token.")
+    return notes
 
 
-def _of_like_iterations(alike: LikeIterations) -> dict[str, Any]:
-    change, (spread, fewest) = _change(*alike.times_us()), alike.spread()
-    verdict = "unsure" if change is None else noise.judge(change, spread, fewest)
-    return {"basis": "iterations", "change": change, "noise": spread, "verdict": verdict}
-
-
-def _unlike(base: Report, new: Report, alike: LikeIterations) -> list[Notice]:
-    if not (base.summary["iterations"] and new.summary["iterations"]) or alike.covered_share >= _MOSTLY_ALIKE:
+def _unlike(comparison: Comparison) -> list[Notice]:
+    alike = comparison.alike
+    if not all(side.summary["iterations"] for side in comparison.sides) or alike.covered_share >= MOSTLY_ALIKE:
         return []
     if not alike:
         return [notice("unlike_iterations", "No iteration has one of its kind and size in the other trace.")]
@@ -115,21 +105,10 @@ def _unlike(base: Report, new: Report, alike: LikeIterations) -> list[Notice]:
     return [notice("unlike_iterations", text)]
 
 
-def _change(before: float | None, after: float | None) -> float | None:
-    return after / before - 1 if before and after is not None else None
-
-
-def _figures(base: Report, new: Report) -> pl.DataFrame:
-    def value(report: Report, name: str) -> float | None:
-        return per_step(report, name) if name in SUMMED else report.summary[name]
-
-    return _figure_table([(name, value(base, name), value(new, name)) for name in FIGURES])
-
-
-def _figure_table(pairs: list[tuple[str, float | None, float | None]]) -> pl.DataFrame:
+def _figure_table(pairs: dict[str, tuple[float | None, float | None]]) -> pl.DataFrame:
     rows = [
-        (name, before, after, None if before is None or after is None else after - before, _change(before, after))
-        for name, before, after in pairs
+        (name, before, after, None if before is None or after is None else after - before, change_of(before, after))
+        for name, (before, after) in pairs.items()
     ]
     values = dict.fromkeys(("base_value", "new_value", "delta_value", "change"), pl.Float64)
     return pl.DataFrame(rows, schema={"figure": pl.String} | values, orient="row")
@@ -169,6 +148,8 @@ def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:
         "gpu_idle_us": ("GPU idle", duration),
         "gpu_events": ("Launches", "{:,.0f}".format),
         "mfu": ("MFU", percent),
+        "tokens_per_s": ("Tokens/s", number),
+        "samples_per_s": ("Samples/s", number),
         "peak_allocated_bytes": ("Peak memory", size),
     }
     headline = []
@@ -182,16 +163,16 @@ def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:
     return headline
 
 
-def _comparability(base: Report, new: Report, summary: dict[str, Any]) -> list[Notice]:
+def _comparability(comparison: Comparison) -> list[Notice]:
     notices = []
     for code, key, what in (
         ("different_devices", "device", "ran on"),
         ("different_options", "profiler_options", "has"),
     ):
-        before, after = (report.summary[key] or "(unknown)" for report in (base, new))
+        before, after = (report.summary[key] or "(unknown)" for report in comparison.sides)
         if before != after:
             notices.append(notice(code, f"The base {what} {before}; the new trace {what} {after}."))
-    if summary["noise"] is None:
-        one = "iteration of a size" if summary["basis"] == "iterations" else "step"
+    if comparison.measure and comparison.measure.noise is None:
+        one = "iteration of a size" if comparison.basis == "iterations" else "step"
         notices.append(notice("too_few_steps", f"A trace has only one {one}, so the noise is unknown."))
     return notices

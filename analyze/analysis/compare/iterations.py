@@ -3,13 +3,13 @@
 import polars as pl
 
 from analyze.analysis.common import outer_join, ratio, share
-from analyze.analysis.compare import noise
 from analyze.analysis.serving.figures import NOUNS
 from analyze.analysis.serving.tables import KIND_ORDER
 from analyze.model.vocabulary import HOST_GAP
 from analyze.model.words import duration, percent
 from analyze.report.model import Figure, Report
 
+MOSTLY_ALIKE = 0.5  # of the time; with less in like iterations, they hardly stand for the trace
 _SIZES_IN_OCTAVE = 8  # prompts within 9% of each other in length count as alike
 _SIDES = ("base", "new")
 _ALIKE = ["kind", "size"]
@@ -19,11 +19,12 @@ _WEIGHTED_MEANS = (pl.col("base_us", "new_us") * _weight).sum() / _weight.sum()
 
 
 class LikeIterations:
-    """Each size counts as often as the base has it."""
+    """By their mean, so that pauses count, and per token. Each size counts as often as the base has it."""
 
     def __init__(self, base: Report, new: Report) -> None:
         self._reports = base, new
-        self._rows = [_with_size(report.frame("iterations")) for report in self._reports]
+        before, after = (_with_size(report.frame("iterations")) for report in self._reports)
+        self._rows = [before.with_columns(scale=1.0), _at_the_tokens_of(before, after)]
         groups = outer_join(_ALIKE, *(_by_size(rows, side) for rows, side in zip(self._rows, _SIDES, strict=True)))
         self._groups = groups.with_columns(
             pl.col("base_iterations", "new_iterations").fill_null(0),
@@ -36,7 +37,9 @@ class LikeIterations:
 
     @property
     def is_same_mix(self) -> bool:
-        return bool((self._groups["base_iterations"] == self._groups["new_iterations"]).all())
+        """In a step."""
+        base_steps, new_steps = (report.summary["steps"] for report in self._reports)
+        return bool((self._groups["base_iterations"] * new_steps == self._groups["new_iterations"] * base_steps).all())
 
     @property
     def covered_share(self) -> float:
@@ -60,15 +63,15 @@ class LikeIterations:
             for kind, before, after, base_count, new_count, _, change in _with_change(kinds).sort(KIND_ORDER).rows()
         ]
 
-    def spread(self) -> tuple[float | None, int]:
-        """The half-width of the change's interval, and the fewest iterations on a side."""
+    def samples(self) -> tuple[list[float], list[float]]:
+        """Iterations that have others of their size, as multiples of the base's mean."""
         scatter = [
-            self._like(rows).select(share(_wall, _wall.median().over(_ALIKE)).filter(pl.len().over(_ALIKE) > 1))
+            self._like(rows).select(share(_wall, _wall.mean().over(_ALIKE)).filter(pl.len().over(_ALIKE) > 1))
             for rows in self._rows
         ]
         base, new = (side.to_series().drop_nulls().to_list() for side in scatter)
         before, after = self.times_us()
-        return noise.half_width(base, [(ratio(after, before) or 1) * one for one in new]), min(len(base), len(new))
+        return base, [(ratio(after, before) or 1) * one for one in new]
 
     def table(self) -> pl.DataFrame:
         return _with_change(self._groups).sort(KIND_ORDER, "size", nulls_last=True)
@@ -88,7 +91,7 @@ class LikeIterations:
 
     def _parts_of(self, report: Report, rows: pl.DataFrame, side: str) -> pl.DataFrame:
         weights = self._shared.select(*_ALIKE, weight=pl.col("base_iterations") / pl.col(f"{side}_iterations"))
-        rows = rows.join(weights, on=_ALIKE, nulls_equal=True)
+        rows = rows.join(weights, on=_ALIKE, nulls_equal=True).with_columns(pl.col("weight") * pl.col("scale"))
         work = report.frame("launches").select("iteration", "part", "dur_us") if rows.height else _NO_WORK
         gaps = rows.select("iteration", part=pl.lit(HOST_GAP), dur_us=pl.col("host_gap_us").cast(pl.Float64))
         timed = pl.concat([work, gaps]).join(rows.select("iteration", "kind", "weight"), on="iteration")
@@ -101,10 +104,18 @@ def _with_size(iterations: pl.DataFrame) -> pl.DataFrame:
     return iterations.with_columns(size=pl.when(pl.col("kind") == "decode").then("requests").otherwise(by_tokens))
 
 
+def _at_the_tokens_of(base: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """Adds `scale`, for times. A decode gives each request a token, however many it checks."""
+    tokens = pl.col("tokens").mean()
+    wanted = base.filter(pl.col("kind").ne_missing("decode")).group_by(_ALIKE).agg(wanted=tokens)
+    scale = share("wanted", tokens.over(_ALIKE)).fill_null(1.0)
+    return new.join(wanted, on=_ALIKE, how="left", nulls_equal=True).with_columns(scale=scale).drop("wanted")
+
+
 def _by_size(rows: pl.DataFrame, side: str) -> pl.DataFrame:
     sums = (
         pl.col("requests", "tokens", "context_length").median(),
-        _wall.median().alias("us"),
+        (_wall * pl.col("scale")).mean().round(3).alias("us"),
         pl.len().alias("iterations"),
     )
     grouped = rows.group_by(_ALIKE).agg(sums)

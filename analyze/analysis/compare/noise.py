@@ -6,7 +6,7 @@ from statistics import variance
 import polars as pl
 
 SMALLEST_CHANGE = 0.02  # runs differ by about this much even when their steps agree
-OPEN_CHANGE = 0.10  # with one step, only a larger change is believed
+OPEN_CHANGE = 0.10  # a larger change is believed with one step, and is never called the same
 ENOUGH_STEPS = 5  # with this many, more would not narrow the interval much
 # Student's t at 97.5% for 1 to 10 degrees of freedom; beyond that, 1.96 + 2.6 / df is within 0.01.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
@@ -30,10 +30,17 @@ def half_width_of(base_variance: pl.Expr, base_count: int, new_variance: pl.Expr
     return _critical(base_count, new_count) * (base_variance / base_count + new_variance / new_count).sqrt()
 
 
-def judge(change: float, noise: float | None, fewest_steps: int) -> str:
-    if abs(change) > (OPEN_CHANGE if noise is None else max(noise, SMALLEST_CHANGE)):
-        return "slower" if change > 0 else "faster"
+def judge(change: float, base: list[float], new: list[float]) -> str:
+    """The samples are multiples of the base's mean."""
+    direction, noise = "slower" if change > 0 else "faster", half_width(base, new)
     if noise is None:
-        return "unsure" if change else "same"
-    is_settled = abs(change) <= SMALLEST_CHANGE or noise <= OPEN_CHANGE / 2 or fewest_steps >= ENOUGH_STEPS
+        return direction if abs(change) > OPEN_CHANGE else "unsure" if change else "same"
+    if abs(change) > max(noise, SMALLEST_CHANGE):
+        return direction
+    if abs(change) > OPEN_CHANGE:
+        # Slow steps widen their own interval. Were the jobs the same, both would scatter as the steadier one does.
+        steadier = min(base, new, key=variance)
+        return direction if abs(change) > (half_width(steadier, steadier) or 0) else "unsure"
+    fewest = min(len(base), len(new))
+    is_settled = abs(change) <= SMALLEST_CHANGE or noise <= OPEN_CHANGE / 2 or fewest >= ENOUGH_STEPS
     return "same" if is_settled else "unsure"

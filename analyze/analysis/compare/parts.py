@@ -1,10 +1,14 @@
 """What the comparisons take from one trace's report."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from analyze.analysis.common import ratio
 from analyze.model.notices import Notice
-from analyze.report.model import Report
+from analyze.model.words import sentences
+from analyze.report.model import Report, Table, tables_of
+from analyze.report.schema import Kind, TableSchema, schemas
 
 IDLE_PREFIX = "idle: "
 OTHER_STEPS, OUTSIDE_OPS = "work of other steps", "outside ops"
@@ -42,6 +46,23 @@ def steady_launches(report: Report) -> pl.DataFrame:
 
 def in_words(part: str, group: str) -> str:
     return f"{part.removeprefix(IDLE_PREFIX)} idle time" if group == "idle" else part
+
+
+def lacks(reports: Iterable[Report]) -> str:
+    """Why some of them have no verdict, and so give none to a comparison; empty if all have one."""
+    return sentences(*(f"{one.title}: {one.summary['missing']}" for one in reports if one.summary["missing"]))
+
+
+def stops(reports: Iterable[Report]) -> str:
+    stopped = (one for one in reports if one.summary["stopped_by"])
+    return sentences(*(f"The job of {one.title} was stopped by {one.summary['stopped_by']}." for one in stopped))
+
+
+def no_tables(kind: Kind) -> dict[str, Table]:
+    def empty(schema: TableSchema) -> pl.DataFrame:
+        return pl.DataFrame(schema={column.name: pl.Float64 if column.unit else pl.String for column in schema.columns})
+
+    return tables_of(kind, {name: empty(schema) for name, schema in schemas(kind).items()})
 
 
 def named_warnings(reports: list[Report]) -> list[Notice]:

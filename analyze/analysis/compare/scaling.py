@@ -1,11 +1,12 @@
 """How cost grows with size."""
 
+from collections import defaultdict
 from typing import Any
 
 import polars as pl
 
 from analyze.analysis.common import rank_in, share
-from analyze.analysis.compare.parts import named_warnings, per_step, step_parts
+from analyze.analysis.compare.parts import lacks, named_warnings, no_tables, per_step, step_parts
 from analyze.model.errors import AnalyzeError
 from analyze.model.words import duration, number
 from analyze.report.model import Figure, Report, summary_of, tables_of
@@ -35,6 +36,11 @@ def scaling_report(reports: list[Report], sizes: list[float] | None) -> Report:
         sizes = [report.summary["size"] for report in reports]
     check_sizes(sizes, len(reports))
     basis = "unprofiled" if all(report.summary["unprofiled_step_us"] for report in reports) else "traced"
+    if missing := lacks(reports):
+        verdict = f"The traces do not compare. {missing}"
+        known = {"traces": len(reports), "basis": basis, "verdict": verdict}
+        summary = summary_of("scaling", defaultdict(lambda: None, known))
+        return Report("scaling", "Scaling", verdict, [], [], summary, named_warnings(reports), no_tables("scaling"))
     by_size = sorted(zip(map(float, sizes), reports, strict=True), key=lambda pair: pair[0])
     regime = (
         pl.when(_exponent < _LINEAR_FROM)

@@ -1,14 +1,16 @@
 """A diff's answer in words: the change, and what accounts for it."""
 
+from statistics import median
 from typing import Any
 
 import polars as pl
 
 from analyze.analysis.common import outer_join
 from analyze.analysis.compare import noise
+from analyze.analysis.compare.comparison import Comparison, change_of
 from analyze.analysis.compare.parts import in_words
 from analyze.analysis.serving.figures import NOUNS
-from analyze.model.words import duration, percent, sentences, signed_duration
+from analyze.model.words import duration, number, percent, sentences, signed_duration
 from analyze.report.model import Report
 
 _JUDGED_IN_WORDS = {"unprofiled": "the unprofiled step", "traced": "the step", "iterations": "like iterations"}
@@ -19,9 +21,11 @@ _MOST_OF_THE_MODEL = 0.5  # of the time; a module with more would explain any ch
 _delta = pl.col("delta_us")
 
 
-def verdict_sentence(summary: dict[str, Any], frames: dict[str, pl.DataFrame], sides: list[Report]) -> str:
+def verdict_sentence(comparison: Comparison, summary: dict[str, Any], frames: dict[str, pl.DataFrame]) -> str:
     spread = "" if summary["noise"] is None else f" ± {percent(summary['noise'])}"
-    step = _JUDGED_IN_WORDS[summary["basis"]]
+    step, sides = _JUDGED_IN_WORDS[summary["basis"]], list(comparison.sides)
+    if comparison.per:
+        step = f"the {'unprofiled ' if summary['basis'] == 'unprofiled' else ''}time per {comparison.per}"
     text = f"{summary['verdict'].capitalize()}: {step} changed by {percent(summary['change'], signed=True)}{spread}"
     if summary["verdict"] == "same":
         return f"{text}, which is within the noise or under {noise.SMALLEST_CHANGE:.0%}."
@@ -34,6 +38,10 @@ def verdict_sentence(summary: dict[str, Any], frames: dict[str, pl.DataFrame], s
             text += f", most of all through {part}: {duration(after)} a {NOUNS[kind]} against {duration(before)}"
         return f"{text}."
 
+    if comparison.per:  # what follows is about the step, which may have changed the other way
+        before, after = (number(comparison.amount(side)) for side in sides)
+        of_step = percent(change_of(*map(comparison.step_us, sides)), signed=True)
+        text += f". A step has {after} {comparison.per}s against {before}, and changed by {of_step}"
     on_gpu = all(side.summary["devices"] for side in sides)
     parts, change_us = _parts(frames["waterfall"]), summary["new_step_us"] - summary["base_step_us"]
     if summary["basis"] == "unprofiled" and on_gpu:
@@ -42,7 +50,16 @@ def verdict_sentence(summary: dict[str, Any], frames: dict[str, pl.DataFrame], s
     elif summary["basis"] == "unprofiled":  # the profiler slows every op, and by how much is unknown
         text += f". As traced, it changed by {signed_duration(change_us)}"
     culprit = _culprit(frames, sides, change_us, "gpu" if on_gpu else "cpu")
-    return sentences(f"{text}{_causes(parts, change_us, summary['base_step_us'])}.", culprit)
+    return sentences(f"{text}{_causes(parts, change_us, summary['base_step_us'])}.", culprit, _unevenness(comparison))
+
+
+def _unevenness(comparison: Comparison) -> str | None:
+    measure = comparison.measure
+    if not (measure and measure.change and all(measure.samples)):
+        return None
+    usual = change_of(*map(median, measure.samples))
+    is_uneven = usual is not None and abs(measure.change - usual) > max(noise.OPEN_CHANGE, abs(usual))
+    return f"A few slow steps make the difference: the median changed by {percent(usual, True)}." if is_uneven else None
 
 
 def _parts(waterfall: pl.DataFrame) -> pl.DataFrame:
