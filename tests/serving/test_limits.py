@@ -158,6 +158,7 @@ def test_a_trace_without_iterations_refuses_the_option(tmp_path):
     "helper",
     [
         "void cublasLt::splitKreduce_kernel<32, 16, int, float>(cublasLt::cublasSplitKParams<float>)",
+        "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize64x64x8_stage3_warpsize1x4x1_execute_split_k_kernel__5x_cublas",
         "Cijk_SB_BiasS_PostGSU4",
     ],
 )
