@@ -9,7 +9,7 @@ import polars as pl
 from analyze.analysis.common import ratio
 from analyze.analysis.findings.advice import Advisor
 from analyze.analysis.findings.evidence import Evidence, Finding
-from analyze.analysis.findings.registry import RULES, apply_rules
+from analyze.analysis.findings.registry import FIXES, apply_rules
 from analyze.analysis.metrics.idle import idle_pieces, steady_pieces
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
@@ -18,6 +18,7 @@ from analyze.analysis.serving.selection import chosen_scope
 from analyze.analysis.whatif.device import named_device, on_device
 from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
 from analyze.analysis.whatif.selection import known_names, rescaled
+from analyze.analysis.withheld import no_prediction
 from analyze.costs.hardware import Hardware
 from analyze.costs.work import OwnRules
 from analyze.model.errors import AnalyzeError
@@ -26,11 +27,10 @@ from analyze.model.notices import Notice, notice
 from analyze.model.options import Options
 from analyze.model.vocabulary import ESTIMATE, ROUGH, UPPER_BOUND
 from analyze.model.wishes import Rescaling, Wishes
-from analyze.model.words import counted, percent
+from analyze.model.words import counted, percent, sentences
 from analyze.report.model import Report, summary_of, tables_of
 from analyze.report.schema import no_such
 
-_CODES = tuple(dict.fromkeys(rule.__name__ for rule in RULES))  # all that `findings` can list
 _CHANGES = dict.fromkeys(("what", "effect"), pl.String) | dict.fromkeys(
     ("launches_per_step", "touched_gpu_ns", "touched_host_ns", "saving_ns"), pl.Float64
 )
@@ -47,8 +47,8 @@ class _Asked:
 def check_wishes(wishes: Wishes) -> Hardware | None:
     """What can be checked before a trace is read. Returns the GPU that is asked for."""
     for code in wishes.fixes:
-        if code not in _CODES:
-            raise AnalyzeError(f"--fix: {no_such('fix', code, _CODES)}")
+        if code not in FIXES:
+            raise AnalyzeError(f"--fix: {no_such('fix', code, FIXES)}")
     return None if wishes.device is None else named_device(wishes.device)
 
 
@@ -57,6 +57,8 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
     scope = chosen_scope(linked, options, rules)
     steady = scope.steady()
     evidence = Evidence(steady, utilization(steady, options), steady_pieces(idle_pieces(scope), steady))
+    if evidence.lacks.missing:
+        return no_prediction(linked, title, evidence.lacks.missing)
     model, findings = evidence.model, apply_rules(evidence)
     fixed = {code: findings.pop(code, None) for code in dict.fromkeys(wishes.fixes)}
     recasts = {old: new for found in fixed.values() if found for old, new in found.recasts.items()}
@@ -74,6 +76,7 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
     is_upper_bound = any(found and found.change and found.is_upper_bound for found in fixed.values())
     values = figures(evidence, options, (before_ns, after_ns), target, recasts) | {
         "trace": title,
+        "missing": None,
         "changes": " ".join(item.what for item in asked) or None,
         "replayed_step_us": round(model.replayed_ns / 1000, 3),
         "estimate": ROUGH if target else UPPER_BOUND if is_upper_bound else ESTIMATE,
@@ -81,7 +84,7 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
         "predicted_limit": limit(path.totals, "per_step_ns"),
         "inferred_waits": ratio(model.graph.inferred_waits, len(model.graph.sample.steps)),
     }
-    summary = summary_of("whatif", values | {"verdict": verdict(values)})
+    summary = summary_of("whatif", values | {"verdict": sentences(evidence.lacks.stop, verdict(values))})
     frames = {
         "changes": change_table,
         "critical_totals": path.totals,

@@ -90,6 +90,8 @@ class Rank:
     """Plain values and Parquet, which travel between machines whatever their polars."""
 
     error: str | None = None
+    missing: str | None = None  # why its trace cannot be judged
+    stop: str | None = None  # what ended the job while it was traced
     figures: dict[str, Any] = field(default_factory=dict)  # its row of the `ranks` table
     world_size: int | None = None
     devices: int = 0

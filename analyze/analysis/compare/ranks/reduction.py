@@ -25,6 +25,7 @@ from analyze.model.options import Options
 from analyze.model.vocabulary import POINT_TO_POINT
 
 _CHANNEL = ("group_id", "collective", "operation", "peer")
+_AS_RECORDED = ("rank", "steps", "compute_ns", "gpu_busy_ns", "comm_ns")  # they hold for a damaged trace too
 
 
 def reduced(linked: Linked, options: Options, rules: OwnRules) -> Rank:
@@ -49,12 +50,18 @@ def reduced(linked: Linked, options: Options, rules: OwnRules) -> Rank:
         "mfu": usage.share_of_peak(usage.model.count, steady.available_ns),
         "bound": verdict(evidence)[0],
     }
+    figures |= _times(scope, steady)
+    if evidence.lacks.missing:
+        figures = {name: value if name in _AS_RECORDED else None for name, value in figures.items()}
+    may_work = scope.has_gpu or linked.exchanges.height > 0 or linked.header.is_cut
     return Rank(
-        figures=figures | _times(scope, steady),
+        missing=evidence.lacks.missing,
+        stop=evidence.lacks.stop,
+        figures=figures,
         world_size=linked.header.world_size,
         devices=len(steady.devices),
         has_steps=linked.step_source is not None,
-        does_work=(scope.has_gpu or linked.exchanges.height > 0) and linked.workload != "graph_capture",
+        does_work=may_work and linked.workload != "graph_capture",
         waits_on_host=evidence.exposure.on_host.length > 0,
         start=base + steps["start"][0],
         end=base + steps["end"][-1],

@@ -8,6 +8,7 @@ import polars as pl
 from analyze.analysis.common import LEAST_SHARE
 from analyze.analysis.compare.ranks import wording
 from analyze.analysis.compare.ranks.causes import Causes
+from analyze.analysis.compare.ranks.damage import damaged_ranks, no_comparison, what_is_lacking
 from analyze.analysis.compare.ranks.job import Job
 from analyze.analysis.compare.ranks.rank import Rank, gathered
 from analyze.analysis.compare.ranks.roster import roster_of
@@ -15,7 +16,7 @@ from analyze.analysis.compare.ranks.stages import stage_table, stage_timeline
 from analyze.analysis.compare.ranks.stragglers import Stragglers, find_stragglers
 from analyze.analysis.metrics.collectives import KEYS, bus_bandwidth
 from analyze.model.notices import Notice, notice
-from analyze.model.words import duration, percent
+from analyze.model.words import duration, percent, sentences
 from analyze.report.model import Report, TableSource, summary_of, tables_of
 from analyze.report.per_step import with_ranks_per_step
 
@@ -27,7 +28,10 @@ _skew = pl.col("skew_ns")
 
 def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
     """`files` has each one's name with what came of it."""
-    roster = roster_of(title, files)
+    damaged = damaged_ranks(files)
+    roster, lacking = roster_of(title, files, damaged), what_is_lacking(files, damaged)
+    if not roster.counting:
+        return no_comparison(title, roster, lacking)
     job, counting = Job(roster), roster.counting
     found = find_stragglers(job)
     causes = Causes(job, found)
@@ -40,7 +44,8 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
 
     summary = _summary(job, counted, stragglers, found.gain_ns, is_judged=found.steps > 0)
     unmatched = _unmatched(job)
-    summary["verdict"] = wording.verdict(summary, counted, stragglers, stages, all_match=not unmatched)
+    judgement = wording.verdict(summary, counted, stragglers, stages, all_match=not (unmatched or damaged))
+    summary["verdict"] = sentences(lacking, "The other ranks are compared." if damaged else None, judgement)
     frames: dict[str, TableSource] = {
         "ranks": ranks,
         "stragglers": stragglers,
@@ -51,7 +56,7 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
         "stages": stages,
         "stage_timeline": stage_timeline(ranks, job.on_one_clock(gathered(drawn, "stretches")), job.steps),
         "collectives": _collective_table(gathered(counting, "collectives")),
-        "rank_steps": _step_table(job, found),
+        "rank_steps": _step_table(job, found).filter(~pl.col("id").is_in(damaged)),
         "matches": partial(_match_table, job),
     }
     has_gpu = any(rank.devices for rank in counting.values())

@@ -1,6 +1,7 @@
 """Which files of a folder count, for which rank, and in which of the profiler's cycles."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import polars as pl
@@ -36,14 +37,14 @@ class Roster:
         return {key: self.ranks[key] for key in self.traces.filter(pl.col("member").is_in(members.implode()))["id"]}
 
 
-def roster_of(title: str, files: list[tuple[str, Rank]]) -> Roster:
-    """`files` has each one's name with what came of it."""
+def roster_of(title: str, files: list[tuple[str, Rank]], left_out: Collection[int] = ()) -> Roster:
+    """`files` has each one's name with what came of it. Those `left_out` are ranks of the job, but do not count."""
     names = [name for name, _ in files]
     ranks = {key: rank for key, (_, rank) in enumerate(files) if not rank.error}
     if not ranks:
         raise AnalyzeError(f"{title}: no trace in it can be read. {names[0]}: {files[0][1].error}")
-    workers = {key: rank for key, rank in ranks.items() if rank.does_work} or ranks
-    members, duplicates = _members(workers)
+    workers = {key: rank for key, rank in ranks.items() if rank.does_work or key in left_out} or ranks
+    members, duplicates = _members({key: rank for key, rank in workers.items() if key not in left_out})
     cycles = _cycles(members, ranks)
     member_of = {key: keys[0] for keys in members for key in keys}
     rows = [
@@ -79,7 +80,7 @@ def _members(ranks: dict[int, Rank]) -> tuple[list[list[int]], list[int]]:
 
 def _cycles(members: list[list[int]], ranks: dict[int, Rank]) -> dict[int, int]:
     """By their order in time. A rank that lacks some has the ones that are nearest in time."""
-    starts = sorted(ranks[key].start for key in max(members, key=len))
+    starts = sorted(ranks[key].start for key in max(members, key=len, default=[]))
     cycles = {}
     for keys in members:
         first_free = 0
