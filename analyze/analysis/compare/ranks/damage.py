@@ -31,7 +31,8 @@ def what_is_lacking(files: list[tuple[str, Rank]], damaged: set[int]) -> str | N
 def no_comparison(title: str, roster: Roster, verdict: str | None) -> Report:
     """The report on a job of which no rank can be judged."""
     tables = schemas("ranks")
-    frames = {name: no_rows("ranks", name) for name in tables}
+    numbers = pl.selectors.by_name("rank", "step", "stage", require_all=False)
+    frames = {name: no_rows("ranks", name).cast({numbers: pl.Int64}) for name in tables}
     listed = roster.traces.select("rank", "trace", "cycle", is_straggler=pl.lit(None, pl.Boolean))
     frames["ranks"] = pl.concat([frames["ranks"].drop(listed.columns), listed], how="diagonal")
     known = {"traces": roster.traces.height, "world_size": roster.world_size, "verdict": verdict}
