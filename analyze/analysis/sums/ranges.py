@@ -13,7 +13,7 @@ from analyze.model.linked import RANGE_LINKS
 def range_totals(scope: Scope) -> pl.DataFrame:
     """By `range` and `phase`: `launches`, `self_gpu_ns` and `total_gpu_ns`; and with no phase, `calls` and `cpu_ns`."""
     ranges, launches = scope.linked.ranges, scope.launches.select("phase", "dur", *RANGE_LINKS)
-    named = _NamedRanges(ranges)
+    named = NamedRanges(ranges)
     own = launches.with_columns(range_id=pl.coalesce("range_id", "waiting_range_id"))
     by_name = own.group_by(look_up(ranges["name_id"], "range_id"), "phase")
     parts = [by_name.agg(self_gpu_ns=pl.col("dur").sum(), launches=pl.len(), total_gpu_ns=pl.lit(0, pl.Int64))]
@@ -28,7 +28,7 @@ def range_totals(scope: Scope) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal").with_columns(range=scope.linked.name()).drop("name_id")
 
 
-class _NamedRanges:
+class NamedRanges:
     """Time counts once toward each name among the ranges around it, however many of them have that name."""
 
     def __init__(self, ranges: pl.DataFrame) -> None:
