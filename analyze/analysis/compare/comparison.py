@@ -33,7 +33,7 @@ class Measure:
         return "unsure" if self.change is None else noise.judge(self.change, *self.samples)
 
 
-class Comparison:
+class TracePair:
     """With an `obstacle`, which is whole sentences, there is no `measure`."""
 
     def __init__(self, base: Report, new: Report) -> None:
@@ -101,7 +101,7 @@ class Comparison:
         return Measure(PER_UNIT[self.per] if self.per else JUDGED[self.basis], before, after, (base, new))
 
 
-def figure_values(comparison: Comparison) -> dict[str, tuple[float | None, float | None]]:
+def figure_values(comparison: TracePair) -> dict[str, tuple[float | None, float | None]]:
     """Each figure in the base and in the new trace."""
     base, new = (_figures_of(side, comparison) for side in comparison.sides)
     values = {name: (base[name], new[name]) for name in FIGURES}
@@ -110,7 +110,7 @@ def figure_values(comparison: Comparison) -> dict[str, tuple[float | None, float
     return values
 
 
-def _figures_of(side: Report, comparison: Comparison) -> dict[str, float | None]:
+def _figures_of(side: Report, comparison: TracePair) -> dict[str, float | None]:
     """Those that the summary takes from the median step are restated for the mean."""
     summary, step_us, mean_us = side.summary, comparison.step_us(side), unprofiled_us(side)
     mfu = summary["mfu_unprofiled"]

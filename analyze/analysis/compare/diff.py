@@ -7,7 +7,7 @@ import polars as pl
 
 from analyze.analysis.common import outer_join
 from analyze.analysis.compare.changes import Changes
-from analyze.analysis.compare.comparison import Comparison, change_of, figure_values, unprofiled_us
+from analyze.analysis.compare.comparison import TracePair, change_of, figure_values, unprofiled_us
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
 from analyze.analysis.compare.parts import lacks, named_warnings, no_tables, per_step, step_parts, stops
 from analyze.analysis.compare.verdict import verdict_sentence
@@ -17,7 +17,7 @@ from analyze.report.model import Figure, Report, summary_of, tables_of
 
 
 def diff_report(base: Report, new: Report) -> Report:
-    comparison = Comparison(base, new)
+    comparison = TracePair(base, new)
     title, summary, warnings = f"{base.title} → {new.title}", _summary(comparison), named_warnings([base, new])
     if missing := lacks(comparison.sides):
         verdict = f"The traces do not compare. {missing}"
@@ -56,7 +56,7 @@ def diff_report(base: Report, new: Report) -> Report:
     )
 
 
-def _summary(comparison: Comparison) -> dict[str, Any]:
+def _summary(comparison: TracePair) -> dict[str, Any]:
     measure = comparison.measure
     values: dict[str, Any] = {
         "basis": comparison.basis,
@@ -79,7 +79,7 @@ def _summary(comparison: Comparison) -> dict[str, Any]:
     )
 
 
-def _notes(comparison: Comparison) -> list[str]:
+def _notes(comparison: TracePair) -> list[str]:
     if comparison.basis == "iterations":
         return [
             "The verdict compares like iterations, each size as often as the base has it. The other tables are per "
@@ -95,7 +95,7 @@ def _notes(comparison: Comparison) -> list[str]:
     return notes
 
 
-def _unlike(comparison: Comparison) -> list[Notice]:
+def _unlike(comparison: TracePair) -> list[Notice]:
     alike = comparison.alike
     if not all(side.summary["iterations"] for side in comparison.sides) or alike.covered_share >= MOSTLY_ALIKE:
         return []
@@ -163,7 +163,7 @@ def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:
     return headline
 
 
-def _comparability(comparison: Comparison) -> list[Notice]:
+def _comparability(comparison: TracePair) -> list[Notice]:
     notices = []
     for code, key, what in (
         ("different_devices", "device", "ran on"),

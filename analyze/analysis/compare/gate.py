@@ -1,6 +1,6 @@
 """Fail a CI job when a figure got worse by too much, and never pass one that cannot be judged."""
 
-from analyze.analysis.compare.comparison import Comparison, change_of, figure_values
+from analyze.analysis.compare.comparison import TracePair, change_of, figure_values
 from analyze.analysis.compare.figures import HIGHER_IS_BETTER, OF_A_STEP, OF_THE_GPU
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
 from analyze.analysis.compare.parts import stops
@@ -16,7 +16,7 @@ def gate_failure(base: Report, new: Report, limit: float, figure: str | None = N
 
     Raises `AnalyzeError` if the traces cannot show whether it should.
     """
-    comparison = Comparison(base, new)
+    comparison = TracePair(base, new)
     if comparison.measure is None:
         raise _refusal(comparison.obstacle)
     name = figure or comparison.measure.figure
@@ -51,7 +51,7 @@ def _damage(base: Report, new: Report) -> str | None:
     return None
 
 
-def _misfit(comparison: Comparison, name: str) -> str | None:
+def _misfit(comparison: TracePair, name: str) -> str | None:
     both = " and ".join(side.title for side in comparison.sides)
     if name in OF_THE_GPU and not any(side.summary["devices"] for side in comparison.sides):
         return f"{both} have no GPU work, so {name} says nothing. Change --fail-on."
@@ -60,7 +60,7 @@ def _misfit(comparison: Comparison, name: str) -> str | None:
     return None
 
 
-def _doubt(comparison: Comparison, limit: float) -> str | None:
+def _doubt(comparison: TracePair, limit: float) -> str | None:
     """Why a change within the limit proves too little."""
     base, new = comparison.sides
     if comparison.basis == "iterations" and (covered := comparison.alike.covered_share) < MOSTLY_ALIKE:

@@ -7,7 +7,7 @@ import polars as pl
 
 from analyze.analysis.common import outer_join
 from analyze.analysis.compare import noise
-from analyze.analysis.compare.comparison import Comparison, change_of
+from analyze.analysis.compare.comparison import TracePair, change_of
 from analyze.analysis.compare.parts import in_words
 from analyze.analysis.serving.figures import NOUNS
 from analyze.model.words import duration, number, percent, sentences, signed_duration
@@ -21,7 +21,7 @@ _MOST_OF_THE_MODEL = 0.5  # of the time; a module with more would explain any ch
 _delta = pl.col("delta_us")
 
 
-def verdict_sentence(comparison: Comparison, summary: dict[str, Any], frames: dict[str, pl.DataFrame]) -> str:
+def verdict_sentence(comparison: TracePair, summary: dict[str, Any], frames: dict[str, pl.DataFrame]) -> str:
     spread = "" if summary["noise"] is None else f" ± {percent(summary['noise'])}"
     step, sides = _JUDGED_IN_WORDS[summary["basis"]], list(comparison.sides)
     if comparison.per:
@@ -53,7 +53,7 @@ def verdict_sentence(comparison: Comparison, summary: dict[str, Any], frames: di
     return sentences(f"{text}{_causes(parts, change_us, summary['base_step_us'])}.", culprit, _unevenness(comparison))
 
 
-def _unevenness(comparison: Comparison) -> str | None:
+def _unevenness(comparison: TracePair) -> str | None:
     measure = comparison.measure
     if not (measure and measure.change and all(measure.samples)):
         return None
