@@ -5,7 +5,7 @@ from functools import cache
 import polars as pl
 
 from analyze.analysis.scope import Scope
-from analyze.model.excerpt import Cut, TraceExcerpt, key_of
+from analyze.model.excerpt import Cut, Span, TraceExcerpt, key_of
 
 _LABELS = ("step", "phase", "module", "stack", "layer")
 
@@ -21,7 +21,14 @@ def excerpt_of(scope: Scope, is_cut: bool) -> TraceExcerpt:
         return {name: value for name, value in zip(_LABELS, values, strict=True) if value is not None}
 
     labels = {key_of(*row[:3]): named(*row[3:]) for row in launches.iter_rows()}
-    return TraceExcerpt(labels, _cut(scope) if is_cut else None, linked.header.base_time_ns)
+    header = linked.header
+    earlier_work = _earlier_work(scope.slots) if is_cut else header.earlier_work
+    return TraceExcerpt(labels, _cut(scope) if is_cut else None, header.base_time_ns, earlier_work, header.is_cut)
+
+
+def _earlier_work(slots: pl.DataFrame) -> list[Span]:
+    firsts = slots.filter(pl.col("step").diff().ne_missing(1))
+    return firsts.select("start", end=pl.max_horizontal("start", "slot_start")).rows()
 
 
 def _cut(scope: Scope) -> Cut:

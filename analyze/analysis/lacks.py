@@ -11,16 +11,22 @@ from analyze.model.words import percent, sentences
 
 _MOST_LOST = 0.05  # of the launches; the gaps that more leave would read as a fault of the host's
 _LONGEST_LAUNCH_NS = 500_000  # an op hands its work to a GPU in tens of microseconds
+_OUT_OF_MEMORY = "OutOfMemoryError"
 _RECORD_THE_GPU = "Record with ProfilerActivity.CUDA; if that was on, CUPTI failed, as it can under WSL."
 
 
 @dataclass(frozen=True)
 class Lacks:
-    """Each is whole sentences, or None."""
-
-    stop: str | None  # the job ended inside a step; the steps before it can still be judged
+    stopped_by: str | None  # what ended the job inside a step; the steps before it can still be judged
+    # These are whole sentences.
     whole_step: str | None
     gpu_work: str | None
+
+    @property
+    def stop(self) -> str | None:
+        if self.stopped_by == _OUT_OF_MEMORY:
+            return f"The job ran out of memory ({self.stopped_by}) while it was traced."
+        return self.stopped_by and f"The job was stopped by {self.stopped_by} while it was traced."
 
     @property
     def missing(self) -> str | None:
@@ -34,18 +40,13 @@ def lacks_of(steady: Scope) -> Lacks:
     linked = steady.linked
     has_no_step = linked.step_source is None and (linked.has_unfinished_step or linked.header.stopped_by)
     no_step = "No step was finished, so there is no verdict. Record a run that gets through one."
-    return Lacks(_stop(linked), no_step if has_no_step else None, _gpu_work(steady))
+    return Lacks(_stopped_by(linked), no_step if has_no_step else None, _gpu_work(steady))
 
 
-def _stop(linked: Linked) -> str | None:
-    stopped_by = linked.header.stopped_by
-    if stopped_by == "OutOfMemoryError":
-        return f"The job ran out of memory ({stopped_by}) while it was traced."
-    if stopped_by:
-        return f"The job was stopped by {stopped_by} while it was traced."
-    if linked.has_unfinished_step and linked.header.failed_allocations:
-        return "The job ran out of memory while it was traced, and its last step never ended."
-    return None
+def _stopped_by(linked: Linked) -> str | None:
+    """A trace that does not name the cause still shows an allocation that failed, and a step that never ended."""
+    has_run_out = linked.has_unfinished_step and linked.header.failed_allocations
+    return linked.header.stopped_by or (_OUT_OF_MEMORY if has_run_out else None)
 
 
 def _gpu_work(steady: Scope) -> str | None:

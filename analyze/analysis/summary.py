@@ -23,7 +23,7 @@ def summary_values(scope: Scope, evidence: Evidence, options: Options) -> dict[s
         "estimated_step_us": header.unprofiled_step_us
         or (None if lacks.missing else _us(evidence.model.unprofiled_ns)),
         "missing": lacks.missing,
-        "stopped_by": header.stopped_by,
+        "stopped_by": lacks.stopped_by,
     }
     launches = scope.launches.select("start", "end", "launch_start", "graph").sort("start")
     latency = {"launch_latency_us": _us(launches.select(LAUNCH_LATENCY.median()).item())}

@@ -74,8 +74,8 @@ def link(
     exchanges = find_exchanges(host, collectives, launches, workload)
     launches = launches.with_columns(exchanges.of_launches)
     graph_notices = [*replay_notices(launches), *(loans.notices if loans else ())]
-    notices = [*trace.notices, *launch_notices, *graph_notices, *host.steps.notices, *stray_notices]
-    notices += iterations.notices
+    notices = [*trace.notices, *launch_notices, *graph_notices, *host.steps.notices, *_unfinished(host)]
+    notices += [*stray_notices, *iterations.notices]
 
     ranges, frames = own_ranges(trace), host_tables.call_stack(trace)
     classes = pl.lit(None, CLASS) if launches.height else op_classes(trace.ops, trace.names, rules)
@@ -88,7 +88,7 @@ def link(
             engine=iterations.engine,
             iteration_source=iterations.source,
             step_source=host.steps.source,
-            has_unfinished_step=bool((trace.ranges["kind"] == "unfinished_step").any()),
+            has_unfinished_step=trace.has_unfinished_step,
             stray_devices=strays,
             has_shapes=any(any(Inputs.from_json(text).dims) for text in trace.inputs),
             recorded_frames=trace.frames.height,
@@ -187,6 +187,14 @@ def _launch_table(
 ) -> pl.DataFrame:
     linked = launches.hstack(range_links(host, ranges, launched))
     return LAUNCHES.select(linked.with_columns(frame_id=nullable(host.owner(frames, launched))))
+
+
+def _unfinished(host: Host) -> list[Notice]:
+    """After whole steps, a loop that simply ran out leaves such a range too, and that is no fault."""
+    trace = host.trace
+    if trace.has_unfinished_step and (trace.header.stopped_by or host.steps.source is None):
+        return [notice("partial_step", "The last step never ended.")]
+    return []
 
 
 def _absences(trace: NamedTrace, launches: pl.DataFrame, layers: Layers, layer_pattern: str | None) -> list[Notice]:

@@ -45,7 +45,9 @@ def unrecorded_work(trace: NamedTrace, launches: pl.DataFrame) -> Intervals:
     is_early = waits.ends <= under_way
     is_long = waits.ends - waits.starts > np.where(is_early, LONGEST_LAUNCH_NS, _LONGEST_LATER_NS)
     # What was running when the file's first work had to wait for it had been running since the file began.
-    return Intervals.union(np.where(is_early, 0, waits.starts)[is_long], waits.ends[is_long]) - busy
+    inferred = Intervals.union(np.where(is_early, 0, waits.starts)[is_long], waits.ends[is_long])
+    left_out = Intervals.union(*np.array(trace.header.earlier_work, dtype=np.int64).reshape(-1, 2).T)
+    return (inferred | left_out) - busy
 
 
 def after_waiting(unrecorded: Intervals, starts: pl.Series, first_work: pl.Series) -> pl.Series:

@@ -25,6 +25,8 @@ class TraceExcerpt:
     labels: dict[LaunchKey, dict[str, object]]  # for each GPU event that is wanted, its module, phase and layer
     cut: Cut | None  # None for the whole trace
     base_time_ns: int
+    earlier_work: list[Span]  # as in `Header`
+    is_of_cut_file: bool
 
 
 @dataclass(frozen=True)

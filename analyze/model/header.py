@@ -32,14 +32,16 @@ class Header:
     world_size: int | None = None
     process_groups: list[ProcessGroup] = field(default_factory=list)  # those that this rank is in
     base_time_ns: int = 0  # since the epoch; times in the trace count from it
-    is_cut: bool = False  # the file ends inside its list of events
+    is_cut: bool = False  # the file, or one that it was merged from, ends inside its list of events
+    # In a file that `merge` cut out: from when the host began a step until the one before, which is left out, was done.
+    earlier_work: list[tuple[int, int]] = field(default_factory=list)
     # The rest comes from capture's metadata.
     from_capture: bool = False
     newer_format: bool = False
     torch_version: str | None = None
     job_device: str | None = None  # "cpu", or the name of the GPU that the job used
     stopped_by: str | None = None  # the exception or signal that ended the job inside the traced steps
-    failed_allocations: int | None = None
+    failed_allocations: int | None = None  # only where the header does not say whether the job was stopped
     label: str | None = None
     size: float | None = None
     parameters: int | None = None

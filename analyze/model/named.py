@@ -106,3 +106,7 @@ class NamedTrace(trace.Trace):
     overhead: Annotated[pl.DataFrame, Layout(trace.SPANS, OVERHEAD_TRAITS)]
     gpu: Annotated[pl.DataFrame, GPU_EVENTS]
     syncs: Annotated[pl.DataFrame, Layout(trace.SYNCS, SYNC_TRAITS)]
+
+    @property
+    def has_unfinished_step(self) -> bool:
+        return bool((self.ranges["kind"] == "unfinished_step").any())

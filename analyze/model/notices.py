@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 CONSEQUENCES = {
     "invalid_json": "Repaired names may differ from the originals, and unreadable values count as unknown.",
-    "truncated": "GPU WORK MAY BE MISSING, since the profiler writes it last: every figure may be wrong. "
+    "truncated": "What came after the cut is MISSING, and the profiler writes GPU work after the host's. "
     "Copy or record the trace again.",
     "bad_time": "The window, busy and idle time, time by op and MFU may be off.",
+    "bad_shapes": "They count as recorded without shapes, so their FLOPs and bytes are unknown. "
+    "Use the file as the profiler wrote it.",
     "mixed_up_times": "They are paired again by their order, which is an inference: it gives each kernel the same time "
     "in every layer. Their sum is unaffected, but a timeline viewer shows other times for them.",
     "kernel_before_launch": "The host and GPU clocks disagree, so launch latency and idle causes are less exact.",

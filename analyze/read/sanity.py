@@ -12,7 +12,8 @@ from analyze.model.words import number
 
 Faults = Counter[str]  # how often each impossible thing was found, keyed by its description
 
-_SECOND = 10**9
+_MICROSECOND, _SECOND = 10**3, 10**9
+_NEARLY_NOTHING = 3 * _MICROSECOND  # a kernel that takes this long at one time can take under 1 µs at another
 _STRAY_DISTANCE = 3600 * _SECOND  # no recording pauses for an hour
 _LONGEST_KERNEL = 24 * 3600 * _SECOND
 # An event may outlast the last start by a minute, or by ten times the trace's span, before it counts as never ending.
@@ -101,12 +102,20 @@ def _settle_gpu(events: pl.DataFrame, period: _Period, faults: Faults) -> pl.Dat
     faults["events with a negative or missing duration, taken as 0"] += no_length
     faults["GPU events with a zero or far-off start, counted but not on the timeline"] += misplaced
     faults["GPU events with a runaway duration, taken as 0"] += runaway
-    faults["kernels that last no time"] += events.filter(period.is_placed & (dur == 0), kind="kernel").height
+    faults["kernels that last no time"] += _timeless(events.filter(period.is_placed, kind="kernel"))
     never_ends = (period.is_placed & period.is_runaway) | (dur > _LONGEST_KERNEL)
     return events.with_columns(
         start=pl.when(period.is_placed).then(_start),
         dur=pl.when(never_ends).then(0).otherwise(dur.fill_null(0).clip(0)),
     ).with_columns(end=_start + dur)
+
+
+def _timeless(kernels: pl.DataFrame) -> int:
+    """Old profilers round down to microseconds. There 0 is impossible only for a kernel that otherwise runs long."""
+    dur = pl.col("dur")
+    is_rounded = (dur % _MICROSECOND == 0).all()
+    is_long = dur.filter(dur > 0).min().over("name_id", "blocks") > _NEARLY_NOTHING
+    return kernels.filter(dur == 0, ~is_rounded | is_long).height if 0 in kernels["dur"] else 0
 
 
 def _plausible_period(trace: Trace) -> _Period:

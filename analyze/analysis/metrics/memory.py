@@ -14,6 +14,8 @@ _change, _allocated = pl.col("change"), pl.col("allocated")
 def peaks(scope: Scope) -> tuple[int | None, int | None]:
     """Allocated and reserved, on the fullest GPU."""
     events, header = scope.memory.filter(_on_gpu), scope.linked.header
+    if header.is_cut:  # the peak can be among the events that are lost
+        events = events.clear()
     # The level before a release is the level after it plus what was released.
     allocated, reserved = events.select((_allocated - _change.clip(None, 0)).max(), pl.col("reserved").max()).row(0)
     return (

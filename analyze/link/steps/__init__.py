@@ -26,6 +26,7 @@ class HostSteps:
     notices: list[Notice]
     processes: Index  # of each thread
     by_process: dict[int, list[Step]]  # where several processes each have their own
+    earlier_work: list[tuple[int, int]]  # as in `Header`
     ends_in_cut_step: bool = False  # one follows the last of `steps`
 
     def at(self, thread: Index, time: Index) -> pl.Series:
@@ -41,22 +42,24 @@ def find_steps(trace: NamedTrace, activity: Activity, pattern: str | None) -> Ho
     threads = pl.concat([table["thread"].unique() for table in (trace.ops, trace.ranges, trace.frames, trace.calls)])
     processes = {number: Process(trace, activity, number) for number in trace.processes.gather(threads).unique().sort()}
     finders: dict[str, Callable[[Process], list[Step]]] = {FROM_MARKERS: marked_steps, FROM_UPDATES: steps_from_updates}
+    if trace.has_unfinished_step:  # the job told its own steps, so updates inside that one are no steps
+        del finders[FROM_UPDATES]
     if pattern is not None:
         finders = {FROM_STEP_PATTERN: lambda process: steps_by_pattern(process, pattern), **finders}
 
-    notices = []
+    of_threads, earlier_work, notices = trace.processes.to_numpy(), trace.header.earlier_work, []
     for source, find in finders.items():
         if found := {number: steps for number, process in processes.items() if (steps := find(process))}:
             break
         if source == FROM_STEP_PATTERN:
             notices.append(notice("no_step_match", "No range, Python function or op matches --step-pattern."))
     else:
-        return HostSteps([_whole_trace(trace)], None, notices, trace.processes.to_numpy(), {})
+        return HostSteps([_whole_trace(trace)], None, notices, of_threads, {}, earlier_work)
 
     found = {number: without_partial_steps(steps, processes[number]) for number, steps in found.items()}
     steps, by_process, merge_notices = merge_processes(found)
     ends_in_cut_step = all(own[-1].flaw == CUT_SHORT and own[-1].follows for own in found.values())
-    return HostSteps(steps, source, notices + merge_notices, trace.processes.to_numpy(), by_process, ends_in_cut_step)
+    return HostSteps(steps, source, notices + merge_notices, of_threads, by_process, earlier_work, ends_in_cut_step)
 
 
 def _whole_trace(trace: NamedTrace) -> Step:

@@ -39,13 +39,16 @@ def place_in_slots(
     if not leads and host.ends_in_cut_step:  # it still shows how a step follows another
         after = work.filter(pl.col("launch_end") > host.steps[-1].end).with_columns(step=0)
         leads = [first_start - ends[-1] for first_start, _ in _openings(after).values()]
-    rows, previous_end = [], 0
+    rows: list[tuple[int, int, int, int, int]] = []
+    previous_end = 0
     for step, end in zip(host.steps, ends, strict=True):
         start = previous_end
         if not step.follows:
             lead = median_low(leads) if leads else None
-            inferred = _inferred_start(step, end, work, openings.get(step.number), lead, unrecorded)
-            start = min(max(previous_end, inferred), end)
+            began = _stated_start(step, host.earlier_work, rows[-1][1] if rows else -1)
+            if began is None:
+                began = _inferred_start(step, end, work, openings.get(step.number), lead, unrecorded)
+            start = min(max(previous_end, began), end)
         rows.append((step.number, step.start, step.end, start, end))
         previous_end = end
     slots = STEPS.from_rows(rows)
@@ -56,6 +59,12 @@ def _openings(work: pl.DataFrame) -> dict[int, tuple[int, int]]:
     """For each step, when its first work on the busiest compute stream began, and when that had been launched."""
     firsts = main_stream(work.drop_nulls(["step", "launch_end"])).sort("start").unique("step", keep="first")
     return {step: (start, launched) for step, start, launched in firsts.select("step", "start", "launch_end").rows()}
+
+
+def _stated_start(step: Step, earlier_work: list[tuple[int, int]], previous_start: int) -> int | None:
+    """When the step before was done, if `merge` left that one out and said so."""
+    ends = [end for start, end in earlier_work if previous_start < start <= step.start]
+    return max(step.start, *ends) if ends else None
 
 
 def _inferred_start(

@@ -1,21 +1,23 @@
 """Copy traces' events into one trace, as they were written but for their times, rows, ids and labels."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from analyze.model.excerpt import Placing, TraceExcerpt
+from analyze.model.excerpt import Placing, Span, TraceExcerpt
 from analyze.read.kineto.cutting import Cutter, Piece, launch_key, nanoseconds
 from analyze.read.kineto.document import Document
 from analyze.read.kineto.events import GPU_WORK, KIND_OF, Event
-from analyze.read.kineto.header import header_keys
+from analyze.read.kineto.header import EXCERPT_KEY, header_keys
 from analyze.read.kineto.packing import Pool
-from analyze.read.kineto.values import as_list
+from analyze.read.kineto.values import as_list, as_whole
 
 _IDS_OF_A_RANK = 10**10  # CUPTI's ids have 32 bits, and this way their digits stay readable
 _CORRELATIONS = ("correlation", "wait_on_cuda_event_record_corr_id")
+_WHOLE_ID = re.compile(rb"([1-9][0-9]{0,19})(\.0+)?")
 _SHARED_KEYS = ("schemaVersion", "displayTimeUnit", "baseTimeNanoseconds")  # the rest describe one rank
 
 Members = dict[str, Any]  # of a JSON object; those that are not changed stay `Raw`
@@ -28,6 +30,8 @@ class Copier:
     def __init__(self) -> None:
         self.header: dict[str, Any] = {}
         self.count = 0
+        self._earlier_work: list[Span] = []
+        self._is_cut = False
         self._ranks, self._processes, self._devices = Pool(), Pool(), Pool()
 
     def events(self, blocks: Iterator[bytes], excerpt: TraceExcerpt, placing: Placing | None) -> Iterator[bytes]:
@@ -51,6 +55,11 @@ class Copier:
         else:
             self._add_header(keys, placing)
             yield from self._joined(self._row_names(about_rows, placing))
+        shift = placing.shift_ns if placing else 0
+        self._earlier_work += [(start + shift, end + shift) for start, end in excerpt.earlier_work]
+        self._is_cut |= excerpt.is_of_cut_file
+        if self._earlier_work or self._is_cut:
+            self.header[EXCERPT_KEY] = {"earlier_work_ns": self._earlier_work, "is_cut": self._is_cut}
 
     def _joined(self, events: list[Any]) -> Iterator[bytes]:
         if events:
@@ -81,8 +90,8 @@ class Copier:
         members["pid"] = self._process(event, placing)
         rank = self._ranks[placing.name]
         for fields, key in ((members, "id"), *((args, key) for key in _CORRELATIONS)):
-            if (number := bytes(fields.get(key, b""))).isdigit() and int(number):
-                fields[key] = int(number) + rank * _IDS_OF_A_RANK
+            if number := _WHOLE_ID.fullmatch(bytes(fields.get(key, b""))):
+                fields[key] = int(number[1]) + rank * _IDS_OF_A_RANK
         if event.args and event.args.device is not None:
             args["device"] = self._devices[placing.name, event.args.device]
         if event.args and event.args.device_type and event.args.device_id is not None:
@@ -115,8 +124,8 @@ class Copier:
     def _add_header(self, keys: dict[str, Any], placing: Placing) -> None:
         self.header = self.header or {key: keys[key] for key in _SHARED_KEYS if key in keys} | {"deviceProperties": []}
         for device in as_list(keys.get("deviceProperties")):
-            if isinstance(device, dict) and isinstance(device.get("id"), int):
-                entry = device | {"id": self._devices.get((placing.name, device["id"]))}
+            if isinstance(device, dict) and as_whole(device.get("id")) is not None:
+                entry = device | {"id": self._devices.get((placing.name, as_whole(device["id"])))}
                 if entry["id"] is not None and entry not in self.header["deviceProperties"]:
                     self.header["deviceProperties"].append(entry)
 

@@ -7,8 +7,9 @@ from decimal import Decimal, InvalidOperation
 import msgspec
 
 from analyze.model.excerpt import Cut, LaunchKey, Span, TraceExcerpt, key_of
-from analyze.read.kineto.events import DRAWN_ON_GPU, GPU_WORK, KIND_OF, NO_ARGS, NULL, Event, EventKind
+from analyze.read.kineto.events import DRAWN_ON_GPU, GPU_WORK, KIND_OF, NO_ARGS, NULL, Event, EventKind, gpu_event_name
 from analyze.read.kineto.packing import LONGEST_US
+from analyze.read.kineto.values import as_whole
 
 Piece = Span | None  # the part of an event that is kept; None for all of it
 _WHOLE: list[Piece] = [None]
@@ -48,8 +49,7 @@ class Cutter:
         if kind == EventKind.SYNC:
             return _WHOLE if correlation in cut.correlations else []
         if event.ph in _ARROWS and event.cat in _LAUNCH_ARROWS:
-            number = _arrow(text).id
-            return _WHOLE if isinstance(number, int) and number in cut.correlations else []
+            return _WHOLE if as_whole(_arrow(text).id) in cut.correlations else []
         if (start := nanoseconds(event.ts)) is None:
             return []
         length = round(min(max(event.dur or 0, 0), LONGEST_US) * 1000) if event.ph == "X" else 0
@@ -70,7 +70,7 @@ def _within(spans: list[Span], start: int, end: int) -> list[Piece]:
 
 def launch_key(event: Event) -> LaunchKey:
     correlation = (event.args or NO_ARGS).correlation
-    return key_of(nanoseconds(event.ts), None if correlation == NULL else correlation, event.name or "")
+    return key_of(nanoseconds(event.ts), None if correlation == NULL else correlation, gpu_event_name(event) or "")
 
 
 def nanoseconds(written: msgspec.Raw) -> int | None:

@@ -12,10 +12,11 @@ from analyze.model.inputs import Inputs
 from analyze.model.layout import ID, LARGEST
 from analyze.model.trace import COLLECTIVES, COMPILED_KERNELS
 from analyze.read.kineto.packing import SEPARATOR, Pool
-from analyze.read.kineto.values import as_list
+from analyze.read.kineto.values import as_list, with_integers
 
 _BYTES_PER_GB = 1e9
 _GRID_AXES = 3
+_FLOAT = re.compile(rb"[0-9][.eE]")
 _ONE_AXIS_BLOCK = re.compile(r"XBLOCK=([1-9][0-9]{0,8})(,R\w*BLOCK=[0-9]+)?$")  # as in "XBLOCK=16,R0_BLOCK=32"
 
 
@@ -34,10 +35,26 @@ def track_table(tracks: Pool) -> pl.DataFrame:
 
 
 def distinct_inputs(inputs: Pool) -> tuple[pl.Series, pl.Series]:
-    """Each distinct `Inputs` whatever its spacing, and the place of each of the pool's entries among them."""
-    distinct = Pool()
-    ids = [distinct[Inputs(*map(as_list, _values(key))).to_json()] for key in inputs]
+    """Each distinct `Inputs` whatever its spacing, and the place of each of the pool's entries among them.
+
+    One whose shapes cannot be read has no place.
+    """
+    distinct, ids = Pool(), []
+    for dims, types, values in map(_values, inputs):
+        is_readable = dims is None or _are_shapes(dims)
+        ids.append(distinct[Inputs(*map(as_list, (dims, types, values))).to_json()] if is_readable else None)
     return pl.Series("inputs", list(distinct), dtype=pl.String), pl.Series("inputs_id", ids, dtype=ID)
+
+
+def _are_shapes(dims: Any) -> bool:
+    """One for each argument; a list of tensors has a list of them."""
+
+    def is_shape(shape: Any) -> bool:
+        return type(shape) is list and all(type(size) is int and size >= 0 for size in shape)
+
+    return type(dims) is list and all(
+        is_shape(argument) or (type(argument) is list and all(map(is_shape, argument))) for argument in dims
+    )
 
 
 def collective_table(collectives: Pool) -> pl.DataFrame:
@@ -88,7 +105,7 @@ def _value(text: bytes) -> Any:
         orjson.dumps([value])  # refuses deep nesting
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None
-    return value
+    return with_integers(value) if _FLOAT.search(text) else value
 
 
 def _text(value: Any) -> str | None:

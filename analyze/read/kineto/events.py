@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from analyze.read.kineto.values import as_whole
+
 ABSENT = msgspec.Raw(b"")
 NULL = -(1 << 63)  # a missing value among packed integers; tables have a real null in its place
 LEGACY_HOST, LEGACY_GPU = "CPU functions", "CUDA functions"  # pids of the autograd profiler, which has no categories
@@ -82,6 +84,10 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     kernel_num_gb: msgspec.Raw = ABSENT
     kernel_kwargs: msgspec.Raw = ABSENT
     grid: msgspec.Raw = ABSENT
+    original_stream: Any = None  # where `stream` is only the lane that it is drawn on
+    copy_kind: Any = msgspec.field(default=None, name="copy kind")
+    source_kind: Any = msgspec.field(default=None, name="src kind")
+    target_kind: Any = msgspec.field(default=None, name="dst kind")
     launched_kernel: Any = msgspec.field(default=None, name="kernel")
     graph_id: Any = msgspec.field(default=NULL, name="graph id")
     graph_node_id: Any = msgspec.field(default=NULL, name="graph node id")
@@ -108,6 +114,21 @@ class Event(msgspec.Struct, gc=False):
 decode_list = msgspec.json.Decoder(list[Event], strict=False).decode
 _decode_one = msgspec.json.Decoder(Event, strict=False).decode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def gpu_event_name(event: Event) -> str | None:
+    """torch's cuspy exporter calls every copy "Memcpy". Such a one gets the name that Kineto would have given it."""
+    args = event.args or NO_ARGS
+    if event.name != "Memcpy" or args.copy_kind is None:
+        return event.name
+    source, target = (str(kind or "unknown").title().replace("_", " ") for kind in (args.source_kind, args.target_kind))
+    return f"Memcpy {args.copy_kind} ({source} -> {target})"
+
+
+def replay_stream(event: Event, args: Args) -> int | None:
+    """The stream that a graph's node ran on. The exporters let an annotation overwrite `stream`, and move its row."""
+    stated = (as_whole(args.original_stream), as_whole(event.tid), args.stream)
+    return next((stream for stream in stated if stream is not None), None)
 
 
 def decode_event(text: bytes) -> tuple[Event, bool]:

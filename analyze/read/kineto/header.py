@@ -12,9 +12,10 @@ from analyze.read.kineto.values import as_list, as_object, as_positive, as_text,
 
 CAPTURE_KEY = "kinetoscope"
 CAPTURE_FORMAT = 1
+EXCERPT_KEY = "kinetoscopeExcerpt"  # what `merge` knew and the events that it copied do not show
 _AMD_WARP = 64  # NVIDIA's is 32
 _FEWEST_THREADS_PER_PROCESSOR = 768  # on the first CUDA GPUs; no GPU has that many processors
-_KEYS = ("deviceProperties", "distributedInfo", "baseTimeNanoseconds", CAPTURE_KEY)
+_KEYS = ("deviceProperties", "distributedInfo", "baseTimeNanoseconds", CAPTURE_KEY, EXCERPT_KEY)
 
 
 def read_header(head: bytes, tail: bytes) -> tuple[Header, bool]:
@@ -44,6 +45,7 @@ def _salvaged(text: bytes, key: str) -> Any:
 def _header(keys: dict[str, Any]) -> Header:
     job, facts = as_object(keys.get("distributedInfo")), as_object(keys.get(CAPTURE_KEY))
     rank = as_whole(job.get("rank", facts.get("rank")))
+    excerpt = as_object(keys.get(EXCERPT_KEY))
     samples = [as_positive(sample) for sample in as_list(facts.get("unprofiled_steps_us"))]
     return Header(
         devices=[_device(as_object(entry)) for entry in as_list(keys.get("deviceProperties"))],
@@ -51,12 +53,14 @@ def _header(keys: dict[str, Any]) -> Header:
         world_size=as_whole(job.get("world_size", facts.get("world_size"))),
         process_groups=[_process_group(as_object(entry)) for entry in as_list(job.get("pg_config"))],
         base_time_ns=as_whole(keys.get("baseTimeNanoseconds")) or 0,
+        is_cut=excerpt.get("is_cut") is True,
+        earlier_work=_spans(excerpt.get("earlier_work_ns")),
         from_capture="format" in facts,
         newer_format=(as_whole(facts.get("format")) or 0) > CAPTURE_FORMAT,
         torch_version=as_text(facts.get("torch_version")),
         job_device=as_text(facts.get("device")),
         stopped_by=as_text(facts.get("stopped_by")) or None,
-        failed_allocations=as_whole(as_object(facts.get("allocator")).get("ooms")),
+        failed_allocations=None if "stopped_by" in facts else as_whole(as_object(facts.get("allocator")).get("ooms")),
         label=as_text(facts.get("label")),
         size=as_positive(facts.get("size")),
         parameters=as_whole(facts.get("parameters")),
@@ -75,6 +79,11 @@ def _header(keys: dict[str, Any]) -> Header:
             for key, value in as_object(facts.get(group)).items()
         },
     )
+
+
+def _spans(listed: Any) -> list[tuple[int, int]]:
+    pairs = (map(as_whole, pair) for pair in map(as_list, as_list(listed)) if len(pair) == 2)
+    return [(start, end) for start, end in pairs if start is not None and end is not None and start <= end]
 
 
 def _process_group(entry: dict[str, Any]) -> ProcessGroup:

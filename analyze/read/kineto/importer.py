@@ -46,12 +46,14 @@ def read(blocks: Iterator[bytes], source: Source, jobs: int | None) -> tuple[Tra
         notices.append(notice("truncated", f"The compressed stream {source.damage}."))
     elif not is_whole:
         notices.append(notice("truncated", "The file ends early."))
+    elif header.is_cut:
+        notices.append(notice("truncated", "It was merged from a file that ends early."))
     notices += _syntax_notices(document, header_was_repaired=is_whole and not header_is_sound)
     notices += _unknown_notices(builder.unknown)
     if header.newer_format:
         notices.append(notice("newer_format", "A newer release of capture wrote this trace."))
 
-    trace = builder.finish(replace(header, is_cut=not document.closed), notices)
+    trace = builder.finish(replace(header, is_cut=header.is_cut or not document.closed), notices)
     has_host = any(table.height for table in (trace.ops, trace.ranges, trace.calls, trace.frames))
     if not (has_host or trace.gpu.height or builder.unknown or is_whole):
         raise UnreadableError("it ends before its first whole event. Copy or record it again.")

@@ -5,7 +5,20 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from analyze.read.kineto.events import ABSENT, KIND_OF, LEGACY_GPU, LEGACY_HOST, NO_ARGS, NULL, Args, Event, EventKind
+from analyze.read.kineto.events import (
+    ABSENT,
+    KIND_OF,
+    LEGACY_GPU,
+    LEGACY_HOST,
+    NO_ARGS,
+    NULL,
+    Args,
+    Event,
+    EventKind,
+    gpu_event_name,
+    replay_stream,
+)
+from analyze.read.kineto.values import with_integers
 
 # The cells of a row, by table. Starts travel beside them as text.
 _SPAN = ("name_id", "track", "dur")
@@ -45,6 +58,7 @@ SEPARATOR = b"\0"  # between pieces of JSON text, which cannot hold it
 LONGEST_US = 4e15  # as a time, the year 2096; a start plus a duration still fits 64 bits
 
 _HOST_MEMORY = 0  # torch's number for the CPU
+_NO_NODE = (NULL, 0, None)
 _INSTANTS = ("i", "I")
 # Plain integers compare faster than an enum's members.
 _OP, _RANGE, _CALL = int(EventKind.OP), int(EventKind.RANGE), int(EventKind.CALL)
@@ -139,9 +153,12 @@ class _Packer:
                 kernel = names[args.launched_kernel] if type(args.launched_kernel) is str else NULL
                 cells += (names[name], tracks[event.pid, event.tid], dur, args.correlation, kernel)
             elif kind >= _KERNEL:
+                is_replayed = args.original_stream is not None or args.graph_node_id not in _NO_NODE
                 cells += (
-                    names[name],
-                    tracks[event.pid, event.tid, args.device, args.stream],
+                    names[name if args.copy_kind is None else gpu_event_name(event)],
+                    tracks[
+                        event.pid, event.tid, args.device, replay_stream(event, args) if is_replayed else args.stream
+                    ],
                     dur,
                     kind,
                     args.correlation,
@@ -216,4 +233,5 @@ def _as_bytes(cells: list[Any]) -> bytes:
     try:
         return struct.pack(f"{len(cells)}q", *cells)
     except struct.error:  # a null, a value that is no integer, or an unsigned id such as 2**64 - 1
-        return _as_bytes([(cell - NULL) % (1 << 64) + NULL if type(cell) is int else NULL for cell in cells])
+        wholes = (with_integers(cell) if type(cell) is float else cell for cell in cells)
+        return _as_bytes([(cell - NULL) % (1 << 64) + NULL if type(cell) is int else NULL for cell in wholes])

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from analyze.model import trace
 from analyze.model.header import Header
 from analyze.model.layout import ID, joined, look_up
-from analyze.model.notices import Notice
+from analyze.model.notices import Notice, notice
+from analyze.model.words import counted
 from analyze.read.kineto import details
 from analyze.read.kineto.edges import close_spans
 from analyze.read.kineto.events import NULL, EventKind
@@ -95,6 +96,9 @@ class TableBuilder:
             return trace.SPANS.select(tables[table].with_columns(thread, end))
 
         ops = tables["ops"].with_columns(thread, process, end, look_up(inputs_ids, "inputs_id"))
+        if unreadable := ops["inputs_id"].null_count() - tables["ops"]["inputs_id"].null_count():
+            text = f"{counted(unreadable, 'op')} with shapes that are no lists of whole numbers."
+            notices = [*notices, notice("bad_shapes", text)]
         gpu = tables["gpu"].with_columns(
             device,
             stream,

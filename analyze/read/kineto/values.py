@@ -1,4 +1,7 @@
-"""Values from a header, which a user or another release may have written. One of the wrong type is unknown."""
+"""Values from a header or an event's arguments, which a user or another release may have written.
+
+One of the wrong type is unknown.
+"""
 
 import math
 import re
@@ -28,6 +31,13 @@ def as_whole(value: Any) -> int | None:
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
         value = int(value)
     return int(value) if type(value) in (int, float) and 0 <= value < 1 << 63 else None
+
+
+def with_integers(value: Any) -> Any:
+    """Tools that rewrite a trace can write 512 as 512.0."""
+    if isinstance(value, list):
+        return [with_integers(item) for item in value]
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 1 << 63 else value
 
 
 def as_positive(value: Any) -> float | None:

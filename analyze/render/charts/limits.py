@@ -104,7 +104,7 @@ def memory_timeline(report: Report) -> Curves | None:
             times, sizes = (known["start_us"] / x.scale).to_list(), (known[f"{level}_bytes"] / y.scale).to_list()
             if times:
                 curves.append(Curve(prefix + level, colour, "level", times, sizes))
-    peak = report.summary["peak_allocated_bytes"] if on_gpu else largest(frame["allocated_bytes"])
+    peak = (on_gpu and report.summary["peak_allocated_bytes"]) or largest(frame["allocated_bytes"])
     note = f"Peak {size(peak)} allocated. The lows and highs of each slice of time."
     return Curves(f"{'GPU' if on_gpu else 'Host'} memory over time", note, "memory_timeline", x, y, curves)
 
