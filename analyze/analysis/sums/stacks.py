@@ -10,6 +10,9 @@ from analyze.model.layout import look_up
 
 _SEPARATOR = ";"
 _BREAKS_FORMAT = r"[;\r\n]"
+# Each row spells out its stack, so with no bound a recursion would take the square of its depth.
+_MOST_CALLERS = 250
+_LEFT_OUT = "(deeper callers)"
 
 
 def flame_table(scope: Scope) -> pl.DataFrame:
@@ -67,12 +70,19 @@ def _between_ops(frames: Forest, ops: Forest) -> Index:
 def _chains(frames: Forest, labels: list[str]) -> tuple[Index, pl.Series]:
     """For each frame, the id of the chain of names that leads to it; and each chain's text."""
     name_ids, chain_ids = as_index(frames.spans["name_id"]), no_rows(len(frames))
+    callers = no_rows(len(frames))  # the chain that each frame's name is added to
     texts: list[str] = []
+    known: dict[tuple[int, int], int] = {}  # among the deep ones
     for depth, level in enumerate(frames.levels):
-        above = take(chain_ids, frames.parent[level])
+        is_deep = depth > _MOST_CALLERS
+        above = callers[level] = take(callers if is_deep else chain_ids, frames.parent[level])
         pairs = above * len(labels) + name_ids[level]  # one number for each pair, which is quicker to sort
         _, firsts, ids = np.unique(pairs, return_index=True, return_inverse=True)
-        chain_ids[level] = len(texts) + ids
+        new_ids = []
         for chain_id, name_id in zip(above[firsts].tolist(), name_ids[level[firsts]].tolist(), strict=True):
-            texts.append(texts[chain_id] + _SEPARATOR + labels[name_id] if depth else labels[name_id])
+            new_ids.append(known.setdefault((chain_id, name_id), len(texts)) if is_deep else len(texts))
+            if new_ids[-1] == len(texts):
+                before = [texts[chain_id]] if depth else []
+                texts.append(_SEPARATOR.join([*before, *[_LEFT_OUT] * is_deep, labels[name_id]]))
+        chain_ids[level] = np.array(new_ids, dtype=np.int64)[ids]
     return chain_ids, pl.Series("chain", texts, dtype=pl.String)

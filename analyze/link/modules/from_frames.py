@@ -9,6 +9,8 @@ from analyze.model.forest import Forest
 from analyze.model.indices import NO_ROW
 from analyze.names.modules import class_of, instances
 
+_PARTS_OF_BLOCK = 2  # a mixer and an MLP
+
 
 def tree_from_frames(calls: Forest, names: pl.Series) -> tuple[pl.Series, Tree]:
     """Each call's path, which is the chain of instances that leads to it, and the tree."""
@@ -66,9 +68,21 @@ class _LayerSearch:
     def _holds_stack(self, path: str) -> bool:
         """As an encoder and a decoder of one class do, or two text encoders further down."""
         if class_of(path).is_layer:
-            return False
+            return self._is_stage(path)
         holds_layers = any(class_of(inner).is_layer for inner in self._repeated(path))
         return holds_layers or any(map(self._holds_stack, self._candidates[path]))
+
+    def _is_stage(self, path: str) -> bool:
+        """It is called a layer, but holds whole blocks that are built alike, as in Swin."""
+        blocks = [
+            inner
+            for inner in self._candidates[path]
+            if class_of(inner).is_layer
+            and class_of(inner).category == class_of(inner).name  # so no attention, MLP or expert
+            and len(self._candidates[inner]) >= _PARTS_OF_BLOCK
+        ]
+        builds = [tuple(class_of(part).name for part in (block, *self._candidates[block])) for block in blocks]
+        return len(set(builds)) < len(builds)
 
     def _modules_inside(self, holders: list[str]) -> int:
         prefixes = tuple(f"{holder}." for holder in holders)
