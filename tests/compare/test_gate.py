@@ -12,6 +12,7 @@ from analyze.render.formats import Style, render
 from analyze.run.destination import FORMATS
 from tests.builders import TraceBuilder, by
 from tests.serving.server import GPU_US, Server
+from tests.serving.test_workloads import language_pass
 
 STEADY = [1000] * 3
 
@@ -85,6 +86,7 @@ def test_a_large_change_amid_noise_is_never_the_same(tmp_path):
 def test_fewer_tokens_in_the_same_time_are_slower(tmp_path, unit, timed):
     pair = Pair(tmp_path, *(job(timed=timed, **{f"{unit}s_per_step": count}) for count in (8000, 6000)))
     assert pair.answer == ("slower", approx(1 / 3))
+    assert pair.diff.summary["judged"] == f"step_per_{unit}_us"
     assert f"step_per_{unit}_us got worse by 33.3%" in pair.gate()
     assert f"time per {unit} changed by +33.3%" in pair.sentence and "6,000" in pair.sentence
     assert pair.gate("step_us") is None
@@ -98,6 +100,11 @@ def test_a_longer_step_with_still_more_tokens_passes(tmp_path):
 def test_a_rate_without_the_profiler_is_not_set_against_one_with_it(tmp_path):
     pair = Pair(tmp_path, job(tokens_per_step=100), job([1250] * 3, timed=[800] * 3, tokens_per_step=100))
     assert "by 20.0%" in pair.gate("tokens_per_s")
+
+
+def test_steps_timed_after_the_profiler_are_not_set_against_those_before(tmp_path):
+    pair = Pair(tmp_path, job(timed=[990] * 3, unprofiled_after_profiler=True), job([1100] * 3, timed=[990] * 3))
+    assert (pair.diff.summary["basis"], pair.answer) == ("traced", ("slower", approx(0.1)))
 
 
 def test_a_change_of_just_the_limit_passes(tmp_path):
@@ -139,6 +146,19 @@ def test_the_steps_of_servers_under_different_loads_are_not_gated(tmp_path):
     assert pair.gate() is None
     with pytest.raises(analyze.AnalyzeError, match="hold different iterations"):
         pair.gate("gpu_time_us")
+
+
+def test_a_marked_step_that_generates_fewer_tokens_is_not_faster(tmp_path):
+    def generating(decodes):
+        trace = Server()
+        with trace.marked("ProfilerStep#1"):
+            language_pass(trace, 4, 100, 100)
+            for keys in range(101, 101 + decodes):
+                language_pass(trace, 4, 1, keys)
+        return trace
+
+    pair = Pair(tmp_path, generating(8), generating(3))
+    assert (pair.diff.summary["basis"], pair.answer[0]) == ("iterations", "same")
 
 
 def cut_among_kernels(folder):

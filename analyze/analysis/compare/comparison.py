@@ -60,7 +60,9 @@ class TracePair:
         return (units_per_step(side, self.per) if self.per else None) or 1
 
     def _were_timed_alike(self) -> bool:
-        return all(map(unprofiled_us, self.sides))
+        """A profiler that has run can leave the host slower, which would hide a change or invent one."""
+        base, new = (side.details.unprofiled_after_profiler for side in self.sides)
+        return base == new and all(map(unprofiled_us, self.sides))
 
     def _steps_differ(self) -> bool:
         """An engine's steps hold whatever came. Elsewhere the same mix of iterations is the same work."""
