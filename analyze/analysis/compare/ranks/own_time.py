@@ -8,9 +8,9 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, summable
 from analyze.analysis.compare.parts import IDLE_PREFIX, OTHER_STEPS, OUTSIDE_OPS
 from analyze.analysis.metrics.exposure import Exposure
+from analyze.analysis.sums.ranges import NamedRanges
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, as_index, first_of, nullable, total_by
-from analyze.model.layout import look_up
 
 SLOW_STEP = 0.1  # of the step; a single step that is longer by this much is not just noise
 _LEAST_PLACE = 0.001  # of the step; the places that are shown differ by at least twice as much
@@ -92,9 +92,8 @@ class OwnTime:
             return self._means(events, key).with_columns(place=name)
 
         def named(spans: pl.DataFrame) -> pl.DataFrame:
-            is_in_itself = look_up(spans["name_id"], "parent_id").eq_missing(pl.col("name_id"))
-            keep = ~is_in_itself & (pl.col("kind").ne_missing("collective") if "kind" in spans else True)
-            return summed(spans.filter(keep), "name_id", linked.name())
+            keep = pl.col("kind").ne_missing("collective") if "kind" in spans else True
+            return summed(spans.filter(NamedRanges(spans).is_outermost, keep), "name_id", linked.name())
 
         modules = summed(linked.module_calls, "module_id", linked.module())
         places = {"range": named(linked.ranges), "module": self._with_every_layer(modules), "op": named(linked.ops)}
@@ -121,7 +120,7 @@ class OwnTime:
         own = {mean: innermost[mean].round().cast(pl.Int64).to_numpy() for mean in _MEANS}
         totals = {mean: ranges.inclusive(total_by(rows, own[mean], len(ranges))).astype(np.float64) for mean in _MEANS}
         table = pl.DataFrame(totals).with_columns(self._linked.ranges.select(place=self._linked.name()))
-        return table.group_by("place").sum()
+        return table.filter(NamedRanges(self._linked.ranges).is_outermost).group_by("place").sum()
 
     def _above(self, innermost: pl.DataFrame) -> pl.DataFrame:
         """Each module, with the time of all that it holds."""
