@@ -133,7 +133,8 @@ def test_more_work_is_not_taken_for_a_weak_gpu(tmp_path):
 def test_a_lost_record_does_not_pair_collectives_of_different_sizes(tmp_path):
     job = MadeJob(2)
     for elements in (1000, 2000, 3000):
-        job.all_compute([1000, 1200])
+        for _ in range(10):  # so that one lost kernel leaves a trace that can be judged
+            job.all_compute([100, 120])
         job.all_reduce(elements=elements)
     job.end_step()
     events = job.traces[0].events
