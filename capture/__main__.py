@@ -1,15 +1,19 @@
 import sys
+from importlib.util import find_spec
 
-from . import _HAS_TORCH, _NO_TORCH
+from .startup.sitecustomize import import_apart
 
 
 def run(name: str = "capture") -> None:
-    if not _HAS_TORCH:
-        print(f"capture: {_NO_TORCH}", file=sys.stderr)
+    if find_spec("torch") is None:  # the command is installed beside `analyze` on laptops too
+        print("capture: torch is not installed. Run capture in the environment that runs your model.", file=sys.stderr)
         sys.exit(2)
-    from .cli import main
+    from .cli import parse
 
-    main(prog_name=name)
+    command = parse(name, sys.argv[1:])
+    for module in [module for module in sys.modules if module.partition(".")[0] in ("capture", "click")]:
+        del sys.modules[module]  # the script may have its own of these names
+    import_apart("script").run(**command)
 
 
 if __name__ == "__main__":

@@ -4,53 +4,40 @@ Autograd swaps the profiler's thread-local state in and out around each node, so
 from a hook crashes the process. On a GPU the hooks also run on a thread of autograd's own.
 """
 
-from __future__ import annotations
-
-import functools
-import os
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from .compiler import never_compile, uncompiled
-from .patches import Patches
+from .patches import Observation, Patches
 from .private import find
 
 
 class BackwardWatch:
-    """Calls `before` and `after` around each outermost backward pass that this thread starts, even one that fails."""
+    """Calls `before` and `after` around each outermost backward pass that a thread starts, even one that fails."""
 
-    def __init__(self, *, before: Callable[[], None] | None = None, after: Callable[[], None]) -> None:
+    def __init__(self, thread: int, *, before: Callable[[], None] = lambda: None, after: Callable[[], None]) -> None:
         self.running = False
-        self._home: tuple[int, int] | None = (os.getpid(), threading.get_ident())
-        self._patches = Patches()
+        self._thread, self._before, self._after = thread, before, after
+        patches = Patches("backward passes are not seen")
+        self.close = patches.undo
         # The engine's entry serves `backward` and `grad` alike, under whatever name the job imported them.
-        has_entry = find("autograd._engine_run_backward", cost="torch.autograd.grad is not seen as a backward pass")
-        name = "_engine_run_backward" if has_entry else "backward"
-        run_backward = getattr(torch.autograd, name)
-        begin, end = before and uncompiled(before), uncompiled(after)
+        patches.observe(torch, "autograd._engine_run_backward", self._around)
 
-        @functools.wraps(run_backward)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            if self.running or (os.getpid(), threading.get_ident()) != self._home:
-                return run_backward(*args, **kwargs)
-            if begin:
-                begin()
-            try:
-                self.running = True
-                return run_backward(*args, **kwargs)
-            finally:
-                self.running = False
-                end()
+    @property
+    def in_backward(self) -> bool:
+        return self.running or inside_backward()
 
-        never_compile(watched, nor_callees=False)
-        self._patches.replace(torch.autograd, name, watched)
-
-    def close(self) -> None:
-        self._home = None
-        self._patches.undo()
+    def _around(self) -> Observation:
+        if self.running or threading.get_ident() != self._thread:
+            return
+        self._before()
+        try:
+            self.running = True
+            yield
+        finally:
+            self.running = False
+            self._after()
 
 
 def inside_backward() -> bool:

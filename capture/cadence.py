@@ -1,7 +1,5 @@
 """Telling from a job's optimizer calls where its steps end."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Collection
 from weakref import WeakSet

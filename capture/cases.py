@@ -1,7 +1,5 @@
 """One case of a sweep, and the check that variants compute the same thing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Which modules get a range by default, and of what category."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

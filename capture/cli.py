@@ -1,19 +1,15 @@
-"""The `capture` command: trace a script without changing it."""
+"""The arguments of the `capture` command."""
 
-from __future__ import annotations
-
-import importlib.util
-import os
-import runpy
+import dataclasses
 import sys
-import traceback
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from .files import prepare_folder
-from .job import Job
+from .files import check_folder
 from .settings import DEFAULT_START, DEFAULT_STEPS, Settings
 
 
@@ -28,7 +24,7 @@ from .settings import DEFAULT_START, DEFAULT_STEPS, Settings
 @click.option("--steps", type=click.IntRange(1), help=f"Steps to trace. Default: {DEFAULT_STEPS}.")
 @click.option("--ranks", metavar="LIST", help="Ranks to trace: all, or numbers such as 0,8. Default: 0.")
 @click.option("--shapes/--no-shapes", default=None, help="Record input shapes, which FLOPs need. Default: on.")
-@click.option("--memory/--no-memory", default=None, help="Record every allocation. Default: off.")
+@click.option("--memory/--no-memory", default=None, help="Record every allocation, for the peak. Default: on.")
 @click.option("--stacks/--no-stacks", default=None, help="Record Python stacks. Default: off.")
 @click.option("--modules/--no-modules", default=None, help="Add module ranges. Default: on.")
 @click.option("--graphs/--no-graphs", default=None, help="Record the captures of CUDA graphs. Default: on.")
@@ -43,7 +39,7 @@ from .settings import DEFAULT_START, DEFAULT_STEPS, Settings
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def main(
     out: Path, metadata: tuple[str, ...], as_module: bool, script: str, args: tuple[str, ...], **options: Any
-) -> None:
+) -> dict[str, Any]:
     """Run SCRIPT with ARGS, unchanged, and trace a few of its steps.
 
     A step ends with the optimizer's step or, in a script with no optimizer, with a call of the top module.
@@ -53,41 +49,35 @@ def main(
       capture --out traces --start 3 --steps 4 train.py --lr 0.1
       torchrun --nproc-per-node 8 -m capture --start-step 3 --ranks all train.py
     """
-    sys.path[0] = str(Path.cwd() if as_module else Path(script).resolve().parent)
     if not _exists(script, as_module):
         raise click.UsageError(f"there is no {'module' if as_module else 'script'} named {script}")
     if any("=" not in pair for pair in metadata):
         raise click.UsageError("--metadata takes KEY=VALUE")
     try:
         settings = Settings.of({**options, "metadata": dict(pair.split("=", 1) for pair in metadata)})
-        prepare_folder(out)
+        folder = check_folder(out)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     if settings.start == 0:
         raise click.UsageError("CAPTURE_START must be 1 or more here: step 0 is how capture finds the model")
+    orders = {"folder": str(folder), "settings": dataclasses.asdict(settings)}
+    return {"script": script, "args": args, "as_module": as_module, "orders": orders}
 
-    os.environ.pop("CAPTURE_OUT", None)  # or it would also switch on a Window in the script
-    sys.argv = [script, *args]
-    with Job(out, settings) as job:
-        _run(script, as_module)
-    if job.missed_window:
-        sys.exit(1)
+
+def parse(name: str, arguments: list[str]) -> dict[str, Any]:
+    """What to run. That happens outside click, which would take some of the script's errors for its own."""
+    try:
+        with main.make_context(name, arguments) as context:
+            return dict(main.invoke(context))
+    except click.exceptions.Exit as stop:
+        sys.exit(stop.exit_code)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
 
 
 def _exists(script: str, as_module: bool) -> bool:
-    # Only the top package is looked up: finding a submodule would run the package's code unwatched.
-    return bool(importlib.util.find_spec(script.split(".")[0] or "?") if as_module else Path(script).exists())
-
-
-def _run(script: str, as_module: bool) -> None:
-    try:
-        if as_module:
-            runpy.run_module(script, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(script, run_name="__main__")
-    except SystemExit as stop:
-        if stop.code:
-            raise
-    except (EOFError, KeyboardInterrupt) as error:  # click would take these for its own, and hide the traceback
-        traceback.print_exc()
-        sys.exit(1 if isinstance(error, EOFError) else 130)
+    if not as_module:
+        return Path(script).exists()
+    top = script.partition(".")[0] or "?"  # finding a submodule would run the package's code unwatched
+    return bool(PathFinder.find_spec(top, [str(Path.cwd())]) or find_spec(top))

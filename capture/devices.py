@@ -1,7 +1,5 @@
 """The GPUs this process uses, and a clock that follows their work."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 
@@ -36,7 +34,7 @@ class Mark:
     host_s: float
     event: torch.cuda.Event | None
 
-    def ms_until(self, later: Mark) -> float:
+    def ms_until(self, later: "Mark") -> float:
         if self.event is None or later.event is None:
             return (later.host_s - self.host_s) * 1e3
         self.event.synchronize()

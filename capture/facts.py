@@ -1,7 +1,5 @@
 """The `kinetoscope` object in a trace's header. It is a stored format: keys may be added, never changed."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Mapping
@@ -17,12 +15,6 @@ from .private import report_missing
 from .settings import Settings
 
 FORMAT = 1
-_ALLOCATOR_COUNTERS = {
-    "alloc_retries": "num_alloc_retries",
-    "ooms": "num_ooms",
-    "device_allocs": "num_device_alloc",
-    "device_frees": "num_device_free",
-}
 
 
 def rank_and_world_size() -> tuple[int | None, int | None]:
@@ -32,7 +24,7 @@ def rank_and_world_size() -> tuple[int | None, int | None]:
     return (int(rank), int(world_size)) if rank.isdecimal() and world_size.isdecimal() else (None, None)
 
 
-def run_facts(settings: Settings, rank: int | None, world_size: int | None, *, has_syncs: bool) -> dict[str, Any]:
+def run_facts(settings: Settings, rank: int | None, world_size: int | None) -> dict[str, Any]:
     gpu = main_gpu()
     if rank is None:  # the window may have been opened before the process group
         rank, world_size = rank_and_world_size()
@@ -55,36 +47,9 @@ def run_facts(settings: Settings, rank: int | None, world_size: int | None, *, h
             "stacks": bool(settings.stacks),
             "modules": bool(settings.modules) and settings.model is not None,
             "graphs": bool(settings.graphs),
-            "syncs": has_syncs,
         },
         "user": _as_json(settings.metadata),
     }
-
-
-class MemoryWatch:
-    """The GPU allocator's peaks and counters from now on."""
-
-    def __init__(self) -> None:
-        gpu = main_gpu()
-        self._before: Mapping[str, int] = {}
-        if gpu is not None:
-            torch.cuda.reset_peak_memory_stats(gpu)
-            self._before = torch.cuda.memory_stats(gpu)
-
-    def facts(self) -> dict[str, Any]:
-        gpu = main_gpu()
-        if gpu is None:
-            return {"peak_allocated_bytes": None, "peak_reserved_bytes": None, "allocator": None}
-        stats = torch.cuda.memory_stats(gpu)
-        counts = {
-            name: stats[key] - self._before.get(key, 0) if key in stats else None
-            for name, key in _ALLOCATOR_COUNTERS.items()
-        }
-        return {
-            "peak_allocated_bytes": stats["allocated_bytes.all.peak"],
-            "peak_reserved_bytes": stats["reserved_bytes.all.peak"],
-            "allocator": {**counts, "inactive_split_bytes": stats["inactive_split_bytes.all.peak"]},
-        }
 
 
 def _parameter_sizes(model: nn.Module) -> list[tuple[int, bool]] | None:

@@ -1,8 +1,8 @@
 """Naming trace files, and writing them so that a reader never sees half of one."""
 
-from __future__ import annotations
-
 import gzip
+import io
+import itertools
 import json
 import os
 import re
@@ -19,12 +19,14 @@ _BLOCK_BYTES = 1 << 20
 _PRIVATE_VALUES = re.compile(rb'("(?:host_name|traceName)": *)"[^"\n]*"')
 
 
-def prepare_folder(folder: Path) -> None:
+def check_folder(folder: str | os.PathLike[str]) -> Path:
+    """Its absolute path, as the job may change directory. It is not made yet, as the job may want to make it."""
+    path = Path(folder).expanduser().absolute()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        tempfile.TemporaryFile(dir=next(part for part in (path, *path.parents) if part.exists())).close()
     except OSError as error:
         raise ValueError(f"cannot write traces to {folder}: {error.strerror}; choose another folder") from error
+    return path
 
 
 def trace_path(folder: Path, settings: Settings, rank: int | None) -> Path:
@@ -37,29 +39,52 @@ def trace_path(folder: Path, settings: Settings, rank: int | None) -> Path:
 
 
 def set_aside(path: Path) -> Path | None:
-    """Move an earlier run's file to `previous/`, where it is the base for a diff and in no command's way."""
+    """Move the last run's file to `previous/`, as the base for a diff, and the one there to the next `older/<n>/`."""
     if not path.exists():
         return None
     previous = path.parent / "previous" / path.name
-    previous.parent.mkdir(exist_ok=True)
-    return path.replace(previous)
+    if previous.exists():
+        places = (path.parent / "older" / str(number) / path.name for number in itertools.count(1))
+        _move(previous, next(place for place in places if not place.exists()))
+    return _move(path, previous)
+
+
+def _move(path: Path, target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return path.replace(target)
 
 
 def write_trace(
-    path: Path, export: Callable[[str], object], facts: Mapping[str, Any], renames: Mapping[str, str]
+    path: Path,
+    export: Callable[[str], object],
+    facts_of: Callable[[Path], Mapping[str, Any]],
+    renames: Mapping[str, str],
 ) -> Path | None:
-    """Write what `export` gives, with the facts added and ranges renamed. Returns where an earlier trace went."""
-    path.parent.mkdir(parents=True, exist_ok=True)  # the job may have cleared its output folder
+    """Write what `export` gives, with its facts added and ranges renamed. Returns where an earlier trace went."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".capture-", dir=path.parent) as scratch:
-        exported, packed = Path(scratch, "exported"), Path(scratch, "packed")
-        export(str(exported))
+        exported, packed = export_into(Path(scratch), export), Path(scratch, "packed")
         with exported.open("rb") as source:
             while source.read(1) not in (b"{", b""):
                 pass
-            _pack(packed, facts, (_edit(block, path.name, renames) for block in _blocks(source)))
+            _pack(packed, facts_of(exported), (_edit(block, path.name, renames) for block in _blocks(source)))
         previous = set_aside(path)
         packed.replace(path)
     return previous
+
+
+def export_into(empty_folder: Path, export: Callable[[str], object]) -> Path:
+    """Kineto gives no cause for a write that fails, and may leave a cut file. One more write then raises the cause."""
+    exported = empty_folder / "exported"
+    try:
+        export(str(exported))
+    finally:
+        for left in empty_folder.iterdir():
+            with left.open("ab") as file:
+                size = file.tell()
+                file.write(bytes(io.DEFAULT_BUFFER_SIZE))
+                file.truncate(size)
+    return exported
 
 
 def update_facts(path: Path, changes: Mapping[str, Any]) -> None:

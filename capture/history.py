@@ -1,23 +1,27 @@
 """What a job compiles and captures before its window, which the window's trace cannot be read without."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+import torch
 from torch import nn
 
+from .categories import default_category
 from .compiled.counters import compiler_facts
-from .compiled.hooks import compiler_hooks, cuda_graph_notes, report_old_torch
+from .compiled.hooks import COST, compiler_hooks, cuda_graph_notes, report_old_torch
 from .compiled.marks import RunMarks
 from .compiled.runs import Runs
+from .failures import contained
 from .graphs.captures import Captures
-from .graphs.hooks import GraphHooks
 from .graphs.replays import Replays
 from .messages import say
-from .ranges import eager_ranges, ranges_on
+from .patches import Patches
+from .profiler import observe_rivals
+from .ranges import module_ranges, range_names
 from .settings import Settings
+
+_GRAPHS_COST = "replayed CUDA graphs have no ops"
 
 
 class History:
@@ -27,67 +31,70 @@ class History:
         # Only with a window ahead. The compiler is followed regardless, so that all ranks hit or miss its caches alike.
         self.wants_graphs = True
         self._settings = settings
+        self._categorize = settings.modules if callable(settings.modules) else default_category
         self._likely_model = likely_model
         self._runs = Runs()
-        self._marks = RunMarks(self._runs)
-        self._replays: Replays | None = None
-        self._graphs: GraphHooks | None = None
+        self._captures: Captures | None = None
+        self.on_rival: Callable[[], None] = lambda: None
+        if settings.modules:
+            self._named_modules()  # a bad category is refused before the first step
         self._undo = ExitStack()
+        self.close = self._undo.close
+        self._undo.enter_context(observe_rivals(lambda: self.on_rival()))
         if settings.modules:
             self._undo.enter_context(compiler_hooks.in_use())
         if settings.graphs:
-            captures = Captures(self._runs, shapes=settings.shapes, module_ranges=self._ranges_for_capture)
-            self._graphs = GraphHooks(captures, wanted=lambda: self.wants_graphs)
-            self._undo.callback(self._graphs.close)
-
-    def close(self) -> None:
-        self._undo.close()
+            self._captures = Captures(
+                self._runs,
+                shapes=settings.shapes,
+                module_ranges=self._ranges_for_capture,
+                wanted=lambda: self.wants_graphs,
+            )
+            self._undo.callback(self._captures.close)
 
     @contextmanager
     def module_ranges(self, model: nn.Module | None) -> Iterator[nn.Module | None]:
         if not self._settings.modules or model is None:
             yield None
             return
-        with ranges_on(model, self._settings.categorize, below_compiled=compiler_hooks.hides_ranges):
+        with module_ranges(model, categorize=self._categorize):
             yield model
 
     @contextmanager
     def marking(self) -> Iterator[None]:
         """Put ranges around the runs of compiled code and the replays of CUDA graphs."""
-        self._marks, graphs = RunMarks(self._runs), self._graphs
-        if graphs:
-            graphs.replays = self._replays = Replays(graphs.captures.stored, self._marks)
-        try:
-            with self._marks.switched_on():
-                yield
-        finally:
-            if graphs:
-                graphs.replays = None
+        self._marks = RunMarks(self._runs)
+        self._replays = Replays(self._captures.stored if self._captures else {}, self._marks)
+        with Patches(COST) as runs, Patches(_GRAPHS_COST) as replays:
+            self._marks.observe(runs)
+            if self._captures:
+                replays.observe(torch, "cuda.CUDAGraph.replay", self._replays.around)
+            yield
 
     def facts(self) -> dict[str, Any]:
-        """The header's keys for what was last marked."""
+        """The header's keys for what was last marked. The trace is worth having without any of them."""
         facts: dict[str, Any] = {}
-        for part in (self._compiled_facts, self._graph_facts, lambda: compiler_facts(cuda_graph_notes)):
-            try:
-                facts |= part()
-            except Exception as error:  # the trace is still worth having
-                say(f"part of what was noted of compiled code and CUDA graphs is left out: {error!r}")
+        with contained(COST):
+            facts |= self._compiled_facts()
+        with contained(_GRAPHS_COST):
+            facts |= self._replays.facts(self._settings.model)
+        with contained("the compiler's own notes are left out"):
+            facts |= compiler_facts(cuda_graph_notes)
         return facts
 
     def _compiled_facts(self) -> dict[str, Any]:
         if not self._settings.modules:
             return {}
         report_old_torch()
-        numbers = self._marks.numbers | (self._replays.run_numbers() if self._replays else set())
-        if not numbers or compiler_hooks.failed:
+        numbers = self._marks.numbers | self._replays.run_numbers()
+        if not numbers or not compiler_hooks.are_on:
             return {}
         if self._runs.missed_compiling(numbers):
             say("code that was compiled before the window was opened has no modules; open it before the first call")
-        model = self._settings.model
-        return self._runs.facts(numbers, [] if model is None else eager_ranges(model, self._settings.categorize))
+        return self._runs.facts(numbers, self._named_modules())
 
-    def _graph_facts(self) -> dict[str, Any]:
-        return self._replays.facts(self._settings.model) if self._replays else {}
+    def _named_modules(self) -> list[tuple[nn.Module, str]]:
+        return [] if self._settings.model is None else list(range_names(self._settings.model, self._categorize))
 
     def _ranges_for_capture(self) -> AbstractContextManager[nn.Module | None]:
         model = self._settings.model

@@ -1,128 +1,124 @@
-"""Watching a script's own process, and the ranks that it starts.
+"""Watching a script's own process, and the ranks that it starts. None of this imports torch before the script does.
 
-A process counts as a rank once it joins a process group. A forked one inherits the hook for that, and any other gets
-it from startup/sitecustomize.py. What a rank starts in turn, such as DataLoader workers, is left alone.
+A process counts as a rank once it joins a process group. What a rank starts in turn, such as DataLoader workers, is
+left alone.
 """
 
 from __future__ import annotations
 
 import atexit
-import dataclasses
-import json
-import multiprocessing.util
 import os
+import sys
+import threading
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch.distributed as dist
-from torch.optim import Optimizer
-
-from .compiled.hooks import compiler_hooks
+from . import messages
+from .children import hand_on, take_orders
+from .failures import contained, name_of_failure
 from .ledger import Ledger
-from .messages import say
-from .models import live
+from .patches import Observation, Patches
 from .private import find
 from .settings import Settings
-from .watcher import Watcher
 
-_ORDERS = "_CAPTURE_JOB"  # the variable that carries the command's settings to the ranks
-_STARTUP_FOLDER = str(Path(__file__).absolute().with_name("startup"))
-_GROUPS = "distributed.distributed_c10d"
-_until_exit = ExitStack()
+if TYPE_CHECKING:
+    from .watcher import Watcher
 
 
 class Job:
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        self.missed_window = False
-        self._pid = os.getpid()
+    """One process under the command: the script's own, or one that the script started. A forked one inherits it."""
+
+    def __init__(self, orders: dict[str, Any], *, is_script: bool) -> None:
+        self._ledger = Ledger(orders.get("ledger"))
+        self._folder, self._settings = Path(orders["folder"]), orders["settings"]
+        self._script_pid = os.getpid() if is_script else None
+        self._watcher: Watcher | None = None
         self._is_rank = False
-        self._ledger = Ledger.new()
-        self._watcher = Watcher(folder, settings)
-        self._orders = {
-            "folder": str(folder.expanduser().absolute()),
-            "ledger": str(self._ledger.path),
-            "settings": dataclasses.asdict(settings),
-        }
-        self._set_default_group: Any = None
+        self._until_exit = ExitStack()
+        self._own = Patches("no trace is written")
+        self._ranks = Patches("ranks that the script starts itself are not traced", inherited=True)
+        hand_on(orders | {"ledger": str(self._ledger.path)}, self._ranks, before_exec=self._before_exec)
+        self._ranks.observe("torch.distributed.distributed_c10d", "_update_default_pg", self._around_joining)
+        if is_script:
+            thread = threading.get_ident()  # another may be the first to import torch
+            self._own.after_import("torch", lambda: self._watch(thread))
 
-    def __enter__(self) -> Job:
-        _take_orders()  # those of a command that started this one
-        if dist.is_available():
-            self._set_default_group = find(
-                f"{_GROUPS}._update_default_pg", cost="ranks that the script starts itself are not traced"
-            )
-        if self._set_default_group:
-            find(_GROUPS)._update_default_pg = self._on_default_group
-            _give_orders(self._orders)
-        self._watcher.__enter__()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if os.getpid() != self._pid:
-            return  # a forked child that leaves through its parent's frames
-        _take_orders()
-        if self._set_default_group:
-            find(_GROUPS)._update_default_pg = self._set_default_group
+    def close(self, failure: str | None, *, quietly: bool = False) -> bool:
+        """End the script's process. False if a trace is missing."""
+        if os.getpid() != self._script_pid:
+            return True  # a forked child that leaves through its parent's frames
+        self._script_pid = None
+        self._own.undo()
+        self._ranks.undo()
         only_launches = bool(self._ledger.ranks_that("joined")) and not self._is_rank
-        self._watcher.close(quietly=only_launches)
+        if self._watcher:
+            self._watcher.close(failure, quietly=quietly or only_launches)
+        elif not (quietly or only_launches or self._own.failed):
+            cause = f"ended with {failure} before it" if failure else "never"
+            messages.say(f"no trace was written: the script {cause} imported torch")
         missed = sorted(self._ledger.ranks_that("missed") - self._ledger.ranks_that("wrote"))
         self._ledger.remove()
         if missed:
-            say(f"the script started rank(s) {', '.join(map(str, missed))}, which left no trace")
-        self.missed_window = bool(missed) or (self._watcher.missed_window and not only_launches)
+            messages.say(f"the script started rank(s) {', '.join(map(str, missed))}, which left no trace")
+        return not missed and (only_launches or not (self._watcher is None or self._watcher.missed_window))
 
-    def _on_default_group(self, group: object) -> None:
-        if group is not None and os.getpid() == self._pid and not self._is_rank:
+    def _watch(self, thread: int) -> Watcher:
+        from .watcher import Watcher
+
+        self._watcher = Watcher(self._folder, Settings(**self._settings), thread)
+        return self._watcher
+
+    def _before_exec(self) -> bool:
+        """If the script has no trace yet, the program that follows takes its place."""
+        return not self.close(None, quietly=True)
+
+    def _around_joining(self, group: object) -> Observation:
+        if group is None:
+            return
+        self._ranks.undo()
+        if os.getpid() == self._script_pid:
             self._is_rank = True
-            _take_orders()
-            self._watcher.become_rank()
-        self._set_default_group(group)
-        if group is not None:
-            on_joining_group()
+            if self._watcher:
+                self._watcher.become_rank()
+        else:
+            yield
+            self._watch_rank()
+
+    def _watch_rank(self) -> None:
+        from multiprocessing.util import Finalize
+
+        from .compiled.hooks import compiler_hooks
+
+        rank, settings = find("distributed.get_rank")(), Settings(**self._settings)
+        self._ledger.add("joined", rank)
+        if not settings.includes(rank):
+            if rank == 0:
+                settings.report_absent_ranks(find("distributed.get_world_size")())
+            if settings.modules:  # ranks that compile together must hit or miss the compiler's caches alike
+                self._until_exit.enter_context(compiler_hooks.in_use())
+            return
+        if rank in self._ledger.ranks_that("wrote"):
+            return  # a later launch, say for testing, must not replace the first one's trace
+        watcher = self._watch(threading.get_ident())
+        watcher.add_live_optimizers()
+
+        def close() -> None:
+            watcher.close(_failure_at_exit())
+            self._ledger.add("missed" if watcher.missed_window else "wrote", rank)
+
+        # It runs once, and in this process alone. The forked processes of multiprocessing skip atexit.
+        atexit.register(Finalize(None, close, exitpriority=0))
 
 
-def on_joining_group() -> None:
-    """Watch this process until it ends, if it is a rank that the command is to trace."""
-    orders = _take_orders()
-    if orders is None:
-        return
-    rank, ledger, settings = dist.get_rank(), Ledger(Path(orders["ledger"])), Settings(**orders["settings"])
-    ledger.add("joined", rank)
-    if not settings.includes(rank):
-        if rank == 0:
-            settings.report_absent_ranks(dist.get_world_size())
-        if settings.modules:  # ranks that compile together must hit or miss the compiler's caches alike
-            _until_exit.enter_context(compiler_hooks.in_use())
-        return
-    if rank in ledger.ranks_that("wrote"):
-        return  # a later launch, say for testing, must not replace the first one's trace
-    watcher = Watcher(Path(orders["folder"]), settings, on_written=lambda: ledger.add("wrote", rank)).__enter__()
-    for optimizer in live(Optimizer):
-        watcher.add_optimizer(optimizer)
-    pid = os.getpid()
-
-    def close() -> None:
-        if os.getpid() == pid:
-            watcher.close()
-            if watcher.missed_window:
-                ledger.add("missed", rank)
-
-    atexit.register(close)
-    multiprocessing.util.Finalize(None, close, exitpriority=0)  # its forked processes skip atexit
+def resume() -> None:
+    """Take up the command's orders in a new Python process."""
+    with contained(f"process {os.getpid()} is not traced"):
+        if orders := take_orders(os.environ):
+            messages.stream = sys.stderr
+            job = Job(orders, is_script=orders.pop("is_script", False))
+            atexit.register(lambda: job.close(_failure_at_exit()))
 
 
-def _give_orders(orders: dict[str, Any]) -> None:
-    os.environ[_ORDERS] = json.dumps(orders)
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, os.environ.get("PYTHONPATH")]))
-
-
-def _take_orders() -> Any:
-    """Remove them from the environment, so that they reach no further process."""
-    orders = os.environ.pop(_ORDERS, None)
-    if orders is None:
-        return None
-    path = [entry for entry in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if entry != _STARTUP_FOLDER]
-    if any(path):
-        os.environ["PYTHONPATH"] = os.pathsep.join(path)
-    return json.loads(orders)
+def _failure_at_exit() -> str | None:
+    return name_of_failure(sys.exc_info()[1] or getattr(sys, "last_value", None))

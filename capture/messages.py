@@ -2,9 +2,14 @@
 
 import sys
 from contextlib import suppress
+from typing import TextIO
+
+# The command sets it as it starts, since the script may then point `sys.stderr` at its stdout or its log.
+stream: TextIO | None = None
 
 
 def say(message: str) -> None:
     # The job may have closed stderr, or a signal may have interrupted its own write to it.
     with suppress(OSError, RuntimeError, ValueError):
-        print(f"capture: {message}\n", end="", file=sys.stderr, flush=True)  # one write, or ranks mix their lines
+        if file := stream or sys.stderr:
+            print(f"capture: {message}\n", end="", file=file, flush=True)  # one write, or ranks mix their lines

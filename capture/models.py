@@ -1,7 +1,5 @@
 """Finding the model and the optimizers among a program's live objects."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Iterable
 from typing import TypeVar

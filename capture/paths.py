@@ -1,7 +1,5 @@
 """A model's modules under the dotted paths that they had before anything wrapped them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from torch import nn

@@ -1,20 +1,21 @@
 """torch's profiler, of which a process can have only one at a time."""
 
-from __future__ import annotations
-
-import functools
-import threading
-import warnings
+import ctypes
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar
 from weakref import WeakSet
 
 import torch
-from torch.profiler import profile
+from torch.profiler import ProfilerActivity, profile, supported_activities
 
 from .patches import Patches
 from .private import find
 from .syncs import SyncRecords
+
+# The job's own profilers that are armed or running, on any thread. torch does not tell of one that is warming up.
+_rivals: WeakSet[object] = WeakSet()
 
 
 class Profiler:
@@ -22,27 +23,26 @@ class Profiler:
 
     # After the first, CUPTI stays attached to the process, and makes every launch slower.
     times_armed: ClassVar[int] = 0
-    current: ClassVar[Profiler | None] = None
+    current: ClassVar["Profiler | None"] = None
     arming: ClassVar[bool] = False
 
-    def __init__(self, *, shapes: bool, memory: bool = False, stacks: bool = False, syncs: bool = False) -> None:
+    def __init__(self, *, cuda: bool = True, syncs: bool = False, **options: Any) -> None:
         self.started = False
-        self._options = shapes, memory, stacks, syncs
+        self.torch: Any = None
+        self._activities = supported_activities() - (set() if cuda else {ProfilerActivity.CUDA})  # type: ignore[no-untyped-call]
+        self._wants_syncs, self._options = syncs, options
         self._arm()
 
     def _arm(self) -> None:
-        shapes, memory, stacks, syncs = self._options
-        self.syncs = SyncRecords(wanted=syncs)
-        self.torch = profile(
-            record_shapes=shapes, profile_memory=memory, with_stack=stacks, experimental_config=self.syncs.config
-        )
+        self.syncs = SyncRecords(wanted=self._wants_syncs)
+        self.torch = profile(activities=self._activities, experimental_config=self.syncs.config, **self._options)
         self.syncs.before_arming()
         Profiler.times_armed += 1
         try:
-            Profiler.arming = True
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*Profiler clears events")  # about schedules, and this has none
-                self.torch.prepare_trace()
+            # Without `acc_events`, some releases warn about schedules. With it, stopping would parse every event.
+            Profiler.arming = self.torch.acc_events = True
+            self.torch.prepare_trace()
+            self.torch.acc_events = self.torch.profiler.acc_events = False
         finally:
             Profiler.arming = False
         Profiler.current = self
@@ -68,50 +68,37 @@ def obstacle() -> str | None:
     if not torch.autograd.kineto_available():  # type: ignore[attr-defined]
         return "this build of torch lacks Kineto, the library that records traces. Use an official build."
     enabled = find("_C._autograd._profiler_enabled", cost="a profiler of the job's own is not noticed")
-    if enabled is not None and enabled():
+    if _rivals or (enabled and enabled()) or find("autograd.profiler._is_profiler_enabled"):
         return "another profiler is running, and torch allows only one. Remove one of them."
     return None
 
 
-def watch_for_rivals(on_rival: Callable[[], None]) -> Patches:
-    """Call `on_rival` when this thread is about to start another profiler, which would fail while ours is armed."""
-    home, initialise = threading.get_ident(), torch.autograd.profiler.profile.__init__
+def observe_rivals(on_rival: Callable[[], None]) -> Patches:
+    """Call `on_rival` when the job is about to arm a profiler of its own, which would fail while ours is armed."""
 
-    @functools.wraps(initialise)
-    def watched(profiler: Any, /, *args: Any, **kwargs: Any) -> None:
-        initialise(profiler, *args, **kwargs)
-        if profiler.enabled and threading.get_ident() == home and not Profiler.arming:
+    def add(profiler: Any) -> None:
+        if profiler.enabled and not Profiler.arming:
             on_rival()
+            _rivals.add(profiler)
 
-    patches = Patches()
-    patches.replace(torch.autograd.profiler.profile, "__init__", watched)
+    patches = Patches("a profiler that the job starts is not noticed")
+    for kind, arm in [("profile", "_prepare_trace"), ("emit_nvtx", "__enter__"), ("emit_itt", "__enter__")]:
+        patches.observe(torch, f"autograd.profiler.{kind}.{arm}", add)
+        patches.observe(torch, f"autograd.profiler.{kind}.__exit__", lambda profiler: _rivals.discard(profiler))
     return patches
 
 
-class Rivals:
-    """True while the job has a profiler of its own, on any thread. torch does not tell of one that is warming up."""
+def _after_fork_in_child() -> None:
+    if Profiler.current and (record_ops := find("_C._autograd._enable_record_function")):
+        record_ops(False)  # nothing will collect them here
+    if Profiler.times_armed:
+        # At exit Kineto would wait for ever for a thread that only the parent has. These run once Python has shut
+        # down and, last first, before Kineto's turn: flush C's files, then leave with the status. Only glibc has both.
+        with suppress(AttributeError):
+            libc = ctypes.CDLL(None)
+            libc.on_exit(libc._exit, None)
+            libc["__cxa_atexit"](libc.fflush, None, None)
 
-    def __init__(self, patches: Patches) -> None:
-        self._open: WeakSet[object] = WeakSet()
-        kind = torch.autograd.profiler.profile
-        if find("autograd.profiler.profile._prepare_trace"):
-            self._follow(patches, kind, "_prepare_trace", self._add)
-            self._follow(patches, kind, "__exit__", self._open.discard)
 
-    def __bool__(self) -> bool:
-        return bool(self._open) or bool(find("autograd.profiler._is_profiler_enabled"))
-
-    def _add(self, profiler: object) -> None:
-        if not Profiler.arming:
-            self._open.add(profiler)
-
-    @staticmethod
-    def _follow(patches: Patches, kind: type, name: str, note: Callable[[object], object]) -> None:
-        method = getattr(kind, name)
-
-        @functools.wraps(method)
-        def watched(profiler: object, /, *args: Any, **kwargs: Any) -> Any:
-            note(profiler)
-            return method(profiler, *args, **kwargs)
-
-        patches.replace(kind, name, watched)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,7 +1,5 @@
 """One run of torch's profiler, cut so that it holds whole steps and all of their GPU work."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,12 +8,13 @@ from typing import Any
 
 from torch.profiler import record_function
 
-from .compiler import compilations
 from .devices import gpus_in_use, synchronize
-from .facts import MemoryWatch
+from .dynamo import compilations
 from .files import write_trace
 from .history import History
-from .profiler import Profiler, watch_for_rivals
+from .memory import MemoryWatch
+from .profiler import Profiler
+from .ranges import end_open_ranges
 from .settings import Settings
 
 UNFINISHED_STEP = "unfinished step"
@@ -24,31 +23,29 @@ _CLOCK_MARGIN_S = 0.005
 
 
 class Recording:
-    """Creating one arms the profiler and the module hooks; nothing is kept until `start`."""
+    """Creating one arms the profiler and the module ranges; nothing is kept until `start`."""
 
-    def __init__(self, settings: Settings, history: History, *, on_rival: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, history: History, *, cuda: bool) -> None:
         self.finished_steps = 0
         self.started = False
         self.compiled = False
-        self.memory_facts: dict[str, Any] = {}
         self._open_step: str | None = None
         self._step_range = ExitStack()
-        self._history = history
+        self._history, self._settings = history, settings
         with ExitStack() as hooks:
             hooks.enter_context(history.module_ranges(settings.model))
             self._profiler = Profiler(
-                shapes=settings.shapes, memory=settings.memory, stacks=settings.stacks, syncs=settings.syncs
+                cuda=cuda,
+                syncs=settings.syncs,
+                record_shapes=settings.shapes,
+                profile_memory=settings.memory,
+                with_stack=settings.stacks,
             )
-            hooks.callback(watch_for_rivals(on_rival).undo)
             self._hooks = hooks.pop_all()
-
-    @property
-    def has_syncs(self) -> bool:
-        return self._profiler.syncs.config is not None
 
     def start(self) -> None:
         synchronize()  # or the warm-up's last kernels would show up without their launches
-        self._memory = MemoryWatch()
+        self._memory = MemoryWatch(has_events=self._settings.memory)
         self._compilations = compilations()
         _leave_margin()
         self._profiler.start()
@@ -65,33 +62,34 @@ class Recording:
         self._open_step = None
         self.finished_steps += 1
 
-    def stop(self, *, when_gpu_is_done: Callable[[], None]) -> None:
-        self._hooks.close()
-        self._step_range.close()
-        if not self.started:
-            self._profiler.stop()
-            return
+    def stop(self, *, when_gpu_is_done: Callable[[], None] = lambda: None) -> None:
         try:
-            synchronize()
-            when_gpu_is_done()
-            _leave_margin()
+            self._hooks.close()
+            end_open_ranges()
+            self._step_range.close()
+            if self.started:
+                synchronize()
+                when_gpu_is_done()
+                _leave_margin()
+                self._memory.stop()
+                self.compiled = compilations() != self._compilations
         finally:
             self._profiler.stop()
-        self.compiled = compilations() != self._compilations
-        self.memory_facts = self._memory.facts()
 
     def holds_work(self) -> bool:
         if self.finished_steps or not self.started:
             return self.started
         return any(
             event.name.startswith("aten::") or event.device_type.name != "CPU"
-            for event in self._profiler.torch.events() or ()  # type: ignore[no-untyped-call]
+            for event in self._profiler.torch.events() or ()
         )
 
     def write(self, path: Path, facts: dict[str, Any]) -> Path | None:
         # A step that never ended is empty or partial, and would spoil every figure per step.
         renames = {self._open_step: UNFINISHED_STEP} if self._open_step else {}
-        return write_trace(path, self._profiler.torch.export_chrome_trace, facts | self._history.facts(), renames)
+        facts["options"]["syncs"] = self._profiler.syncs.config is not None
+        facts, export = facts | self._history.facts(), self._profiler.torch.export_chrome_trace
+        return write_trace(path, export, lambda exported: facts | self._memory.facts(exported), renames)
 
 
 def _leave_margin() -> None:

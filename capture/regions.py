@@ -1,7 +1,5 @@
 """Timing named parts of a step without a trace."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -7,13 +7,15 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
-import torch
-from torch import nn
-
-from .categories import Categorize, default_category
 from .messages import say
+from .private import find
+
+if TYPE_CHECKING:  # the command checks its settings before the script imports torch
+    from torch import nn
+
+    from .categories import Categorize
 
 DEFAULT_START = 10
 DEFAULT_STEPS = 3
@@ -61,7 +63,7 @@ class Settings:
     steps: int = field(default_factory=lambda: _environment("steps", int, DEFAULT_STEPS, "a whole number"))
     ranks: int | str | Iterable[int] = field(default_factory=lambda: _environment("ranks", str, "0", "ranks"))
     shapes: bool = field(default_factory=lambda: _switch("shapes", True))
-    memory: bool = field(default_factory=lambda: _switch("memory", False))
+    memory: bool = field(default_factory=lambda: _switch("memory", True))
     stacks: bool = field(default_factory=lambda: _switch("stacks", False))
     modules: bool | Categorize = field(default_factory=lambda: _switch("modules", True))
     graphs: bool = field(default_factory=lambda: _switch("graphs", True))
@@ -83,7 +85,7 @@ class Settings:
     def __post_init__(self) -> None:
         require_count("start", self.start, least=0)
         require_count("steps", self.steps, least=1)
-        if not isinstance(self.model, nn.Module | None):
+        if self.model is not None and not isinstance(self.model, find("nn.Module") or ()):
             raise TypeError(f"model must be a torch.nn.Module, not {type(self.model).__name__}")
         if not isinstance(self.metadata, Mapping):
             raise TypeError(f"metadata must be a dict, not {type(self.metadata).__name__}")
@@ -92,10 +94,6 @@ class Settings:
         self.tokens_per_step = _positive("tokens_per_step", self.tokens_per_step)
         self.samples_per_step = _positive("samples_per_step", self.samples_per_step)
         self._chosen_ranks = _parse_ranks(self.ranks)
-
-    @property
-    def categorize(self) -> Categorize:
-        return self.modules if callable(self.modules) else default_category
 
     def includes(self, rank: int) -> bool:
         return self._chosen_ranks is None or rank in self._chosen_ranks
@@ -113,7 +111,7 @@ def require_count(name: str, value: object, *, least: int) -> None:
 def _positive(name: str, value: Any) -> float | None:
     if value is None:
         return None
-    number = value.item() if isinstance(value, torch.Tensor) else value
+    number = value.item() if isinstance(value, find("Tensor") or ()) else value
     if not isinstance(number, Real) or not 0 < float(number) < math.inf:
         raise ValueError(f"{name} must be a number above 0, or None if unknown, not {value!r}")
     return int(value) if float(number).is_integer() else float(number)

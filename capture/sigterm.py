@@ -1,7 +1,5 @@
 """Saving the trace when SIGTERM comes, and then letting the signal do what it would have done."""
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
@@ -11,9 +9,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .compiler import uncompiled
+from .dynamo import call_uncompiled, never_compile
+from .failures import call_jobs_handler
 from .messages import say
-from .patches import Patches
+from .patches import Observation, Patches
 from .watchdog import Watchdog
 
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
@@ -25,12 +24,11 @@ class SigtermGuard:
     The job goes on seeing and setting its own handler. If it saw this one it would chain to it, or restore it later.
     """
 
-    opened: SigtermGuard | None = None
+    opened: "SigtermGuard | None" = None
 
     def __init__(self, *, can_save: Callable[[], bool], save: Callable[[], None]) -> None:
         self._can_save, self._save = can_save, save
-        self._handler = uncompiled(self._on_signal)
-        self._patches = Patches()
+        self._patches = Patches("the job sees capture's handler of SIGTERM")
         self._jobs_handler: Any = None
         self._watchdog: Watchdog | None = None
         self._pending = False
@@ -42,11 +40,9 @@ class SigtermGuard:
             return
         self._watchdog = Watchdog(self._on_overdue)
         SigtermGuard.opened = self
-        self._jobs_handler = _get_handler(signal.SIGTERM)
-        self._stand_before(self._jobs_handler)
-        # Beneath the `signal` module, so that names which the job imported from it are covered too.
-        self._patches.replace(_signal, "signal", self._set_for_job)
-        self._patches.replace(_signal, "getsignal", self._get_for_job)
+        self._stand_in_front()
+        for name in ("signal", "getsignal"):  # beneath the `signal` module, whose names the job may have imported
+            self._patches.observe(_signal, name, self._out_of_sight)
 
     def allow_time(self) -> None:
         """All that is left is to write, which may take as long as it needs."""
@@ -73,7 +69,7 @@ class SigtermGuard:
         finally:
             self.close()
             if callable(self._jobs_handler):
-                self._jobs_handler(signal.SIGTERM, frame)
+                call_jobs_handler(self._jobs_handler, signal.SIGTERM, frame)
             else:
                 signal.raise_signal(signal.SIGTERM)
 
@@ -82,12 +78,11 @@ class SigtermGuard:
             SigtermGuard.opened = None
             self._patches.undo()
             self._watchdog.close()
-            if _get_handler(signal.SIGTERM) is self._handler:
-                _set_handler(signal.SIGTERM, self._jobs_handler)
+            self._put_back()
 
     def _on_signal(self, _number: int, frame: FrameType | None) -> None:
         self._pending, self._frame = True, frame
-        self.deliver()
+        call_uncompiled(self.deliver)
 
     def _on_overdue(self) -> None:
         if self._jobs_handler == signal.SIG_DFL:
@@ -98,22 +93,25 @@ class SigtermGuard:
             self._overdue = True
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
-    def _stand_before(self, handler: Any) -> None:
-        # An ignored signal loses nothing. The call also raises what it should for a bad handler or thread.
-        ends_or_handles = callable(handler) or handler == signal.SIG_DFL
-        _set_handler(signal.SIGTERM, self._handler if ends_or_handles else handler)
-        self._jobs_handler = handler
+    def _stand_in_front(self) -> None:
+        self._jobs_handler = _get_handler(signal.SIGTERM)
+        if callable(self._jobs_handler) or self._jobs_handler == signal.SIG_DFL:  # an ignored signal loses nothing
+            _set_handler(signal.SIGTERM, self._on_signal)
 
-    def _set_for_job(self, number: int, handler: Any) -> Any:
-        if number != signal.SIGTERM or SigtermGuard.opened is not self:
-            return _set_handler(number, handler)
-        previous = self._jobs_handler
-        self._stand_before(handler)
-        return previous
+    def _put_back(self) -> None:
+        if _get_handler(signal.SIGTERM) == self._on_signal:
+            _set_handler(signal.SIGTERM, self._jobs_handler)
 
-    def _get_for_job(self, number: int) -> Any:
-        handler = _get_handler(number)
-        return self._jobs_handler if handler is self._handler else handler
+    def _out_of_sight(self, number: int) -> Observation:
+        if number == signal.SIGTERM and _on_main_thread():
+            self._put_back()
+            try:
+                yield
+            finally:
+                self._stand_in_front()
+
+
+never_compile(SigtermGuard._on_signal.__code__)
 
 
 def _on_main_thread() -> bool:

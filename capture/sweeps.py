@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .calls import trace
 from .cases import Build, Case, Key, build_case, named_leaves
 from .compiled.hooks import compiler_hooks
 from .facts import rank_and_world_size
-from .files import prepare_folder, set_aside, trace_path, update_facts
+from .files import check_folder, set_aside, trace_path, update_facts
 from .messages import say
 from .settings import DEFAULT_START, Options, Settings, require_count
 from .timing import Timing, begin_call, benchmark
 from .unprofiled import UnprofiledSteps
+from .window import trace
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -59,11 +59,13 @@ def sweep(
     require_count("repeats", repeats, least=1)
     require_count("calls", calls, least=1)
     require_count("warmup", warmup, least=0)
-    keys, folder, (rank, _) = list(cases), Path(out).expanduser(), rank_and_world_size()
+    keys, folder, (rank, _) = list(cases), check_folder(out), rank_and_world_size()
     paths = {key: trace_path(folder, Settings.of(_options_of(key, options)), rank) for key in keys}
     if not keys or len(set(paths.values())) < len(keys):
         raise ValueError(f"give one case or more, each with a file name of its own, not {keys}")
-    prepare_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    if not rank:
+        set_aside(folder / RESULTS_FILE)
 
     results = {key: SweepResult(case=key) for key in keys}
     unprofiled = {}
@@ -72,10 +74,10 @@ def sweep(
         if not rank:
             _write_results(folder / RESULTS_FILE, [r for r in results.values() if r.timing or r.out_of_memory])
 
-    following = ExitStack()
-    try:
+    with ExitStack() as ending:
+        ending.callback(write_results)
         if Settings.of(options).modules:  # a case's second build reuses the code that its first one compiled
-            following.enter_context(compiler_hooks.in_use())
+            ending.enter_context(compiler_hooks.in_use())
         for key, result in results.items():
             with _memory_of_its_own(result):
                 result.timing, unprofiled[key] = _time(build_case(build, key), warmup, repeats)
@@ -90,9 +92,6 @@ def sweep(
             else:
                 set_aside(paths[key])  # a partial or older trace would pass for this case's
             write_results()
-    finally:
-        following.close()
-        write_results()
     return list(results.values())
 
 

@@ -1,7 +1,5 @@
 """Records of each wait for a stream or an event, and of what it waits for."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from typing import Any

@@ -1,7 +1,5 @@
 """Timing a function without a trace."""
 
-from __future__ import annotations
-
 import math
 import statistics
 import time
@@ -11,8 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from .compiler import begin_graph_step
 from .devices import Clock, synchronize
+from .dynamo import begin_graph_step
+from .memory import peak_of_call
 from .settings import require_count
 
 # More than one cache's worth, since the cache does not always evict its oldest lines.
@@ -75,6 +74,7 @@ def benchmark(
 
     It stops after `repeats` calls or `seconds` seconds, whichever comes first; with neither, after one second.
     The gradients of `reset_grads` are set to None before every call, outside the timed part.
+    On a GPU, one more call follows the warm-up, to find the peak of memory.
     """
     require_count("warmup", warmup, least=0)
     if repeats is not None:
@@ -91,17 +91,14 @@ def benchmark(
         begin_call(leaves)
         function()
     begin_call(leaves)
-    synchronize()
 
-    clock = Clock()
-    gpu, flush, flush_bytes = clock.gpu, None, 0
-    if gpu is not None:
+    clock, peak, flush = Clock(), None, None
+    if clock.gpu is not None:
+        peak = peak_of_call(function, clock.gpu)
         if flush_l2:
-            before = torch.cuda.memory_allocated(gpu)
-            size = _FLUSH_L2_SIZES * getattr(torch.cuda.get_device_properties(gpu), "L2_cache_size", _ASSUMED_L2_BYTES)
-            flush = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", gpu))
-            flush_bytes = torch.cuda.memory_allocated(gpu) - before
-        torch.cuda.reset_peak_memory_stats(gpu)
+            l2_bytes = getattr(torch.cuda.get_device_properties(clock.gpu), "L2_cache_size", _ASSUMED_L2_BYTES)
+            flush = torch.empty(_FLUSH_L2_SIZES * l2_bytes, dtype=torch.uint8, device=torch.device("cuda", clock.gpu))
+        synchronize()
 
     samples: list[float] = []
     deadline = time.perf_counter() + seconds
@@ -112,7 +109,6 @@ def benchmark(
         began = clock.mark()
         function()
         samples.append(began.ms_until(clock.mark()))
-    peak = None if gpu is None else torch.cuda.max_memory_allocated(gpu) - flush_bytes
     return Timing(samples_ms=tuple(samples), peak_allocated_bytes=peak)
 
 

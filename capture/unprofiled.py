@@ -1,13 +1,11 @@
 """The time of steady steps that ran without the profiler."""
 
-from __future__ import annotations
-
 import statistics
 from collections import deque
 from typing import Any
 
-from .compiler import compilations
 from .devices import Clock, Mark
+from .dynamo import compilations
 from .profiler import Profiler
 
 # The first step initialises or compiles; the second rebuilds DDP's buckets and records CUDA graphs.

@@ -3,8 +3,6 @@
 Python runs a handler only between the main thread's bytecodes, so never while that hangs in a collective.
 """
 
-from __future__ import annotations
-
 import _thread
 import functools
 import os

@@ -1,48 +1,42 @@
 """Finding the steps and the model of a program that knows nothing of capture."""
 
-from __future__ import annotations
-
-import functools
-import os
 import threading
 from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from .backward import BackwardWatch, forward_mark, inside_backward
+from .backward import BackwardWatch, forward_mark
 from .cadence import Cadence
-from .compiler import never_compile, uncompiled
 from .devices import capturing_graph
 from .facts import rank_and_world_size
+from .failures import contained
 from .history import History
 from .messages import say
-from .models import model_holding, size_of
-from .patches import Patches
-from .private import find
-from .run import Run
+from .models import live, model_holding, size_of
+from .module_calls import MODULE_CALL, hide_from_dynamo
+from .patches import Observation, Patches
+from .run import Run, why_no_trace
 from .settings import Settings
+
+T = TypeVar("T")
 
 
 class Watcher:
     """Ends a step after the optimizers' update or, until there is an optimizer, after each call of the top module.
 
-    It wraps torch's functions, because the global hooks will not do: the optimizer's runs inside the
+    It observes torch's functions, because the global hooks will not do: the optimizer's runs inside the
     `Optimizer.step` range, which a step boundary would cut, and the module's runs inside compiled code.
     """
 
-    def __init__(self, folder: Path, settings: Settings, *, on_written: Callable[[], None] | None = None) -> None:
-        self._folder = folder.absolute()
-        self._settings = settings
-        self._on_written = on_written
+    def __init__(self, folder: Path, settings: Settings, thread: int) -> None:
+        self._folder, self._settings, self._thread = folder, settings, thread
         self._run: Run | None = None
-        self._busy = False
-        self._home: tuple[int, int] | None = (os.getpid(), threading.get_ident())
-        self._patches, self._module_patch = Patches(), Patches()
 
         self._sizes: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
         self._top_size = 0
@@ -56,39 +50,37 @@ class Watcher:
         self._sees_passes = False
         self._mark_at_update: object = None
 
+        self._history = History(settings, likely_model=self._likely_model)
+        self._history.wants_graphs = self._is_chosen()
+        self._backward = BackwardWatch(thread, before=self._before_backward, after=self._after_backward)
+        self._open = ExitStack()
+        self._open.callback(self._history.close)
+        self._open.callback(self._backward.close)
+        self._patches = self._open.enter_context(Patches("the steps of optimizers are not seen"))
+        self._module_calls = self._open.enter_context(Patches("a script with no optimizer shows no steps"))
+        hide_from_dynamo(self._open.enter_context(Patches("torch.compile may compile again")))
+        self._patches.observe(Optimizer, "__init__", lambda new: self._outermost(self._add_optimizer, new))
+        self._module_calls.observe(torch, MODULE_CALL, lambda module: self._outermost(self._after_module_call, module))
+
     @property
     def missed_window(self) -> bool:
         return self._run is None or self._run.missed
 
-    def __enter__(self) -> Watcher:
-        self._history = History(self._settings, likely_model=self._likely_model)
-        self._history.wants_graphs = self._is_chosen()
-        self._backward = BackwardWatch(before=self._before_backward, after=self._after_backward)
-        # Not `__call__`, whose code the profiler relies on to find modules in Python stacks.
-        if find("nn.Module._call_impl", cost="a script with no optimizer shows no steps"):
-            self._watch(self._module_patch, nn.Module, "_call_impl", after=self._after_module_call)
-        self._watch(self._patches, Optimizer, "__init__", after=self.add_optimizer)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self, *, quietly: bool = False) -> None:
-        if not self._home or self._home[0] != os.getpid():
-            return
-        self._end_step_if_over()
-        self._home = None  # for wrappers that others still hold, as learning-rate schedulers do
-        try:
+    def close(self, failure: str | None = None, *, quietly: bool = False) -> None:
+        """`failure` names what is ending the job."""
+        with self._open:
+            with contained("the last step is lost"):
+                self._end_step_if_over()
             if self._run:
-                self._run.close(quietly=quietly)
-        finally:
-            self._module_patch.undo()
-            self._patches.undo()
-            self._backward.close()
-            self._history.close()
-        if self._run and not self._run.knows_rank and not quietly:  # until now the script might have started ranks
-            self._run.report_absent_ranks()
-        if not self._run and not quietly:
+                self._run.close(failure, quietly=quietly)
+        if quietly:
+            return
+        if self._run:
+            if self._run.rank is None:  # until now the script might have started ranks
+                self._run.report_absent_ranks()
+        elif failure:
+            say(why_no_trace(0, self._settings.start, failure))
+        else:
             trains = self._optimizer_classes
             cause = "the script's optimizer never stepped" if trains else "no module with parameters was called"
             say(
@@ -96,17 +88,21 @@ class Watcher:
                 "group, nor calls inside compiled code. Put a capture.Window around the loop instead."
             )
 
-    def add_optimizer(self, optimizer: Optimizer) -> None:
+    def add_live_optimizers(self) -> None:
+        for optimizer in live(Optimizer):
+            self._add_optimizer(optimizer)
+
+    def _add_optimizer(self, optimizer: Optimizer) -> None:
         self._optimizers.add(optimizer)
         if not self._optimizer_classes:
-            self._module_patch.undo()
-            self._watch(self._patches, torch.cuda.CUDAGraph, "replay", before=self._before_replay)
+            self._module_calls.undo()
+            self._patches.observe(torch, "cuda.CUDAGraph.replay", self._before_replay)
             if self._run and self._run.written:
                 say("the script has now made an optimizer; a trace of its steps will take the place of the one above")
             self._drop_run()
         if type(optimizer) not in self._optimizer_classes:
             self._optimizer_classes.add(type(optimizer))
-            self._watch(self._patches, type(optimizer), "step", after=self._after_optimizer_step)
+            self._patches.observe(type(optimizer), "step", lambda own: self._outermost(self._after_optimizer_step, own))
 
     def become_rank(self) -> None:
         """A run that began before the process knew its rank would trace it under the wrong one."""
@@ -116,42 +112,19 @@ class Watcher:
     def _is_chosen(self) -> bool:
         return self._settings.includes(rank_and_world_size()[0] or 0)
 
-    def _watch(
-        self,
-        patches: Patches,
-        owner: type,
-        name: str,
-        *,
-        before: Callable[[], None] | None = None,
-        after: Callable[[Any], None] | None = None,
-    ) -> None:
-        """Have `before` precede, or `after` follow, each call of the method that is not inside another one."""
-        method = getattr(owner, name)
-        begin, end = before and uncompiled(before), after and uncompiled(after)
+    def _is_watched_call(self) -> bool:
+        on_own_thread = threading.get_ident() == self._thread or self._backward.running  # a GPU's hooks have a thread
+        return on_own_thread and not torch.compiler.is_compiling()
 
-        @functools.wraps(method)
-        def watched(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or self._busy or not self._home or os.getpid() != self._home[0]:
-                return method(instance, *args, **kwargs)
-            if threading.get_ident() != self._home[1] and not self._backward.running:  # a GPU's hooks have a thread
-                return method(instance, *args, **kwargs)
-            if begin:
-                begin()
-            if not end:
-                return method(instance, *args, **kwargs)
-            self._busy = True
-            try:
-                result = method(instance, *args, **kwargs)
-            finally:
-                self._busy = False
-            end(instance)
-            return result
-
-        never_compile(watched, nor_callees=False)
-        patches.replace(owner, name, watched)
+    def _outermost(self, after: Callable[[T], None], instance: T) -> Observation:
+        """Have `after` follow a call that is not inside another one."""
+        if self._is_watched_call():
+            with self._patches.paused(), self._module_calls.paused():
+                yield
+            after(instance)
 
     def _after_module_call(self, module: nn.Module) -> None:
-        if self._optimizer_classes or self._in_backward():  # checkpointing calls modules again
+        if self._optimizer_classes or self._backward.in_backward:  # checkpointing calls modules again
             return
         if module not in self._sizes:
             self._sizes[module] = size_of(module.parameters())
@@ -166,7 +139,7 @@ class Watcher:
     def _after_optimizer_step(self, optimizer: Optimizer) -> None:
         if self._backward.running:
             self._stepped_in_backward.append(optimizer)
-        elif not inside_backward():
+        elif not self._backward.in_backward:
             self._add_call([optimizer])
 
     def _before_backward(self) -> None:
@@ -179,9 +152,13 @@ class Watcher:
         if stepped:
             self._add_call(stepped)
 
+    def _before_module_call(self) -> None:
+        if self._is_watched_call():
+            self._end_step_if_over()
+
     def _before_replay(self) -> None:
         """A CUDA graph hides the passes that it runs."""
-        if not self._in_backward():
+        if self._is_watched_call() and not self._backward.in_backward:
             self._end_step_if_over()
             self._after_forward()
 
@@ -196,12 +173,12 @@ class Watcher:
             self._drop_run()
         if self._cadence.step_is_over:
             self._end_step_if_over()
-        elif self._cadence.step_may_be_over and not self._module_patch and find("nn.Module._call_impl"):
-            self._watch(self._module_patch, nn.Module, "_call_impl", before=self._end_step_if_over)
+        elif self._cadence.step_may_be_over and not self._module_calls:
+            self._module_calls.observe(torch, MODULE_CALL, self._before_module_call)
 
     def _end_step_if_over(self) -> None:
-        if self._cadence.step_may_be_over and not self._in_backward() and not capturing_graph():
-            self._module_patch.undo()
+        if self._cadence.step_may_be_over and not self._backward.in_backward and not capturing_graph():
+            self._module_calls.undo()
             self._cadence.count_step()
             self._find_trained_model()
             self._step_run(steps_done=self._cadence.steps)
@@ -210,7 +187,7 @@ class Watcher:
         self._sees_passes = True
         if not self._optimizer_classes or capturing_graph():
             return
-        self._module_patch.undo()
+        self._module_calls.undo()
         steps = self._cadence.steps
         self._cadence.end_update()
         # The end of the step was missed. A run must keep count, but need not begin in the middle of a step.
@@ -228,19 +205,14 @@ class Watcher:
         self._settings.model = _model_trained_by(self._optimizers)
         return self._settings.model
 
-    def _in_backward(self) -> bool:
-        return self._backward.running or inside_backward()
-
     def _step_run(self, *, steps_done: int) -> None:
         if self._run:
             self._run.step()
         else:
-            self._run = Run(
-                self._folder, self._settings, self._history, steps_done=steps_done, on_written=self._on_written
-            )
-            if self._run.knows_rank:
+            self._run = Run(self._folder, self._settings, self._history, steps_done=steps_done)
+            if self._run.rank is not None:
                 self._run.report_absent_ranks()
-        if self._run and self._run.over:  # a script that deletes its model must get the memory back
+        if self._run.over:  # a script that deletes its model must get the memory back
             self._settings.model, self._model_found_among = None, 0
 
     def _drop_run(self) -> None:

@@ -1,14 +1,19 @@
-"""A window of traced steps in a loop."""
+"""A window of traced steps: in a loop, or over calls of a function."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .dynamo import begin_graph_step, call_uncompiled
+from .failures import contained, name_of_failure
+from .files import check_folder
 from .history import History
 from .run import Run
-from .settings import Options, Settings
+from .settings import DEFAULT_START, Options, Settings, require_count
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -38,7 +43,7 @@ class Window:
         self._out = out or os.environ.get("CAPTURE_OUT")
         self._entered = False
         self._run: Run | None = None
-        self._history: History | None = None
+        self._open = ExitStack()
 
     @property
     def path(self) -> Path | None:
@@ -48,26 +53,43 @@ class Window:
     def __enter__(self) -> Window:
         self._entered = True
         if self._out:
-            self._history = History(self._settings)
-            try:
-                self._run = Run(Path(self._out), self._settings, self._history)
-            except BaseException:
-                self._history.close()
-                raise
-            self._run.report_absent_ranks()
+            folder = check_folder(self._out)
+            history = self._open.enter_context(closing(History(self._settings)))
+            with contained("no trace is written"):
+                self._run = Run(folder, self._settings, history)
+                self._run.report_absent_ranks()
         return self
 
     def step(self) -> None:
         """End the current step."""
         if self._run:
-            self._run.step()
+            call_uncompiled(self._run.step)
         elif not self._entered:
             raise RuntimeError("step() was called outside the window; use `with capture.Window(...) as window:`")
 
-    def __exit__(self, *exception: object) -> None:
-        try:
+    def __exit__(self, _kind: object, error: BaseException | None, _frames: object) -> None:
+        with self._open:
             if self._run:
-                self._run.close()
-        finally:
-            if self._history:
-                self._history.close()
+                self._run.close(name_of_failure(error))
+
+
+def trace(
+    function: Callable[[], object],
+    out: str | os.PathLike[str],
+    *,
+    calls: int = 1,
+    warmup: int = DEFAULT_START,
+    **options: Unpack[Options],
+) -> Path | None:
+    """Call the function `warmup` times, then trace `calls` more, one step each.
+
+    Returns the trace file, or None on a rank that was not chosen.
+    """
+    require_count("calls", calls, least=1)
+    require_count("warmup", warmup, least=0)
+    with Window(out, start=warmup, steps=calls, **options) as window:
+        for _ in range(warmup + calls):
+            begin_graph_step()
+            function()
+            window.step()
+    return window.path

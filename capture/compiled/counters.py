@@ -1,7 +1,5 @@
 """The header's `compiler` object: what torch.compile has noted of its own troubles in this process."""
 
-from __future__ import annotations
-
 import logging
 import re
 import sys
@@ -11,6 +9,8 @@ from typing import Any
 
 from ..private import find
 
+# Where Inductor says why it captures no CUDA graph, depending on the release.
+SKIP_LOGS = [logging.getLogger(f"torch._inductor.cudagraph_utils.__{name}") for name in ("cudagraphs", "perf_hints")]
 _MOST_REASONS = 10
 _LONGEST_REASON = 160
 _FOLDERS = re.compile(r"(?<![\w.\])])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'\"]+)+[/\\]")
@@ -25,6 +25,9 @@ class CudaGraphNotes(logging.Filter):
         super().__init__()
         self.asked = False
         self.skips: dict[str, None] = {}
+
+    def note_mode(self) -> None:
+        self.asked |= bool(find("_inductor.config.triton.cudagraphs"))
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.funcName == "log_cudagraph_skip_and_bump_counter" and len(self.skips) < _MOST_REASONS:

@@ -4,12 +4,10 @@ One graph serves every block that passes its guards, so the modules seen while c
 therefore noted as a path below a root, and a root as the expression by which Dynamo's guards reach it.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
@@ -30,7 +28,7 @@ class FrameModules:
     paths: dict[str, tuple[int, str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, output_graph: Any, graph_module: Any) -> FrameModules:
+    def of(cls, output_graph: Any, graph_module: Any) -> "FrameModules":
         scope = _scope(output_graph.local_scope, output_graph.global_scope)
         variables = output_graph.side_effects.id_to_variable
         found = cls()
@@ -54,11 +52,6 @@ class FrameModules:
             return []
         scope = _scope(variables_of(frame), frame.f_globals)
         return [_module_at(root, scope) for root in self.roots]
-
-
-def modules_called_in(output_graph: Any, graph_module: Any) -> list[nn.Module]:
-    variables = output_graph.side_effects.id_to_variable
-    return [variables[identity].value for identity in _called_modules(graph_module).values() if identity in variables]
 
 
 def _called_modules(graph_module: Any) -> dict[str, int]:
@@ -99,12 +92,6 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
     if type(snapshot) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         snapshot.clear()
     return variables
-
-
-def callers(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def graph_called_by(code: CodeType) -> str | None:

@@ -1,7 +1,5 @@
 """Listing the calls of the code that Inductor generates, each with the origins of its work."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,17 +1,14 @@
 """The ranges named `compiled/<n>`."""
 
-from __future__ import annotations
-
 import linecache
 import re
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from traceback import walk_stack
 from typing import Any
 
-from ..ranges import begin_range, end_range
-from .frames import callers
+from ..patches import Observation, Patches
+from ..ranges import in_range
 from .hooks import CALLS, compiler_hooks, frames
 from .kernels import Call
 from .places import place_of_backward, place_of_forward
@@ -31,13 +28,9 @@ class RunMarks:
         self._runs = runs
         self._running: dict[int, CodeRun | None] = {}  # by thread
 
-    @contextmanager
-    def switched_on(self) -> Iterator[None]:
-        earlier, compiler_hooks.around_run = compiler_hooks.around_run, self._around
-        try:
-            yield
-        finally:
-            compiler_hooks.around_run = earlier
+    def observe(self, patches: Patches) -> None:
+        if compiler_hooks.are_on:
+            patches.observe("torch._inductor.output_code", "CompiledFxGraph.__call__", self._around)
 
     def number_of_replay(self) -> int | None:
         """The number for the calls that the CUDA graph holds which compiled code is now replaying."""
@@ -49,21 +42,15 @@ class RunMarks:
             self.numbers.add(number)
         return number
 
-    @contextmanager
-    def _around(self, compiled: Any) -> Iterator[None]:
-        thread, run, span = threading.get_ident(), None, None
-        with compiler_hooks.contained():
-            run = _run_of(compiled)
-            number = self._runs.number(run)
-            self.numbers.add(number)
-            span = begin_range(f"compiled/{number}")
+    def _around(self, compiled: Any) -> Observation:
+        thread, run = threading.get_ident(), _run_of(compiled)
+        number = self._runs.number(run)
+        self.numbers.add(number)
         outer, self._running[thread] = self._running.get(thread), run
         try:
-            yield
+            yield from in_range(f"compiled/{number}")
         finally:
             self._running[thread] = outer
-            if span is not None:
-                end_range(span)
 
 
 def _run_of(compiled: Any) -> CodeRun:
@@ -78,8 +65,8 @@ def _run_of(compiled: Any) -> CodeRun:
 
 def _running_partition() -> int | None:
     """Read from the line at which the generated code stands."""
-    for frame in callers(sys._getframe(1)):
+    for frame, line in walk_stack(sys._getframe(1)):
         if frame.f_code.co_name == "call":
-            call = _PARTITION_CALL.search(linecache.getline(frame.f_code.co_filename, frame.f_lineno))
+            call = _PARTITION_CALL.search(linecache.getline(frame.f_code.co_filename, line))
             return int(call[1]) if call else None
     return None

@@ -1,7 +1,5 @@
 """Where a node of a compiler's graph came from."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,16 +1,15 @@
 """Where in the model a compiled graph is running, as read from Python's stack."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from traceback import walk_stack
 from weakref import ref
 
 from torch import nn
 
 from ..private import find
-from .frames import FrameModules, callers, graph_called_by, variables_of
+from .frames import FrameModules, graph_called_by, variables_of
 from .origins import Stack
 
 _ON_NODE = "_kinetoscope_place"
@@ -52,7 +51,7 @@ def place_of_forward(frames: Mapping[str, FrameModules]) -> Place:
     """Also leaves the place on the graph's autograd node, for the backward pass."""
     compiled, node, around = None, None, []
     modules, roots = None, []
-    for frame in callers(sys._getframe(1)):
+    for frame, _ in walk_stack(sys._getframe(1)):
         code = frame.f_code
         if code.co_name == "_wrapped_call_impl":
             around.append(ref(frame.f_locals["self"]))

@@ -1,7 +1,5 @@
 """Numbering the runs of compiled code, and the header's `compiled` object, which says what each number stands for."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The ranges named `graph/<k>`, and the header's `graph_captures` object, which holds the recording for each."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +7,8 @@ from torch import nn
 
 from ..compiled.marks import RunMarks
 from ..messages import say
+from ..patches import Observation
+from ..ranges import in_range
 from .stored import StoredCapture
 
 
@@ -20,12 +20,12 @@ class Replays:
         self._marks = marks
         self._numbers: dict[tuple[StoredCapture, int | None], int] = {}
 
-    def range_name(self, graph: object) -> str | None:
+    def around(self, graph: object) -> Observation | None:
         capture = self._stored.get(graph)
         if capture is None:
             return None
         run_number = self._marks.number_of_replay() if capture.by_inductor else None
-        return f"graph/{self._numbers.setdefault((capture, run_number), len(self._numbers))}"
+        return in_range(f"graph/{self._numbers.setdefault((capture, run_number), len(self._numbers))}")
 
     def run_numbers(self) -> set[int]:
         """Those of the compiled code inside the graphs."""

@@ -1,7 +1,5 @@
 """A capture's recording as it waits in memory, and as it goes into the header."""
 
-from __future__ import annotations
-
 import base64
 import gzip
 import json
@@ -14,6 +12,8 @@ from typing import Any
 from weakref import ref
 
 from torch import nn
+
+from ..files import export_into
 
 # Inductor captures in the middle of a run, whose number is known only when a window sees the graph replayed.
 PENDING_RUN = "compiled/pending"
@@ -54,9 +54,7 @@ class StoredCapture:
 def pack(export: Callable[[str], object]) -> bytes:
     """Quickly, and without parsing: most of an engine's graphs are never replayed in the window."""
     with tempfile.TemporaryDirectory(prefix="capture-") as scratch:
-        path = Path(scratch, "trace.json")
-        export(str(path))
-        return zlib.compress(path.read_bytes(), level=1)
+        return zlib.compress(export_into(Path(scratch), export).read_bytes(), level=1)
 
 
 def _without_private_args(event: dict[str, Any]) -> dict[str, Any]:

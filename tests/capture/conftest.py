@@ -1,17 +1,21 @@
+import copy
 import gzip
+import io
 import json
 import os
 import subprocess
 import sys
 import textwrap
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
-from click.testing import CliRunner
 from torch import nn
 
-from capture.cli import main
+from capture import messages, private, script
+from capture.cli import parse
 from tests.capture.scripts import PRELUDE
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -66,6 +70,7 @@ class Net(nn.Module):
 def _plain_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith("CAPTURE_") or name in ("RANK", "WORLD_SIZE")]:
         monkeypatch.delenv(name)
+    monkeypatch.setattr(private, "_reported", set())
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield
@@ -112,12 +117,22 @@ def python(tmp_path):
 def run(tmp_path, monkeypatch):
     """Runs the command on a script, in this process, since starting torch takes seconds."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setattr(sys, "argv", sys.argv.copy())
+    for name in ("path", "argv", "orig_argv", "excepthook"):
+        monkeypatch.setattr(sys, name, copy.copy(getattr(sys, name)))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setattr(messages, "stream", None)
 
     def run(body, command="--start 3 --steps 2 job.py"):
         (tmp_path / "job.py").write_text(PRELUDE + textwrap.dedent(body))
-        return CliRunner().invoke(main, command.split())
+        status, error = 0, None
+        with redirect_stdout(io.StringIO()) as stdout, redirect_stderr(io.StringIO()) as stderr:
+            try:
+                script.run(**parse("capture", command.split()))
+            except SystemExit as stop:
+                status = stop.code or 0
+            except BaseException as raised:
+                status, error = 1, raised
+        return SimpleNamespace(exit_code=status, error=error, stdout=stdout.getvalue(), stderr=stderr.getvalue())
 
     return run
 

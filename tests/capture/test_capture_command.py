@@ -3,6 +3,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 import capture
 from tests.capture.scripts import PRELUDE
@@ -76,9 +77,7 @@ def test_the_script_gets_its_own_arguments(run, result, target):
     )
 
 
-@pytest.mark.parametrize(
-    ("ending", "status"), [("sys.exit(7)", 7), ("sys.exit()", 0), ("1 / 0", 1), ("raise KeyboardInterrupt", 130)]
-)
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("sys.exit()", 0), ("1 / 0", 1)])
 def test_the_exit_status_is_the_scripts_and_the_trace_is_kept(run, result, ending, status):
     assert run(TRAINING + ending, "--start 6 --steps 9 job.py").exit_code == status
     assert result().steps == [6, 7]
@@ -88,8 +87,45 @@ def test_a_rank_that_never_appeared_is_reported(run):
     assert run(TRAINING, "--ranks 3 job.py").stderr.count("there is no rank 3") == 1
 
 
-def test_the_scripts_own_error_is_shown(run):
-    assert "EOFError: short checkpoint" in run("raise EOFError('short checkpoint')").stderr
+@pytest.mark.parametrize(
+    ("ending", "stopped_by"),
+    [
+        ("raise MemoryError", "MemoryError"),
+        ("sys.exit(3)", "SystemExit"),
+        ("sys.exit(0)", None),
+        ("try: 1 / 0\nexcept Exception: sys.exit(1)", "ZeroDivisionError"),
+    ],
+)
+def test_the_trace_says_what_ended_the_job_in_its_first_step(run, result, ending, stopped_by):
+    done = run(f"{TRAINING}model(x)\n{ending}", "--start 8 job.py")
+    assert (result().steps, result().facts["stopped_by"]) == ([], stopped_by)
+    assert (f"ended with {stopped_by} after 0 of its 3 steps" in done.stderr) == bool(stopped_by)
+
+
+@pytest.mark.parametrize(("steps", "step"), [("torch.optim.SGD(model.parameters())", 0), (TRAINING, 8)])
+def test_a_crash_before_the_window_is_named_and_gets_no_advice(run, steps, step):
+    done = run(f"{steps}\nraise MemoryError", "--start 20 job.py")
+    assert isinstance(done.error, MemoryError)
+    assert (
+        done.stderr
+        == f"capture: no trace was written: the run ended with MemoryError in step {step}, before any traced work\n"
+    )
+
+
+@pytest.mark.parametrize("method", ["prepare_trace", "start_trace", "stop_trace", "export_chrome_trace"])
+def test_an_error_of_the_profiler_does_not_reach_the_job(run, monkeypatch, result, method):
+    original = getattr(torch.profiler.profile, method)
+
+    def fail(*arguments):
+        if method == "stop_trace":
+            original(*arguments)
+        monkeypatch.setattr(torch.profiler.profile, method, original)
+        raise AssertionError("in the profiler")
+
+    monkeypatch.setattr(torch.profiler.profile, method, fail)
+    done = run(TRAINING + "print('ran')")
+    assert (done.stdout, done.error, done.stderr.count("in the profiler")) == ("ran\n", None, 1)
+    assert (run(TRAINING).exit_code, result().steps) == (0, [3, 4])
 
 
 @pytest.mark.parametrize(
@@ -124,7 +160,8 @@ def test_bad_usage_stops_before_the_script_runs(run, command, message):
 
 def test_a_copied_folder_runs_a_script_without_the_rest_of_the_project(tmp_path, python, result):
     shutil.copytree(Path(capture.__file__).parent, tmp_path / "capture")
-    report = "print(sys.modules['capture'].__file__, {'analyze', 'polars', 'orjson', 'rich'} & set(sys.modules))"
+    report = "own = sys.modules['_kinetoscope_capture']\n"
+    report += "print(own.__file__, {'analyze', 'polars', 'orjson', 'rich'} & set(sys.modules))"
     (tmp_path / "job.py").write_text(PRELUDE + TRAINING + report)
     done = python("-m", "capture", "--start", "3", "job.py", PYTHONPATH="")
     assert done.stdout == f"{tmp_path / 'capture' / '__init__.py'} set()\n"
@@ -135,7 +172,7 @@ def test_importing_capture_adds_only_the_standard_library_to_torch(python):
     script = """
         import sys, torch
         before = set(sys.modules)
-        import capture
+        from capture import *
         added = set(sys.modules) - before
         packages = {name.partition(".")[0] for name in added}
         print(packages - sys.stdlib_module_names - {"torch"}, "torch._dynamo" in added)

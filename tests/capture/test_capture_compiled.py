@@ -1,4 +1,6 @@
 import copy
+import threading
+from contextlib import closing
 
 import pytest
 import torch
@@ -56,6 +58,30 @@ def break_the_graph(net):
     net.layers[0].mlp[1] = Breaker()
 
 
+def add_own_hook(net):
+    net.layers[0].norm.register_forward_hook(lambda *_: None)
+
+
+def override_call(net):
+    """As the layers of Hugging Face's models do."""
+
+    class Layer(type(net.layers[0])):
+        def __call__(self, *args, **kwargs):
+            return super().__call__(*args, **kwargs)
+
+    for layer in net.layers:
+        layer.__class__ = Layer
+
+
+def compile_a_part_too(net):
+    override_call(net)
+    net.layers[1].compile(backend="eager")
+
+
+def use_a_graph_module(net):
+    net.layers[0].mlp = torch.fx.symbolic_trace(net.layers[0].mlp)
+
+
 STYLES = [wrap_model, compile_model_in_place, wrap_layers, compile_layers_in_place, compile_caller]
 
 
@@ -76,8 +102,31 @@ def test_a_window_makes_the_compiler_do_nothing(tmp_path, read, net, x, style, b
     assert compiler_work() == before
     if style in (wrap_layers, compile_layers_in_place):
         # The call in which the graph breaks is an eager one.
-        eager = ["module/mlp/layers.0.mlp"] if broken and torch.__version__ >= "2.10" else []
+        eager = ["module/mlp/layers.0.mlp"] if broken else []
         assert read(window.path).names("module/") == [LAYERS[0], *eager, LAYERS[1], "module/head/head"]
+
+
+@pytest.mark.parametrize(("calls_before", "start"), [(0, 0), (0, 2), (1, 2)], ids=["traced", "watched", "unwatched"])
+@pytest.mark.parametrize("change", [add_own_hook, override_call, compile_a_part_too, use_a_graph_module])
+@pytest.mark.parametrize("style", [wrap_model, compile_model_in_place, compile_caller])
+def test_calls_that_dynamo_traces_in_full_compile_as_in_a_plain_run(
+    tmp_path, net, x, style, change, calls_before, start
+):
+    def work_under(folder):
+        torch.compiler.reset()
+        counters.clear()
+        twin = copy.deepcopy(net)
+        change(twin)
+        model, call = style(twin)
+        for _ in range(calls_before):
+            call(x)
+        with capture.Window(folder, start=start, steps=2, model=model) as window:
+            for _ in range(6):
+                call(x)
+                window.step()
+        return compiler_work()
+
+    assert work_under(tmp_path) == work_under(None)
 
 
 def test_code_compiled_while_hooked_has_no_graph_break(net, x):
@@ -109,7 +158,7 @@ def test_the_command_steps_on_a_compiled_model_and_adds_no_graph(tmp_path, read,
     unwatched = compiler_work()
     torch.compiler.reset()
     counters.clear()
-    with Watcher(tmp_path, Settings(start=3, steps=2)):
+    with closing(Watcher(tmp_path, Settings(start=3, steps=2), threading.get_ident())):
         _, call = style(net)
         for _ in range(7):
             call(x)

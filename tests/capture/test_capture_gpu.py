@@ -70,17 +70,21 @@ def test_each_wait_names_its_stream_and_the_record_that_it_waits_for(tmp_path, r
 def test_facts_give_the_windows_peak_and_the_device(tmp_path, read):
     torch.empty(512 * MIB, dtype=torch.uint8, device="cuda")
     held = torch.cuda.memory_allocated()
-    facts = read(capture.trace(lambda: torch.ones(64 * MIB, dtype=torch.uint8, device="cuda"), tmp_path)).facts
+    jobs_peak, step = torch.cuda.max_memory_allocated(), lambda: torch.ones(64 * MIB, dtype=torch.uint8, device="cuda")
+    facts = read(capture.trace(step, tmp_path)).facts
+    assert torch.cuda.max_memory_allocated() == jobs_peak
+    assert read(capture.trace(step, tmp_path, memory=False)).facts["peak_allocated_bytes"] is None
     assert facts["peak_allocated_bytes"] == held + 64 * MIB
     assert facts["peak_reserved_bytes"] == torch.cuda.memory_reserved()
     assert (facts["allocator"]["device_allocs"], facts["allocator"]["ooms"]) == (0, 0)
     assert facts["device"] == torch.cuda.get_device_name()
 
 
-def test_a_benchmarks_peak_leaves_out_the_flush_buffer():
-    held = torch.cuda.memory_allocated()
+def test_a_benchmarks_peak_leaves_out_the_flush_buffer_and_leaves_the_jobs_alone():
+    torch.empty(2048 * MIB, dtype=torch.uint8, device="cuda")
+    held, jobs_peak = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
     timing = capture.benchmark(lambda: torch.ones(64 * MIB, dtype=torch.uint8, device="cuda"), repeats=3)
-    assert timing.peak_allocated_bytes == held + 64 * MIB
+    assert (timing.peak_allocated_bytes, torch.cuda.max_memory_allocated()) == (held + 64 * MIB, jobs_peak)
 
 
 def test_a_sweep_survives_running_out_of_gpu_memory(tmp_path):

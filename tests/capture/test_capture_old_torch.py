@@ -17,41 +17,29 @@ for _ in range(8):
     model(x).sum().backward()
     optimizer.step()
 """
-FRAMES = "_C._dynamo.eval_frame"
 # The names that go missing together, and what the user is told.
 LOSSES = [
     (["_C._current_graph_task_id"], "a backward pass that another thread starts is not seen"),
     (["_C._autograd._get_sequence_nr"], "every backward pass is taken to follow a forward pass"),
     (["_C._autograd._profiler_enabled"], "a profiler of the job's own is not noticed"),
-    (["autograd._engine_run_backward"], "torch.autograd.grad is not seen"),
-    (["nn.Module._call_impl"], "a script with no optimizer shows no steps"),
+    (["autograd._engine_run_backward"], "backward passes are not seen"),
     (["_dynamo.utils.counters"], "steps in which torch.compile works are taken for steady ones"),
-    (["_dynamo.eval_frame.OptimizedModule"], "compiled modules may lack their ranges"),
     (["distributed.distributed_c10d._update_default_pg"], "ranks that the script starts itself are not traced"),
-    ([f"{FRAMES}._FrameAction", f"{FRAMES}.skip_code"], "torch.compile may compile again"),
 ]
-
-
-class Without:
-    """A module as capture would find it without some names. torch itself needs them, so they cannot be deleted."""
-
-    def __init__(self, real, names):
-        self._real, self._names = real, names
-
-    def __getattr__(self, name):
-        if name in self._names:
-            raise AttributeError(name)
-        below = [path.partition(".")[2] for path in self._names if path.startswith(f"{name}.")]
-        return Without(getattr(self._real, name), below) if below else getattr(self._real, name)
-
-    def __setattr__(self, name, value):
-        object.__setattr__(self, name, value) if name in ("_real", "_names") else setattr(self._real, name, value)
 
 
 @pytest.fixture
 def remove(monkeypatch):
-    monkeypatch.setattr(private, "_reported", set())
-    return lambda names: monkeypatch.setattr(private, "torch", Without(torch, names))
+    """Hides names from capture. torch itself needs them, so they cannot be deleted."""
+
+    def remove(names):
+        hidden = {name.rpartition(".")[2] for name in names}
+        look_up = private.look_up
+        monkeypatch.setattr(
+            private, "look_up", lambda owner, path: None if hidden & {*path.split(".")} else look_up(owner, path)
+        )
+
+    return remove
 
 
 @pytest.mark.parametrize(("names", "message"), LOSSES, ids=[names[0] for names, _ in LOSSES])
@@ -62,28 +50,24 @@ def test_a_missing_name_is_reported_once_and_the_trace_is_written(run, result, r
     assert (result().steps, result().names("module/")) == ([3, 4], ["module/mlp/mlp", "module/head/head"] * 2)
 
 
-def test_with_none_of_them_optimizers_in_backward_are_still_safe(run, result, remove):
-    remove([name for names, _ in LOSSES for name in names])
-    run("""
-        optimizers = {p: torch.optim.SGD([p]) for p in model.parameters()}
-        for p in model.parameters():
-            p.register_post_accumulate_grad_hook(lambda p: optimizers[p].step())
-        for _ in range(8):
-            model(x).sum().backward()
-    """)
-    assert (result().steps, len(result().named("Optimizer.step"))) == ([3, 4], 2 * 4)
+def test_without_the_call_of_modules_the_steps_are_still_traced(run, result, remove):
+    remove(["nn.Module._call_impl"])
+    assert "has no nn.Module._call_impl" in run(TRAINING).stderr
+    assert (result().steps, result().names("module/")) == ([3, 4], [])
 
 
 def test_capture_imports_and_traces_without_the_names_that_it_binds_early(tmp_path, python, result):
     script = """
-import torch._dynamo
 del torch._C._autograd._record_function_with_args_enter
-vars(torch._C._dynamo.eval_frame).pop("_FrameAction", None)
+import torch._dynamo
+for name in ("_FrameAction", "skip_code"):
+    vars(torch._C._dynamo.eval_frame).pop(name, None)
 import capture
 capture.trace(lambda: model(x), "traces", model=model)
 """
-    python("-c", PRELUDE + script)
-    assert result().names("module/") == ["module/mlp/mlp", "module/head/head"]
+    said = python("-c", PRELUDE + script).stderr
+    assert ("modules have no ranges" in said, "torch.compile may compile again" in said) == (True, True)
+    assert len(result().named("aten::addmm")) == 2
 
 
 def test_a_build_without_kineto_runs_the_script_and_says_why_there_is_no_trace(run, monkeypatch):

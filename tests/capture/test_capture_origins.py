@@ -291,20 +291,6 @@ def test_without_modules_the_compiler_is_left_alone(tmp_path):
     assert inductor.__init__ is untouched
 
 
-@pytest.mark.parametrize("own_hook", [False, True])
-@pytest.mark.parametrize("start", [0, 2])
-@pytest.mark.parametrize("caller", [False, True])
-def test_ranges_cause_no_second_compilation(tmp_path, net, x, own_hook, start, caller):
-    if own_hook:
-        net.layers[0].norm.register_forward_hook(lambda *_: None)
-    compiled = torch.compile((lambda x: net(x)) if caller else net, backend="eager")
-    with capture.Window(tmp_path, start=start, steps=2, model=net if caller else compiled) as window:
-        for _ in range(6):
-            compiled(x)
-            window.step()
-    assert counters["stats"]["unique_graphs"] == 1
-
-
 def test_the_reason_for_a_recompilation_is_short_and_has_no_path(tmp_path, read):
     double = torch.compile(lambda x, factor: x * len(factor), backend="eager")
     factors = iter(["a", "bb"])

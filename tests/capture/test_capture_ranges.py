@@ -22,7 +22,6 @@ def ranges_of(model, work, **options):
             pass
     events = sorted(profiler.events(), key=lambda event: event.time_range.start)
     assert next(event for event in events if event.name == "after").cpu_parent is None
-    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
     return [event.name for event in events if event.name.startswith("module/")]
 
 
@@ -40,7 +39,6 @@ def test_a_function_chooses_the_categories(net, x):
 def test_a_category_that_would_break_the_name_is_refused(net):
     with pytest.raises(ValueError, match="the category of head is 'a/b'"):
         ranges_of(net, list, categorize=lambda path, _: "a/b" if path == "head" else "fine")
-    assert not net.layers[0]._forward_hooks
 
 
 def test_outputs_and_gradients_are_unchanged(net, x):
@@ -75,8 +73,23 @@ def test_hooking_twice_gives_one_range(net, x):
     assert ranges_of(net, work) == ALL_RANGES * 2
 
 
-def test_a_hooked_model_can_be_saved_and_copied(net, x):
-    assert ranges_of(net, lambda: (pickle.loads(pickle.dumps(net))(x), copy.deepcopy(net)(x))) == []
+def test_what_is_saved_or_copied_meanwhile_is_as_without_ranges(net, x):
+    net.layers[1].compile(backend="eager")
+    plain, saved, copies = pickle.dumps(net), [], []
+    assert (
+        ranges_of(net, lambda: (saved.append(pickle.dumps(net)), copies.append(copy.deepcopy(net)), copies[0](x))) == []
+    )
+    assert saved == [plain]
+    torch.testing.assert_close(torch.jit.script(copies[0])(x), net(x))
+
+
+def test_the_jobs_own_hooks_are_inside_the_range(net, x):
+    net.head.register_forward_pre_hook(lambda *_: (x.sin(), None)[1])
+    net.head.register_forward_hook(lambda *_: (x.cos(), None)[1])
+    with profile() as profiler, capture.module_ranges(net):
+        net(x)
+    parents = [event.cpu_parent.name for event in profiler.events() if event.name in ("aten::sin", "aten::cos")]
+    assert parents == ["module/head/head"] * 2
 
 
 def test_ddp_leaves_paths_clean(net, x, tmp_path):

@@ -81,7 +81,7 @@ def temporary():
 
 @pytest.fixture
 def traces(tmp_path, read):
-    return lambda: {path.name.partition(".")[0]: read(path) for path in (tmp_path / "traces").iterdir()}
+    return lambda: {path.name.partition(".")[0]: read(path) for path in tmp_path.glob("traces/*")}
 
 
 @pytest.mark.parametrize(

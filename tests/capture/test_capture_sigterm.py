@@ -53,6 +53,7 @@ def test_the_signal_does_what_it_would_have_and_finished_steps_are_kept(jobs, re
 
 def test_the_cut_step_is_marked_and_the_watchdog_is_not_in_the_stacks(jobs, read):
     trace = read(jobs[0] / "no_handler" / "trace.pt.trace.json.gz")
+    assert trace.facts["stopped_by"] == "SIGTERM"
     (cut,) = trace.named("unfinished step")
     assert [
         e for e in trace.events if e["cat"] == "python_function" and e["ts"] < cut["ts"] and e["tid"] != cut["tid"]

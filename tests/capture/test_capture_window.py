@@ -1,10 +1,11 @@
 import math
 import socket
+import sys
 import time
 
 import pytest
 import torch
-from torch.profiler import profile, record_function
+from torch.profiler import profile, record_function, schedule
 
 import capture
 from capture.profiler import Profiler
@@ -45,11 +46,12 @@ def test_the_header_names_neither_host_nor_folder(tmp_path, read):
     assert str(tmp_path) not in trace.text
 
 
-def test_a_second_run_keeps_the_first_for_a_diff(tmp_path, read, capsys):
-    loop(tmp_path, 3, start=1, steps=1)
-    path = loop(tmp_path, 3, start=2, steps=1).path
-    assert (read(tmp_path / "previous" / path.name).steps, read(path).steps) == ([1], [2])
-    assert "analyze diff" in capsys.readouterr().err
+def test_later_runs_keep_every_trace_and_the_last_one_for_a_diff(tmp_path, read, capsys):
+    for start in range(4):
+        path = loop(tmp_path, 5, start=start, steps=1).path
+    places = ["older/1", "older/2", "previous", "."]
+    assert [read(tmp_path / place / path.name).steps for place in places] == [[0], [1], [2], [3]]
+    assert f"analyze diff {tmp_path}/previous/" in capsys.readouterr().err
 
 
 def test_a_loop_that_ends_early_leaves_its_finished_steps(tmp_path, read, capsys):
@@ -58,7 +60,7 @@ def test_a_loop_that_ends_early_leaves_its_finished_steps(tmp_path, read, capsys
 
 
 @pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
-def test_a_loop_that_raises_leaves_its_trace_and_no_hooks(tmp_path, read, net, x, error):
+def test_a_loop_that_raises_leaves_its_trace_and_the_errors_type(tmp_path, read, net, x, error):
     def work(number):
         net(x)
         if number == 3:
@@ -68,7 +70,7 @@ def test_a_loop_that_raises_leaves_its_trace_and_no_hooks(tmp_path, read, net, x
         loop(tmp_path, 9, work, start=2, steps=5, model=net)
     trace = read(tmp_path / "trace.pt.trace.json.gz")
     assert (trace.steps, trace.names("work"), len(trace.named("unfinished step"))) == ([2], ["work 2", "work 3"], 1)
-    assert not any(module._forward_hooks or module._forward_pre_hooks for module in net.modules())
+    assert trace.facts["stopped_by"] == error.__name__
 
 
 def test_work_is_kept_when_step_is_never_called(tmp_path, read, net, x):
@@ -88,20 +90,20 @@ def test_a_window_never_reached_says_so_and_frees_the_profiler(tmp_path, capsys,
 def test_without_a_folder_nothing_is_hooked_or_profiled(net, capsys):
     def work(_):
         assert not torch.autograd._profiler_enabled()
-        assert not net.head._forward_hooks
+        assert not hasattr(torch.nn.Module._call_impl, "__wrapped__")
 
     assert loop(None, 3, work, start=0, model=net).path is None
     assert capsys.readouterr().err == ""
 
 
 def test_the_environment_fills_in_what_arguments_leave_out(tmp_path, monkeypatch, read):
-    for name, value in {"OUT": tmp_path, "START": 2, "STEPS": 4, "MEMORY": 1, "SHAPES": "off"}.items():
+    for name, value in {"OUT": tmp_path, "START": 2, "STEPS": 4, "MEMORY": 0, "SHAPES": "off"}.items():
         monkeypatch.setenv(f"CAPTURE_{name}", str(value))
     trace = read(loop(None, 9, steps=2).path)
     assert trace.steps == [2, 3]
     assert trace.facts["options"] == {
         "shapes": False,
-        "memory": True,
+        "memory": False,
         "stacks": False,
         "modules": False,
         "graphs": True,
@@ -111,7 +113,7 @@ def test_the_environment_fills_in_what_arguments_leave_out(tmp_path, monkeypatch
 
 @pytest.mark.parametrize(
     ("option", "sign", "default"),
-    [("shapes", '"Input Dims"', True), ("memory", '"[memory]"', False), ("stacks", '"python_function"', False)],
+    [("shapes", '"Input Dims"', True), ("memory", '"[memory]"', True), ("stacks", '"python_function"', False)],
 )
 def test_each_option_reaches_the_profiler(tmp_path, read, option, sign, default):
     assert (sign in read(loop(tmp_path, 1, start=0, steps=1).path).text) == default
@@ -156,8 +158,9 @@ def test_facts_describe_the_run(tmp_path, read, net):
         "unprofiled_step_us": None,
         "unprofiled_steps_us": [],
         "unprofiled_after_profiler": None,
-        "options": {"shapes": True, "memory": False, "stacks": False, "modules": True, "graphs": True, "syncs": False},
+        "options": {"shapes": True, "memory": True, "stacks": False, "modules": True, "graphs": True, "syncs": False},
         "user": {},
+        "stopped_by": None,
     }
 
 
@@ -241,6 +244,36 @@ def test_a_failed_write_spares_the_loop_and_the_older_trace(tmp_path, read, caps
     assert "could not write" in capsys.readouterr().err
     assert (done, read(older).steps) == ([0, 1, 2, 3, 4], [0])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["previous", older.name]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the size of files")
+def test_a_write_that_fails_in_the_profilers_library_has_its_cause_and_leaves_no_cut_trace(tmp_path, python):
+    script = """
+import capture, resource, torch
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+print(capture.trace(lambda: [torch.ones(2) for _ in range(200)], "traces"))
+"""
+    done = python("-c", script)
+    assert (done.stdout, list((tmp_path / "traces").iterdir())) == ("None\n", [])
+    assert "File too large" in done.stderr
+
+
+def test_a_bad_category_fails_before_the_first_step(tmp_path, net):
+    with pytest.raises(ValueError, match="the category of layers is 'a/b'"):
+        loop(tmp_path, 0, model=net, modules=lambda *_: "a/b")
+
+
+def test_a_profiler_that_is_warming_up_is_left_alone(tmp_path, capsys):
+    with (
+        capture.Window(tmp_path, start=2) as window,
+        profile(schedule=schedule(wait=0, warmup=2, active=1, repeat=1)) as other,
+    ):
+        for _ in range(3):
+            torch.ones(1)
+            window.step()
+            other.step()
+    assert (window.path, [event.name for event in other.events()].count("aten::ones")) == (None, 1)
+    assert "another profiler is running" in capsys.readouterr().err
 
 
 def test_another_profiler_is_left_running(tmp_path, capsys):
