@@ -29,10 +29,10 @@ import capture  # noqa: E402
 
 BATCHES = {"GPU-bound": (16, 1024), "host-bound": (1, 128)}
 SETTINGS = {
-    "no shapes, no ranges": {"shapes": False, "modules": False},
-    "shapes": {"modules": False},
-    "shapes, ranges (default)": {},
-    "default and memory": {"memory": True},
+    "no shapes, ranges, memory": {"shapes": False, "modules": False, "memory": False},
+    "shapes": {"modules": False, "memory": False},
+    "shapes, ranges": {"memory": False},
+    "and memory (default)": {},
     "default and stacks": {"stacks": True},
 }
 VOCABULARY = 32768

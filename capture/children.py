@@ -29,11 +29,13 @@ def hand_on(orders: dict[str, Any], patches: Patches, *, before_exec: Callable[[
     def around_popen(_: object, command: object, _1: Any, _2: Any, _3: Any, _4: Any, _5: Any, env: Any) -> Observation:
         return _given(orders, command, env)
 
-    def around_exec(program: object, command: object, env: Environment | None = None) -> Observation:
-        return _given(orders | {"is_script": before_exec()}, [program, command], env)
+    def around_exec(program: str, command: object, env: Environment | None = None) -> Observation:
+        if os.access(program, os.X_OK):  # `execvp` tries each folder of the path
+            yield from _given(orders | {"is_script": before_exec()}, [program, command], env)
 
     patches.observe("subprocess", "Popen._execute_child", around_popen)
     patches.observe("multiprocessing.util", "spawnv_passfds", lambda program: _given(orders, program, None))
+    patches.observe("multiprocessing.popen_spawn_win32", "Popen.__init__", lambda: _given(orders, "python", None))
     patches.observe(os, "system", lambda command: _given(orders, command, None))
     for name in ("execv", "execve"):
         patches.observe(os, name, around_exec)

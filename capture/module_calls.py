@@ -19,6 +19,7 @@ from .private import find
 MODULE_CALL = "nn.Module._call_impl"
 _REFERENCE = "unpatched_nn_module_call_impl"
 # Newer releases guard the function itself, where a module has hooks or a `__call__` of its own.
+_GUARDED_FROM = "2.14"
 _GUARD = re.compile(r"\['_call_impl'\]|\._compiled_call_impl\.(\w+\.__func__|__code__)")
 
 
@@ -40,7 +41,8 @@ def hide_from_dynamo(patches: Patches) -> None:
 
     patches.after_import("torch._dynamo.utils", mend_reference)
     patches.observe("torch._dynamo.convert_frame", "_compile", show_original)
-    patches.observe("torch._dynamo.guards", "CheckFunctionManager.__init__", drop_guards)
+    if torch.__version__ >= _GUARDED_FROM:
+        patches.observe("torch._dynamo.guards", "CheckFunctionManager.__init__", drop_guards)
 
 
 def observe_calls(modules: Iterable[nn.Module], patches: Patches, observer: Callable[[nn.Module], object]) -> None:
@@ -69,7 +71,7 @@ def observe_calls(modules: Iterable[nn.Module], patches: Patches, observer: Call
 
 def _guarded_already() -> bool:
     """Whether code that was compiled before capture looked on would compile again if it found our wrapper."""
-    if "torch._dynamo.convert_frame" not in sys.modules:
+    if torch.__version__ < _GUARDED_FROM or "torch._dynamo.convert_frame" not in sys.modules:
         return False
     entries_of = find("_C._dynamo.eval_frame._debug_get_cache_entry_list")
     codes = filter(None, (seen() for seen in find("_dynamo.convert_frame.input_codes.seen") or ()))

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from types import GeneratorType, MethodType
+from types import GeneratorType, MethodType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
@@ -110,6 +110,8 @@ class _Wrapper:
         self._owner, self._name, self._key = owner, name, (id(owner), name)
         self._own = vars(owner).get(name)  # None if it is inherited
         self._function = _observed(getattr(owner, name), self)
+        if isinstance(owner, ModuleType):
+            self._function.__module__ = owner.__name__  # where pickle will look for it
         _wrappers[self._key] = self
         self.put_in()
 

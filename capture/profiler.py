@@ -21,7 +21,7 @@ _rivals: WeakSet[object] = WeakSet()
 class Profiler:
     """Creating one arms it. It keeps events from `start` to `stop`."""
 
-    # After the first, CUPTI stays attached to the process, and makes every launch slower.
+    # After the first, CUPTI stays attached and makes every launch slower. Detaching it can crash the job.
     times_armed: ClassVar[int] = 0
     current: ClassVar["Profiler | None"] = None
     arming: ClassVar[bool] = False
@@ -41,7 +41,7 @@ class Profiler:
         try:
             # Without `acc_events`, some releases warn about schedules. With it, stopping would parse every event.
             Profiler.arming = self.torch.acc_events = True
-            self.torch.prepare_trace()
+            _without_loading_inductor(self.torch.prepare_trace)
             self.torch.acc_events = self.torch.profiler.acc_events = False
         finally:
             Profiler.arming = False
@@ -51,7 +51,7 @@ class Profiler:
     def start(self) -> None:
         if Profiler.current is not self:
             self._arm()
-        self.torch.start_trace()
+        _without_loading_inductor(self.torch.start_trace)
         self.started = True
 
     def stop(self) -> None:
@@ -59,9 +59,20 @@ class Profiler:
         if Profiler.current is self:
             Profiler.current = None
             if not self.started:  # an armed profiler can only be released by running it
-                self.torch.start_trace()
+                _without_loading_inductor(self.torch.start_trace)
             self.syncs.before_stopping()
             self.torch.stop_trace()
+
+
+def _without_loading_inductor(call: Callable[[], None]) -> None:
+    """torch would, to read one setting. That takes seconds, and changes the job's environment, warnings and exit."""
+    lazy_modules = find("_lazy_modules") or set()
+    hidden = lazy_modules & {"_inductor"}
+    lazy_modules -= hidden
+    try:
+        call()
+    finally:
+        lazy_modules |= hidden
 
 
 def obstacle() -> str | None:

@@ -214,6 +214,8 @@ class Watcher:
                 self._run.report_absent_ranks()
         if self._run.over:  # a script that deletes its model must get the memory back
             self._settings.model, self._model_found_among = None, 0
+            if self._run.written:
+                self._module_calls.undo()
 
     def _drop_run(self) -> None:
         if run := self._run:

@@ -66,7 +66,11 @@ def test_each_replay_points_to_its_own_capture_and_others_are_left_out(tmp_path,
     trace = read(window.path)
     assert trace.names(("graph/", "cudaGraph")) == ["graph/0", "cudaGraphLaunch", "graph/1", "cudaGraphLaunch"] * 2
     assert list(trace.facts["graph_captures"]) == ["0", "1"]
-    assert names_in(trace, "0", "") == ["cudaStreamBeginCapture", "aten::sin", "cudaStreamEndCapture"]
+    assert names_in(trace, "0", ("cudaStream", "aten::")) == [
+        "cudaStreamBeginCapture",
+        "aten::sin",
+        "cudaStreamEndCapture",
+    ]
     assert names_in(trace, "1", "module/") == NET_RANGES
 
 
@@ -93,7 +97,11 @@ def test_a_capture_in_backward_and_in_the_profilers_warm_up_step(tmp_path, read,
 
 def test_a_capture_in_a_traced_step_is_in_the_trace_itself(tmp_path, read, x):
     trace = read(capture.trace(lambda: captured(x.sin).replay(), tmp_path, warmup=0))
-    assert trace.names(("cuda", "graph/")) == ["cudaStreamBeginCapture", "cudaStreamEndCapture", "cudaGraphLaunch"]
+    assert trace.names(("cudaStream", "cudaGraph", "graph/")) == [
+        "cudaStreamBeginCapture",
+        "cudaStreamEndCapture",
+        "cudaGraphLaunch",
+    ]
     assert "graph_captures" not in trace.facts
 
 

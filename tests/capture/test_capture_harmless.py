@@ -34,7 +34,7 @@ SCRIPTS = {
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
         {LOOP}
         loop()
-        print(torch.get_num_threads())
+        print(torch.get_num_threads(), "torch._dynamo" in sys.modules, sorted(os.environ))
     """,
     "looks_at_itself": """
         import os, sys
@@ -79,7 +79,8 @@ SCRIPTS = {
         raise SystemExit("no more data")
     """,
     "forks_children_that_exit": """
-        import ctypes, os, signal, sys
+        import ctypes, os, signal, sys, warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded")  # the profiler has a thread
         {LOOP}
         def fork(step):
             if not (child := os.fork()):
@@ -90,12 +91,12 @@ SCRIPTS = {
         loop(lambda step: step in (0, 3, 5) and fork(step))
     """,
     "starts_other_programs": """
-        import os, subprocess, sys
+        import os, pickle, subprocess, sys
         show = "import os, sys; print(sorted(os.environ.items()), sys.path, 'torch' in sys.modules)"
         own = dict(os.environ, PYTHONPATH="")
         subprocess.run([sys.executable, "-c", show])
         subprocess.run([sys.executable, "-c", show], env=own)
-        subprocess.run("env | sort", shell=True)
+        pickle.loads(pickle.dumps(os.system))("env | sort")  # as `pool.map(os.system, ...)` does
         print(own, dict(os.environ), flush=True)
         {LOOP}
         loop()
@@ -108,7 +109,8 @@ SCRIPTS = {
     "starts_itself_again": """
         import os, sys
         if len(sys.argv) == 1:
-            os.execv(sys.executable, [sys.executable, __file__, "again"])
+            os.environ["PATH"] = f"/nowhere:{os.path.dirname(sys.executable)}"
+            os.execvp(os.path.basename(sys.executable), [sys.executable, __file__, "again"])
         print(sorted(os.environ.items()))
         {LOOP}
         loop()
@@ -123,7 +125,6 @@ SCRIPTS = {
     """,
     "logs_stderr_and_warns_once": """
         import sys, warnings
-        import torch._inductor.config  # or torch's profiler does, and that adds filters of warnings
         {LOOP}
         sys.stderr = sys.stdout
         loop(lambda step: warnings.warn("once"))

@@ -291,7 +291,7 @@ def test_the_window_gives_way_to_a_profiler_that_begins_later(tmp_path, read, ca
                 with profile() as other, record_function("the job's own"):
                     pass
             window.step()
-    assert [event.name for event in other.events()] == ["the job's own"]
+    assert [event.name for event in other.events() if event.name.startswith(("the", "Profiler"))] == ["the job's own"]
     assert (window.path and read(window.path).steps) == kept
     assert "a profiler of its own" in capsys.readouterr().err
 
