@@ -89,7 +89,7 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
     tables = known_tables(tables_of("trace", frames | put_off), lacks)
     steady_tables = known_tables(some_tables_of("trace", steady_frames | steady_put_off), lacks)
 
-    values = summary_values(scope, evidence, options) | passes.summary()
+    values = summary_values(scope, steady, options, usage, lacks, model.unprofiled_ns) | passes.summary()
     summary = summary_of("trace", known_values(values, lacks) | {"trace": title, "bound": bound, "verdict": sentence})
     details = TraceDetails(
         mfu_kind=usage.mfu_kind,

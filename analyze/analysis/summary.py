@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, ratio, total
-from analyze.analysis.findings.evidence import Evidence
+from analyze.analysis.lacks import Lacks
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import kernel_efficiency
 from analyze.analysis.metrics.timeline import LAUNCH_LATENCY
@@ -16,12 +16,13 @@ from analyze.model.options import Options
 from analyze.model.vocabulary import FROM_MODULE_RANGES
 
 
-def summary_values(scope: Scope, evidence: Evidence, options: Options) -> dict[str, Any]:
-    steady, usage, lacks, header = evidence.scope, evidence.usage, evidence.lacks, scope.linked.header
+def summary_values(
+    scope: Scope, steady: Scope, options: Options, usage: Utilization, lacks: Lacks, unprofiled_ns: float
+) -> dict[str, Any]:
+    header = scope.linked.header
     step = _step(steady) | {
         "steps": 0 if lacks.whole_step else steady.steps,
-        "estimated_step_us": header.unprofiled_step_us
-        or (None if lacks.missing else _us(evidence.model.unprofiled_ns)),
+        "estimated_step_us": header.unprofiled_step_us or (None if lacks.missing else _us(unprofiled_ns)),
         "missing": lacks.missing,
         "stopped_by": lacks.stopped_by,
     }

@@ -7,8 +7,8 @@ Span = tuple[int, int]
 
 
 def key_of(start: int | None, correlation: int | None, name: str) -> LaunchKey:
-    """Paths in names are shortened after reading, so only what follows the last slash is the same in the file."""
-    return start, correlation, name.rpartition("/")[2]
+    """Paths in names are shortened after reading, so only what follows a file's last dot stays the same."""
+    return start, correlation, name.rpartition(".")[2]
 
 
 @dataclass(frozen=True)

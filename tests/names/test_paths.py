@@ -1,6 +1,7 @@
 """No report holds the folders above a project."""
 
 import io
+import json
 import zipfile
 
 import pytest
@@ -124,3 +125,9 @@ def test_no_report_holds_a_users_name(tmp_path):
 
 def test_names_that_differ_only_in_their_folders_are_one_row(tmp_path):
     assert job().load(tmp_path).table("ranges").select("range", "calls").rows() == [("load x.bin", 2)]
+
+
+def test_merge_still_labels_a_kernel_with_a_path_in_its_name(tmp_path, run_analyze):
+    run_analyze("merge", job().write(tmp_path / "t.json"), "-o", tmp_path / "merged.json")
+    events = json.loads((tmp_path / "merged.json").read_text())["traceEvents"]
+    assert [event["args"].get("step") for event in events if event["cat"] == "kernel"] == [0, 0]

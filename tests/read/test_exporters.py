@@ -59,6 +59,12 @@ def test_whole_numbers_written_as_floats(tmp_path):
     assert analyze.load(floats).summary["gemm_flops"] == 2 * 512 * 256 * 128
 
 
+def test_sizes_written_as_text(tmp_path):
+    trace = TraceBuilder()
+    trace.run("aten::mm", "gemm", dims=[["8", "4"], ["4", "2"]])
+    assert trace.load(tmp_path).summary["gemm_flops"] == 2 * 8 * 4 * 2
+
+
 @pytest.mark.parametrize("dims", [[[8.5, 8], [8, 8]], [["s0", 8], [8, 8]], [[-8, 8], [8, 8]], "8x8", [8, 8]])
 def test_shapes_that_cannot_be_read_are_unknown_and_warned_of(tmp_path, dims):
     trace = TraceBuilder()

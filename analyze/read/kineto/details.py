@@ -12,7 +12,7 @@ from analyze.model.inputs import Inputs
 from analyze.model.layout import ID, LARGEST
 from analyze.model.trace import COLLECTIVES, COMPILED_KERNELS
 from analyze.read.kineto.packing import SEPARATOR, Pool
-from analyze.read.kineto.values import as_list, with_integers
+from analyze.read.kineto.values import as_list, as_whole, with_integers
 
 _BYTES_PER_GB = 1e9
 _GRID_AXES = 3
@@ -41,9 +41,17 @@ def distinct_inputs(inputs: Pool) -> tuple[pl.Series, pl.Series]:
     """
     distinct, ids = Pool(), []
     for dims, types, values in map(_values, inputs):
+        dims = _with_numbers(dims)
         is_readable = dims is None or _are_shapes(dims)
         ids.append(distinct[Inputs(*map(as_list, (dims, types, values))).to_json()] if is_readable else None)
     return pl.Series("inputs", list(distinct), dtype=pl.String), pl.Series("inputs_id", ids, dtype=ID)
+
+
+def _with_numbers(dims: Any) -> Any:
+    """Sizes can be written as text."""
+    if type(dims) is list:
+        return [item if type(item) is int else _with_numbers(item) for item in dims]
+    return as_whole(dims) if type(dims) is str and as_whole(dims) is not None else dims
 
 
 def _are_shapes(dims: Any) -> bool:
