@@ -59,7 +59,7 @@ def _gpu_work(steady: Scope) -> str | None:
     if not steady.has_gpu:
         if _shows_gpu_job(linked):
             return f"The job's GPU work was not recorded, so there is no verdict. {_RECORD_THE_GPU}"
-        if linked.header.may_use_gpu and not _computes_on_cpu(linked.ops):
+        if linked.header.may_use_gpu and linked.has_ops and not _computes_on_cpu(linked.ops):
             return (
                 "The machine has a GPU, but no work on it was recorded and the ops do not show a CPU job, "
                 f"so there is no verdict. {_RECORD_THE_GPU}"

@@ -20,7 +20,7 @@ def summary_values(
     scope: Scope, steady: Scope, options: Options, usage: Utilization, lacks: Lacks, unprofiled_ns: float
 ) -> dict[str, Any]:
     header = scope.linked.header
-    step = _step(steady) | {
+    step: dict[str, Any] = _step(steady) | {
         "steps": 0 if lacks.whole_step else steady.steps,
         "estimated_step_us": header.unprofiled_step_us or (None if lacks.missing else _us(unprofiled_ns)),
         "missing": lacks.missing,
@@ -29,6 +29,8 @@ def summary_values(
     launches = scope.launches.select("start", "end", "launch_start", "graph").sort("start")
     latency = {"launch_latency_us": _us(launches.select(LAUNCH_LATENCY.median()).item())}
     workload = _workload(scope, steady, options, usage, step["step_us"])
+    if lacks.whole_step or header.is_cut or (lacks.gpu_work and scope.has_gpu):  # else the ops show them all
+        workload["layers"] = None
     if lacks.missing and not header.unprofiled_step_us:
         workload |= {"tokens_per_s": None, "samples_per_s": None}
     return totals(scope) | latency | step | _flops(scope, steady, usage) | workload | _compiled(scope)

@@ -16,7 +16,7 @@ from analyze.report.schema import schemas
 _OF_WHOLE_STEPS = {"step_us", "step_median_us", "step_spread_us"}
 _OF_STEPS_ON_GPU = {
     *("bound", "mfu", "hfu", "mfu_unprofiled", "profiler_overhead", "gpu_idle_us", "gpu_idle_share"),
-    *("gpu_step_share", "cpu_step_share", "layers"),
+    *("gpu_step_share", "cpu_step_share"),
 }
 _OF_GPU_WORK = {
     *("gemm_share", "exposed_comm_us", "exposed_us", "unknown_flops_share", "graph_matched_share", "tflops", "gbps"),

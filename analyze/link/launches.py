@@ -78,7 +78,7 @@ def _link_notices(launches: pl.DataFrame, calls: pl.DataFrame, ambiguous: int) -
         notices.append(notice("missing_launch", text))
     if early := counts["early"]:
         notices.append(notice("kernel_before_launch", f"{counted(early, 'GPU event')} that start before their launch."))
-    if lost := calls["is_lost"].sum():
+    if lost := calls.filter("is_lost").height:
         notices.append(notice("missing_kernel", f"{counted(lost, 'launch', 'launches')} with no kernel."))
     return notices
 

@@ -119,7 +119,7 @@ def test_the_data_files_and_the_code_know_the_same_labels():
     assert set(gpu["full_name"]["direction"]) == set(vocabulary.COPY_DIRECTIONS)
     assert set(collectives["collective_kind"]) == set(vocabulary.COLLECTIVE_KINDS)
     assert set(collectives["operation"]) == set(vocabulary.OPERATIONS)
-    assert set(collectives["role_of_group"]) == {*vocabulary.GROUP_ROLES, "other"}
+    assert set(collectives["role_of_group"]) == {*vocabulary.GROUP_ROLES, "context", "other"}
 
 
 @pytest.mark.parametrize("name", ["Memcpy HtoD (Pinned -> Device)", "CopyHostToDevice"])

@@ -45,6 +45,7 @@ def small_trace():
 
 def cpu_trace():
     trace = small_trace()
+    trace.header["deviceProperties"] = []
     trace.events = [event for event in trace.events if event["cat"] in ("cpu_op", "user_annotation")]
     return trace
 

@@ -32,7 +32,7 @@ CALLS += ["cudaEventRecord", "cudaFree", "cudaMalloc", "cudaMemcpy"]
     measured=st.sampled_from([None, 100, 3000]),
 )
 def test_any_times(tmp_path_factory, work, calls, steps, measured):
-    trace = TraceBuilder(kinetoscope={"format": 1, "unprofiled_step_us": measured})
+    trace = TraceBuilder(device=None, kinetoscope={"format": 1, "unprofiled_step_us": measured})
     trace.op("aten::mm", 0, 10)
     for step in range(steps):
         trace.step(step, step * 3000, 3000)
@@ -42,6 +42,9 @@ def test_any_times(tmp_path_factory, work, calls, steps, measured):
     for name, start, dur, thread in calls:
         trace.call(name, start, dur, thread)
     result = trace.load(tmp_path_factory.mktemp("trace"))
+    if result.summary["missing"]:  # a copy's call, and nothing on the GPU
+        assert not work and result.table("critical_path").is_empty()
+        return
     assert result.table("critical_path")["per_step_us"].sum() == pytest.approx(result.summary["step_us"], abs=0.1)
 
     after = result.whatif(fix=FIXES, gpu={"all": 0.5}, host={"all": 0.5})

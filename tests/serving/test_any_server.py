@@ -29,7 +29,7 @@ LAUNCHES = ["cudaLaunchKernel", "cudaLaunchKernel", "cudaGraphLaunch", None]
     syncs=st.lists(st.tuples(times, lengths), max_size=2),
 )
 def test_any_times(tmp_path_factory, ranges, work, syncs):
-    trace = TraceBuilder()
+    trace = TraceBuilder() if work else TraceBuilder(device=None)
     trace.op("aten::mm", 0, 10, dims=[[4, 8], [8, 8]])
     for span in ranges:
         trace.range(*span)
