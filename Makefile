@@ -5,7 +5,7 @@ SAMPLE := sample_traces/train.pt.trace.json.gz
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 WITHOUT_TORCH := --ignore tests/capture --ignore tests/with_torch
 
-.PHONY: demo test test-quick test-lowest lint bench bench-ranks bench-iterations samples
+.PHONY: demo test test-quick test-lowest test-torch lint bench bench-ranks bench-iterations samples
 
 demo: $(VENV)/.installed
 	$(BIN)/analyze $(SAMPLE)
@@ -19,6 +19,12 @@ test-quick: $(VENV)/.dev
 # The tests of analyze, on the oldest versions of its dependencies that pyproject.toml allows.
 test-lowest: .venv-lowest/.installed
 	PATH="$(abspath .venv-lowest/bin):$$PATH" .venv-lowest/bin/python $(PYTEST) $(WITHOUT_TORCH)
+
+# The tests of capture on another release: make test-torch TORCH=2.4.0
+test-torch:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/python -m pip install -q torch==$(TORCH) -e '.[test]'
+	.venv-torch/bin/python $(PYTEST) tests/capture
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -100,8 +101,12 @@ def observe_rivals(on_rival: Callable[[], None]) -> Patches:
 
 
 def _after_fork_in_child() -> None:
-    if Profiler.current and (record_ops := find("_C._autograd._enable_record_function")):
-        record_ops(False)  # nothing will collect them here
+    with suppress(RuntimeError, TypeError):
+        if Profiler.current and find("_C._autograd._profiler_enabled")():
+            # Events would pile up here for good. This drops torch's record of them, and leaves Kineto and CUPTI alone.
+            find("autograd._disable_profiler_legacy")(find("_C._autograd._ProfilerDisableOptions")(True, False))
+            if Profiler.current.torch.with_stack:
+                sys.setprofile(None)
     if Profiler.times_armed:
         # At exit Kineto would wait for ever for a thread that only the parent has. These run once Python has shut
         # down and, last first, before Kineto's turn: flush C's files, then leave with the status. Only glibc has both.

@@ -80,7 +80,7 @@ class Recording:
         if self.finished_steps or not self.started:
             return self.started
         return any(
-            event.name.startswith("aten::") or event.device_type.name != "CPU"
+            event.name.startswith("aten::") or (event.device_type.name != "CPU" and not event.name.endswith(" Sync"))
             for event in self._profiler.torch.events() or ()
         )
 

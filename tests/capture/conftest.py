@@ -14,7 +14,7 @@ import pytest
 import torch
 from torch import nn
 
-from capture import messages, private, script
+from capture import messages, script
 from capture.cli import parse
 from tests.capture.scripts import PRELUDE
 
@@ -70,7 +70,6 @@ class Net(nn.Module):
 def _plain_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith("CAPTURE_") or name in ("RANK", "WORLD_SIZE")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(private, "_reported", set())
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield

@@ -1,6 +1,7 @@
 """Real frameworks on the CPU, through `capture` and `analyze`. FLOPs and phases are from hand arithmetic."""
 
 import pytest
+import torch
 
 import analyze
 from tests.builders import linked
@@ -100,6 +101,7 @@ def calls_per_step(result, folder, op):
 
 
 def test_lightning(recorded, tmp_path):
+    pytest.importorskip("lightning")
     result = recorded(LIGHTNING)
     assert result.summary["model_flops"] == STEPS * 2 * ONE_PASS
     assert calls_per_step(result, tmp_path, "aten::mm") == {"forward": 2 * 2, "backward": 2 * 3}
@@ -108,6 +110,7 @@ def test_lightning(recorded, tmp_path):
 
 
 def test_the_hugging_face_trainer_under_autocast(recorded, tmp_path):
+    pytest.importorskip("transformers")
     result = recorded(TRAINER)
     sequences, length, width, layers = 2 * 3, 8, 16, 2
     weights = layers * 12 * width**2 + width * 50
@@ -125,6 +128,7 @@ def test_tensor_parallel_counts_this_ranks_half(recorded, tmp_path):
     assert calls_per_step(result, tmp_path, "aten::mm").keys() == {"forward", "backward"}
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs a newer torch")
 def test_muon(recorded):
     summary = recorded(OWN_LOOP.format(optimizer="Muon", penalty=False)).summary
     # Five Newton-Schulz rounds on each weight X, with its shorter side first: A = X Xᵀ, then A A, then one with X.

@@ -86,6 +86,7 @@ SCRIPTS = {
             if not (child := os.fork()):
                 signal.alarm(60)
                 ctypes.CDLL(None).puts(b"from C")
+                print("collects events:", torch.autograd._profiler_enabled(), model(torch.ones(2)).shape)
                 sys.exit(step)
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
         loop(lambda step: step in (0, 3, 5) and fork(step))

@@ -35,6 +35,7 @@ def remove(monkeypatch):
     def remove(names):
         hidden = {name.rpartition(".")[2] for name in names}
         look_up = private.look_up
+        monkeypatch.setattr(private, "_reported", {name for name in private._reported if "origins" in name})
         monkeypatch.setattr(
             private, "look_up", lambda owner, path: None if hidden & {*path.split(".")} else look_up(owner, path)
         )

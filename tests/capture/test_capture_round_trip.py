@@ -16,6 +16,7 @@ import capture
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES, SAMPLES = ROOT / "examples", ROOT / "sample_traces"
 LIVE = json.loads((SAMPLES / "live_figures.json").read_text())
+needs_grouped_mm = pytest.mark.skipif(not hasattr(torch.nn.functional, "grouped_mm"), reason="needs a newer torch")
 
 
 @pytest.fixture
@@ -58,11 +59,13 @@ def test_the_training_example(example, analyze):
     assert summary["gemm_flops"] == 3 * 6 * tokens * weights
 
 
+@needs_grouped_mm
 def test_the_length_sweep_is_ready_for_scaling(example, analyze):
     example("moe.py", "lengths", "out")
     assert [row["size"] for row in analyze("scaling", "out")["tables"]["sizes"]] == [16, 32, 64]
 
 
+@needs_grouped_mm
 @pytest.mark.parametrize(
     ("command", "names"),
     [
