@@ -43,6 +43,7 @@ from analyze.report.model import (
     tables_of,
 )
 
+_ONLY_WHAT_IS_THERE = "Tables and plots count only the events that the file has, so they describe no whole step."
 _REPLAY_TABLES = ("plan", "findings", "critical_path", "critical_totals", "path_timeline")
 
 
@@ -102,7 +103,7 @@ def trace_report(linked: Linked, options: Options, title: str, rules: OwnRules =
         evidence=pointers() if advise else {},
     )
     if lacks.missing:
-        figures, remarks, doubts = partial_headline(summary), [], []
+        figures, remarks, doubts = partial_headline(summary), [_ONLY_WHAT_IS_THERE], []
     else:
         figures = headline(summary, details, passes.headline(summary))
         remarks = [*passes.notes(summary), *notes(linked, summary, options, usage)]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import analyze
+from analyze.render.charts.breakdown import step_time
 from tests.builders import A100, TraceBuilder, codes
 
 MM = {"dims": [[4096, 4096], [4096, 4096]]}
@@ -55,6 +56,11 @@ def test_a_file_that_is_cut_short(tmp_path, kernels, where):
     result = analyze.load(cut(job(), tmp_path, kernels))
     assert_no_verdict(result, f"The file is cut short {where}")
     assert [result.summary[key] for key in ("kernels", "gemm_flops", "gemm_share")] == [kernels, None, None]
+
+
+def test_the_plot_of_a_cut_files_steps_does_not_take_busy_time_for_the_step(tmp_path):
+    chart = step_time(analyze.load(cut(job(), tmp_path, 14))._report)
+    assert [series.name for series in chart.series] == ["wall"]
 
 
 def test_a_file_that_lacks_only_what_follows_its_events_is_judged(tmp_path):

@@ -138,7 +138,7 @@ def step_time(report: Report) -> Columns | None:
     frame, places = _steps(report)
     axis = time_axis("Wall time", largest(frame["wall_us"]))
     note = f"Median {duration(report.summary['step_median_us'])}."
-    if not (devices := report.details.steady_totals["devices"]):
+    if not (devices := report.details.steady_totals["devices"]) or report.summary["missing"]:
         frame, colours = frame.select(wall="wall_us"), {"wall": palette.BUSY}
     else:
         colours = {"GPU busy": palette.BUSY, "GPU idle": palette.IDLE}
