@@ -7,11 +7,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import nn
 
 from .devices import main_gpu
-from .models import whole_size
-from .private import report_missing
+from .models import parameter_sizes
 from .settings import Settings
 
 FORMAT = 1
@@ -28,7 +26,7 @@ def run_facts(settings: Settings, rank: int | None, world_size: int | None) -> d
     gpu = main_gpu()
     if rank is None:  # the window may have been opened before the process group
         rank, world_size = rank_and_world_size()
-    sizes = None if settings.model is None else _parameter_sizes(settings.model)
+    sizes = None if settings.model is None else parameter_sizes(settings.model)
     return {
         "format": FORMAT,
         "torch_version": str(torch.__version__),
@@ -50,24 +48,6 @@ def run_facts(settings: Settings, rank: int | None, world_size: int | None) -> d
         },
         "user": _as_json(settings.metadata),
     }
-
-
-def _parameter_sizes(model: nn.Module) -> list[tuple[int, bool]] | None:
-    """The whole size of each parameter, sharded or not, and whether it is trained."""
-    sizes = {id(p): (whole_size(p), p.requires_grad) for p in model.parameters() if not nn.parameter.is_lazy(p)}
-    for module in model.modules():
-        # FullyShardedDataParallel shows only this rank's shard; its flat parameter knows the whole.
-        flat: Any = getattr(module, "_flat_param", None)
-        if flat is None:
-            continue
-        if not hasattr(flat, "_params") or not hasattr(flat, "_numels"):
-            report_missing("FlatParameter._params or _numels", "the parameters of an FSDP model are not counted")
-            return None
-        if flat._params is None:
-            sizes[id(flat)] = (sum(flat._numels), flat.requires_grad)
-        else:
-            sizes |= {id(p): (size, p.requires_grad) for p, size in zip(flat._params, flat._numels, strict=True)}
-    return list(sizes.values())
 
 
 def _as_json(value: Any, within: tuple[int, ...] = ()) -> Any:

@@ -45,13 +45,11 @@ def set_aside(path: Path) -> Path | None:
     previous = path.parent / "previous" / path.name
     if previous.exists():
         places = (path.parent / "older" / str(number) / path.name for number in itertools.count(1))
-        _move(previous, next(place for place in places if not place.exists()))
-    return _move(path, previous)
-
-
-def _move(path: Path, target: Path) -> Path:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return path.replace(target)
+        older = next(place for place in places if not place.exists())
+        older.parent.mkdir(parents=True, exist_ok=True)
+        previous.replace(older)
+    previous.parent.mkdir(exist_ok=True)
+    return path.replace(previous)
 
 
 def write_trace(

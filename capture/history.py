@@ -10,7 +10,6 @@ from torch import nn
 from .categories import default_category
 from .compiled.counters import compiler_facts
 from .compiled.hooks import COST, compiler_hooks, cuda_graph_notes, report_old_torch
-from .compiled.marks import RunMarks
 from .compiled.runs import Runs
 from .failures import contained
 from .graphs.captures import Captures
@@ -63,10 +62,8 @@ class History:
     @contextmanager
     def marking(self) -> Iterator[None]:
         """Put ranges around the runs of compiled code and the replays of CUDA graphs."""
-        self._marks = RunMarks(self._runs)
-        self._replays = Replays(self._captures.stored if self._captures else {}, self._marks)
-        with Patches(COST) as runs, Patches(_GRAPHS_COST) as replays:
-            self._marks.observe(runs)
+        self._replays = Replays(self._captures.stored if self._captures else {}, self._runs)
+        with self._runs.marking(), Patches(_GRAPHS_COST) as replays:
             if self._captures:
                 replays.observe(torch, "cuda.CUDAGraph.replay", self._replays.around)
             yield
@@ -86,12 +83,11 @@ class History:
         if not self._settings.modules:
             return {}
         report_old_torch()
-        numbers = self._marks.numbers | self._replays.run_numbers()
-        if not numbers or not compiler_hooks.are_on:
+        if not compiler_hooks.are_on:
             return {}
-        if self._runs.missed_compiling(numbers):
+        if self._runs.missed_compiling:
             say("code that was compiled before the window was opened has no modules; open it before the first call")
-        return self._runs.facts(numbers, self._named_modules())
+        return self._runs.facts(self._named_modules())
 
     def _named_modules(self) -> list[tuple[nn.Module, str]]:
         return [] if self._settings.model is None else list(range_names(self._settings.model, self._categorize))

@@ -2,6 +2,6 @@
 
 While a graph compiles, `origins` reads which modules each node came from, `kernels` lists the calls of the generated
 code with their origins, and `frames` notes how to reach those modules from the frame's variables. While a profiler
-records, `marks` puts a range around each run of that code and sees which instances it serves. `hooks` ties all of this
+records, `runs` puts a range around each run of that code and sees which instances it serves. `hooks` ties all of this
 to torch's compiler.
 """

@@ -12,8 +12,6 @@ from weakref import WeakKeyDictionary, ref
 import torch
 from torch import nn
 
-from ..compiled.hooks import COST
-from ..compiled.marks import RunMarks
 from ..compiled.runs import Runs
 from ..messages import say
 from ..patches import Observation, Patches
@@ -38,7 +36,6 @@ class _Capture:
     def __init__(self, runs: Runs, shapes: bool, module_ranges: ModuleRanges) -> None:
         self.thread, self.began = threading.get_ident(), time.perf_counter()
         self._by_inductor = _called_by_inductor()
-        self._marks = RunMarks(runs)
         self._model: nn.Module | None = None
         if Profiler.current:
             Profiler.current.stop()  # the window's, which is only armed
@@ -52,14 +49,12 @@ class _Capture:
                 undo.callback(end_range, begin_range(PENDING_RUN))
             else:
                 self._model = undo.enter_context(module_ranges())
-                self._marks.observe(undo.enter_context(Patches(COST)))
+                undo.enter_context(runs.marking())
             self.stop = undo.pop_all().close
 
     def stored(self) -> StoredCapture:
         packed = pack(self._profiler.torch.export_chrome_trace)
-        return StoredCapture(
-            packed, self._by_inductor, self._marks.numbers, None if self._model is None else ref(self._model)
-        )
+        return StoredCapture(packed, self._by_inductor, None if self._model is None else ref(self._model))
 
 
 class Captures:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from ..compiled.marks import RunMarks
+from ..compiled.runs import Runs
 from ..messages import say
 from ..patches import Observation
 from ..ranges import in_range
@@ -15,21 +15,17 @@ from .stored import StoredCapture
 class Replays:
     """Those of one recording."""
 
-    def __init__(self, stored: Mapping[object, StoredCapture], marks: RunMarks) -> None:
+    def __init__(self, stored: Mapping[object, StoredCapture], runs: Runs) -> None:
         self._stored = stored
-        self._marks = marks
+        self._runs = runs
         self._numbers: dict[tuple[StoredCapture, int | None], int] = {}
 
     def around(self, graph: object) -> Observation | None:
         capture = self._stored.get(graph)
         if capture is None:
             return None
-        run_number = self._marks.number_of_replay() if capture.by_inductor else None
+        run_number = self._runs.number_of_replay() if capture.by_inductor else None
         return in_range(f"graph/{self._numbers.setdefault((capture, run_number), len(self._numbers))}")
-
-    def run_numbers(self) -> set[int]:
-        """Those of the compiled code inside the graphs."""
-        return {number for capture, _ in self._numbers for number in capture.run_numbers}
 
     def facts(self, model: nn.Module | None) -> dict[str, Any]:
         texts = {str(k): capture.as_text(model, run_number) for (capture, run_number), k in self._numbers.items()}

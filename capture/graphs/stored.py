@@ -5,7 +5,7 @@ import gzip
 import json
 import tempfile
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,6 @@ _ENDS = ("StreamBeginCapture", "StreamEndCapture")
 class StoredCapture:
     packed: bytes
     by_inductor: bool
-    run_numbers: Collection[int]
     model: ref[nn.Module] | None  # whose paths its module ranges have
 
     def as_text(self, model: nn.Module | None, run_number: int | None) -> str | None:
