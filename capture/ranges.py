@@ -19,12 +19,12 @@ begin_range = find("_C._autograd._record_function_with_args_enter")
 end_range = find("_C._autograd._record_function_with_args_exit")
 
 # The name and the handle of each open range, by thread, since checkpointing reruns modules on autograd's.
-_open: dict[int, list[tuple[str, Any]]] = {}
+_open_ranges: dict[int, list[tuple[str, Any]]] = {}
 
 
 def in_range(name: str) -> Observation:
     """A call that two observers see, or that passes through a wrapper of the same name, gets one range."""
-    ranges = _open.setdefault(threading.get_ident(), [])
+    ranges = _open_ranges.setdefault(threading.get_ident(), [])
     if ranges and ranges[-1][0] == name:
         return
     ranges.append(entry := (name, begin_range(name)))
@@ -38,7 +38,7 @@ def in_range(name: str) -> Observation:
 
 def end_open_ranges() -> None:
     """For a window that ends inside a module's call. A range must not outlive its profiler."""
-    ranges = _open.get(threading.get_ident())
+    ranges = _open_ranges.get(threading.get_ident())
     while ranges:
         end_range(ranges.pop()[1])
 
