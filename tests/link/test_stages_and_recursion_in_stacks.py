@@ -1,5 +1,7 @@
 """Python stacks of a model in stages, and of a recursion."""
 
+from itertools import count
+
 import pytest
 
 from tests.builders import TraceBuilder
@@ -36,6 +38,34 @@ def test_a_layer_of_two_halves_is_no_stage(tmp_path, halves):
             for half, classes in enumerate(halves):
                 call(classes, 2 * layer + half)
     assert trace.load(tmp_path).summary["layers"] == 3
+
+
+ATTENTION, MLP, CONVOLUTIONS = ("Attention", "Linear"), ("Mlp", "Linear"), ("ConvEncoder", "Conv2d")
+BLOCK = ("EncoderBlock", ATTENTION, MLP)
+
+
+@pytest.mark.parametrize(
+    ("stage", "layers"),
+    [
+        (("Stage", *[("ResidualLayer", half) for half in (ATTENTION, MLP) * 2]), None),
+        (("MobileLayer", CONVOLUTIONS, ("Transformer", BLOCK, BLOCK)), None),
+        (("Stage", CONVOLUTIONS, CONVOLUTIONS, BLOCK), None),
+        (("Stage", CONVOLUTIONS, BLOCK, BLOCK), 4),
+    ],
+    ids=["halves of blocks", "blocks further down", "most blocks not named so", "a downsampler before the blocks"],
+)
+def test_what_is_called_a_layer_counts_only_if_it_is_the_models_block(tmp_path, stage, layers):
+    trace, numbers = TraceBuilder(), count()
+
+    def call(module):
+        name, *parts = [module] if isinstance(module, str) else module
+        with frame(trace, f"{name}_{next(numbers)}"):
+            trace.run("aten::add")  # so that the order of the work tells nothing
+            for part in parts:
+                call(part)
+
+    call(("Model", stage, stage))
+    assert trace.load(tmp_path).summary["layers"] == layers
 
 
 @pytest.mark.parametrize("cat", ["python_function", "user_annotation"])

@@ -36,9 +36,9 @@ class _LayerSearch:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._candidates: defaultdict[str | None, list[str]] = defaultdict(list)  # by the module that holds them
-        parents = {module.parent for module in tree.values()}
+        self._child_counts = Counter(module.parent for module in tree.values())
         for path, module in tree.items():
-            if path in parents and not (class_of(path).is_container or class_of(path).is_one_convolution):
+            if self._child_counts[path] and not (class_of(path).is_container or class_of(path).is_one_convolution):
                 holders = [above for above in lineage(module.parent, tree) if not class_of(above).is_container]
                 self._candidates[holders[-1] if holders else None].append(path)
 
@@ -49,6 +49,8 @@ class _LayerSearch:
         while holders_left:
             holder = holders_left.pop()
             layers = [path for path in self._repeated(holder) if not self._holds_stack(path)]
+            if self._are_halves(layers) or self._are_too_few(layers, holder) or any(map(self._holds_blocks, layers)):
+                return {}  # their number would not be the model's depth, so that is left to inference
             stack = holder.rpartition(".")[2] if holder else DEFAULT_STACK
             places |= {path: (stack, index) for index, path in enumerate(layers)}
             holders_left += [path for path in self._candidates[holder] if path not in places]
@@ -83,6 +85,27 @@ class _LayerSearch:
         ]
         builds = [tuple(class_of(part).name for part in (block, *self._candidates[block])) for block in blocks]
         return len(set(builds)) < len(builds)
+
+    def _holds_blocks(self, path: str) -> bool:
+        """Further down, with other blocks beside them, as in MobileViT."""
+        return any(self._is_stage(inner) or self._holds_blocks(inner) for inner in self._candidates[path])
+
+    def _are_halves(self, layers: list[str]) -> bool:
+        """Each only wraps one module, which is the attention in some and not in others, as in LeViT."""
+        if not all(self._child_counts[path] == 1 for path in layers):
+            return False
+        return {self._wraps_attention(path) for path in layers} == {True, False}
+
+    def _wraps_attention(self, path: str) -> bool:
+        parts = self._candidates[path]
+        return class_of(path).category == "attention" or (len(parts) == 1 and self._wraps_attention(parts[0]))
+
+    def _are_too_few(self, layers: list[str], holder: str | None) -> bool:
+        """Their stages hold as many blocks of a class that is not called a layer, as in SwiftFormer."""
+        stages = {self._tree[path].parent for path in layers} - {holder}
+        beside = [path for path in self._candidates[holder] if self._tree[path].parent in stages]
+        others = Counter(class_of(path).name for path in set(beside) - set(layers))
+        return any(count >= len(layers) for count in others.values())
 
     def _modules_inside(self, holders: list[str]) -> int:
         prefixes = tuple(f"{holder}." for holder in holders)
