@@ -7,10 +7,7 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.lacks import Lacks
-from analyze.model.linked import Linked
-from analyze.model.words import UNKNOWN
-from analyze.report.model import Figure, Report, Table, no_rows, tables_of
-from analyze.report.schema import schemas
+from analyze.report.model import Table
 
 # By name, in the summary and in every table. Counts and sums of the events that are there stay.
 _OF_WHOLE_STEPS = {"step_us", "step_median_us", "step_spread_us"}
@@ -58,19 +55,3 @@ def known_tables(tables: dict[str, Table], lacks: Lacks) -> dict[str, Table]:
 def _known(table: Table, unknown: Collection[str], is_emptied: bool) -> pl.DataFrame:
     frame = table.frame.clear() if is_emptied else table.frame
     return frame.with_columns(frame[name].clear(frame.height) for name in frame.columns if name in unknown)
-
-
-def no_prediction(linked: Linked, title: str, missing: str) -> Report:
-    """The report of `whatif`."""
-    tables = schemas("whatif")
-    unknown = dict.fromkeys(column.name for column in tables["summary"].columns)
-    return Report(
-        kind="whatif",
-        title=title,
-        verdict=missing,
-        headline=[Figure("Predicted step", UNKNOWN)],
-        notes=[],
-        summary=unknown | {"trace": title, "verdict": missing, "missing": missing},
-        warnings=linked.notices,
-        tables=tables_of("whatif", {name: no_rows("whatif", name) for name in tables}),
-    )

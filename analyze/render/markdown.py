@@ -26,12 +26,13 @@ def _prose(text: str) -> str:
 
 def report_markdown(report: Report, top: int) -> str:
     figures = [[figure.label, figure.value, figure.detail] for figure in report.headline]
+    headings = [Heading("Figure"), Heading("Value", is_number=True), Heading("Detail")]
     plan = _plan(found) if (found := plan_of(report)) else []
     blocks = [
         f"## {escaped(report.title)}",
         f"**{escaped(report.verdict)}**",
         *(plan if report.kind == "trace" else []),
-        _grid(Excerpt("", [Heading("Figure"), Heading("Value", is_number=True), Heading("Detail")], figures)),
+        *([_grid(Excerpt("", headings, figures))] if figures else []),
         *(f"> **Warning ({escaped(warning.code)}):** {_prose(warning.message)}" for warning in report.warnings),
     ]
     if findings := advice_of(report):

@@ -130,3 +130,12 @@ def no_rows(kind: Kind, name: str) -> pl.DataFrame:
 
 def summary_of(kind: Kind, values: Mapping[str, Any]) -> dict[str, Any]:
     return {column.name: values[column.name] for column in schemas(kind)["summary"].columns}
+
+
+def empty_report(
+    kind: Kind, title: str, verdict: str, known: Mapping[str, Any], warnings: list[Notice], *headline: Figure
+) -> Report:
+    """For traces that allow no answer: tables have no rows, and the summary is null but for what is `known`."""
+    summary = {column.name: known.get(column.name) for column in schemas(kind)["summary"].columns}
+    tables = tables_of(kind, {name: no_rows(kind, name) for name in schemas(kind)})
+    return Report(kind, title, verdict, list(headline), [], summary, warnings, tables)

@@ -77,6 +77,12 @@ def test_a_stall_that_only_the_traced_steps_show_counts(tmp_path):
     assert pair.answer == ("slower", approx(3000 / 10 / 900)) and pair.gate()
 
 
+def test_a_refused_diff_has_no_empty_table_in_markdown(tmp_path):
+    Pair(tmp_path, job(), without(job(), "kernel")).diff.save(tmp_path / "comment.md")
+    text = (tmp_path / "comment.md").read_text(encoding="utf-8")
+    assert "do not compare" in text and "|" not in text
+
+
 def test_a_large_change_amid_noise_is_never_the_same(tmp_path):
     assert Pair(tmp_path, job([500, 1500] * 3), job([700, 1700] * 3)).answer == ("unsure", approx(0.2))
 

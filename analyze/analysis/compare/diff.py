@@ -9,11 +9,11 @@ from analyze.analysis.common import outer_join
 from analyze.analysis.compare.changes import Changes
 from analyze.analysis.compare.comparison import TracePair, change_of, figure_values, unprofiled_us
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
-from analyze.analysis.compare.parts import lacks, named_warnings, no_tables, per_step, step_parts, stops
+from analyze.analysis.compare.parts import lacks, named_warnings, per_step, step_parts, stops
 from analyze.analysis.compare.verdict import verdict_sentence
 from analyze.model.notices import Notice, notice
 from analyze.model.words import duration, number, percent, sentences, size
-from analyze.report.model import Figure, Report, summary_of, tables_of
+from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
 
 
 def diff_report(base: Report, new: Report) -> Report:
@@ -21,7 +21,7 @@ def diff_report(base: Report, new: Report) -> Report:
     title, summary, warnings = f"{base.title} → {new.title}", _summary(comparison), named_warnings([base, new])
     if missing := lacks(comparison.sides):
         verdict = f"The traces do not compare. {missing}"
-        return Report("diff", title, verdict, [], [], summary, warnings, no_tables("diff"))
+        return empty_report("diff", title, verdict, summary, warnings)
 
     changes, alike = Changes(base, new), comparison.alike
     frames = {

@@ -7,8 +7,7 @@ import polars as pl
 from analyze.analysis.common import ratio
 from analyze.model.notices import Notice
 from analyze.model.words import sentences
-from analyze.report.model import Report, Table, tables_of
-from analyze.report.schema import Kind, TableSchema, schemas
+from analyze.report.model import Report
 
 IDLE_PREFIX = "idle: "
 OTHER_STEPS, OUTSIDE_OPS = "work of other steps", "outside ops"
@@ -56,13 +55,6 @@ def lacks(reports: Iterable[Report]) -> str:
 def stops(reports: Iterable[Report]) -> str:
     stopped = (one for one in reports if one.summary["stopped_by"])
     return sentences(*(f"The job of {one.title} was stopped by {one.summary['stopped_by']}." for one in stopped))
-
-
-def no_tables(kind: Kind) -> dict[str, Table]:
-    def empty(schema: TableSchema) -> pl.DataFrame:
-        return pl.DataFrame(schema={column.name: pl.Float64 if column.unit else pl.String for column in schema.columns})
-
-    return tables_of(kind, {name: empty(schema) for name, schema in schemas(kind).items()})
 
 
 def named_warnings(reports: list[Report]) -> list[Notice]:

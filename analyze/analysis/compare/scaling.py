@@ -1,15 +1,14 @@
 """How cost grows with size."""
 
-from collections import defaultdict
 from typing import Any
 
 import polars as pl
 
 from analyze.analysis.common import rank_in, share
-from analyze.analysis.compare.parts import lacks, named_warnings, no_tables, per_step, step_parts
+from analyze.analysis.compare.parts import lacks, named_warnings, per_step, step_parts
 from analyze.model.errors import AnalyzeError
 from analyze.model.words import duration, number
-from analyze.report.model import Figure, Report, summary_of, tables_of
+from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
 
 _LEAST_SHARE = 0.05  # of the step; a smaller part's growth is mostly noise
 # Each regime reaches halfway to the next one's exponent: 0, 1 and 2.
@@ -39,8 +38,7 @@ def scaling_report(reports: list[Report], sizes: list[float] | None) -> Report:
     if missing := lacks(reports):
         verdict = f"The traces do not compare. {missing}"
         known = {"traces": len(reports), "basis": basis, "verdict": verdict}
-        summary = summary_of("scaling", defaultdict(lambda: None, known))
-        return Report("scaling", "Scaling", verdict, [], [], summary, named_warnings(reports), no_tables("scaling"))
+        return empty_report("scaling", "Scaling", verdict, known, named_warnings(reports))
     by_size = sorted(zip(map(float, sizes), reports, strict=True), key=lambda pair: pair[0])
     regime = (
         pl.when(_exponent < _LINEAR_FROM)

@@ -18,7 +18,6 @@ from analyze.analysis.serving.selection import chosen_scope
 from analyze.analysis.whatif.device import named_device, on_device
 from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
 from analyze.analysis.whatif.selection import known_names, rescaled
-from analyze.analysis.withheld import no_prediction
 from analyze.costs.hardware import Hardware
 from analyze.costs.work import OwnRules
 from analyze.model.errors import AnalyzeError
@@ -27,8 +26,8 @@ from analyze.model.notices import Notice, notice
 from analyze.model.options import Options
 from analyze.model.vocabulary import ESTIMATE, ROUGH, UPPER_BOUND
 from analyze.model.wishes import Rescaling, Wishes
-from analyze.model.words import counted, percent, sentences
-from analyze.report.model import Report, summary_of, tables_of
+from analyze.model.words import UNKNOWN, counted, percent, sentences
+from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
 from analyze.report.schema import no_such
 
 _CHANGES = dict.fromkeys(("what", "effect"), pl.String) | dict.fromkeys(
@@ -57,8 +56,9 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
     scope = chosen_scope(linked, options, rules)
     steady = scope.steady()
     evidence = Evidence(steady, utilization(steady, options), steady_pieces(idle_pieces(scope), steady))
-    if evidence.lacks.missing:
-        return no_prediction(linked, title, evidence.lacks.missing)
+    if missing := evidence.lacks.missing:
+        known = {"trace": title, "verdict": missing, "missing": missing}
+        return empty_report("whatif", title, missing, known, linked.notices, Figure("Predicted step", UNKNOWN))
     model, findings = evidence.model, apply_rules(evidence)
     fixed = {code: findings.pop(code, None) for code in dict.fromkeys(wishes.fixes)}
     recasts = {old: new for found in fixed.values() if found for old, new in found.recasts.items()}
