@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.analysis.scope import Scope
+from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.linked import Linked
 from analyze.model.vocabulary import KERNEL_LAUNCHES, LAUNCHING_CALLS, MATRIX_CLASSES
 from analyze.model.words import percent, sentences
 
 _MOST_LOST = 0.05  # of the launches; the gaps that more leave would read as a fault of the host's
-_LONGEST_LAUNCH_NS = 500_000  # an op hands its work to a GPU in tens of microseconds
-_OUT_OF_MEMORY = "OutOfMemoryError"
+_LONGEST_GPU_OP_NS = 500_000  # an op hands its work to a GPU in tens of microseconds
 _RECORD_THE_GPU = "Record with ProfilerActivity.CUDA; if that was on, CUPTI failed, as it can under WSL."
 
 
@@ -24,7 +24,7 @@ class Lacks:
 
     @property
     def stop(self) -> str | None:
-        if self.stopped_by == _OUT_OF_MEMORY:
+        if self.stopped_by == OUT_OF_MEMORY:
             return f"The job ran out of memory ({self.stopped_by}) while it was traced."
         return self.stopped_by and f"The job was stopped by {self.stopped_by} while it was traced."
 
@@ -38,21 +38,23 @@ class Lacks:
 
 def lacks_of(steady: Scope) -> Lacks:
     linked = steady.linked
-    has_no_step = linked.step_source is None and (linked.has_unfinished_step or linked.header.stopped_by)
-    no_step = "No step was finished, so there is no verdict. Record a run that gets through one."
-    return Lacks(_stopped_by(linked), no_step if has_no_step else None, _gpu_work(steady))
+    return Lacks(linked.header.stopped_by, _whole_step(linked), _gpu_work(steady))
 
 
-def _stopped_by(linked: Linked) -> str | None:
-    """A trace that does not name the cause still shows an allocation that failed, and a step that never ended."""
-    has_run_out = linked.has_unfinished_step and linked.header.failed_allocations
-    return linked.header.stopped_by or (_OUT_OF_MEMORY if has_run_out else None)
+def _whole_step(linked: Linked) -> str | None:
+    if linked.step_source is not None:
+        return None
+    if linked.has_unfinished_step:
+        return "No step was finished, so there is no verdict. Record a run that gets through one."
+    if linked.header.stopped_by:
+        return "The trace shows no whole step, so there is no verdict. Record a run that gets through its steps."
+    return None
 
 
 def _gpu_work(steady: Scope) -> str | None:
     linked = steady.linked
     if linked.header.is_cut:
-        where = "among its GPU events" if steady.has_gpu else "before any GPU event"
+        where = "and may lack GPU events" if steady.has_gpu else "before any GPU event"
         return f"The file is cut short {where}, so there is no verdict. Copy or record it again."
     if linked.workload == "graph_capture":
         return None
@@ -88,7 +90,7 @@ def _computes_on_cpu(ops: pl.DataFrame) -> bool:
     on_cpu = innermost.filter(
         pl.col("is_cpu_only")
         | op_id.is_in(ops.filter("is_cpu_only")["parent_id"].implode())
-        | (pl.col("end") - pl.col("start") > _LONGEST_LAUNCH_NS)
+        | (pl.col("end") - pl.col("start") > _LONGEST_GPU_OP_NS)
     )
     return on_cpu.height * 2 > innermost.height
 
@@ -101,16 +103,23 @@ def _lost_share(steady: Scope) -> float:
 
 
 def _unrecorded_share(steady: Scope) -> float:
-    """Once the profiler's buffers are full it drops launches with their kernels, and only the ops go on.
+    """Where the GPU's tracing began late, was switched off or ran out of buffers, only the ops go on.
 
-    Steps with just as many ops did the same work, so the one in which the launches end should have as many.
+    Steps with just as many ops did the same work, so as many of their ops should launch. Ops count and not launches,
+    since one op launches many while cuDNN tunes it.
     """
     linked = steady.linked
-    kernels = linked.launches.select("step", "kind", "call_id").drop_nulls().filter(kind="kernel")
-    launched = kernels.group_by("step").agg(launches=pl.col("call_id").n_unique())
-    steps = linked.ops["step"].drop_nulls().value_counts(name="ops").join(launched, on="step", how="left").fill_null(0)
-    launches = pl.col("launches")
-    may_have_lost = (launches == 0) | (pl.col("step") == pl.lit(kernels["step"].max()))
-    steps = steps.with_columns(due=pl.when(may_have_lost).then(launches.max().over("ops")).otherwise(launches))
-    recorded, due = steps.join(steady.slots, on="step", how="semi").select(pl.col("launches", "due").sum()).row(0)
-    return 1 - recorded / due if due else 0
+    kernels = linked.launches.select("step", "kind", "op_id", "launch_start").filter(kind="kernel")
+    kernels = kernels.drop_nulls(["step", "launch_start"])
+    first, last = (pl.lit(time, pl.Int64) for time in (kernels["launch_start"].min(), kernels["launch_start"].max()))
+    is_outside = (pl.col("end") < first) | (pl.col("start") > last)
+    ops = linked.ops.select("step", outside=is_outside).drop_nulls("step")
+    steps = ops.group_by("step").agg(pl.col("outside").sum(), ops=pl.len())
+    launching = kernels.group_by("step").agg(launching=pl.col("op_id").n_unique())
+    steps = steps.join(launching, on="step", how="left").fill_null(0)
+    seen = pl.col("launching")
+    fewer = seen.max().over("ops") - seen
+    # Between two launches tracing was on. An op that launches nothing there had no work, like an expert with no token.
+    steps = steps.with_columns(lost=pl.when(seen == 0).then(fewer).otherwise(pl.min_horizontal(fewer, "outside")))
+    recorded, lost = steps.join(steady.slots, on="step", how="semi").select(pl.col("launching", "lost").sum()).row(0)
+    return float(lost / (recorded + lost)) if lost else 0

@@ -22,6 +22,7 @@ from analyze.link.ranges import own_ranges, range_links
 from analyze.link.recorder import without_recorder
 from analyze.link.stalls import find_stalls
 from analyze.link.steps.slots import place_in_slots
+from analyze.link.stops import with_stop
 from analyze.link.unrecorded import unrecorded_work
 from analyze.link.workload import records_graphs, trains
 from analyze.model.forest import Forest
@@ -50,6 +51,7 @@ def link(
     """`lenders` explain the kernels that graphs replay."""
     ops = nest_ops(trace.ops)
     trace = replace(without_recorder(trace), ops=ops.spans)  # lets go of the unsorted copy of the largest table
+    trace = with_stop(trace)
     calls = trace.calls.with_row_index("call_id")
     launches, calls, launch_notices = join_launches(trace.gpu, calls, trace.processes)
     loans = _borrow(trace, launches, lenders, rules)

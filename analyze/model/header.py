@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from analyze.model.compiler import CompilerRecord
 
+OUT_OF_MEMORY = "OutOfMemoryError"  # as `stopped_by` has it
+
 
 @dataclass(frozen=True)
 class Device:

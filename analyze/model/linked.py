@@ -181,7 +181,7 @@ class Linked:
     engine: str | None  # the serving engine
     iteration_source: str | None
     step_source: str | None  # None if the whole trace counts as one step
-    has_unfinished_step: bool  # capture's last step never ended
+    has_unfinished_step: bool  # the last step never ended
     stray_devices: list[int]  # GPUs with next to none of the work
     has_shapes: bool
     recorded_frames: int  # Python calls in the trace; `frames` leaves out those that are plumbing

@@ -22,8 +22,7 @@ CONSEQUENCES = {
     "graph_mismatch": "They get nothing from it. Pass a trace of the same model, mode and batch size.",
     "graph_shapes": "They get ops and modules, but no shapes or FLOPs. "
     "Pass the one capture of the batch size that ran.",
-    "partial_step": "That is no step: its work counts in the totals, but in no figure per step. To record every step "
-    "whole, let the loop outlast the profiler's schedule.",
+    "partial_step": "That is no step: its work counts in the totals, but in no figure per step.",
     "empty_iteration": "They are no iterations. If the engine did run them, their kernels were not recorded.",
     "stray_device": "That counts in the totals, but not in MFU, the verdict, findings or other figures per step.",
     "several_processes": "Their steps are taken as the same steps, and totals are summed over them. "

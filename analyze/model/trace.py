@@ -65,6 +65,7 @@ MEMORY = Layout(
     allocated=(pl.Int64, "the allocator's bytes in use afterwards"),
     reserved=(pl.Int64, "the bytes that it holds afterwards"),
 )
+FAILED_ALLOCATIONS = SPANS.only("start")
 COLLECTIVES = Layout(
     collective=(pl.String, "the operation, such as allreduce"),
     message_bytes=(pl.Int64, "the larger of its input and output"),
@@ -102,6 +103,7 @@ class Trace:
     gpu: Annotated[pl.DataFrame, GPU_EVENTS]
     syncs: Annotated[pl.DataFrame, SYNCS]
     memory: Annotated[pl.DataFrame, MEMORY]
+    out_of_memory: Annotated[pl.DataFrame, FAILED_ALLOCATIONS]
     collectives: Annotated[pl.DataFrame, COLLECTIVES]
     compiled_kernels: Annotated[pl.DataFrame, COMPILED_KERNELS]
 

@@ -51,7 +51,9 @@ def test_the_whole_job_lacks_nothing(tmp_path):
     assert [summary[key] for key in ("bound", "missing", "stopped_by", "tokens_per_s")] == ["compute", None, None, 1e5]
 
 
-@pytest.mark.parametrize(("kernels", "where"), [(0, "before any GPU event"), (14, "among"), (29, "among")])
+@pytest.mark.parametrize(
+    ("kernels", "where"), [(0, "before any GPU event"), (14, "and may lack"), (29, "and may lack")]
+)
 def test_a_file_that_is_cut_short(tmp_path, kernels, where):
     result = analyze.load(cut(job(), tmp_path, kernels))
     assert_no_verdict(result, f"The file is cut short {where}")
@@ -111,6 +113,28 @@ def test_gpu_work_that_ends_before_the_steps_do(tmp_path, lost):
     assert trace.load(tmp_path, steps="0-1").summary["bound"] == "compute"
 
 
+def test_gpu_tracing_that_began_late(tmp_path):
+    trace = job()
+    kernels = [event for event in trace.events if event["cat"] == "kernel"]
+    lost = {event["args"]["correlation"] for event in kernels[:6]}
+    trace.events = [event for event in trace.events if event["args"].get("correlation") not in lost]
+    assert_no_verdict(trace.load(tmp_path), "The GPU work of 20.0% of the launches was not recorded")
+
+
+@pytest.mark.parametrize("launches", [[9, 1, 1, 1], [1, 0, 0, 1]], ids=["tuning", "experts with no token"])
+@pytest.mark.parametrize("odd_step", [0, 1])
+def test_a_step_in_which_the_same_ops_launch_more_or_less_lost_nothing(tmp_path, launches, odd_step):
+    trace = TraceBuilder()
+    for step in range(2):
+        trace.step(step, step * 1000, 1000)
+        for index, count in enumerate(launches if step == odd_step else [1, 1, 1, 1]):
+            start = step * 1000 + index * 200
+            trace.op("aten::mm", start + 1, 190, **MM)
+            for launch in range(start + 5, start + 5 + 20 * count, 20):
+                trace.kernel("gemm", launch + 5, 10, launch=launch)
+    assert trace.load(tmp_path).summary["missing"] is None
+
+
 def test_one_lost_kernel_in_thirty_is_only_a_warning(tmp_path):
     result = without(job(), "kernel", since=28_500).load(tmp_path)
     assert (result.summary["bound"], codes(result)) == ("compute", ["missing_kernel"])
@@ -140,7 +164,31 @@ def test_a_run_that_died_before_one_whole_step(tmp_path, facts, lead):
     result = died(0, **facts).load(tmp_path)
     assert_no_verdict(result, lead)
     assert (result.summary["steps"], result.summary["step_us"], result.summary["kernels"]) == (0, None, 4)
-    assert "partial_step" in codes(result)
+    assert codes(result) == ["partial_step"]
+    assert "schedule" not in result.warnings[0]["message"]
+
+
+def failing(steps, at):
+    """From the plain profiler. An allocation fails at that time; a step's launches are over after 300 µs."""
+    trace = job(steps)
+    del trace.header["kinetoscope"]
+    trace.event("cpu_instant_event", "[OutOfMemory]", at, None, Bytes=1 << 32)
+    trace.events[-1]["ph"] = "i"
+    return trace
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_the_only_step_of_a_plain_trace_ran_out_of_memory(tmp_path, is_marked):
+    trace = without(failing(1, at=900), *([] if is_marked else ["user_annotation"]))
+    result = trace.load(tmp_path)
+    assert_no_verdict(result, "The job ran out of memory")
+    assert (result.summary["steps"], result.summary["stopped_by"]) == (0, "OutOfMemoryError")
+
+
+@pytest.mark.parametrize(("at", "stopped_by", "steps"), [(20_900, "OutOfMemoryError", 2), (20_050, None, 3)])
+def test_a_failed_allocation_ends_a_job_that_launches_no_more(tmp_path, at, stopped_by, steps):
+    summary = failing(3, at).load(tmp_path).summary
+    assert [summary[key] for key in ("stopped_by", "steps", "bound")] == [stopped_by, steps, "compute"]
 
 
 def test_the_whole_steps_of_a_run_that_died_are_judged(tmp_path):

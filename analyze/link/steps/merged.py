@@ -3,11 +3,12 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from analyze.link.steps.process import CUT_SHORT, Step
+from analyze.link.steps.process import CUT_SHORT, EMPTY, Step
 from analyze.model.notices import Notice, notice
 from analyze.model.words import counted
 
 _MOST_LISTED = 5  # steps in one warning
+_LET_THE_LOOP_RUN = "To record every step whole, let the loop outlast the profiler's schedule."
 
 
 def merge_processes(found: dict[int, list[Step]]) -> tuple[list[Step], dict[int, list[Step]], list[Notice]]:
@@ -59,4 +60,7 @@ def _flaw_notices(steps: list[Step]) -> list[Notice]:
     text = ", ".join(flawed[:_MOST_LISTED]).capitalize()
     if len(flawed) > _MOST_LISTED:
         text += f", and {len(flawed) - _MOST_LISTED} more are not whole"
-    return [notice("partial_step", f"{text}.")]
+    found = notice("partial_step", f"{text}.")
+    if steps[-1].flaw == EMPTY:
+        found = replace(found, message=f"{found.message} {_LET_THE_LOOP_RUN}")
+    return [found]

@@ -31,6 +31,7 @@ CELLS = {
     "gpu": (*_SPAN, "kind", "correlation", "bytes", "collective_id", "graph_id", "graph_node_id", "grid"),
     "syncs": (*_SPAN, "correlation", "event_id", "awaited_stream", "awaited_correlation"),
     "memory": ("track", "device", "change", "address", "allocated", "reserved"),
+    "out_of_memory": ("track",),
     # Converters write a span as a begin and an end record. `row` is the begin's place in the table of its `kind`.
     "edges": ("track", "is_end", "kind", "row", "correlation", "bytes", "collective_id"),
 }
@@ -183,6 +184,9 @@ class _Packer:
             self._add_edge(event, kind)  # also for what is not work, so that its end record closes nothing else
         elif kind == _SYNC and event.ph == "X":
             self._add_sync(event)
+        elif event.name == "[OutOfMemory]":
+            self.cells["out_of_memory"].append(self.pools["tracks"][event.pid, event.tid])
+            self.starts["out_of_memory"].append(event.ts)
         elif kind <= _MEMSET and event.ph not in _INSTANTS:
             self.unknown[f"{event.cat} (phase {event.ph})"] += 1
 

@@ -126,6 +126,7 @@ class TableBuilder:
             gpu=trace.GPU_EVENTS.select(gpu),
             syncs=trace.SYNCS.select(syncs),
             memory=trace.MEMORY.select(tables["memory"].with_columns(thread)),
+            out_of_memory=trace.FAILED_ALLOCATIONS.select(tables["out_of_memory"]),
             collectives=collectives,
             compiled_kernels=details.compiled_table(self._pools["compiled"]),
         )
