@@ -138,7 +138,7 @@ def replay_table(launches: pl.DataFrame) -> pl.DataFrame:
 
 def replayed_graphs(launches: pl.DataFrame, rows: pl.Series, rules: list[ClassRule]) -> list[list[Replayed]]:
     """The events of each list of `rows`."""
-    launches = launches[rows.explode()]
+    launches = launches[rows.explode(empty_as_null=False)]
     classes = {name: classify(None, name, False, rules) for name in launches["name"].unique()}
     columns = launches.with_columns(
         pl.col("start").fill_null(0),
