@@ -22,7 +22,8 @@ class BackwardWatch:
         patches = Patches("backward passes are not seen")
         self.close = patches.undo
         # The engine's entry serves `backward` and `grad` alike, under whatever name the job imported them.
-        patches.observe(torch, "autograd._engine_run_backward", self._around)
+        has_entry = find("autograd._engine_run_backward", cost="torch.autograd.grad is not seen as a backward pass")
+        patches.observe(torch.autograd, "_engine_run_backward" if has_entry else "backward", self._around)
 
     @property
     def in_backward(self) -> bool:

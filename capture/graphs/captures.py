@@ -4,8 +4,8 @@ import functools
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from traceback import walk_stack
 from weakref import WeakKeyDictionary, ref
 
@@ -34,7 +34,7 @@ class _Capture:
     """It must begin and end on one thread and, in a backward pass, within one node. A graph's capture does too."""
 
     def __init__(self, runs: Runs, shapes: bool, module_ranges: ModuleRanges) -> None:
-        self.thread, self.began = threading.get_ident(), time.perf_counter()
+        self.thread = threading.get_ident()
         self._by_inductor = _called_by_inductor()
         self._model: nn.Module | None = None
         if Profiler.current:
@@ -86,7 +86,8 @@ class Captures:
             self._at_limit = True
             say(f"{_COST}: recording them has reached its limit of {MOST_SECONDS:.0f} s or {MOST_BYTES >> 20} MiB")
             return
-        self._open = self._new()
+        with self._timed():
+            self._open = self._new()
         try:
             yield
         except GeneratorExit:
@@ -99,16 +100,24 @@ class Captures:
         finally:
             capture = self._stop()
         if capture:
-            self.stored[graph] = capture.stored()
-            self._spent_s += time.perf_counter() - capture.began
+            with self._timed():
+                self.stored[graph] = capture.stored()
 
     def _stop(self) -> _Capture | None:
         capture = self._open
         if capture is None or capture.thread != threading.get_ident():
             return None
         self._open = None
-        capture.stop()
+        with self._timed():
+            capture.stop()
         return capture
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        """Only the recorder's own time counts toward the limit, and not the job's work in between."""
+        began = time.perf_counter()
+        yield
+        self._spent_s += time.perf_counter() - began
 
 
 def _called_by_inductor() -> bool:

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import time
 
 import pytest
 import torch
@@ -150,6 +151,19 @@ def test_past_the_limit_graphs_are_not_recorded_and_the_user_is_told_once(tmp_pa
         replay(window, *[captured(x.sin) for _ in range(3)])
     assert read(window.path).names("graph/") == ["graph/0"]
     assert capsys.readouterr().err.count("has reached its limit") == 1
+
+
+def test_the_jobs_own_time_in_a_capture_does_not_count_toward_the_limit(tmp_path, read, monkeypatch, x):
+    now = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+
+    def slow():
+        now[0] += 2 * captures.MOST_SECONDS
+        x.sin()
+
+    with capture.Window(tmp_path, start=3, steps=1) as window:
+        replay(window, captured(slow), captured(slow))
+    assert read(window.path).names("graph/") == ["graph/0", "graph/1"]
 
 
 def test_a_failed_capture_raises_the_jobs_error_and_frees_the_profiler(tmp_path, read, monkeypatch, x):

@@ -22,7 +22,7 @@ LOSSES = [
     (["_C._current_graph_task_id"], "a backward pass that another thread starts is not seen"),
     (["_C._autograd._get_sequence_nr"], "every backward pass is taken to follow a forward pass"),
     (["_C._autograd._profiler_enabled"], "a profiler of the job's own is not noticed"),
-    (["autograd._engine_run_backward"], "backward passes are not seen"),
+    (["autograd._engine_run_backward"], "torch.autograd.grad is not seen"),
     (["_dynamo.utils.counters"], "steps in which torch.compile works are taken for steady ones"),
     (["distributed.distributed_c10d._update_default_pg"], "ranks that the script starts itself are not traced"),
 ]
@@ -49,6 +49,18 @@ def test_a_missing_name_is_reported_once_and_the_trace_is_written(run, result, r
     done = run(TRAINING)
     assert (done.exit_code, done.stderr.count(message), done.stderr.count(" has no ")) == (0, 1, 1)
     assert (result().steps, result().names("module/")) == ([3, 4], ["module/mlp/mlp", "module/head/head"] * 2)
+
+
+def test_with_none_of_them_optimizers_in_backward_are_still_safe(run, result, remove):
+    remove([name for names, _ in LOSSES for name in names])
+    run("""
+        optimizers = {p: torch.optim.SGD([p]) for p in model.parameters()}
+        for p in model.parameters():
+            p.register_post_accumulate_grad_hook(lambda p: optimizers[p].step())
+        for _ in range(8):
+            model(x).sum().backward()
+    """)
+    assert (result().steps, len(result().named("Optimizer.step"))) == ([3, 4], 2 * 4)
 
 
 def test_without_the_call_of_modules_the_steps_are_still_traced(run, result, remove):

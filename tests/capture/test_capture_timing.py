@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import capture
+from capture.devices import gpus_in_use
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def test_gradients_are_none_before_every_call(net, x, leaves):
         net(x).sum().backward()
 
     capture.benchmark(step, warmup=2, repeats=2, reset_grads=leaves(net))
-    assert seen[:4] == [None] * 4  # on a GPU, one more call finds the peak
+    assert seen == [None] * (5 if gpus_in_use() else 4)  # on a GPU, one more call finds the peak
 
 
 @pytest.mark.parametrize("limits", [{"repeats": 0}, {"seconds": 0}, {"warmup": -1}])
