@@ -39,9 +39,10 @@ class Profiler:
         self.torch = profile(activities=self._activities, experimental_config=self.syncs.config, **self._options)
         self.syncs.before_arming()
         Profiler.times_armed += 1
+        # Without `acc_events`, some releases warn about schedules. With it, stopping would parse every event.
+        self.torch.acc_events = True
         try:
-            # Without `acc_events`, some releases warn about schedules. With it, stopping would parse every event.
-            Profiler.arming = self.torch.acc_events = True
+            Profiler.arming = True
             _without_loading_inductor(self.torch.prepare_trace)
             self.torch.acc_events = self.torch.profiler.acc_events = False
         finally:

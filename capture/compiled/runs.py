@@ -48,8 +48,10 @@ class Runs:
     def number_of_replay(self) -> int | None:
         """The number for the calls that the CUDA graph holds which compiled code is now replaying."""
         run = self._running.get(threading.get_ident())
-        if run is None or len({partition for *_, partition in self._calls[run.calls_id]}) <= 1:
-            return None if run is None else self._number(run)
+        if run is None:
+            return None
+        if len({partition for *_, partition in self._calls[run.calls_id]}) <= 1:
+            return self._number(run)
         partition = _running_partition()  # a part's ops would be matched to the wrong calls in the list of the whole
         return None if partition is None else self._number(replace(run, partition=partition))
 

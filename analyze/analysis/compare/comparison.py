@@ -41,8 +41,9 @@ class TracePair:
         self.alike = LikeIterations(base, new)
         self.unit = next((unit for unit in PER_UNIT if all(units_per_step(side, unit) for side in self.sides)), None)
         self.step_basis = "unprofiled" if self._were_timed_alike() else "traced"
-        self.basis = "iterations" if not lacks(self.sides) and self._steps_differ() else self.step_basis
-        self.obstacle = lacks(self.sides) or self._mismatch()
+        self.missing = lacks(self.sides)
+        self.basis = "iterations" if not self.missing and self._steps_differ() else self.step_basis
+        self.obstacle = self.missing or self._mismatch()
         self.measure = None if self.obstacle else self._measure()
 
     @property

@@ -9,7 +9,7 @@ from analyze.analysis.common import outer_join
 from analyze.analysis.compare.changes import Changes
 from analyze.analysis.compare.comparison import TracePair, change_of, figure_values, unprofiled_us
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
-from analyze.analysis.compare.parts import lacks, named_warnings, per_step, step_parts, stops
+from analyze.analysis.compare.parts import named_warnings, per_step, step_parts, stops
 from analyze.analysis.compare.verdict import verdict_sentence
 from analyze.model.notices import Notice, notice
 from analyze.model.words import duration, number, percent, sentences, size
@@ -19,8 +19,8 @@ from analyze.report.model import Figure, Report, empty_report, summary_of, table
 def diff_report(base: Report, new: Report) -> Report:
     comparison = TracePair(base, new)
     title, summary, warnings = f"{base.title} → {new.title}", _summary(comparison), named_warnings([base, new])
-    if missing := lacks(comparison.sides):
-        verdict = f"The traces do not compare. {missing}"
+    if comparison.missing:
+        verdict = f"The traces do not compare. {comparison.missing}"
         return empty_report("diff", title, verdict, summary, warnings)
 
     changes, alike = Changes(base, new), comparison.alike

@@ -1,11 +1,13 @@
 """Traces that lack what a verdict needs. They are listed, and count in no comparison."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from analyze.analysis.compare.ranks.rank import Rank
 from analyze.analysis.compare.ranks.roster import Roster
 from analyze.model.words import UNKNOWN, sentences, some
-from analyze.report.model import Figure, Report, no_rows, tables_of
+from analyze.report.model import Figure, Report, empty_report, no_rows, tables_of
 from analyze.report.schema import schemas
 
 
@@ -30,19 +32,11 @@ def what_is_lacking(files: list[tuple[str, Rank]], damaged: set[int]) -> str | N
 
 def no_comparison(title: str, roster: Roster, verdict: str | None) -> Report:
     """The report on a job of which no rank can be judged."""
-    tables = schemas("ranks")
     numbers = pl.selectors.by_name("rank", "step", "stage", require_all=False)
-    frames = {name: no_rows("ranks", name).cast({numbers: pl.Int64}) for name in tables}
+    frames = {name: no_rows("ranks", name).cast({numbers: pl.Int64}) for name in schemas("ranks")}
     listed = roster.traces.select("rank", "trace", "cycle", is_straggler=pl.lit(None, pl.Boolean))
     frames["ranks"] = pl.concat([frames["ranks"].drop(listed.columns), listed], how="diagonal")
     known = {"traces": roster.traces.height, "world_size": roster.world_size, "verdict": verdict}
-    return Report(
-        kind="ranks",
-        title=title,
-        verdict=verdict or "",
-        headline=[Figure("Traces", str(roster.traces.height)), Figure("Step", UNKNOWN)],
-        notes=[],
-        summary=dict.fromkeys(column.name for column in tables["summary"].columns) | known,
-        warnings=roster.notices,
-        tables=tables_of("ranks", frames),
-    )
+    headline = Figure("Traces", str(roster.traces.height)), Figure("Step", UNKNOWN)
+    report = empty_report("ranks", title, verdict or "", known, roster.notices, *headline)
+    return replace(report, tables=tables_of("ranks", frames))
