@@ -8,7 +8,7 @@ import analyze
 
 PACKAGE = Path(analyze.__file__).parent
 MATCHING = {"contains", "contains_any", "starts_with", "ends_with", "extract", "extract_all"}
-# These match letters that stand for roles, and the names of devices.
+# These match letters that stand for purposes, and the names of devices.
 MAY_USE_RE = ("link/layers/order/", "costs/hardware.py")
 
 

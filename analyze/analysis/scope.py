@@ -9,7 +9,7 @@ import polars as pl
 
 from analyze.analysis.common import BLOCKS_HOST
 from analyze.analysis.devices import DeviceActivity, device_activities, wall_times
-from analyze.costs.replayed import with_lent_work
+from analyze.costs.replayed import with_reference_work
 from analyze.costs.work import OwnRules, cost_work
 from analyze.model.errors import UnreadableError
 from analyze.model.forest import Forest
@@ -27,7 +27,7 @@ class Scope:
         self.linked = linked
         self.ops = Forest(linked.ops)
         self.has_gpu = linked.launches.height > 0
-        self.work = with_lent_work(cost_work(linked, self.ops, rules), linked, rules)
+        self.work = with_reference_work(cost_work(linked, self.ops, rules), linked, rules)
         everything = _whole_window(linked)
         self.origin = int(everything.starts[0]) if everything.length else 0
         activities = device_activities(linked.launches, everything)

@@ -37,10 +37,10 @@ def summary_values(
 
 
 def _compiled(scope: Scope) -> dict[str, Any]:
-    launches = scope.launches.select("graph", "is_lent", "is_across_modules", "dur")
+    launches = scope.launches.select("graph", "has_reference", "is_across_modules", "dur")
     across = total(launches.filter("is_across_modules")) if launches["is_across_modules"].count() else None
     return {
-        "graph_matched_share": ratio(total(launches.filter("is_lent")), total(launches.filter("graph"))),
+        "graph_matched_share": ratio(total(launches.filter("has_reference")), total(launches.filter("graph"))),
         "fused_across_modules_share": ratio(across, total(launches)),
     }
 

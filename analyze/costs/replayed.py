@@ -9,18 +9,18 @@ from analyze.model.forest import Forest
 from analyze.model.linked import Linked
 
 
-def with_lent_work(own: Work, linked: Linked, rules: OwnRules) -> Work:
+def with_reference_work(own: Work, linked: Linked, rules: OwnRules) -> Work:
     """In `matrix_op`, the lent ops follow the trace's own."""
-    if linked.lent_ops.is_empty():
+    if linked.reference_ops.is_empty():
         return own
     launches = linked.launches.with_columns(
-        pl.when("is_lent").then("inputs_id"), op_id="lent_op_id", graph=~pl.col("is_lent")
+        pl.when("has_reference").then("inputs_id"), op_id="reference_op_id", graph=~pl.col("has_reference")
     )
-    lent = cost_work(replace(linked, ops=linked.lent_ops, launches=launches), Forest(linked.lent_ops), rules)
+    lent = cost_work(replace(linked, ops=linked.reference_ops, launches=launches), Forest(linked.reference_ops), rules)
     first_id = linked.ops.height
     return replace(
         own,
-        matrix_op=(lent.matrix_op + first_id).zip_with(linked.launches["is_lent"], own.matrix_op),
+        matrix_op=(lent.matrix_op + first_id).zip_with(linked.launches["has_reference"], own.matrix_op),
         matrix=pl.concat([own.matrix, lent.matrix.with_columns(pl.col("matrix_op") + first_id)]),
         streaming=pl.concat([own.streaming, lent.streaming]),
     )

@@ -29,7 +29,7 @@ MATRIX_WORK = Layout(
     tables.LAUNCHES.only("op", "inputs_id", "step", "phase"),
     MATRIX_COSTS.only("class", "flops", "flops_low", "flops_high", "executed", "bytes", "aligned", "masked", "misfit"),
     MATRIX_COSTS.only("rows", "stored"),
-    matrix_op=(ID, "the op, in `Linked.ops`; ids beyond those are in `Linked.lent_ops`"),
+    matrix_op=(ID, "the op, in `Linked.ops`; ids beyond those are in `Linked.reference_ops`"),
     precision=(pl.String, "the arithmetic that it ran in"),
     gpu_ns=(TIME, "the time of the launches that run its FLOPs; null on the CPU"),
     cpu_ns=(TIME, "its time on the host"),

@@ -73,8 +73,8 @@ def trace_autograd(ops: Forest) -> Autograd:
     np.maximum.at(rerun_end, node[reruns], ops.end[reruns])
 
     stores_gradient = is_node & ops.mask("stores_gradient")
-    borrowers, lenders = _gradient_stores(ops, nodes, stores_gradient)
-    origin[borrowers] = origin[lenders]
+    borrowers, references = _gradient_stores(ops, nodes, stores_gradient)
+    origin[borrowers] = origin[references]
     return Autograd(node, origin, stores_gradient, rerun_start, rerun_end)
 
 

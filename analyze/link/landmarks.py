@@ -15,7 +15,7 @@ def time_embeddings(launches: pl.DataFrame) -> Index:
     sign = pl.coalesce(
         pl.when(_class.is_in(MATRIX_CLASSES)).then(_class.cast(pl.String)),
         pl.when("is_sinusoid_kernel").then(pl.lit("sine")),
-        pl.when(pl.col("role").is_in(["activation", "norm"])).then(pl.col("role").cast(pl.String)),
+        pl.when(pl.col("purpose").is_in(["activation", "norm"])).then(pl.col("purpose").cast(pl.String)),
     )
     signs = launches.select("is_helper_kernel", sign=sign).with_row_index().filter(~pl.col("is_helper_kernel"))
     signs = signs.drop_nulls("sign").filter(_sign.ne_missing(_sign.shift()))
@@ -31,13 +31,15 @@ def token_choices(work: pl.DataFrame) -> Mask:
 
     After a router's choice, experts come first. Any other choice inside a model follows a norm or a block's own work.
     """
-    role, part = pl.col("role"), pl.col("part")
-    chooses = role.eq_missing("choice") | (part == "sampling")
-    is_expert = role.eq_missing("activation") | part.is_in(["experts", "routing"])
-    next_is_expert = pl.when(is_expert).then(True).when(role == "norm").then(False).backward_fill()
+    purpose, part = pl.col("purpose"), pl.col("part")
+    chooses = purpose.eq_missing("choice") | (part == "sampling")
+    is_expert = purpose.eq_missing("activation") | part.is_in(["experts", "routing"])
+    next_is_expert = pl.when(is_expert).then(True).when(purpose == "norm").then(False).backward_fill()
     is_product = (_class == "gemm") & ~pl.col("is_helper_kernel")
-    is_in_block = role.is_in(["activation", "attention", "convolution", "gemm_with_activation"])
-    ends_block = pl.when(is_in_block).then(True).when(is_product | (role == "norm")).then(False).forward_fill().shift()
-    is_other_work = (role == "norm") | _class.is_in(["attention", "convolution"])
+    is_in_block = purpose.is_in(["activation", "attention", "convolution", "gemm_with_activation"])
+    ends_block = (
+        pl.when(is_in_block).then(True).when(is_product | (purpose == "norm")).then(False).forward_fill().shift()
+    )
+    is_other_work = (purpose == "norm") | _class.is_in(["attention", "convolution"])
     has_logits = pl.when(is_product).then(~ends_block.fill_null(False)).when(is_other_work).then(False).forward_fill()
     return work.select(chooses & has_logits.fill_null(True) & ~next_is_expert.fill_null(False)).to_series().to_numpy()

@@ -84,9 +84,9 @@ def _link_notices(launches: pl.DataFrame, calls: pl.DataFrame, ambiguous: int) -
 
 
 def replay_notices(launches: pl.DataFrame) -> list[Notice]:
-    """The launches need `is_lent`. A stray memset in a graph whose kernels are all known is not worth a warning."""
-    replayed = launches.select("graph", "is_lent", "kind", "is_copy_kernel", "dur").filter("graph")
-    unknown = replayed.filter(~pl.col("is_lent"))
+    """Needs `has_reference`. A stray memset in a graph whose kernels are all known is not worth a warning."""
+    replayed = launches.select("graph", "has_reference", "kind", "is_copy_kernel", "dur").filter("graph")
+    unknown = replayed.filter(~pl.col("has_reference"))
     if unknown.height == replayed.height:
         text = f"{counted(unknown.height, 'GPU event')} replayed from graphs."
         return [notice("graph_replay", text)] if unknown.height else []

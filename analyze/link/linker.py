@@ -38,7 +38,7 @@ from analyze.names.rules import ClassRule
 
 if TYPE_CHECKING:
     from analyze.link.graphs.loans import Loans
-    from analyze.link.graphs.nodes import Lender
+    from analyze.link.graphs.nodes import Reference
 
 
 def link(
@@ -46,15 +46,15 @@ def link(
     rules: list[ClassRule],
     layer_pattern: str | None,
     step_pattern: str | None = None,
-    lenders: Sequence["Lender"] = (),
+    references: Sequence["Reference"] = (),
 ) -> Linked:
-    """`lenders` explain the kernels that graphs replay."""
+    """`references` explain the kernels that graphs replay."""
     ops = nest_ops(trace.ops)
     trace = replace(without_recorder(trace), ops=ops.spans)  # lets go of the unsorted copy of the largest table
     trace = with_stop(trace)
     calls = trace.calls.with_row_index("call_id")
     launches, calls, launch_notices = join_launches(trace.gpu, calls, trace.processes)
-    loans = _borrow(trace, launches, lenders, rules)
+    loans = _borrow(trace, launches, references, rules)
     trace = loans.trace if loans else trace
     host = Host(trace, ops, launches, step_pattern, loans.tree if loans else {})
     launched, compiled = host.launched, compiler_spans(trace)
@@ -111,7 +111,7 @@ def link(
             module_calls=host_tables.module_call_table(host, layers),
             frames=host_tables.frame_table(host, frames),
             compiler_spans=host_tables.compiler_span_table(host, compiled),
-            lent_ops=loans.op_table(launches) if loans else OPS.from_rows([]),
+            reference_ops=loans.op_table(launches) if loans else OPS.from_rows([]),
             reruns=host_tables.rerun_table(host),
             launches=_launch_table(host, launches, launched, ranges, frames),
             exchanges=exchanges.table,
@@ -127,13 +127,13 @@ def link(
 
 
 def _borrow(
-    trace: NamedTrace, launches: pl.DataFrame, lenders: Sequence["Lender"], rules: list[ClassRule]
+    trace: NamedTrace, launches: pl.DataFrame, references: Sequence["Reference"], rules: list[ClassRule]
 ) -> "Loans | None":
-    if not lenders or not launches["graph"].any():
+    if not references or not launches["graph"].any():
         return None
     from analyze.link.graphs.loans import borrow  # most traces have no use for it
 
-    return borrow(trace, launches, list(lenders), rules)
+    return borrow(trace, launches, list(references), rules)
 
 
 def _with_context(host: Host, launches: pl.DataFrame, launched: Moments, compiled: Forest) -> pl.DataFrame:
@@ -151,11 +151,11 @@ def _with_context(host: Host, launches: pl.DataFrame, launched: Moments, compile
         inputs_id=host.ops.spans["inputs_id"].gather(op_id),
         line=host.line(launched),
         compiler_span=span,
-        compiler_part=compiled.spans["compiler_part"].gather(span),
+        compiler_kind=compiled.spans["compiler_kind"].gather(span),
         is_across_modules=is_across,
-        is_lent=False,
+        has_reference=False,
         has_own_module=pl.col("module_id").is_not_null() & ~is_hidden,
-        lent_op_id=pl.lit(None, ID),
+        reference_op_id=pl.lit(None, ID),
         origin_time=pl.when(pl.Series(exists(launched.origin_time))).then(pl.Series(launched.origin_time)),
     )
 
@@ -203,7 +203,7 @@ def _absences(trace: NamedTrace, launches: pl.DataFrame, layers: Layers, layer_p
     notices = []
     if trace.gpu.is_empty():
         notices.append(notice("no_gpu_events", "The trace has no GPU work."))
-    if trace.ops.is_empty() and not launches["is_lent"].any():
+    if trace.ops.is_empty() and not launches["has_reference"].any():
         notices.append(notice("no_host_ops", "The trace has no host ops."))
     if layer_pattern is not None and layers.source is None:
         notices.append(notice("no_layer_match", "No range matches --layer-pattern with a number in its first group."))

@@ -5,12 +5,12 @@ import polars as pl
 from analyze.model.layout import look_up
 from analyze.model.named import PART
 from analyze.model.vocabulary import MATRIX_CLASSES
-from analyze.names.roles import parts_of_modules
+from analyze.names.purposes import parts_of_modules
 
 _COLUMNS = (
     "part",
     "class",
-    "role",
+    "purpose",
     "is_helper_kernel",
     "phase",
     "module_id",
@@ -18,22 +18,22 @@ _COLUMNS = (
     "launch_start",
     "origin_time",
 )
-_part, _role, _layer = pl.col("part"), pl.col("role"), pl.col("layer_id")
+_part, _purpose, _layer = pl.col("part"), pl.col("purpose"), pl.col("layer_id")
 _IS_GEMM, _IS_MATRIX = pl.col("class") == "gemm", pl.col("class").is_in(MATRIX_CLASSES)
 _IS_GENERIC = _part.is_in(["dense", "activation", "elementwise", "copies", "other"])  # any part may have such work
 _IS_BACKWARD = pl.col("phase").eq_missing("backward")
-_IS_NORM = _role.eq_missing("norm")
+_IS_NORM = _purpose.eq_missing("norm")
 
 
 def settled_parts(launches: pl.DataFrame, modules: pl.DataFrame, is_training: bool) -> pl.Series:
     """The launches are in launch order, with `part` as their names give it."""
     work = launches.select(_COLUMNS)
-    roles = set(work["role"].unique())
-    if {"batched_gemm", "softmax"} <= roles:
+    purposes = set(work["purpose"].unique())
+    if {"batched_gemm", "softmax"} <= purposes:
         work = _with_unfused_attention(work)
     by_module = look_up(_parts_by_module(modules), "module_id")
     work = work.with_columns(by_module=by_module)
-    if "routing" in roles or (work["part"] == "routing").any():
+    if "routing" in purposes or (work["part"] == "routing").any():
         work = _with_experts(work)
     # A module that is called experts may hold their router too, so the order of the work has gone first.
     is_told = pl.col("by_module").is_not_null() & (_IS_GENERIC | (pl.col("by_module") == "routing"))
@@ -67,10 +67,10 @@ def _ahead(flag: pl.Expr, opens: pl.Expr) -> pl.Expr:
 
 def _with_unfused_attention(work: pl.DataFrame) -> pl.DataFrame:
     """Batched GEMMs with a softmax among them, and what lies between."""
-    is_batched, opens = _role.eq_missing("batched_gemm"), pl.col("opens")
+    is_batched, opens = _purpose.eq_missing("batched_gemm"), pl.col("opens")
     work = work.with_columns(opens=_IS_MATRIX & ~is_batched)
     work = work.with_columns(is_among=(_so_far(is_batched, opens) > 0) & (_ahead(is_batched, opens) > 0))
-    weighs = pl.col("is_among") & _role.eq_missing("softmax")
+    weighs = pl.col("is_among") & _purpose.eq_missing("softmax")
     has_softmax = _so_far(weighs, opens) + _ahead(weighs, opens) > 0
     return _with(work, "attention", pl.col("is_among") & has_softmax & _IS_GENERIC)
 
@@ -80,7 +80,7 @@ def _with_experts(work: pl.DataFrame) -> pl.DataFrame:
     # Sampling has a top-k too, but outside the layers. One that attention follows chooses keys.
     is_in_model = _layer.is_not_null() if work["layer_id"].count() else (_part == "experts").any()
     next_matrix = pl.when(_IS_MATRIX).then("class").backward_fill()
-    is_top_k = _role.eq_missing("routing") & _IS_GENERIC & is_in_model & ~_IS_BACKWARD
+    is_top_k = _purpose.eq_missing("routing") & _IS_GENERIC & is_in_model & ~_IS_BACKWARD
     work = _with(work, "routing", is_top_k & next_matrix.eq_missing("gemm"))
 
     routes, opens, is_routed = (_part == "routing") & ~_IS_BACKWARD, pl.col("opens"), pl.col("is_routed")
@@ -90,7 +90,7 @@ def _with_experts(work: pl.DataFrame) -> pl.DataFrame:
     # The one GEMM before the top-k scores the experts. Of several, any may be a shared expert's.
     scores = _IS_GEMM & ~is_routed & ~pl.col("is_helper_kernel")
     is_scoring = (_so_far(scores, opens) == 1) & (_ahead(scores, opens) == scores) & (_ahead(routes, opens) > 0)
-    is_free = _IS_GENERIC & _role.ne_missing("residual_add")
+    is_free = _IS_GENERIC & _purpose.ne_missing("residual_add")
     work = _with(work, "experts", is_free & (_so_far(_IS_GEMM & is_routed & ~routes, opens) > 0))
     work = _with(work, "routing", is_free & (is_routed | is_scoring))
     return _as_in_forward(work) if work["origin_time"].count() else work
@@ -110,6 +110,6 @@ def _as_in_forward(work: pl.DataFrame) -> pl.DataFrame:
 def _with_sampling(work: pl.DataFrame) -> pl.DataFrame:
     """All from the output GEMM until the last choice among its logits."""
     is_outside = _layer.is_null() & ~_part.is_in(["routing", "experts"])
-    chooses = is_outside & ((_part == "sampling") | _role.is_in(["choice", "routing"]).fill_null(False))
+    chooses = is_outside & ((_part == "sampling") | _purpose.is_in(["choice", "routing"]).fill_null(False))
     follows_logits = (_ahead(chooses, _IS_MATRIX) > 0) & (_IS_MATRIX.cum_sum() > 0) & ~_IS_MATRIX
     return _with(work, "sampling", follows_logits & is_outside & (_part != "communication"))

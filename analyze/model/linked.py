@@ -98,7 +98,7 @@ MODULE_CALLS = Layout(
     op_id=(ID, "for an outermost call, the op that wholly encloses it, as a backward node does a rerun"),
 )
 FRAMES = Layout(Layout(frame_id=(ID, "its row")), _NESTED, _PLACE.only("step"))
-COMPILER_SPANS = Layout(_NESTED, named.RANGE_TRAITS.only("compiler_part"), _PLACE.only("step"))
+COMPILER_SPANS = Layout(_NESTED, named.RANGE_TRAITS.only("compiler_kind"), _PLACE.only("step"))
 RERUNS = Layout(
     node_id=(ID, "the backward node in which checkpointing reran forward ops, in `ops`"),
     start=(TIME, "when the first of them began"),
@@ -109,7 +109,7 @@ LAUNCHES = Layout(
     _PLACE,
     _CONTEXT.only("line"),
     Layout(**{"class": (named.CLASS, "the kind of work")}),
-    role=(named.ROLE, "what it does in a layer; null for nothing that we know"),
+    purpose=(named.PURPOSE, "what it does in a layer; null for nothing that we know"),
     part=(named.PART, "the part of the model that it belongs to"),
     iteration=(ID, "the pass of a generating model, in `iterations`"),
     is_cache_op=(pl.Boolean, "its op takes new keys, new values and the paged cache that they go to"),
@@ -119,9 +119,9 @@ LAUNCHES = Layout(
     launch_start=(TIME, "when that call began"),
     launch_end=(TIME, "when it ended"),
     graph=(pl.Boolean, "replayed from a graph, so `op_id` is not the op that made it"),
-    is_lent=(pl.Boolean, "replayed, and another trace or a capture gave it its op, shapes, module and phase"),
-    lent_op_id=(ID, "that op, in `lent_ops`"),
-    compiler_part=(named.COMPILER_PART, "the innermost part of a compiled function's call around its launch"),
+    has_reference=(pl.Boolean, "replayed, and another trace or a capture gave it its op, shapes, module and phase"),
+    reference_op_id=(ID, "that op, in `reference_ops`"),
+    compiler_kind=(named.COMPILER_PART, "the innermost part of a compiled function's call around its launch"),
     has_own_module=(pl.Boolean, "it has a module, and not just the one around a compiled function or a graph"),
     is_across_modules=(pl.Boolean, "a compiled kernel that serves other modules too; null if origins are unknown"),
     op_id=(ID, "the innermost op around its launch, in `ops`"),
@@ -198,7 +198,7 @@ class Linked:
     modules: Annotated[pl.DataFrame, MODULES]
     layers: Annotated[pl.DataFrame, LAYERS]
     ops: Annotated[pl.DataFrame, OPS]
-    lent_ops: Annotated[pl.DataFrame, OPS]  # those of replayed kernels: a copy for each replay, with no host time
+    reference_ops: Annotated[pl.DataFrame, OPS]  # those of replayed kernels: a copy for each replay, with no host time
     calls: Annotated[pl.DataFrame, CALLS]
     ranges: Annotated[pl.DataFrame, RANGES]  # those that are neither steps nor modules
     module_calls: Annotated[pl.DataFrame, MODULE_CALLS]
@@ -221,7 +221,7 @@ class Linked:
 
     @property
     def has_ops(self) -> bool:
-        return self.ops.height + self.lent_ops.height > 0
+        return self.ops.height + self.reference_ops.height > 0
 
     @property
     def is_huge(self) -> bool:

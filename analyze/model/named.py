@@ -10,13 +10,13 @@ from analyze.model.layout import Layout
 
 CLASS = pl.Enum(vocabulary.CLASSES)
 PART = pl.Enum(vocabulary.PARTS)
-ROLE = pl.Enum(vocabulary.ROLES)
+PURPOSE = pl.Enum(vocabulary.PURPOSES)
 CALL_KIND = pl.Enum(vocabulary.CALL_KINDS)
 COLLECTIVE_KIND = pl.Enum(vocabulary.COLLECTIVE_KINDS)
-COMPILER_PART = pl.Enum(vocabulary.COMPILER_PARTS)
+COMPILER_PART = pl.Enum(vocabulary.COMPILER_KINDS)
 
 _SPAN_TRAITS = Layout(is_compiling=(pl.Boolean, "torch.compile is compiling or tuning"))
-_COMPILER_TRAITS = Layout(compiler_part=(COMPILER_PART, "what part of a compiled function's call it is"))
+_COMPILER_TRAITS = Layout(compiler_kind=(COMPILER_PART, "what part of a compiled function's call it is"))
 _GROUP_TRAITS = Layout(
     starts_collective=(pl.Boolean, "the call of a collective, or a part of that call"),
     serves_data_parallel=(pl.Boolean, "any collective inside it is between replicas of the model"),

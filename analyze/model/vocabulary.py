@@ -119,7 +119,7 @@ RANGE_KINDS = (
     "collective",
 )
 RECORDER_RANGES = ("compiled_run", "graph_run")  # they point into capture's metadata, and are no part of the job
-COMPILER_PARTS = ("guards", "frame", "graph", "compilation", "graph_recording")
+COMPILER_KINDS = ("guards", "frame", "graph", "compilation", "graph_recording")
 OVERHEAD_KINDS = ("load", "profiler", "queue_full")
 SYNC_KINDS = ("stream_wait", "event_sync", "stream_sync", "device_sync")
 COPY_DIRECTIONS = ("host_to_device", "device_to_host", "peer", "within_device")
@@ -129,7 +129,7 @@ POINT_TO_POINT = ("send", "receive", "send_and_receive")
 NEED_ALL_RANKS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")  # none ends before all begin
 OPERATIONS = (*NEED_ALL_RANKS, *POINT_TO_POINT, "rooted")
 GROUP_ROLES = ("dp", "tp", "pp", "ep")  # data, tensor, pipeline and expert parallelism
-ROLES = (
+PURPOSES = (
     "attention",
     "sequence_convolution",
     "convolution",

@@ -25,7 +25,7 @@ from analyze.run.heap import trim_heap
 
 if TYPE_CHECKING:
     from analyze.analysis.compare.ranks.rank import Rank
-    from analyze.link.graphs.nodes import Lender
+    from analyze.link.graphs.nodes import Reference
 
 Watch = Callable[[Path], AbstractContextManager[Callable[[int], None] | None]]
 
@@ -142,13 +142,13 @@ def _link(
     with watch(path) as progress:
         # In a list, so that linking holds the only reference and can let go of the largest table.
         traces = [interpret(read_trace(path, progress=progress, jobs=jobs))]
-        lenders: list[Lender] = []
+        references: list[Reference] = []
         if (traces[0].calls["kind"] == "graph_launch").any():
-            from analyze.run.lenders import find_lenders
+            from analyze.run.references import find_references
 
-            lenders, notices = find_lenders(traces[0], others, options, rules, jobs)
+            references, notices = find_references(traces[0], others, options, rules, jobs)
             traces[0] = replace(traces[0], notices=[*traces[0].notices, *notices])
-        linked = link(traces.pop(), rules, options.layer_pattern, options.step_pattern, lenders)
+        linked = link(traces.pop(), rules, options.layer_pattern, options.step_pattern, references)
     trim_heap()
     return linked
 

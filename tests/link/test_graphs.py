@@ -31,7 +31,7 @@ LENDERS = {
     "rocm capture": lambda launches: captured(launches, rocm=True),
     "eager run": eager,
 }
-each_lender = pytest.mark.parametrize("lender", LENDERS.values(), ids=LENDERS)
+each_reference = pytest.mark.parametrize("reference", LENDERS.values(), ids=LENDERS)
 
 
 @pytest.fixture
@@ -51,16 +51,16 @@ def gemms(result, column="module"):
     return result.table("launches").filter(pl.col("class") == "gemm")[column].to_list()
 
 
-@each_lender
-def test_each_replay_gets_ops_shapes_modules_and_layers(join, lender):
-    result = join(replayed(model(16), steps=3), lender(model(16)))
+@each_reference
+def test_each_replay_gets_ops_shapes_modules_and_layers(join, reference):
+    result = join(replayed(model(16), steps=3), reference(model(16)))
     assert (result.summary["gemm_flops"], result.summary["layers"]) == (3 * flops(16), 2)
     assert (gemms(result), gemms(result, "layer")) == (3 * GEMM_MODULES, 3 * [0, 0, 1, 1, None])
     assert gemms(result, "shapes")[0] == "bf16[16,64] bf16[64,256]"
     assert (result.summary["graph_matched_share"], codes(result)) == (1, [])
 
 
-def test_the_tables_add_up_with_lent_ops(join):
+def test_the_tables_add_up_with_reference_ops(join):
     result = join(replayed(model(16), steps=3), captured(model(16)))
     gemm_us = 3 * (5 * 5 + 1)  # five kernels, and the memset of one
     mm = result.table("ops").filter(op="aten::mm").select("calls", "self_gpu_us", "total_gpu_us", "self_cpu_us")
@@ -72,16 +72,16 @@ def test_the_tables_add_up_with_lent_ops(join):
     assert by(result, "flame", "call_stack", "gpu_us")[f"step;layers.0.mlp;aten::mm;{GEMM}"] == 3 * 2 * 5
 
 
-@each_lender
+@each_reference
 @pytest.mark.parametrize("other", [model(32), model(16, layers=3), model(16)[::-1]], ids=["batch", "depth", "order"])
-def test_what_does_not_fit_lends_nothing(join, lender, other):
-    result = join(replayed(model(16)), lender(other))
+def test_what_does_not_fit_lends_nothing(join, reference, other):
+    result = join(replayed(model(16)), reference(other))
     assert (result.summary["gemm_flops"], result.summary["graph_matched_share"]) == (None, 0)
     assert set(gemms(result)) == {None} and {"graph_mismatch", "graph_replay"} <= set(codes(result))
 
 
-@pytest.mark.parametrize("lender", [captured, eager])
-def test_a_model_with_one_wider_layer_does_not_fit(join, lender):
+@pytest.mark.parametrize("reference", [captured, eager])
+def test_a_model_with_one_wider_layer_does_not_fit(join, reference):
     def built(widths):
         launches = [launch for index, hidden in enumerate(widths) for launch in layer(index, 64, hidden)]
         vectorized = "void at::native::vectorized_elementwise_kernel<8, at::native::GeluCUDAKernelImpl>(int)"
@@ -93,9 +93,9 @@ def test_a_model_with_one_wider_layer_does_not_fit(join, lender):
         ]
 
     usual, wider = built([256] * 12), built([256] * 11 + [512])
-    assert codes(join(replayed(wider), lender(wider))) == []
-    assert "graph_mismatch" in codes(join(replayed(wider), lender(usual)))
-    assert "graph_mismatch" in codes(join(replayed(usual), lender(wider)))
+    assert codes(join(replayed(wider), reference(wider))) == []
+    assert "graph_mismatch" in codes(join(replayed(wider), reference(usual)))
+    assert "graph_mismatch" in codes(join(replayed(usual), reference(wider)))
 
 
 def test_with_no_grids_another_batch_size_shows_in_the_time(join):
@@ -143,11 +143,11 @@ def test_an_op_that_ran_another_kernel_lends_no_shapes(join):
 
 
 @pytest.mark.parametrize(
-    "lender", [captured(*pieces(16, 4)), eager(model(16, 4), model(16, 4))], ids=["capture", "eager run"]
+    "reference", [captured(*pieces(16, 4)), eager(model(16, 4), model(16, 4))], ids=["capture", "eager run"]
 )
-def test_pieces_that_are_alike_go_by_their_order_even_from_the_middle_of_a_step(join, lender):
+def test_pieces_that_are_alike_go_by_their_order_even_from_the_middle_of_a_step(join, reference):
     whole = pieces(16, 4)
-    result = join(replayed(*whole[3:], *whole), lender)
+    result = join(replayed(*whole[3:], *whole), reference)
     assert gemms(result, "layer") == [2, 2, 3, 3, None, 0, 0, 1, 1, 2, 2, 3, 3, None]
 
 
@@ -168,8 +168,8 @@ def test_a_module_outside_the_layers_stays_there_when_it_runs_in_the_middle_of_o
     assert by(join(replayed(graph), captured(graph)), "launches", "module", "layer")["rotary"] is None
 
 
-@each_lender
-def test_parallel_streams_may_run_in_another_order_than_they_were_launched(join, lender):
+@each_reference
+def test_parallel_streams_may_run_in_another_order_than_they_were_launched(join, reference):
     def branch(name, columns, activation, stream):
         around = (f"module/mlp/{name}",)
         return [
@@ -179,7 +179,7 @@ def test_parallel_streams_may_run_in_another_order_than_they_were_launched(join,
 
     gate, up = branch("gate", 128, "tanh", 9), branch("up", 512, "silu", 7)
     graph = [*stem(16), up[0], gate[0], gate[1], up[1], *head(16)]
-    result = join(replayed(graph), lender([*stem(16), *gate, *up, *head(16)]))
+    result = join(replayed(graph), reference([*stem(16), *gate, *up, *head(16)]))
     assert list(zip(gemms(result), gemms(result, "stream"), strict=True)) == [("up", 7), ("gate", 9), ("lm_head", 7)]
 
 

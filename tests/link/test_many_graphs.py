@@ -59,7 +59,7 @@ LENDERS = {
     "rocm capture": in_one_file(lambda graphs: captured(*graphs, rocm=True)),
     "eager run": in_one_file(lambda graphs: eager([launch for graph in graphs for launch in graph])),
 }
-each_lender = pytest.mark.parametrize("lender", LENDERS.values(), ids=LENDERS)
+each_reference = pytest.mark.parametrize("reference", LENDERS.values(), ids=LENDERS)
 
 
 @pytest.fixture
@@ -78,29 +78,29 @@ def _counting(function, calls):
     return counted
 
 
-@each_lender
+@each_reference
 @pytest.mark.parametrize("graph", [by_kernel, by_generated_kernel, by_order, by_batch_size])
-def test_four_times_the_graphs_take_about_four_times_the_tries(tmp_path, tries, lender, graph):
+def test_four_times_the_graphs_take_about_four_times_the_tries(tmp_path, tries, reference, graph):
     counts = []
     for count in (FEW, MANY):
         graphs, each_flops = zip(*map(graph, range(count)), strict=True)
-        result = replayed(*graphs).load(tmp_path, graphs=lender(graphs, tmp_path))
+        result = replayed(*graphs).load(tmp_path, graphs=reference(graphs, tmp_path))
         assert (result.summary["gemm_flops"], codes(result)) == (sum(each_flops), [])
         counts.append(len(tries))
         tries.clear()
     assert 0 < counts[1] <= 6 * counts[0]  # each with each would be 16 times
 
 
-@each_lender
-def test_graphs_that_fit_nowhere_are_not_tried_everywhere(tmp_path, tries, lender):
-    other = lender([model(1001 + index) for index in range(MANY)], tmp_path)
+@each_reference
+def test_graphs_that_fit_nowhere_are_not_tried_everywhere(tmp_path, tries, reference):
+    other = reference([model(1001 + index) for index in range(MANY)], tmp_path)
     result = replayed(*(model(101 + index) for index in range(MANY))).load(tmp_path, graphs=other)
     assert result.summary["graph_matched_share"] == 0 and len(tries) <= 4 * MANY
 
 
-@each_lender
-def test_every_layers_piece_is_found_among_many_batch_sizes(tmp_path, lender):
-    other = lender([piece for rows in range(101, 113) for piece in pieces(rows, 12)], tmp_path)
+@each_reference
+def test_every_layers_piece_is_found_among_many_batch_sizes(tmp_path, reference):
+    other = reference([piece for rows in range(101, 113) for piece in pieces(rows, 12)], tmp_path)
     result = replayed(*pieces(107, 12)).load(tmp_path, graphs=other)
     assert result.summary["gemm_flops"] == flops(107, 12)
     assert result.table("launches").filter(kernel=GEMM)["layer"].to_list() == sorted([*range(12)] * 2)

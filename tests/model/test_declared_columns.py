@@ -27,7 +27,7 @@ TARGETS = {
     "layer_id": "layers",
     "iteration": "iterations",
     "op_id": "ops",
-    "lent_op_id": "lent_ops",
+    "reference_op_id": "reference_ops",
     "node_id": "ops",
     "origin_id": "ops",
     "call_id": "calls",
@@ -84,7 +84,7 @@ def test_columns_and_ids(path):
     for name, table in tables_of(linked).items():
         for column in table.select(pl.col(pl.UInt32).exclude("thread", "own_thread")):
             target = name if column.name == "parent_id" else TARGETS[column.name]
-            target = name if (name, target) == ("lent_ops", "ops") else target
+            target = name if (name, target) == ("reference_ops", "ops") else target
             assert (column < len(getattr(linked, target))).all(), f"{name}.{column.name}"
     for name in ("op_id", "call_id", "range_id", "module_call_id", "frame_id"):
         ids = getattr(linked, TARGETS[name])[name]

@@ -6,7 +6,7 @@ from analyze.costs.registry import FORMULAS
 from analyze.model import vocabulary
 from analyze.names.interpret import interpret
 from analyze.names.patterns import data_file
-from analyze.names.roles import role_of
+from analyze.names.purposes import purpose_of
 from analyze.read.reader import read_trace
 from tests.builders import TraceBuilder, by
 
@@ -89,7 +89,7 @@ def test_columns(tmp_path, table, cat, column, expected):
 
 
 @pytest.mark.parametrize(
-    ("work_class", "op", "outer_op", "kernel", "role"),
+    ("work_class", "op", "outer_op", "kernel", "purpose"),
     [
         ("elementwise", "aten::mish", "aten::mish", "elementwise", "activation"),
         ("elementwise", "aten::clamp", "aten::relu6", "clamp", "activation"),
@@ -104,13 +104,13 @@ def test_columns(tmp_path, table, cat, column, expected):
         ("elementwise", "aten::add", "aten::add", "elementwise<CUDAFunctorOnSelf_add>", None),
     ],
 )
-def test_roles(work_class, op, outer_op, kernel, role):
-    assert role_of(work_class, op, outer_op, kernel) == role
+def test_purposes(work_class, op, outer_op, kernel, purpose):
+    assert purpose_of(work_class, op, outer_op, kernel) == purpose
 
 
 def test_the_data_files_and_the_code_know_the_same_labels():
     host, gpu, collectives = map(data_file, ("host", "gpu", "collectives"))
-    assert {rule["role"] for rule in data_file("roles")["rule"]} == set(vocabulary.ROLES)
+    assert {rule["purpose"] for rule in data_file("purposes")["rule"]} == set(vocabulary.PURPOSES)
     assert {entry["cost"] for entry in data_file("formulas")["formula"]} == set(FORMULAS)
     assert set(host["call"]["kind"]) == set(vocabulary.CALL_KINDS)
     assert set(host["range"]["kind"]) == set(vocabulary.RANGE_KINDS)

@@ -5,7 +5,7 @@ from pytest import approx
 
 import analyze
 from analyze.analysis.compare.gate import gate_failure
-from analyze.names.roles import part_of
+from analyze.names.purposes import part_of
 from analyze.names.rules import classify
 from tests.builders import SAMPLES, TraceBuilder, by, codes
 from tests.serving.server import GPU_US, Server, rows

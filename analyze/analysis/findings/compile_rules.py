@@ -22,10 +22,10 @@ def graph_break(evidence: Evidence) -> Finding | None:
         return None
     has_marks = code.is_generated_code.any()  # without them, generated code cannot be told from eager code
     calls = code.time(code.is_broken_call)
-    between = calls - code.time(code.is_generated_code) if has_marks else code.time(code.is_part("guards")) & calls
+    between = calls - code.time(code.is_generated_code) if has_marks else code.time(code.is_kind("guards")) & calls
     launches = evidence.launches.filter(IS_KERNEL, ~pl.col("is_triton_kernel"), ~pl.col("graph"))
     # A compiled graph's backward was made by the wrapper around it, which is no eager op.
-    is_eager = made_in(between, launches) & launches["compiler_part"].ne_missing("graph").to_numpy()
+    is_eager = made_in(between, launches) & launches["compiler_kind"].ne_missing("graph").to_numpy()
     eager = launches.filter(is_eager)
     fusable = eager.filter(pl.col("class").is_in(_FUSABLE))
     work = f"The eager code there takes {evidence.per_step(total(eager))} in {evidence.count(eager, 'kernel')}"
@@ -48,7 +48,7 @@ def recompilation(evidence: Evidence) -> Finding | None:
     again = evidence.recompilations
     if again.is_empty():
         return None
-    compiled = again.filter(pl.col("compiler_part") == "compilation").height
+    compiled = again.filter(pl.col("compiler_kind") == "compilation").height
     events = [
         f"compiles {counted(compiled, 'time')}" if compiled else None,
         f"records {counted(again.height - compiled, 'CUDA graph')}" if again.height > compiled else None,
@@ -74,10 +74,10 @@ def compile_overhead(evidence: Evidence) -> Finding | None:
     code = evidence.compiled
     if not code or (calls := code.rows(code.is_whole_call)).is_empty():
         return None
-    guards = code.time(code.is_part("guards"))
-    wrappers = code.time(code.is_unbroken_call | code.is_part("graph")) - code.time(code.is_generated_code)
-    wrappers -= code.time(code.is_part("compilation")) | guards
-    is_overhead = code.is_part("guards") | code.is_unbroken_call | code.is_part("graph") & ~code.is_generated_code
+    guards = code.time(code.is_kind("guards"))
+    wrappers = code.time(code.is_unbroken_call | code.is_kind("graph")) - code.time(code.is_generated_code)
+    wrappers -= code.time(code.is_kind("compilation")) | guards
+    is_overhead = code.is_kind("guards") | code.is_unbroken_call | code.is_kind("graph") & ~code.is_generated_code
     # One call a step remains, however large the region.
     left = min(evidence.scope.steps / calls.height, 1)
     stance = "Once no new shape can come, skip most guards with torch.compiler.set_stance(skip_guard_eval_unsafe=True)"

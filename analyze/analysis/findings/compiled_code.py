@@ -28,18 +28,18 @@ class CompiledCode:
     def time(self, marked: Mask) -> Intervals:
         return Intervals.of(self.rows(marked))
 
-    def is_part(self, part: str) -> Mask:
-        found: Mask = (self._spans.spans["compiler_part"] == part).to_numpy()
+    def is_kind(self, part: str) -> Mask:
+        found: Mask = (self._spans.spans["compiler_kind"] == part).to_numpy()
         return found
 
     @cached_property
     def is_resumed(self) -> Mask:
         """Frames that follow a graph break."""
-        return self.is_part("frame") & is_marked(self.is_part("frame"), self._spans.parent)
+        return self.is_kind("frame") & is_marked(self.is_kind("frame"), self._spans.parent)
 
     @cached_property
     def is_whole_call(self) -> Mask:
-        return self.is_part("frame") & ~self.is_resumed
+        return self.is_kind("frame") & ~self.is_resumed
 
     @cached_property
     def is_broken_call(self) -> Mask:
@@ -48,12 +48,12 @@ class CompiledCode:
     @cached_property
     def is_unbroken_call(self) -> Mask:
         """Only those that mark their generated code, which older releases do not without autograd."""
-        return self.is_whole_call & ~self.is_broken_call & self._holds(self.is_part("graph"))
+        return self.is_whole_call & ~self.is_broken_call & self._holds(self.is_kind("graph"))
 
     @cached_property
     def is_generated_code(self) -> Mask:
         """The innermost of the marks around a graph's run; the others are wrappers."""
-        is_graph = self.is_part("graph")
+        is_graph = self.is_kind("graph")
         return is_graph & ~self._holds(is_graph)
 
     @cached_property
@@ -68,15 +68,15 @@ class CompiledCode:
     @cached_property
     def is_preparing(self) -> Mask:
         """Spans that compile or record a graph, or hold one that does."""
-        found = self.is_part("compilation") | self.is_part("graph_recording")
+        found = self.is_kind("compilation") | self.is_kind("graph_recording")
         return found | self._holds(found)
 
     def repeats(self, part: str, first_use: Mask) -> Mask:
         """The outermost spans of this part, in steps after one in which their product was already in use."""
         steps = as_index(self._spans.spans["step"])
         used_in = steps[first_use & exists(steps)]
-        is_outermost = ~exists(take(self._spans.nearest(self.is_part(part)), self._spans.parent))
-        found: Mask = self.is_part(part) & is_outermost & (steps > used_in.min(initial=steps.max(initial=0)))
+        is_outermost = ~exists(take(self._spans.nearest(self.is_kind(part)), self._spans.parent))
+        found: Mask = self.is_kind(part) & is_outermost & (steps > used_in.min(initial=steps.max(initial=0)))
         return found
 
     def _holds(self, marked: Mask) -> Mask:

@@ -56,7 +56,7 @@ class Evidence:
         """With `is_compiled`, each one's row as `launch`, and `lead_start`: when the launch before it returned."""
         launches = self.scope.launches
         # An engine replays compiled code with no mark around it, and then only its kernels' names tell.
-        is_compiled = pl.col("compiler_part").is_not_null() | pl.col("is_triton_kernel")
+        is_compiled = pl.col("compiler_kind").is_not_null() | pl.col("is_triton_kernel")
         if launches["graph"].any():
             is_compiled = is_compiled.any().over("call_id")
         lead_start = pl.col("launch_end").cum_max().shift().fill_null(self.scope.slots["start"][0])
@@ -130,7 +130,7 @@ class Evidence:
         if not code:
             return self.scope.linked.compiler_spans.clear()
         return code.rows(
-            code.repeats("compilation", code.is_part("frame")) | code.repeats("graph_recording", code.replays)
+            code.repeats("compilation", code.is_kind("frame")) | code.repeats("graph_recording", code.replays)
         )
 
     @cached_property

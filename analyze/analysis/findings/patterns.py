@@ -18,21 +18,21 @@ def forward_kernels(launches: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     in_op = look_up(ops["is_aten"], "op_id"), look_up(ops["start"], "op_id").alias("own_start")
     after_last = (_launched.shift() + 1).fill_null(_launched)
     return (
-        launches.select("role", "class", "kind", "phase", "graph", "launch_start", "is_grouped_kernel", *in_op)
+        launches.select("purpose", "class", "kind", "phase", "graph", "launch_start", "is_grouped_kernel", *in_op)
         .drop_nulls("launch_start")
         .with_columns(op_start=pl.min_horizontal(after_last, "own_start"))  # its op may have launched a memset first
         .filter(IS_KERNEL & ~pl.col("graph") & is_forward)
     )
 
 
-def _has_role(*roles: str) -> pl.Expr:
-    return pl.col("role").is_in(roles).fill_null(False)
+def _has_purpose(*purposes: str) -> pl.Expr:
+    return pl.col("purpose").is_in(purposes).fill_null(False)
 
 
 def expert_loops(kernels: pl.DataFrame) -> pl.DataFrame:
     """After a router's top-k and before the next attention: many GEMM-activation-GEMM groups, one per expert."""
-    routes = _has_role("routing", "choice")  # not a sort, which each expert's indexing may run too
-    leaves_experts = _has_role(
+    routes = _has_purpose("routing", "choice")  # not a sort, which each expert's indexing may run too
+    leaves_experts = _has_purpose(
         "attention", "convolution", "sequence_convolution", "softmax", "log_softmax", "embedding"
     )
     changes_phase = (pl.col("phase") != pl.col("phase").shift()).fill_null(False)
@@ -44,7 +44,7 @@ def expert_loops(kernels: pl.DataFrame) -> pl.DataFrame:
     # An expert is known by the count of GEMMs at its activation, which can take several kernels.
     # One that no GEMM follows, such as a soft cap on the logits, is no expert's.
     gemms_so_far = pl.col("gemms_so_far")
-    experts = gemms_so_far.filter(_has_role("activation") & (gemms_so_far < gemms_so_far.max()))
+    experts = gemms_so_far.filter(_has_purpose("activation") & (gemms_so_far < gemms_so_far.max()))
     in_loop = IS_GEMM & gemms_so_far.is_between(experts.min(), experts.max() + 1)
     blocks = kernels.group_by("block").agg(
         pl.col("follows_router").first(),
@@ -60,7 +60,7 @@ def expert_loops(kernels: pl.DataFrame) -> pl.DataFrame:
 
 def unfused_attentions(kernels: pl.DataFrame) -> Intervals:
     """From a batched matmul over an eager softmax to the next batched matmul, with the copies that lay them out."""
-    is_batched = pl.when(IS_GEMM).then(_has_role("batched_gemm"))
+    is_batched = pl.when(IS_GEMM).then(_has_purpose("batched_gemm"))
     is_copy = (pl.col("class") == "memory") & pl.col("is_aten")
     first_copy = pl.when(~is_copy.shift().fill_null(False)).then("own_start").forward_fill()
     last_copy = pl.when(~is_copy.shift(-1).fill_null(False)).then(_launched + 1).backward_fill()
@@ -70,4 +70,4 @@ def unfused_attentions(kernels: pl.DataFrame) -> Intervals:
         start=pl.when(IS_GEMM).then(pl.min_horizontal(first_copy, "op_start")).forward_fill(),
         end=pl.when(IS_GEMM).then(last_copy).backward_fill(),
     )
-    return Intervals.of(found.filter("after_bmm", "before_bmm", "is_aten", _has_role("softmax")))
+    return Intervals.of(found.filter("after_bmm", "before_bmm", "is_aten", _has_purpose("softmax")))

@@ -30,7 +30,7 @@ def module_tables(scope: Scope, place_totals: pl.DataFrame) -> tuple[pl.DataFram
     ).with_columns(pl.exclude(keys).fill_null(0))
     modules = linked.modules.with_row_index("module_id")
     members = _ancestry(linked.modules).join(modules.drop("module_id", "parent"), on="module", how="left")
-    hides_calls = linked.lent_ops.height > 0 or linked.module_calls["is_compiled"].any()
+    hides_calls = linked.reference_ops.height > 0 or linked.module_calls["is_compiled"].any()
 
     def rolled_up(key: str) -> pl.DataFrame:
         selves = own.with_columns(linked.module(key)).group_by(key)

@@ -164,7 +164,7 @@ def _flops(work: pl.DataFrame, column: str = "flops") -> int:
 
 def _recompute_flops(scope: Scope, work: pl.DataFrame) -> int | None:
     reruns = work.filter(IS_RERUN)
-    unexplained = total(scope.launches, "graph") - total(scope.launches, "is_lent")
+    unexplained = total(scope.launches, "graph") - total(scope.launches, "has_reference")
     hides_reruns = not scope.linked.has_ops or unexplained > _MOST * scope.launches.height
     return None if hides_reruns or (reruns.height and not reruns["flops"].count()) else _flops(reruns)
 
@@ -222,7 +222,7 @@ def _from_shapes(needed: pl.DataFrame, unknown_share: float | None) -> ModelFlop
 
 
 def _has_experts(scope: Scope) -> bool:
-    return bool(scope.launches.select(((pl.col("role") == "routing") | pl.col("is_expert_kernel")).any()).item())
+    return bool(scope.launches.select(((pl.col("purpose") == "routing") | pl.col("is_expert_kernel")).any()).item())
 
 
 def _trains(scope: Scope) -> bool:

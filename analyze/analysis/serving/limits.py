@@ -70,17 +70,17 @@ def part_costs(scope: Scope, usage: Utilization) -> pl.DataFrame:
     parts = parts.join(known, on=_KEYS, how="left").with_columns(
         pl.when(is_covered).then(pl.col(_COSTS)), source=pl.when(is_covered).then(pl.lit(FROM_SHAPES))
     )
-    parts = _with_lent_weights(parts, work.filter(_part == "dense"), scope)
+    parts = _with_inferred_weights(parts, work.filter(_part == "dense"), scope)
     return _with_paged_cache(parts, launches, scope, usage).sort(_KEYS)
 
 
-def _with_lent_weights(parts: pl.DataFrame, dense: pl.DataFrame, scope: Scope) -> pl.DataFrame:
+def _with_inferred_weights(parts: pl.DataFrame, dense: pl.DataFrame, scope: Scope) -> pl.DataFrame:
     """Every pass reads the same dense weights, so an eager prefill shows those of a decode that a graph hides."""
-    lenders = parts.filter(_part == "dense", pl.col("source").is_not_null())
-    if lenders.is_empty():
+    shown = parts.filter(_part == "dense", pl.col("source").is_not_null())
+    if shown.is_empty():
         return parts
-    lender = lenders.sort("iteration").row(0, named=True)
-    own, in_layer = dense.filter(iteration=lender["iteration"]), pl.col("in_layer")
+    reference = shown.sort("iteration").row(0, named=True)
+    own, in_layer = dense.filter(iteration=reference["iteration"]), pl.col("in_layer")
     tokens, requests = scope.of_iteration("tokens"), scope.of_iteration("requests")
 
     def scaled(column: str) -> pl.Expr:
@@ -91,17 +91,19 @@ def _with_lent_weights(parts: pl.DataFrame, dense: pl.DataFrame, scope: Scope) -
         inside, outside = own.select(inside=each.filter(in_layer).sum(), outside=each.filter(~in_layer).sum()).row(0)
         return float(inside) * tokens + float(outside) * requests
 
-    # The lender may have run a product in several kernels, or one with no weight, such as that for rotary angles.
-    fewest, most = sorted((own.height, lender["gemms"]))
+    # That iteration may have run a product in several kernels, or one with no weight, such as that for rotary angles.
+    fewest, most = sorted((own.height, reference["gemms"]))
     is_alike = pl.col("gemms").is_between((1 - _SAME_MODEL) * fewest, (1 + _SAME_MODEL) * most)
-    borrows = (_part == "dense") & pl.col("source").is_null() & is_alike
-    lent = {
-        "read_bytes": pl.lit(lender["read_bytes"]),
+    takes_them = (_part == "dense") & pl.col("source").is_null() & is_alike
+    inferred = {
+        "read_bytes": pl.lit(reference["read_bytes"]),
         "executed": scaled("executed"),
         "compute_ns": scaled("compute_ns"),
         "source": pl.lit(FROM_OTHER_PASS),
     }
-    return parts.with_columns(pl.when(borrows).then(value).otherwise(name).alias(name) for name, value in lent.items())
+    return parts.with_columns(
+        pl.when(takes_them).then(value).otherwise(name).alias(name) for name, value in inferred.items()
+    )
 
 
 def _with_paged_cache(parts: pl.DataFrame, launches: pl.DataFrame, scope: Scope, usage: Utilization) -> pl.DataFrame:
@@ -124,7 +126,7 @@ def _cached_bytes_per_token(launches: pl.DataFrame, inputs: pl.Series) -> float 
     distinct = writes.select("inputs_id").unique()
     texts = distinct.select(look_up(inputs, "inputs_id")).to_series()
     sizes = distinct.with_columns(size=pl.Series(list(map(_written_per_token, texts)), dtype=pl.Float64))
-    each_op = writes.select("iteration", "op_id", "lent_op_id", "inputs_id").unique().join(sizes, on="inputs_id")
+    each_op = writes.select("iteration", "op_id", "reference_op_id", "inputs_id").unique().join(sizes, on="inputs_id")
     totals = each_op.group_by("iteration").agg(pl.col("size").sum())
     return totals.select(pl.col("size").max()).item() or None
 

@@ -67,7 +67,7 @@ def _as_steps(linked: Linked, chosen: pl.DataFrame) -> Linked:
         iterations=linked.iterations.with_columns(step=own_step),
         launches=launches,
         exchanges=_exchanges(linked.exchanges, launches, stepped(linked.exchanges)["step"]),
-        lent_ops=_lent_ops(linked.lent_ops, launches),
+        reference_ops=_reference_ops(linked.reference_ops, launches),
         **on_host,
     )
 
@@ -79,10 +79,10 @@ def _exchanges(exchanges: pl.DataFrame, launches: pl.DataFrame, by_time: pl.Seri
     return exchanges.with_columns(step=pl.when("is_on_host").then(by_time).otherwise(by_launch["step"]))
 
 
-def _lent_ops(ops: pl.DataFrame, launches: pl.DataFrame) -> pl.DataFrame:
+def _reference_ops(ops: pl.DataFrame, launches: pl.DataFrame) -> pl.DataFrame:
     """They have no time of their own, so each takes the step of the launches inside it."""
     steps = ops["step"].clear(ops.height)
-    level = launches.select("step", op_id="lent_op_id").drop_nulls().unique()
+    level = launches.select("step", op_id="reference_op_id").drop_nulls().unique()
     while level.height:
         steps.scatter(level["op_id"], level["step"])
         level = level.with_columns(op_id=look_up(ops["parent_id"], "op_id")).drop_nulls().unique()

@@ -75,13 +75,13 @@ def _sums_of_parts(costs: pl.DataFrame) -> pl.DataFrame:
     gemm_ns, source = pl.col("gemm_ns"), pl.col("source")
     has_weights = gemm_ns > 0
     is_known = (gemm_ns.filter(source.is_not_null()).sum() >= COVERED * gemm_ns.sum()) & has_weights.any()
-    is_lent = source.eq_missing(FROM_OTHER_PASS).any()
+    is_inferred = source.eq_missing(FROM_OTHER_PASS).any()
     attention = pl.col("read_bytes").filter(_part == "attention")
     return costs.group_by("iteration").agg(
         pl.col("launches", "gpu_ns").sum(),
         *(pl.when(is_known).then(known_sum(name)).alias(name) for name in ("executed", "compute_ns")),
         weight_bytes=pl.when(is_known).then(pl.col("read_bytes").filter(has_weights).sum()),
-        weight_source=pl.when(is_known & is_lent)
+        weight_source=pl.when(is_known & is_inferred)
         .then(pl.lit(FROM_OTHER_PASS))
         .when(is_known)
         .then(pl.lit(FROM_SHAPES)),

@@ -12,9 +12,9 @@ def op_totals(scope: Scope) -> pl.DataFrame:
     """Calls, self and total time on the CPU, and total time on the GPU, by `op`, `inputs_id` and `class`."""
     linked = scope.linked
     tables = [_each_op(scope.ops, linked.launches, "op_id")]
-    if linked.lent_ops.height:
-        lent = _each_op(Forest(linked.lent_ops), linked.launches, "lent_op_id")
-        tables.append(lent.filter("has_gpu_work"))  # the rest are there for their shapes alone
+    if linked.reference_ops.height:
+        in_reference = _each_op(Forest(linked.reference_ops), linked.launches, "reference_op_id")
+        tables.append(in_reference.filter("has_gpu_work"))  # the rest are there for their shapes alone
     times = pl.col("self_cpu_ns", "total_cpu_ns", "total_gpu_ns")
     totals = scope.summed(pl.concat(tables), ["name_id", "inputs_id", "class"], times.sum(), pl.len().alias("calls"))
     return totals.with_columns(op=linked.name())

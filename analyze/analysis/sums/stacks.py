@@ -32,11 +32,14 @@ def flame_table(scope: Scope) -> pl.DataFrame:
     in_ops = ops.spans.select("frame_id", "step", phase, "name_id").with_columns(cpu_ns=op_time)
     op_name = look_up(ops.spans["name_id"].gather(shown), "op_id")
     # No frame is around a replayed kernel's own op, so its module stands in for them.
-    lent = {"lent_module": pl.when("is_lent").then(scope.linked.module()), "lent_op": pl.when("is_lent").then("op")}
-    on_gpu = scope.launches.select("frame_id", "step", phase, op_name, "kernel", **lent, gpu_ns="dur")
+    in_reference = {
+        "reference_module": pl.when("has_reference").then(scope.linked.module()),
+        "reference_op": pl.when("has_reference").then("op"),
+    }
+    on_gpu = scope.launches.select("frame_id", "step", phase, op_name, "kernel", **in_reference, gpu_ns="dur")
     between_ops = frames.spans.select("frame_id", "step").with_columns(cpu_ns=_between_ops(frames, ops))
     sums = [
-        summed(on_gpu, ["phase", "name_id", *lent, "kernel"], "gpu_ns"),
+        summed(on_gpu, ["phase", "name_id", *in_reference, "kernel"], "gpu_ns"),
         summed(in_ops.filter(shown == np.arange(len(ops))), ["phase", "name_id"], "cpu_ns"),
         summed(between_ops, [], "cpu_ns"),
     ]
@@ -45,7 +48,7 @@ def flame_table(scope: Scope) -> pl.DataFrame:
         look_up(chains, "chain_id"),
         "[" + pl.col("phase").cast(pl.String) + "]",
         look_up(labels, "name_id"),
-        pl.col(*lent, "kernel").str.replace_all(_BREAKS_FORMAT, " "),
+        pl.col(*in_reference, "kernel").str.replace_all(_BREAKS_FORMAT, " "),
         separator=_SEPARATOR,
         ignore_nulls=True,
     )

@@ -21,7 +21,7 @@ def rescaled(evidence: Evidence, wish: Rescaling) -> Change:
 def known_names(evidence: Evidence, selector: str) -> list[str]:
     linked, launches = evidence.scope.linked, evidence.launches
     if selector in ("range", "op"):
-        tables = [linked.ranges] if selector == "range" else [linked.ops, linked.lent_ops]
+        tables = [linked.ranges] if selector == "range" else [linked.ops, linked.reference_ops]
         names = pl.concat(linked.names.gather(table["name_id"].unique()) for table in tables)
     elif selector == "module":
         names = linked.modules["module"]
@@ -67,8 +67,8 @@ def _launches(evidence: Evidence, wish: Rescaling) -> Mask:
         case "module":
             return among(_modules(linked, wish), "module_id")
         case "op":
-            lent = among(_within_named(linked, linked.lent_ops, wish), "lent_op_id")
-            return among(_within_named(linked, linked.ops, wish), "op_id") | lent
+            in_reference = among(_within_named(linked, linked.reference_ops, wish), "reference_op_id")
+            return among(_within_named(linked, linked.ops, wish), "op_id") | in_reference
         case "range":
             ranges = _within_named(linked, linked.ranges, wish)
             found: Mask = np.logical_or.reduce([among(ranges, link) for link in RANGE_LINKS])

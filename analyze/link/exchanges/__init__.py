@@ -58,7 +58,7 @@ def find_exchanges(host: Host, calls: CollectiveCalls | None, launches: pl.DataF
     has_experts = bool(launches["part"].is_in(["experts", "routing"]).any())
     table = table.with_columns(
         in_data_parallel=serves_data_parallel(host, host.at(as_index(table["thread"]), as_index(table["issued"]))),
-        is_in_place=(~pl.col("graph") | pl.col("is_lent")).fill_null(True),
+        is_in_place=(~pl.col("graph") | pl.col("has_reference")).fill_null(True),
     ).with_columns(used_as=role_by_use(workload, has_experts))
     groups, group_ids = find_groups(table, trace.header)
     table = table.with_columns(group_ids)
@@ -112,10 +112,10 @@ def _in_groups(messages: pl.DataFrame, exchanges: pl.DataFrame, groups: pl.DataF
     messages = messages.with_columns(look_up(exchanges[name], "exchange_id") for name in ("group_id", "copies"))
     size, ranks = pl.col("bytes"), look_up(groups["size"], "group_id")
     # A gather is given one rank's part. One made of copies takes a part from each other rank.
-    is_part = (_operation == "all_gather").fill_null(False) & ~pl.col("is_whole")
+    is_kind = (_operation == "all_gather").fill_null(False) & ~pl.col("is_whole")
     is_by_parts = _operation.is_in(["all_gather", "reduce_scatter"]) & (pl.col("copies") == ranks - 1)
     part = pl.coalesce(
-        pl.when(is_part).then(size), pl.when(is_by_parts).then(look_up(exchanges["copied_bytes"], "exchange_id"))
+        pl.when(is_kind).then(size), pl.when(is_by_parts).then(look_up(exchanges["copied_bytes"], "exchange_id"))
     )
     gathered = pl.when(part.cast(pl.Float64) * ranks < LARGEST).then(part * ranks)
 
@@ -124,7 +124,7 @@ def _in_groups(messages: pl.DataFrame, exchanges: pl.DataFrame, groups: pl.DataF
     ends = ends.with_columns(in_group=pl.Series(peers, dtype=pl.Int64))
     messages = messages.join(ends, on=["group_id", "local_peer"], how="left", nulls_equal=True, maintain_order="left")
     return messages.with_columns(
-        bytes=pl.coalesce(pl.when(~is_part).then(size), gathered),
+        bytes=pl.coalesce(pl.when(~is_kind).then(size), gathered),
         peer=pl.when(IS_POINT_TO_POINT).then(pl.coalesce("peer", "in_group")),
     )
 

@@ -37,7 +37,7 @@ def numbered(launches: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
 def gpu_exchanges(events: pl.DataFrame) -> pl.DataFrame:
     is_copy = pl.col("kind") == "copy"
     exchanges = events.group_by("exchange_id").agg(
-        pl.col("step", "phase", "module_id", "thread", "call", "collective_id", "graph", "is_lent").first(),
+        pl.col("step", "phase", "module_id", "thread", "call", "collective_id", "graph", "has_reference").first(),
         pl.col("is_beside_attention").first(),
         pl.col("op", "inputs_id", "name", "kernel").sort_by("dur", maintain_order=True).last(),
         pl.col("dur").sum(),
@@ -96,7 +96,7 @@ def _coalesced(
 
 def _from_kernels(exchanges: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
     """With no call to tell, as in a graph, the op that was lent to a kernel can, or else the kernel's name."""
-    lent = exchanges.filter("is_lent").select("op", "inputs_id", "is_lent").drop_nulls("op").unique()
+    lent = exchanges.filter("has_reference").select("op", "inputs_id", "has_reference").drop_nulls("op").unique()
     rows = [shown_by(op, False, None if inputs is None else trace.inputs[inputs]) for op, inputs, _ in lent.rows()]
     shown = lent.hstack(SHOWN.from_rows(rows)).drop_nulls("collective")
     known = exchanges.join(shown, on=lent.columns, how="left", nulls_equal=True)

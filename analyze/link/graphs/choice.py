@@ -1,4 +1,4 @@
-"""For each replay, choose one of the places in the lenders that fit its graph."""
+"""For each replay, choose one of the places in the references that fit its graph."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -10,7 +10,7 @@ from operator import attrgetter
 import polars as pl
 
 from analyze.link.graphs.fits import Fit, FitFinder
-from analyze.link.graphs.nodes import Lender, Replayed, replayed_graphs
+from analyze.link.graphs.nodes import Reference, Replayed, replayed_graphs
 from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.names.rules import ClassRule
 
@@ -49,16 +49,16 @@ class _Fitting:
         return self._of_size[size] if allowed is self.fits or allowed[0].batch_size == size else []
 
 
-class _Lenders:
-    def __init__(self, lenders: list[Lender], rules: list[ClassRule]) -> None:
-        by_number: defaultdict[int | None, dict[int, Lender]] = defaultdict(dict)
-        for index, lender in enumerate(lenders):
-            by_number[lender.number][index] = lender
+class _References:
+    def __init__(self, references: list[Reference], rules: list[ClassRule]) -> None:
+        by_number: defaultdict[int | None, dict[int, Reference]] = defaultdict(dict)
+        for index, reference in enumerate(references):
+            by_number[reference.number][index] = reference
         self._finders = {number: FitFinder(own, rules) for number, own in by_number.items()}
         self._found: dict[tuple[int | None, Hashable], _Fitting] = {}
 
     def fitting(self, events: list[Replayed], number: int | None) -> _Fitting:
-        """The graph's own capture if `capture` kept it; else what the other lenders have."""
+        """The graph's own capture if `capture` kept it; else what the other references have."""
         for asked in (number, None):
             if finder := self._finders.get(asked):
                 key = asked, finder.outline(events)
@@ -70,10 +70,10 @@ class _Lenders:
 
 
 def choose_fits(
-    launches: pl.DataFrame, replays: pl.DataFrame, lenders: list[Lender], rules: list[ClassRule]
+    launches: pl.DataFrame, replays: pl.DataFrame, references: list[Reference], rules: list[ClassRule]
 ) -> list[Fit | None]:
     """`replays` is from `replay_table`, with each one's `tokens` and the `number` of its capture, where known."""
-    finder, keys = _Lenders(lenders, rules), ["signature", "number"]
+    finder, keys = _References(references, rules), ["signature", "number"]
     distinct = replays.unique(keys, keep="first", maintain_order=True)
     graphs = zip(distinct.select(keys).rows(), replayed_graphs(launches, distinct["rows"], rules), strict=True)
     fitting = {key: finder.fitting(events, key[1]) for key, events in graphs}
@@ -81,13 +81,13 @@ def choose_fits(
     chosen = _with_neighbours_sizes(_in_turn(list(map(_Fitting.for_tokens, each, tokens))), each, tokens)
     used: defaultdict[int, dict[tuple[int, int], Fit]] = defaultdict(dict)
     for fit in filter(None, chosen):
-        used[fit.lender][fit.place] = fit
-    deeper = {index for index, fits in used.items() if _is_deeper(lenders[index], list(fits.values()))}
-    return [fit if fit and fit.lender not in deeper else None for fit in chosen]
+        used[fit.reference][fit.place] = fit
+    deeper = {index for index, fits in used.items() if _is_deeper(references[index], list(fits.values()))}
+    return [fit if fit and fit.reference not in deeper else None for fit in chosen]
 
 
 def _in_turn(options: list[list[Fit]]) -> list[Fit | None]:
-    """The pieces of a step, one for each layer, are alike. They are replayed in the order that the lender has them.
+    """The pieces of a step, one for each layer, are alike. They are replayed in the order that the reference has them.
 
     A trace can begin in the middle of a step, so counting starts at the graph with the fewest places.
     """
@@ -117,17 +117,17 @@ def _with_neighbours_sizes(
         if sure and unsure and sure.has_shapes and not unsure.has_shapes:
             fits, place = fitting[beside].of_size(sure.batch_size, tokens[beside]), sure.place
             index = bisect_right(fits, place, key=_place) if beside > at else bisect_left(fits, place, key=_place) - 1
-            if 0 <= index < len(fits) and fits[index].lender == sure.lender:
+            if 0 <= index < len(fits) and fits[index].reference == sure.reference:
                 chosen[beside] = replace(fits[index], has_shapes=True)
     return chosen
 
 
-def _is_deeper(lender: Lender, used: list[Fit]) -> bool:
+def _is_deeper(reference: Reference, used: list[Fit]) -> bool:
     """In a run without graphs, a deeper model's last layers hold all the kernels of a shallower one."""
-    if not lender.run:
+    if not reference.run:
         return False
-    rows = {row for fit in used for row in fit.lender_rows}
-    linked = lender.linked
+    rows = {row for fit in used for row in fit.reference_rows}
+    linked = reference.linked
     lent = (
         linked.launches[sorted(rows)].filter(pl.col("class").is_in(MATRIX_CLASSES)).select(linked.layer()).drop_nulls()
     )

@@ -1,4 +1,4 @@
-"""Find the places in the lenders that fit a graph, at a cost that does not grow with the places that do not."""
+"""Find the places in the references that fit a graph, at a cost that does not grow with the places that do not."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from analyze.link.graphs.nodes import Lender, Node, Replayed, is_matrix
+from analyze.link.graphs.nodes import Node, Reference, Replayed, is_matrix
 from analyze.link.graphs.pairing import Pairs, in_time_order, pair_all, steps_back
 from analyze.link.graphs.search import EagerRun
 from analyze.link.graphs.shortlist import Mark, MarkIndex, marks_of_launch, marks_of_replayed
@@ -22,7 +22,7 @@ _SAMPLED, _TIERS_IN_VAIN = 3, 3
 
 @dataclass(frozen=True)
 class Fit:
-    lender: int
+    reference: int
     pairs: Pairs
     batch_size: int | None
     merit: tuple[int, int]  # the kernels that it pairs, and how few of them are out of order
@@ -30,29 +30,29 @@ class Fit:
     has_shapes: bool = True  # False if other batch sizes fit as well
 
     @cached_property
-    def lender_rows(self) -> list[int]:
+    def reference_rows(self) -> list[int]:
         return [node.row for node in self.pairs.values()]
 
     @cached_property
     def place(self) -> tuple[int, int]:
-        return self.lender, min(self.lender_rows)
+        return self.reference, min(self.reference_rows)
 
 
 class FitFinder:
-    """Searches some of the lenders, given by their index."""
+    """Searches some of the references, given by their index."""
 
-    def __init__(self, lenders: dict[int, Lender], rules: list[ClassRule]) -> None:
-        self._lenders = lenders
-        self._runs = [(index, EagerRun(lender, rules)) for index, lender in lenders.items() if lender.run]
+    def __init__(self, references: dict[int, Reference], rules: list[ClassRule]) -> None:
+        self._references = references
+        self._runs = [(index, EagerRun(reference, rules)) for index, reference in references.items() if reference.run]
         self._run_marks = MarkIndex(run.marks for _, run in self._runs)
         self._known: set[Mark] = {mark for _, run in self._runs for mark in run.marks}
         self._graphs: defaultdict[int, list[tuple[int, list[Node]]]] = defaultdict(list)  # by their count of kernels
         marks: defaultdict[int, list[list[Mark]]] = defaultdict(list)
         unnamed: set[tuple[str, bool]] = set()
-        for index, lender in lenders.items():
-            for graph in lender.graphs:
+        for index, reference in references.items():
+            for graph in reference.graphs:
                 kernels = [node for node in graph if node.is_kernel]
-                each = [[is_matrix(node), *marks_of_launch(node, lender)] for node in kernels]
+                each = [[is_matrix(node), *marks_of_launch(node, reference)] for node in kernels]
                 self._graphs[len(kernels)].append((index, graph))
                 marks[len(kernels)].append(_with_positions(each))
                 self._known.update(*each)
@@ -63,13 +63,13 @@ class FitFinder:
         self._names_seen: dict[str, Hashable] = {}
 
     def fits(self, events: list[Replayed]) -> list[Fit]:
-        """The places that pair most of its kernels, in the lenders' order."""
+        """The places that pair most of its kernels, in the references' order."""
         fits = [*self._in_captures(events), *self._in_runs(events)]
         best = max((fit.merit for fit in fits), default=None)
         return sorted((fit for fit in fits if fit.merit == best), key=lambda fit: fit.place)
 
     def outline(self, events: list[Replayed]) -> Hashable:
-        """The graph without the names and grids that no lender can check. Equal outlines have equal fits."""
+        """The graph without the names and grids that no reference can check. Equal outlines have equal fits."""
         names: dict[str, int] = {}
         streams: dict[int, int] = {}
         has_grids = any(event.blocks is not None for event in events) and all(run.has_grids for _, run in self._runs)
@@ -116,12 +116,12 @@ class FitFinder:
         return _likeliest(self._run_marks.tiers(marks), in_run) if self._runs else []
 
     def _checked(self, index: int, events: list[Replayed], found: Pairs) -> list[Fit]:
-        lender = self._lenders[index]
-        agreeing = agreement(events, found, lender) if lender.number is None else 1
+        reference = self._references[index]
+        agreeing = agreement(events, found, reference) if reference.number is None else 1
         if agreeing is None or not (pairs := without_odd_ops(events, found)):
             return []
         merit = sum(node.is_kernel for node in pairs.values()), -steps_back(events, pairs)
-        return [Fit(index, pairs, lender.batch_size(list(pairs.values())), merit, agreeing)]
+        return [Fit(index, pairs, reference.batch_size(list(pairs.values())), merit, agreeing)]
 
 
 def _with_positions(kernels: list[list[Mark]]) -> list[Mark]:

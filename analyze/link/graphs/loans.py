@@ -7,8 +7,8 @@ import polars as pl
 
 from analyze.link.graphs.choice import choose_fits
 from analyze.link.graphs.fits import Fit
-from analyze.link.graphs.lent_ops import LentOps
-from analyze.link.graphs.nodes import Lender, replay_table
+from analyze.link.graphs.nodes import Reference, replay_table
+from analyze.link.graphs.reference_ops import ReferenceOps
 from analyze.link.modules.tree import Module, Tree
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, as_index, nullable
@@ -23,11 +23,11 @@ from analyze.names.rules import ClassRule
 from analyze.names.serving import batch_of
 
 _LOAN = Layout(
-    LAUNCHES.only("lent_op_id", "op", "inputs_id", "phase", "line", "has_own_module", "is_across_modules"),
+    LAUNCHES.only("reference_op_id", "op", "inputs_id", "phase", "line", "has_own_module", "is_across_modules"),
     MODULES.only("module"),
     LAYERS,
     outer_op=(pl.String, "the outermost aten op around its op"),
-    is_lent=(pl.Boolean, "it was paired with a lender's launch"),
+    has_reference=(pl.Boolean, "it was paired with a reference's launch"),
 )
 
 
@@ -47,13 +47,15 @@ class Loans:
         lent = self.launches.with_columns(
             module_id=pl.Series([module_ids.get(path) for path in self.launches["module"]], dtype=ID)
         )
-        is_lent = pl.lit(lent["is_lent"])
+        has_reference = pl.lit(lent["has_reference"])
         # A kernel that found no pair, in a graph that did, is in its neighbours' phase if they agree.
         phase = _phase(between_equals("lent_phase", "call_id"), pl.col("phase"))
-        return launches.with_columns(lent["is_lent"], lent["lent_op_id"], lent_phase=lent["phase"]).with_columns(
-            *(pl.when(is_lent).then(lent[name]).otherwise(name) for name in ("op", "outer_op", "inputs_id")),
+        return launches.with_columns(
+            lent["has_reference"], lent["reference_op_id"], lent_phase=lent["phase"]
+        ).with_columns(
+            *(pl.when(has_reference).then(lent[name]).otherwise(name) for name in ("op", "outer_op", "inputs_id")),
             *(pl.coalesce(lent[name], name) for name in ("module_id", "line", "is_across_modules")),
-            phase=pl.when(pl.col("is_lent").any().over("call_id")).then(phase).otherwise("phase"),
+            phase=pl.when(pl.col("has_reference").any().over("call_id")).then(phase).otherwise("phase"),
             launch_phase="phase",
             has_own_module=pl.col("has_own_module") | lent["has_own_module"].fill_null(False),
         )
@@ -64,19 +66,21 @@ class Loans:
         return OPS.select(self.ops.hstack(replays).with_columns(phase=_phase(pl.col("phase"), pl.col("launch_phase"))))
 
 
-def borrow(trace: NamedTrace, launches: pl.DataFrame, lenders: list[Lender], rules: list[ClassRule]) -> Loans:
+def borrow(trace: NamedTrace, launches: pl.DataFrame, references: list[Reference], rules: list[ClassRule]) -> Loans:
     replays = _with_hints(replay_table(launches), trace)
-    fits = choose_fits(launches, replays, lenders, rules)
-    lent_ops, parts = LentOps(trace), [_LOAN.from_rows([]).with_columns(row=pl.lit(None, ID))]
+    fits = choose_fits(launches, replays, references, rules)
+    reference_ops, parts = ReferenceOps(trace), [_LOAN.from_rows([]).with_columns(row=pl.lit(None, ID))]
     tree: Tree = {}
     module_source = layer_source = None
-    for (index,), pairs in _pair_table(replays, fits).partition_by("lender", as_dict=True).items():
-        linked = lenders[index].linked
-        lent = linked.launches[pairs["lender_row"]].with_columns(linked.module(), *linked.layer(), is_lent=True)
+    for (index,), pairs in _pair_table(replays, fits).partition_by("reference", as_dict=True).items():
+        linked = references[index].linked
+        lent = linked.launches[pairs["reference_row"]].with_columns(
+            linked.module(), *linked.layer(), has_reference=True
+        )
         # One graph's capture may hold any part of a model, so layers that were inferred from it would count from 0.
-        if linked.layer_source == FROM_ORDER and lenders[index].number is not None:
+        if linked.layer_source == FROM_ORDER and references[index].number is not None:
             lent = lent.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in LAYERS.schema.items())
-        lent = lent.with_columns(*lent_ops.add(linked, pairs.with_columns(lent["op_id"])))
+        lent = lent.with_columns(*reference_ops.add(linked, pairs.with_columns(lent["op_id"])))
         parts.append(_LOAN.select(lent).with_columns(pairs["row"]))
         tree |= {path: Module(*rest) for path, *rest in linked.modules.select("module", "category", "parent").rows()}
         module_source = module_source or linked.module_source
@@ -84,9 +88,13 @@ def borrow(trace: NamedTrace, launches: pl.DataFrame, lenders: list[Lender], rul
 
     every = pl.DataFrame({"row": pl.int_range(launches.height, dtype=ID, eager=True)})
     loans = every.join(pl.concat(parts), on="row", how="left", maintain_order="left").drop("row")
-    loans = loans.with_columns(pl.col("is_lent").fill_null(False))
-    wider = replace(trace, names=lent_ops.names, inputs=lent_ops.inputs, compiled_kernels=lent_ops.compiled_kernels)
-    return Loans(wider, loans, lent_ops.table(), tree, module_source, layer_source, _notices(replays, fits, lenders))
+    loans = loans.with_columns(pl.col("has_reference").fill_null(False))
+    wider = replace(
+        trace, names=reference_ops.names, inputs=reference_ops.inputs, compiled_kernels=reference_ops.compiled_kernels
+    )
+    return Loans(
+        wider, loans, reference_ops.table(), tree, module_source, layer_source, _notices(replays, fits, references)
+    )
 
 
 def _phase(lent: pl.Expr, of_launch: pl.Expr) -> pl.Expr:
@@ -127,17 +135,17 @@ def _pair_table(replays: pl.DataFrame, fits: list[Fit | None]) -> pl.DataFrame:
         {
             "row": nullable(np.concatenate(places or none)),
             "launch": nullable(each([int(own[0]) for own in rows])),
-            "lender": each([fit.lender for _, fit in chosen]),
-            "lender_row": np.concatenate([fit.lender_rows for _, fit in chosen] or none),
+            "reference": each([fit.reference for _, fit in chosen]),
+            "reference_row": np.concatenate([fit.reference_rows for _, fit in chosen] or none),
             "has_shapes": each([fit.has_shapes for _, fit in chosen]).astype(bool),
         }
     )
 
 
-def _notices(replays: pl.DataFrame, fits: list[Fit | None], lenders: list[Lender]) -> list[Notice]:
+def _notices(replays: pl.DataFrame, fits: list[Fit | None], references: list[Reference]) -> list[Notice]:
     # A capture inside the trace, or one that `capture` kept, claims to fit no graph but its own.
-    is_given = any(lender.is_given for lender in lenders)
-    kept = {lender.number for lender in lenders} - {None}
+    is_given = any(reference.is_given for reference in references)
+    kept = {reference.number for reference in references} - {None}
     is_expected = [is_given or number in kept for number in replays["number"]]
     notices = []
     if unfit := sum(expected and fit is None for expected, fit in zip(is_expected, fits, strict=True)):

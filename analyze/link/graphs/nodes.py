@@ -1,4 +1,4 @@
-"""The two sides of a match: the kernels of a replayed graph, and the launches that a lender has ops for."""
+"""The two sides of a match: the kernels of a replayed graph, and the launches that a reference has ops for."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -34,7 +34,7 @@ class Replayed(NamedTuple):
 
 
 class Node(NamedTuple):
-    """A lender's launch."""
+    """A reference's launch."""
 
     row: int  # in its `launches`
     name: str | None  # its kernel's; a capture on CUDA does not say
@@ -52,7 +52,7 @@ class Node(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lender:
+class Reference:
     linked: Linked
     captured: pl.DataFrame  # from `captured_calls`; if it is empty, the launches that ran are lent
     number: int | None = None  # if `capture` kept it: that of the `graph/N` ranges around its replays

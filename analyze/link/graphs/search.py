@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analyze.link.graphs.nodes import Lender, Node, Replayed
+from analyze.link.graphs.nodes import Node, Reference, Replayed
 from analyze.link.graphs.pairing import Pairs, in_time_order, pair_all, with_copies
 from analyze.link.graphs.shortlist import Mark, MarkIndex, marks_of_launch, marks_of_replayed
 from analyze.model.indices import Index
@@ -32,8 +32,8 @@ class Search(NamedTuple):
 
 
 class EagerRun:
-    def __init__(self, lender: Lender, rules: list[ClassRule]) -> None:
-        self._nodes = nodes = lender.run
+    def __init__(self, reference: Reference, rules: list[ClassRule]) -> None:
+        self._nodes = nodes = reference.run
         self._place = {node.row: at for at, node in enumerate(nodes)}
         self._kernels = [node for node in nodes if node.is_kernel]
         self._ids = {name: number for number, name in enumerate({node.name for node in self._kernels})}
@@ -41,7 +41,7 @@ class EagerRun:
         # By the name alone, as a replayed kernel is.
         is_matrix = np.array([classify(None, name or "", False, rules) in MATRIX_CLASSES for name in self._ids], bool)
         self._anchors = np.flatnonzero(is_matrix[self._name_ids])
-        self._marks = [marks_of_launch(node, lender) for node in self._kernels]
+        self._marks = [marks_of_launch(node, reference) for node in self._kernels]
         self.marks = {mark for marks in self._marks for mark in marks}
         self.has_grids = any(node.blocks is not None for node in self._kernels)
 

@@ -1,11 +1,11 @@
-"""Rank a lender's places by what they share with a graph, so that only the likeliest need to be paired in full."""
+"""Rank a reference's places by what they share with a graph, so that only the likeliest need to be paired in full."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from analyze.link.graphs.nodes import Lender, Node, Replayed
+from analyze.link.graphs.nodes import Node, Reference, Replayed
 from analyze.link.graphs.sizes import grids_of_launch, grids_of_replayed
 from analyze.model.indices import Index
 
@@ -18,9 +18,9 @@ def marks_of_replayed(event: Replayed) -> list[Mark]:
     return [event.name, *grids_of_replayed(event)]
 
 
-def marks_of_launch(node: Node, lender: Lender) -> list[Mark]:
+def marks_of_launch(node: Node, reference: Reference) -> list[Mark]:
     name = node.op if node.name is None and node.is_generated else node.name
-    return [*([name] if name else []), *grids_of_launch(node, lender)]
+    return [*([name] if name else []), *grids_of_launch(node, reference)]
 
 
 class MarkIndex:

@@ -1,4 +1,4 @@
-"""Whether a graph's kernels ran on the shapes that a lender has for them. Another batch size has the same ops."""
+"""Whether a graph's kernels ran on the shapes that a reference has for them. Another batch size has the same ops."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -6,7 +6,7 @@ from itertools import accumulate
 from math import prod
 from operator import mul
 
-from analyze.link.graphs.nodes import Lender, Node, Replayed, is_matrix
+from analyze.link.graphs.nodes import Node, Reference, Replayed, is_matrix
 from analyze.link.graphs.pairing import Pairs
 from analyze.model.dtypes import element_bytes
 from analyze.model.inputs import Inputs
@@ -26,14 +26,14 @@ _BYTES_IN_BLOCK = 2048  # the same where an element is one byte
 _LARGEST_TIME_RATIO = 1.5  # clocks and caches change a kernel's time by less than twice the batch does
 
 
-def agreement(events: list[Replayed], pairs: Pairs, lender: Lender) -> float | None:
+def agreement(events: list[Replayed], pairs: Pairs, reference: Reference) -> float | None:
     """From 0 to 1, and 1 with no evidence. None if the shapes are clearly not the graph's."""
     votes: defaultdict[str, list[bool]] = defaultdict(list)
     for at, node in pairs.items():
         # The optimizer's work does not depend on the batch, and would outvote the rest.
-        if not node.in_optimizer and (vote := _vote(events[at], node, lender)):
+        if not node.in_optimizer and (vote := _vote(events[at], node, reference)):
             votes[vote[0]].append(vote[1])
-    if by_kernel := _fit_element_counts(events, pairs, lender):
+    if by_kernel := _fit_element_counts(events, pairs, reference):
         votes["elements"] = by_kernel
     matrix = [(events[at].dur, node.dur) for at, node in pairs.items() if is_matrix(node) and node.dur]
     if not votes and matrix:  # ROCm gives no grids inside a graph
@@ -59,12 +59,12 @@ def grids_of_replayed(event: Replayed) -> list[Hashable]:
     return [(kind, event.blocks) for kind in kinds]
 
 
-def grids_of_launch(node: Node, lender: Lender) -> list[Hashable]:
+def grids_of_launch(node: Node, reference: Reference) -> list[Hashable]:
     """Those that would agree with it, in the same form."""
     grids: list[Hashable] = []
     if node.blocks is not None:
         return [(node.name, node.blocks)]
-    if (inputs := _shaped_inputs(node, lender)) is None:
+    if (inputs := _shaped_inputs(node, reference)) is None:
         return grids
     if node.block_size and (counts := _scalars(inputs)):
         grids += [("generated", _blocks_for(count, node.block_size)) for count in counts]
@@ -80,26 +80,31 @@ def _differs(event: Replayed, node: Node) -> bool:
     return node.name not in (None, event.name) or (has_other_grid and not event.is_generated)
 
 
-def _vote(event: Replayed, node: Node, lender: Lender) -> tuple[str, bool] | None:
+def _vote(event: Replayed, node: Node, reference: Reference) -> tuple[str, bool] | None:
     blocks = event.blocks
     if blocks is None:
         return None
     if node.blocks is not None:
         kind = "generated" if event.is_generated else "grid" if node.work_class in _STATIC_CLASSES else "varying grid"
         return (kind, blocks == node.blocks) if event.name == node.name else None
-    if not (node.block_size or event.is_row_kernel) or (inputs := _shaped_inputs(node, lender)) is None:
+    if not (node.block_size or event.is_row_kernel) or (inputs := _shaped_inputs(node, reference)) is None:
         return None
     if node.block_size and (counts := _scalars(inputs)):  # one of them counts its elements or rows
         return "generated", any(_blocks_for(count, node.block_size) == blocks for count in counts)
     return ("rows", blocks in _row_counts(inputs)) if event.is_row_kernel else None
 
 
-def _fit_element_counts(events: list[Replayed], pairs: Pairs, lender: Lender) -> list[bool]:
+def _fit_element_counts(events: list[Replayed], pairs: Pairs, reference: Reference) -> list[bool]:
     """For each of ATen's elementwise kernels: whether one block size explains its grid in all of its launches."""
     possible: dict[str, set[int]] = {}
     for at, node in pairs.items():
         event = events[at]
-        if event.is_vectorized and event.blocks and _counts_elements(node) and (inputs := _shaped_inputs(node, lender)):
+        if (
+            event.is_vectorized
+            and event.blocks
+            and _counts_elements(node)
+            and (inputs := _shaped_inputs(node, reference))
+        ):
             fitting = {size for size, blocks in _elementwise_grids(inputs).items() if blocks == event.blocks}
             possible[event.name] = possible.get(event.name, fitting) & fitting
     return list(map(bool, possible.values()))
@@ -109,8 +114,8 @@ def _counts_elements(node: Node) -> bool:
     return node.work_class == "elementwise" and node.is_aten and not node.name
 
 
-def _shaped_inputs(node: Node, lender: Lender) -> Inputs | None:
-    inputs = None if node.inputs_id is None else lender.inputs[node.inputs_id]
+def _shaped_inputs(node: Node, reference: Reference) -> Inputs | None:
+    inputs = None if node.inputs_id is None else reference.inputs[node.inputs_id]
     return inputs if inputs and inputs.tensors() else None
 
 

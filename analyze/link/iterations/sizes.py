@@ -75,7 +75,7 @@ def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
 
 
 def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
-    has_own_op = ~pl.col("graph") | pl.col("is_lent")
+    has_own_op = ~pl.col("graph") | pl.col("has_reference")
     is_telling = has_own_op & (_ATTENDS | _IS_DENSE | (_part == "sampling"))
     keys = ["op", "inputs_id", "part"]
     work = work.drop_nulls("iteration").with_columns(pl.when(is_telling).then("inputs_id"))

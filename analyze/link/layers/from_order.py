@@ -13,11 +13,11 @@ from analyze.link.workload import trains
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, Mask, as_index, exists, is_marked, no_rows, nullable, only_where, take
 from analyze.model.linked import LAYERS
-from analyze.model.named import ROLE
+from analyze.model.named import PURPOSE
 from analyze.model.vocabulary import FROM_ORDER
 from analyze.names.rules import ClassRule
 
-_OF_LAUNCHES = ("step", "phase", "class", "role", "kernel", "is_backward_kernel", "is_helper_kernel", "graph")
+_OF_LAUNCHES = ("step", "phase", "class", "purpose", "kernel", "is_backward_kernel", "is_helper_kernel", "graph")
 
 
 def layers_from_order(
@@ -55,18 +55,20 @@ def _with_one_embedding(launches: pl.DataFrame) -> pl.DataFrame:
     """Inductor looks the embedding up again in each kernel that needs it. Only the first opens a pass."""
     if not launches["is_triton_kernel"].any():
         return launches
-    role = pl.col("role")
-    looks_up = pl.col("is_triton_kernel") & role.is_in(["embedding", "embedding_with_norm"]).fill_null(False)
+    purpose = pl.col("purpose")
+    looks_up = pl.col("is_triton_kernel") & purpose.is_in(["embedding", "embedding_with_norm"]).fill_null(False)
     is_first = looks_up.cum_sum().over(pl.when("graph").then("call_id"), "compiler_span") == 1
     is_repeat = looks_up & ~is_first & (pl.col("graph") | pl.col("compiler_span").is_not_null())
-    without_lookup = pl.when(role == "embedding_with_norm").then(pl.lit("norm", ROLE))
-    return launches.with_columns(role=pl.when(is_repeat).then(without_lookup).otherwise(role))
+    without_lookup = pl.when(purpose == "embedding_with_norm").then(pl.lit("norm", PURPOSE))
+    return launches.with_columns(purpose=pl.when(is_repeat).then(without_lookup).otherwise(purpose))
 
 
 def _with_time_steps(launches: pl.DataFrame) -> pl.DataFrame:
     """A time step's embedding opens a pass as a lookup does."""
     openings = time_embeddings(launches)
-    return launches.with_columns(launches["role"].clone().scatter(openings, "embedding")) if len(openings) else launches
+    return (
+        launches.with_columns(launches["purpose"].clone().scatter(openings, "embedding")) if len(openings) else launches
+    )
 
 
 def _cpu_work(host: Host, counted: Index, rules: list[ClassRule]) -> tuple[pl.DataFrame, Moments]:

@@ -41,8 +41,8 @@ def with_gaps_filled(layers: Layers, launches: pl.DataFrame) -> Layers:
     """Unexplained work between two kernels of one layer is in it too, as attention is between the pieces of a graph."""
     known = pl.when("graph").then(nullable(layers.of_launches))
     stretch = pl.struct("step", "phase").rle_id()
-    work = launches.select("is_lent", "has_own_module", known=known, stretch=stretch)
-    is_unexplained = ~pl.col("is_lent") & ~pl.col("has_own_module")
+    work = launches.select("has_reference", "has_own_module", known=known, stretch=stretch)
+    is_unexplained = ~pl.col("has_reference") & ~pl.col("has_own_module")
     between = work.select(pl.when(is_unexplained).then(between_equals("known", "stretch"))).to_series()
     return replace(layers, of_launches=first_of(layers.of_launches, as_index(between)))
 

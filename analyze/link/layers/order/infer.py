@@ -17,7 +17,7 @@ from analyze.model.layout import TIME, Layout
 from analyze.model.linked import LAUNCHES
 
 WORK = Layout(
-    LAUNCHES.only("step", "phase", "class", "role", "is_backward_kernel"),
+    LAUNCHES.only("step", "phase", "class", "purpose", "is_backward_kernel"),
     name=(pl.String, "its op, or else its kernel"),
     width=(pl.Int64, "features or channels that each output sums over; 0 if unknown"),
     start=(TIME, "when it was launched"),

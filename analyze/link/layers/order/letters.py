@@ -2,7 +2,7 @@
 
 import re
 
-from analyze.names.roles import family_of
+from analyze.names.purposes import family_of
 
 GEMM = "G"
 BATCHED = "B"  # a batched GEMM, or one known only by its kernel, which may be batched
@@ -24,7 +24,7 @@ PRODUCTS = GEMM + BATCHED
 CONVS = CONV + CONV_1D
 HEAVY = PRODUCTS + ATTENTION + CONVS  # all matrix work
 
-_LETTERS_OF_ROLE = {
+_LETTERS_OF_PURPOSE = {
     "gemm": GEMM,
     "gemm_with_activation": GEMM + ACTIVATION,
     "batched_gemm": BATCHED,
@@ -56,9 +56,9 @@ class Alphabet:
     def __init__(self) -> None:
         self._spare: dict[str, str] = {}
 
-    def spell(self, role: str | None, name: str) -> str:
-        if role in _LETTERS_OF_ROLE:
-            return _LETTERS_OF_ROLE[role]
+    def spell(self, purpose: str | None, name: str) -> str:
+        if purpose in _LETTERS_OF_PURPOSE:
+            return _LETTERS_OF_PURPOSE[purpose]
         return self._spare.setdefault(family_of(name), chr(_FIRST_SPARE + len(self._spare) % _SPARE_COUNT))
 
 

@@ -27,7 +27,7 @@ class Stretch:
 
 def find_stretches(work: pl.DataFrame, separators: list[str]) -> list[Stretch]:
     """A stretch ends where any of the `separators` columns changes."""
-    alphabet, keys = Alphabet(), ["role", "name"]
+    alphabet, keys = Alphabet(), ["purpose", "name"]
     distinct = work.select(keys).unique(maintain_order=True)
     distinct = distinct.with_columns(
         letters=pl.Series([alphabet.spell(*row) for row in distinct.rows()], dtype=pl.String)

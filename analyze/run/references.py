@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from analyze.link.graphs.captured import captured_calls, with_captured_events
-from analyze.link.graphs.nodes import Lender
+from analyze.link.graphs.nodes import Reference
 from analyze.link.linker import link
 from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.named import NamedTrace
@@ -16,18 +16,18 @@ from analyze.read.reader import read_packed_trace, read_trace
 from analyze.run.files import without_folders
 
 
-def find_lenders(
+def find_references(
     trace: NamedTrace, paths: list[Path], options: Options, rules: list[ClassRule], jobs: int | None
-) -> tuple[list[Lender], list[Notice]]:
+) -> tuple[list[Reference], list[Notice]]:
     """The files, then the captures in the trace's header and among its events. Only --graphs must be readable."""
-    lenders, notices = [], []
+    references, notices = [], []
 
     def add(other: NamedTrace, *, number: int | None = None, is_given: bool = False) -> None:
         captured = captured_calls(other.calls, other.gpu)
         if captured.height or is_given:
             # Its frames would only take memory, and a folder can hold a hundred such traces.
             linked = link(with_captured_events(other, captured), rules, options.layer_pattern)
-            lenders.append(Lender(replace(linked, frames=linked.frames.clear()), captured, number, is_given))
+            references.append(Reference(replace(linked, frames=linked.frames.clear()), captured, number, is_given))
 
     for path in paths:
         try:
@@ -49,4 +49,4 @@ def find_lenders(
             )
     if (trace.calls["kind"] == "begin_capture").any():
         add(trace)
-    return lenders, notices
+    return references, notices

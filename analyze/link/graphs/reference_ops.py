@@ -1,4 +1,4 @@
-"""A copy of a lender's ops for each replay, so that FLOPs and bytes are counted as for any other op."""
+"""A copy of a reference's ops for each replay, so that FLOPs and bytes are counted as for any other op."""
 
 import numpy as np
 import polars as pl
@@ -11,21 +11,21 @@ from analyze.model.linked import OPS, Linked
 from analyze.model.named import NamedTrace
 
 _LINKS = ("parent_id", "node_id", "origin_id")
-_KEY = ["launch", "op_id"]  # the replay, and the op in the lender
+_KEY = ["launch", "op_id"]  # the replay, and the op in the reference
 _OF_LENDER_ALONE = ("collective_id", "module_id", "layer_id", "module_call_id", "frame_id")
 
 
-class LentOps:
-    """Collects the ops of several lenders, and widens the trace's tables that they point into."""
+class ReferenceOps:
+    """Collects the ops of several references, and widens the trace's tables that they point into."""
 
     def __init__(self, trace: NamedTrace) -> None:
         self.names, self.inputs, self.compiled_kernels = trace.names, trace.inputs, trace.compiled_kernels
         self._count = 0
         self._parts = [OPS.from_rows([]).drop("step").with_columns(launch=pl.lit(None, ID))]
 
-    def add(self, lender: Linked, pairs: pl.DataFrame) -> list[pl.Series]:
-        """`pairs` has each launch's `op_id` in the lender. Returns its `lent_op_id`, `inputs_id` and `outer_op`."""
-        copies = _with_ancestors(lender, pairs.select(*_KEY, "has_shapes").drop_nulls().unique())
+    def add(self, reference: Linked, pairs: pl.DataFrame) -> list[pl.Series]:
+        """`pairs` has each `op_id` in the reference. Returns its `reference_op_id`, `inputs_id` and `outer_op`."""
+        copies = _with_ancestors(reference, pairs.select(*_KEY, "has_shapes").drop_nulls().unique())
         first_id, self._count = self._count, self._count + copies.height
         ids = copies.select(_KEY).with_row_index("new_id", offset=first_id)
 
@@ -33,9 +33,9 @@ class LentOps:
             keys = table.select("launch", op_id=column)
             return keys.join(ids, on=_KEY, how="left", maintain_order="left")["new_id"].alias(column)
 
-        ops = lender.ops[copies["op_id"]].with_columns(copies["launch"])
-        self.names, name_ids = _widened(self.names, lender.names, ops["name_id"])
-        self.inputs, inputs_ids = _widened(self.inputs, lender.inputs, ops["inputs_id"])
+        ops = reference.ops[copies["op_id"]].with_columns(copies["launch"])
+        self.names, name_ids = _widened(self.names, reference.names, ops["name_id"])
+        self.inputs, inputs_ids = _widened(self.inputs, reference.inputs, ops["inputs_id"])
         ops = ops.with_columns(
             *(renumbered(ops, column) for column in ("op_id", *_LINKS)),
             *(pl.lit(None, ID).alias(column) for column in _OF_LENDER_ALONE),
@@ -45,30 +45,34 @@ class LentOps:
             start=pl.lit(0, TIME),  # they take no time on the host
             end=pl.lit(0, TIME),
         )
-        self.compiled_kernels = pl.concat([self.compiled_kernels, lender.compiled_kernels])
+        self.compiled_kernels = pl.concat([self.compiled_kernels, reference.compiled_kernels])
         self._parts.append(ops.drop("step"))
-        lent_op_id = renumbered(pairs, "op_id").alias("lent_op_id")
-        return [lent_op_id, ops["inputs_id"].gather(lent_op_id - first_id), _outer_op_names(lender, pairs["op_id"])]
+        reference_op_id = renumbered(pairs, "op_id").alias("reference_op_id")
+        return [
+            reference_op_id,
+            ops["inputs_id"].gather(reference_op_id - first_id),
+            _outer_op_names(reference, pairs["op_id"]),
+        ]
 
     def table(self) -> pl.DataFrame:
         return pl.concat(self._parts)
 
 
-def _with_ancestors(lender: Linked, launching: pl.DataFrame) -> pl.DataFrame:
+def _with_ancestors(reference: Linked, launching: pl.DataFrame) -> pl.DataFrame:
     """Also the forward op of each backward node. The compiler's wrappers stay out, as a replay has its own."""
-    is_wrapper = look_up(lender.ops["name_id"], "op_id").is_in(lender.compiler_spans["name_id"].implode())
+    is_wrapper = look_up(reference.ops["name_id"], "op_id").is_in(reference.compiler_spans["name_id"].implode())
     ops = level = launching
     while level.height:
-        level = level.with_columns(op_id=look_up(lender.ops["parent_id"], "op_id")).drop_nulls()
+        level = level.with_columns(op_id=look_up(reference.ops["parent_id"], "op_id")).drop_nulls()
         level = level.filter(~is_wrapper).unique().join(ops, on=_KEY, how="anti")
         ops = pl.concat([ops, level])
-    origins = ops.with_columns(op_id=look_up(lender.ops["origin_id"], "op_id")).drop_nulls()
+    origins = ops.with_columns(op_id=look_up(reference.ops["origin_id"], "op_id")).drop_nulls()
     return pl.concat([ops, origins]).unique().sort(_KEY)
 
 
-def _outer_op_names(lender: Linked, op_ids: pl.Series) -> pl.Series:
-    outer = take(outer_ops(Forest(lender.ops)), as_index(op_ids))
-    return lender.names.gather(lender.ops["name_id"].gather(nullable(outer))).alias("outer_op")
+def _outer_op_names(reference: Linked, op_ids: pl.Series) -> pl.Series:
+    outer = take(outer_ops(Forest(reference.ops)), as_index(op_ids))
+    return reference.names.gather(reference.ops["name_id"].gather(nullable(outer))).alias("outer_op")
 
 
 def _widened(own: pl.Series, other: pl.Series, ids: pl.Series) -> tuple[pl.Series, pl.Series]:

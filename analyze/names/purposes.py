@@ -1,4 +1,4 @@
-"""What a piece of work is in a model: its role, by the rules in roles.toml, and its part, by those in parts.toml."""
+"""What a piece of work is in a model: its purpose, by purposes.toml, and its part, by parts.toml."""
 
 import re
 from dataclasses import dataclass
@@ -34,9 +34,9 @@ class _LabelRule:
         return True
 
 
-def role_of(work_class: str, op: str | None, outer_op: str | None, kernel: str) -> str | None:
+def purpose_of(work_class: str, op: str | None, outer_op: str | None, kernel: str) -> str | None:
     """The ops are None where only the kernel is known, and the kernel is empty on the CPU."""
-    return next((rule.label for rule in _rules("role") if rule.fits(work_class, op, outer_op, kernel)), None)
+    return next((rule.label for rule in _rules("purpose") if rule.fits(work_class, op, outer_op, kernel)), None)
 
 
 def part_of(work_class: str, op: str | None, outer_op: str | None, full_name: str) -> str:
