@@ -18,13 +18,13 @@ _SHUFFLED_AXES = 5
 def attention_cost(pairs: Pairs, heads: int, dims: tuple[int, int], moved: int | None, backward: bool) -> MatrixCost:
     """`dims` are those of a key and a value, and `moved` is forward's bytes."""
     scoring, weighting = (2 * heads * dim for dim in dims)  # for one pair
-    passes = 2 if backward else 1  # each product has two gradients
-    needed = passes * (scoring + weighting)
+    times = 2 if backward else 1  # each product has two gradients
+    needed = times * (scoring + weighting)
     run = needed + scoring if backward else needed  # backward computes scores again
     return MatrixCost(
         flops=pairs.counted * needed,
         executed=None if pairs.visited is None else round(pairs.visited * run),
-        bytes=moved and passes * moved,
+        bytes=moved and times * moved,
         bounds=pairs.bounds and (pairs.bounds[0] * needed, pairs.bounds[1] * needed),
     )
 
@@ -64,7 +64,7 @@ class Attention(MatrixFormula):
     mask: int | None = None
     offsets: int | None = None  # where packed sequences begin; their tensors are [tokens, heads, dim]
     longest: int | None = None  # the most queries in one of them; the most keys follow
-    cached: Sequence[int] = ()  # a tensor here means that the keys are a cache, of which only a part is read
+    cached: Sequence[int] = ()  # a tensor here means that the keys are a cache, which is only partly read
     unless: Sequence[int] = ()  # a tensor or a number above 0 here changes the work in a way that we do not count
     # A sliding window: how many keys a query sees before and after its own, as two numbers or as a list of two,
     # or how many in all up to its own.

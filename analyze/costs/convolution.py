@@ -61,9 +61,9 @@ class ConvolutionBackward(MatrixFormula):
         if not (gradient and image and weight and wanted):
             return None
         visited = image if inputs.value(self.transposed) == "True" else gradient
-        passes = sum(wanted[:2])
-        flops = passes * 2 * visited[0] * prod(visited[2:]) * prod(weight)
-        moved = in_bytes(passes * (prod(gradient) + prod(image) + prod(weight)), inputs.dtype(0))
+        gradients = sum(wanted[:2])
+        flops = gradients * 2 * visited[0] * prod(visited[2:]) * prod(weight)
+        moved = in_bytes(gradients * (prod(gradient) + prod(image) + prod(weight)), inputs.dtype(0))
         return MatrixCost(flops, flops, moved)
 
 

@@ -95,5 +95,5 @@ def _key_heads(elements: int, per_head: int, heads: int, may_be_shared: bool) ->
     """Of a buffer that holds K alone, or with V, Q or both."""
     held, rest = divmod(elements, per_head)
     readings = [(held, 1), (held, 2), (held - heads, 1), (held - heads, 2)] if may_be_shared else [(held, 1)]
-    fitting = (both // parts for both, parts in readings if both > 0 and both % parts == 0)
+    fitting = (both // count for both, count in readings if both > 0 and both % count == 0)
     return None if rest else next((key_heads for key_heads in fitting if heads % key_heads == 0), None)

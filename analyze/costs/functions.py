@@ -1,6 +1,6 @@
-"""Settle the costs of autograd functions, whose inputs say only a part of what they did.
+"""Settle the costs of autograd functions, whose inputs show only some of what they did.
 
-A backward's inputs are gradients, so it borrows its forward's. What the two launched shows the rest.
+A backward's inputs are gradients, so it takes its forward's. What the two launched shows the rest.
 """
 
 import polars as pl
@@ -12,7 +12,7 @@ from analyze.model.layout import LARGEST, look_up
 from analyze.model.linked import Linked
 from analyze.names.formulas import gathers_input
 
-_GRADIENT_PASSES = (1, 2)  # for the input or the weight alone, as when the other is frozen, or for both
+_GRADIENT_PRODUCTS = (1, 2)  # for the input or the weight alone, as when the other is frozen, or for both
 _SCALED = ("flops", "flops_low", "flops_high", "executed")
 
 
@@ -31,14 +31,14 @@ def settled(work: pl.DataFrame, launches: pl.DataFrame, linked: Linked) -> pl.Da
     work = work.join(forward, on="forward_op", how="left", maintain_order="left")
 
     is_product = pl.col("is_function") & (pl.col("class") == "gemm")
-    passes = pl.col("gemms") / pl.col("forward_gemms")
-    times = pl.when(passes.is_in([float(count) for count in _GRADIENT_PASSES])).then(passes * pl.col("ranks"))
+    products = pl.col("gemms") / pl.col("forward_gemms")
+    times = pl.when(products.is_in([float(count) for count in _GRADIENT_PRODUCTS])).then(products * pl.col("ranks"))
     fits = pl.max_horizontal(*_SCALED, "bytes") * times < LARGEST
     factor = pl.when(~is_product).then(1).when(fits).then(times.cast(pl.Int64, strict=False))
     # It casts its inputs itself, to fp8 or under autocast, which only its kernel's name shows.
     ran_in = pl.when(is_product).then(pl.coalesce("kernel_precision", "dtype")).otherwise("dtype")
     given = _bytes_of(work, pl.col("dtype"))
-    moved = passes * _recast_bytes(given, _bytes_of(work, ran_in).fill_null(given))
+    moved = products * _recast_bytes(given, _bytes_of(work, ran_in).fill_null(given))
     return work.with_columns(
         pl.col(_SCALED) * factor,
         bytes=pl.when(~is_product).then("bytes").when(fits).then(moved.cast(pl.Int64, strict=False)),
@@ -48,11 +48,11 @@ def settled(work: pl.DataFrame, launches: pl.DataFrame, linked: Linked) -> pl.Da
 
 
 def _recast_bytes(given: pl.Expr, size: pl.Expr) -> pl.Expr:
-    """Of one pass, with elements of this size in place of the given one. Only operands go below half precision."""
+    """Of one product, with elements of this size in place of the given one. Only operands go below half precision."""
     weights, ranks = pl.col("stored").cast(pl.Float64), pl.col("ranks")
     outputs = pl.col("written").cast(pl.Float64) * ranks
     inputs = (pl.col("bytes") - weights - pl.col("written")) * ranks
-    # Backward writes the input's gradient in one pass, and the weight's in the other.
+    # Backward writes the input's gradient in one product, and the weight's in the other.
     written = pl.when(pl.col("forward_op") == pl.col("matrix_op")).then(outputs).otherwise((inputs + weights) / 2)
     return ((inputs + weights + outputs - written) * size + written * size.clip(LEAST_OUTPUT_BYTES)) / given
 
@@ -63,7 +63,7 @@ def _bytes_of(work: pl.DataFrame, precision: pl.Expr) -> pl.Expr:
 
 
 def _launched(launches: pl.DataFrame, linked: Linked) -> pl.DataFrame:
-    """For each op, its `gemms`, and over how many `ranks` it gathered its input; null if that cannot be told.
+    """For each op, its `gemms`, and over how many `ranks` it gathered its input; null if that is unknown.
 
     Under sequence parallelism a function is given one rank's tokens, and multiplies those of all.
     """

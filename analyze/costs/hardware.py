@@ -11,9 +11,9 @@ from analyze.model.header import Device
 _VARIANTS = {"LAPTOP", "MOBILE", "TI", "D", "PCIE", "NVL", "SUPER"}  # the same number on another chip or clock
 _SAME_PEAKS_ON_PCIE = {"A100", "A800"}
 _GENERIC_NAME = re.compile(r"^$|Graphics|Device|^NVIDIA [AH]100(\W|$)|V100-SXM", re.IGNORECASE)
-# Reported GiB over advertised GB: some cards count in powers of ten, and error correction takes its part.
+# Reported GiB over advertised GB: some cards count in powers of ten, and error correction takes some.
 _LEAST_MEMORY_SHARE, _MOST_MEMORY_SHARE = 0.88, 1.02
-_SAME_PEAK = 1.01  # candidates whose peaks differ by less than this factor need not be told apart
+_SAME_PEAK = 1.01  # candidates whose peaks differ by less than this factor count as the same
 
 
 @dataclass(frozen=True)
@@ -102,11 +102,11 @@ def _memory_fits(entry: Hardware, device: Device) -> bool:
 
 
 def _partition(whole: Hardware, processors: int) -> Hardware:
-    part = processors / whole.processors
+    share = processors / whole.processors
     return replace(
         whole,
-        tflops={precision: round(peak * part, 1) for precision, peak in whole.tflops.items()},
-        gbps=round(whole.gbps * part, 1),
+        tflops={precision: round(peak * share, 1) for precision, peak in whole.tflops.items()},
+        gbps=round(whole.gbps * share, 1),
         caveat=f"estimate: scaled to {processors} of {whole.processors} processors, as for a partition",
     )
 

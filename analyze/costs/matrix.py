@@ -44,7 +44,7 @@ class MatrixFormula(ABC):
 
     @abstractmethod
     def cost(self, inputs: Inputs) -> MatrixCost | None:
-        """None if the inputs do not tell."""
+        """None if the inputs do not show it."""
 
     def precision(self, inputs: Inputs) -> str | None:
         """The arithmetic that sets the peak."""

@@ -20,7 +20,7 @@ MATRIX_COSTS = Layout(
     Layout(**{"class": (CLASS, "gemm, convolution or attention")}),
     dtype=(pl.String, "the type that it computes in, as far as its inputs show"),
     misfit=(pl.String, "why a user's formula gave nothing"),
-    flops=(pl.Int64, "as MFU counts them; null, as all that follow, if the inputs do not tell"),
+    flops=(pl.Int64, "as MFU counts them; null, as all that follow, if the inputs do not show them"),
     flops_low=(pl.Int64, "the least that they can be; the same unless they are an estimate"),
     flops_high=(pl.Int64, "the most"),
     executed=(pl.Int64, "FLOPs as the kernel runs them; null under a mask that the trace does not show"),
@@ -71,11 +71,11 @@ def counted_ops(
     inner, outer = inner[exists(outer)], outer[exists(outer)]
     defers = formulas.names_where(lambda formula: formula.defers)[name_ids[outer]]
     may_count[outer[defers]] = False
-    tells = ~formulas.names_where(lambda formula: formula.is_building_block)[name_ids[inner]]
-    tells |= name_ids[inner] == name_ids[outer]
-    tells &= ~defers & ~formulas.names_where(lambda formula: formula.is_overruling)[name_ids[outer]]
-    if tells.any():
-        may_count[_wrappers(ops, outer[tells], inner[tells], names, inputs, rules)] = False
+    may_overrule = ~formulas.names_where(lambda formula: formula.is_building_block)[name_ids[inner]]
+    may_overrule |= name_ids[inner] == name_ids[outer]
+    may_overrule &= ~defers & ~formulas.names_where(lambda formula: formula.is_overruling)[name_ids[outer]]
+    if may_overrule.any():
+        may_count[_wrappers(ops, outer[may_overrule], inner[may_overrule], names, inputs, rules)] = False
     return ops.outermost(may_count)
 
 

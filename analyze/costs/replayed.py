@@ -1,4 +1,4 @@
-"""The FLOPs and bytes of replayed kernels, from the ops that they were lent."""
+"""The FLOPs and bytes of replayed kernels, from their ops in a reference trace."""
 
 from dataclasses import replace
 
@@ -10,17 +10,18 @@ from analyze.model.linked import Linked
 
 
 def with_reference_work(own: Work, linked: Linked, rules: OwnRules) -> Work:
-    """In `matrix_op`, the lent ops follow the trace's own."""
+    """In `matrix_op`, the reference's ops follow the trace's own."""
     if linked.reference_ops.is_empty():
         return own
     launches = linked.launches.with_columns(
         pl.when("has_reference").then("inputs_id"), op_id="reference_op_id", graph=~pl.col("has_reference")
     )
-    lent = cost_work(replace(linked, ops=linked.reference_ops, launches=launches), Forest(linked.reference_ops), rules)
+    ops = linked.reference_ops
+    replayed = cost_work(replace(linked, ops=ops, launches=launches), Forest(ops), rules)
     first_id = linked.ops.height
     return replace(
         own,
-        matrix_op=(lent.matrix_op + first_id).zip_with(linked.launches["has_reference"], own.matrix_op),
-        matrix=pl.concat([own.matrix, lent.matrix.with_columns(pl.col("matrix_op") + first_id)]),
-        streaming=pl.concat([own.streaming, lent.streaming]),
+        matrix_op=(replayed.matrix_op + first_id).zip_with(linked.launches["has_reference"], own.matrix_op),
+        matrix=pl.concat([own.matrix, replayed.matrix.with_columns(pl.col("matrix_op") + first_id)]),
+        streaming=pl.concat([own.streaming, replayed.streaming]),
     )

@@ -15,7 +15,7 @@ Tensor = tuple[list[int], int]  # its shape, and the bytes of one element
 
 
 class TrafficFormula(ABC):
-    is_generated: bool = False  # for a kernel of Inductor's, which may touch only a part of its buffers
+    is_generated: bool = False  # for a kernel of Inductor's, which may touch only some of each buffer
 
     def bytes_moved(self, inputs: Inputs) -> int | None:
         """None without tensors, or with lists of them, which the profiler cuts short."""

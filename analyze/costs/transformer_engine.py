@@ -1,6 +1,6 @@
 """FLOPs of Transformer Engine, whose GEMMs are no torch ops: only its autograd functions are recorded.
 
-The profiler leaves out a function's arguments that are objects, and releases reorder the rest. So tensors are told by
+The profiler leaves out a function's arguments that are objects, and releases reorder the rest. So tensors are found by
 their order and rank, and not by position. A backward is given its forward's inputs.
 """
 

@@ -37,7 +37,7 @@ MATRIX_WORK = Layout(
 _TRAFFIC = Layout(
     MATRIX_COSTS.only("misfit"),
     bytes=(pl.Int64, "an estimate of what it read and wrote; null only for a misfit"),
-    is_generated=(pl.Boolean, "it is a kernel of Inductor's, which may touch only a part of its buffers"),
+    is_generated=(pl.Boolean, "it is a kernel of Inductor's, which may touch only some of each buffer"),
 )
 STREAMING_WORK = Layout(
     tables.LAUNCHES.only("op", "inputs_id", "step", "class"),
@@ -50,7 +50,7 @@ STREAMING_WORK = Layout(
 class Work:
     matrix_op: pl.Series  # for each launch, the op whose FLOPs it runs
     matrix: Annotated[pl.DataFrame, MATRIX_WORK]  # each GEMM, convolution or attention op that ran
-    streaming: Annotated[pl.DataFrame, STREAMING_WORK]  # each other op whose bytes can be told
+    streaming: Annotated[pl.DataFrame, STREAMING_WORK]  # each other op whose bytes are known
 
 
 def cost_work(linked: Linked, ops: Forest, rules: OwnRules = ()) -> Work:
@@ -149,9 +149,9 @@ def _costed(
         .when("is_function")
         .then("origin")
     )
-    borrowed = pl.when("is_function").then(look_up(linked.ops["inputs_id"], "forward_op")).otherwise("inputs_id")
+    inputs_id = pl.when("is_function").then(look_up(linked.ops["inputs_id"], "forward_op")).otherwise("inputs_id")
     costed = with_costs(
-        work.with_columns(inputs_id=borrowed), linked.names, linked.inputs, rules, linked.compiled_kernels
+        work.with_columns(inputs_id=inputs_id), linked.names, linked.inputs, rules, linked.compiled_kernels
     )
     made = launches.select("matrix_op", "class", "is_helper_kernel", "exchange_id")
     return settled(costed, made.drop_nulls("matrix_op"), linked).with_columns(work["inputs_id"])
@@ -177,8 +177,8 @@ def _streaming_work(linked: Linked, launches: pl.DataFrame, rules: OwnRules) -> 
     distinct = work.select(keys).unique()
     texts = distinct.select("op", "class", look_up(linked.inputs, "inputs_id"), "stated")
     traffic = distinct.hstack(_TRAFFIC.from_rows(_traffic(rules, *row) for row in texts.rows()))
-    is_told = pl.col("bytes").is_not_null() | pl.col("misfit").is_not_null()
-    return STREAMING_WORK.select(work.join(traffic.filter(is_told), on=keys, nulls_equal=True))
+    is_known = pl.col("bytes").is_not_null() | pl.col("misfit").is_not_null()
+    return STREAMING_WORK.select(work.join(traffic.filter(is_known), on=keys, nulls_equal=True))
 
 
 def _traffic(

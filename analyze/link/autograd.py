@@ -15,7 +15,7 @@ from analyze.model.layout import NEVER
 
 _RERUN_AGREEMENT = 2  # what a number that also agrees about being rerun adds to a thread's fit; a bare one adds 1
 # With create_graph=True nearly every node builds graph. Under checkpointing one node in a segment does, and a segment
-# has a few. So it takes more than this share, of more than a few nodes, to tell the first.
+# has a few. So it takes more than this share, of more than a few nodes, to show the first.
 _GRAPH_CREATING_SHARE = 2 / 3
 _FEW_NODES = 3
 
@@ -26,7 +26,7 @@ class Autograd:
 
     node: Index  # the innermost backward node around the op
     origin: Index  # the forward op that made the node
-    stores_gradient: Mask  # then its origin is borrowed from the node before it
+    stores_gradient: Mask  # then its origin is that of the node before it
     rerun_start: Index  # checkpointing reran forward ops inside the node from here...
     rerun_end: Index  # ...to here
 
@@ -73,8 +73,8 @@ def trace_autograd(ops: Forest) -> Autograd:
     np.maximum.at(rerun_end, node[reruns], ops.end[reruns])
 
     stores_gradient = is_node & ops.mask("stores_gradient")
-    borrowers, references = _gradient_stores(ops, nodes, stores_gradient)
-    origin[borrowers] = origin[references]
+    stores, makers = _gradient_stores(ops, nodes, stores_gradient)
+    origin[stores] = origin[makers]
     return Autograd(node, origin, stores_gradient, rerun_start, rerun_end)
 
 
@@ -105,7 +105,7 @@ def _origins(nodes: pl.DataFrame, forward: pl.DataFrame) -> pl.DataFrame:
 def _graph_creating_nodes(ops: Forest, node: Index, origin: Index, makes_graph: Mask) -> Mask:
     """The nodes of backward passes run with create_graph=True, whose ops carry numbers just as reruns do."""
     nodes = np.flatnonzero(node == np.arange(len(ops)))
-    # A pass is the nodes between two forward ops.
+    # A backward pass is the nodes between two forward ops.
     forward_starts = np.sort(ops.start[makes_graph & ~exists(node)])
     pass_of = forward_starts.searchsorted(ops.start)
     passes = len(forward_starts) + 1

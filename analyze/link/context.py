@@ -12,7 +12,7 @@ from analyze.link.autograd import trace_autograd
 from analyze.link.modules import find_modules
 from analyze.link.modules.tree import Tree
 from analyze.link.optimizer import optimizer_time
-from analyze.link.steps import Activity, find_steps
+from analyze.link.steps import HostWork, find_steps
 from analyze.model.forest import Forest
 from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, first_of, is_marked, nullable, only_where, take
 from analyze.model.linked import PHASE
@@ -73,18 +73,18 @@ def outer_ops(ops: Forest) -> Index:
 
 class Host:
     def __init__(
-        self, trace: NamedTrace, ops: Forest, launches: pl.DataFrame, step_pattern: str | None, lent: Tree
+        self, trace: NamedTrace, ops: Forest, launches: pl.DataFrame, step_pattern: str | None, replayed: Tree
     ) -> None:
         self.trace = trace
         self.ops = ops
         self.autograd = trace_autograd(ops)
-        self.modules = find_modules(trace, ops, lent)
+        self.modules = find_modules(trace, ops, replayed)
         self.optimizer = optimizer_time(trace, ops, self.autograd)
         self._outer_ops = outer_ops(ops)
         self._data = Forest.of(trace.ranges.filter("is_loading_data"))
         self._own_code = Forest.of(SPANS.select(trace.frames.filter(~pl.col("is_library"))))
         self.launched = self.at_middles(launches["thread"], launches["launch_start"], launches["launch_end"])
-        self.steps = find_steps(trace, self._activity(launches), step_pattern)
+        self.steps = find_steps(trace, self._work(launches), step_pattern)
 
     def at(self, thread: Index, time: Index, op: Index | None = None) -> Moments:
         """`op` is the innermost op at each moment, for callers that know it."""
@@ -160,7 +160,7 @@ class Host:
         frame = nullable(self.owner(self._own_code, moments))
         return self.trace.names.gather(self._own_code.spans["name_id"].gather(frame))
 
-    def _activity(self, launches: pl.DataFrame) -> Activity:
+    def _work(self, launches: pl.DataFrame) -> HostWork:
         ops, roots = self.ops, self.ops.roots
         kernels = launches.with_columns(phase=self.launched.phase_labels()).filter(pl.col("kind") == "kernel")
         kernels = kernels.select(
@@ -168,7 +168,7 @@ class Host:
         )
         outermost = ops.spans.select("thread", "start", "end", "name_id", "inputs_id")[roots]
         origins = self.autograd.origin[exists(self.autograd.origin)]
-        return Activity(
+        return HostWork(
             kernels=kernels.drop_nulls("start"),
             outermost_ops=outermost,
             phased_ops=lambda: outermost.with_columns(

@@ -1,4 +1,4 @@
-"""Work that opens or closes a pass of a generating model, whatever its layers are like."""
+"""Work that opens or closes an iteration of a generating model, whatever its layers are like."""
 
 import polars as pl
 
@@ -9,7 +9,7 @@ _class, _sign = pl.col("class"), pl.col("sign")
 
 
 def time_embeddings(launches: pl.DataFrame) -> Index:
-    """The row of the first in each pass: a sine, a GEMM and an activation. A rotary embedding has no such GEMM."""
+    """The row of the first in each iteration: a sine, a GEMM and an activation. A rotary embedding has no such GEMM."""
     if not launches["is_sinusoid_kernel"].any():
         return as_index(pl.Series([], dtype=pl.Int64))
     sign = pl.coalesce(
@@ -27,7 +27,7 @@ def time_embeddings(launches: pl.DataFrame) -> Index:
 
 
 def token_choices(work: pl.DataFrame) -> Mask:
-    """An argmax or a sampler between the output layer and the next pass's first norm.
+    """An argmax or a sampler between the output layer and the next iteration's first norm.
 
     After a router's choice, experts come first. Any other choice inside a model follows a norm or a block's own work.
     """

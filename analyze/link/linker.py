@@ -37,7 +37,7 @@ from analyze.names.modules import without_category
 from analyze.names.rules import ClassRule
 
 if TYPE_CHECKING:
-    from analyze.link.graphs.loans import Loans
+    from analyze.link.graphs.matches import Matches
     from analyze.link.graphs.nodes import Reference
 
 
@@ -54,13 +54,13 @@ def link(
     trace = with_stop(trace)
     calls = trace.calls.with_row_index("call_id")
     launches, calls, launch_notices = join_launches(trace.gpu, calls, trace.processes)
-    loans = _borrow(trace, launches, references, rules)
-    trace = loans.trace if loans else trace
-    host = Host(trace, ops, launches, step_pattern, loans.tree if loans else {})
+    matches = _matches(trace, launches, references, rules)
+    trace = matches.trace if matches else trace
+    host = Host(trace, ops, launches, step_pattern, matches.tree if matches else {})
     launched, compiled = host.launched, compiler_spans(trace)
     launches = _with_context(host, launches, launched, compiled)
-    if loans:
-        launches = loans.given_to(launches, host.modules.table)
+    if matches:
+        launches = matches.given_to(launches, host.modules.table)
     collectives = collective_calls(trace)
     collective_call = collectives.at(launched.thread, launched.time) if collectives else pl.lit(None, ID)
     launches = with_labels(launches.with_columns(collective_call=collective_call), rules)
@@ -69,13 +69,13 @@ def link(
     unrecorded = unrecorded_work(trace, launches)
     slots, step = place_in_slots(host.steps, launches, calls, strays, unrecorded)
     launches = launches.with_columns(step=step, is_steady=step.is_not_null() & ~launches["device"].is_in(strays))
-    layers = find_layers(host, launches, loans, rules, layer_pattern)
+    layers = find_layers(host, launches, matches, rules, layer_pattern)
     launches = launches.with_columns(layer_id=nullable(layers.of_launches))
     workload, launches, iterations = _with_workload(host, launches, layers, unrecorded)
     launches = _without_buckets_places(host, launches, launched)
     exchanges = find_exchanges(host, collectives, launches, workload)
     launches = launches.with_columns(exchanges.of_launches)
-    graph_notices = [*replay_notices(launches), *(loans.notices if loans else ())]
+    graph_notices = [*replay_notices(launches), *(matches.notices if matches else ())]
     notices = [*trace.notices, *launch_notices, *graph_notices, *host.steps.notices, *_unfinished(host)]
     notices += [*stray_notices, *iterations.notices]
 
@@ -95,7 +95,7 @@ def link(
             has_shapes=any(any(Inputs.from_json(text).dims) for text in trace.inputs),
             recorded_frames=trace.frames.height,
             wants_graphs=trace.header.compiler.wants_graphs or bool(trace.frames["manages_graphs"].any()),
-            module_source=host.modules.source or (loans.module_source if loans else None),
+            module_source=host.modules.source or (matches.module_source if matches else None),
             layer_source=layers.source,
             no_layers_reason=layers.why_none,
             names=trace.names,
@@ -111,7 +111,7 @@ def link(
             module_calls=host_tables.module_call_table(host, layers),
             frames=host_tables.frame_table(host, frames),
             compiler_spans=host_tables.compiler_span_table(host, compiled),
-            reference_ops=loans.op_table(launches) if loans else OPS.from_rows([]),
+            reference_ops=matches.op_table(launches) if matches else OPS.from_rows([]),
             reruns=host_tables.rerun_table(host),
             launches=_launch_table(host, launches, launched, ranges, frames),
             exchanges=exchanges.table,
@@ -126,14 +126,14 @@ def link(
         )
 
 
-def _borrow(
+def _matches(
     trace: NamedTrace, launches: pl.DataFrame, references: Sequence["Reference"], rules: list[ClassRule]
-) -> "Loans | None":
+) -> "Matches | None":
     if not references or not launches["graph"].any():
         return None
-    from analyze.link.graphs.loans import borrow  # most traces have no use for it
+    from analyze.link.graphs.matches import match_graphs  # most traces have no use for it
 
-    return borrow(trace, launches, list(references), rules)
+    return match_graphs(trace, launches, list(references), rules)
 
 
 def _with_context(host: Host, launches: pl.DataFrame, launched: Moments, compiled: Forest) -> pl.DataFrame:

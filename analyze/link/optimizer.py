@@ -49,14 +49,14 @@ class _Closures:
         self._root_starts = ops.start[self._roots]
 
     def left_of(self, start: int, end: int) -> list[tuple[int, int]]:
-        """The parts of a range that are the optimizer's own. L-BFGS works between several calls of its closure."""
+        """The stretches of a range that are the optimizer's own. L-BFGS works between several calls of its closure."""
         inside = rows_between(self._node_starts, start, end)
         node_starts, node_ends = self._node_starts[inside], np.maximum.accumulate(self._node_ends[inside])
         if not len(node_starts) or node_ends[-1] > end:  # backward that outlasts it is another thread's
             return [(start, end)]
         next_forward = np.append(self._forward_starts, end)[self._forward_starts.searchsorted(node_ends)]
-        ends_pass = np.append(next_forward[:-1] < node_starts[1:], False)
-        between = zip(node_ends[ends_pass].tolist(), next_forward[ends_pass].tolist(), strict=True)
+        ends_backward = np.append(next_forward[:-1] < node_starts[1:], False)
+        between = zip(node_ends[ends_backward].tolist(), next_forward[ends_backward].tolist(), strict=True)
         return [*between, (self._after_clipping(int(node_ends[-1]), end), end)]
 
     def _after_clipping(self, start: int, end: int) -> int:

@@ -36,8 +36,8 @@ def settled_parts(launches: pl.DataFrame, modules: pl.DataFrame, is_training: bo
     if "routing" in purposes or (work["part"] == "routing").any():
         work = _with_experts(work)
     # A module that is called experts may hold their router too, so the order of the work has gone first.
-    is_told = pl.col("by_module").is_not_null() & (_IS_GENERIC | (pl.col("by_module") == "routing"))
-    work = work.with_columns(part=pl.when(is_told & (_part != "communication")).then("by_module").otherwise(_part))
+    is_settled = pl.col("by_module").is_not_null() & (_IS_GENERIC | (pl.col("by_module") == "routing"))
+    work = work.with_columns(part=pl.when(is_settled & (_part != "communication")).then("by_module").otherwise(_part))
     return (work if is_training else _with_sampling(work))["part"]
 
 

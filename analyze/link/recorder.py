@@ -1,4 +1,4 @@
-"""Leave out what `capture` itself does to start and stop the profiler: it is no part of the job."""
+"""Leave out what `capture` itself does to start and stop the profiler: that is not the job's work."""
 
 from dataclasses import replace
 

@@ -36,7 +36,7 @@ def find_stalls(host: Host, launches: pl.DataFrame, no_requests: Intervals) -> p
     def found_in(spans: pl.DataFrame, cause: pl.Expr, *details: pl.Expr | str) -> pl.DataFrame:
         return spans.select("name_id", "thread", "start", "end", *details, cause=cause).drop_nulls("cause")
 
-    parts = [
+    found = [
         found_in(trace.calls, call_cause, _kind.alias("call_kind")),
         found_in(trace.ranges, range_cause, "is_in_main_process"),
         found_in(host.optimizer.spans.spans, pl.lit("optimizer", STALL_CAUSE)),
@@ -46,7 +46,7 @@ def find_stalls(host: Host, launches: pl.DataFrame, no_requests: Intervals) -> p
         no_requests.frame().with_columns(cause=pl.lit("no_requests", STALL_CAUSE)),
     ]
     stalls = (
-        pl.concat(parts, how="diagonal")
+        pl.concat(found, how="diagonal")
         .with_columns(pl.col("is_in_main_process").fill_null(False), what=trace.name())
         .sort("start", "end", "cause", "what")
     )

@@ -1,4 +1,4 @@
-"""Tell that a job ran out of memory where its header does not say so, and mark that as `capture` would have."""
+"""Detect that a job ran out of memory where its header does not say so, and mark that as `capture` would have."""
 
 from dataclasses import replace
 

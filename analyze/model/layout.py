@@ -41,10 +41,10 @@ class Layout:
         )
 
 
-def joined(parts: list[pl.DataFrame]) -> pl.DataFrame:
-    """One below the other, in one piece. It empties `parts` and copies a column at a time, to bound the memory."""
-    columns = pl.concat(parts, rechunk=False).get_columns()
-    parts.clear()
+def joined(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """One below the other, in one piece. It empties `tables` and copies a column at a time, to bound the memory."""
+    columns = pl.concat(tables, rechunk=False).get_columns()
+    tables.clear()
     return pl.DataFrame([columns.pop(0).rechunk() for _ in range(len(columns))])
 
 

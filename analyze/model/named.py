@@ -13,12 +13,12 @@ PART = pl.Enum(vocabulary.PARTS)
 PURPOSE = pl.Enum(vocabulary.PURPOSES)
 CALL_KIND = pl.Enum(vocabulary.CALL_KINDS)
 COLLECTIVE_KIND = pl.Enum(vocabulary.COLLECTIVE_KINDS)
-COMPILER_PART = pl.Enum(vocabulary.COMPILER_KINDS)
+COMPILER_KIND = pl.Enum(vocabulary.COMPILER_KINDS)
 
 _SPAN_TRAITS = Layout(is_compiling=(pl.Boolean, "torch.compile is compiling or tuning"))
-_COMPILER_TRAITS = Layout(compiler_kind=(COMPILER_PART, "what part of a compiled function's call it is"))
+_COMPILER_TRAITS = Layout(compiler_kind=(COMPILER_KIND, "which stage of a compiled function's call it is"))
 _GROUP_TRAITS = Layout(
-    starts_collective=(pl.Boolean, "the call of a collective, or a part of that call"),
+    starts_collective=(pl.Boolean, "the call of a collective, or an op or range inside it"),
     serves_data_parallel=(pl.Boolean, "any collective inside it is between replicas of the model"),
 )
 OP_TRAITS = Layout(

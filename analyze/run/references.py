@@ -1,4 +1,4 @@
-"""Read and link the traces that explain a trace's replayed graphs."""
+"""Read and link the reference traces, which explain a trace's replayed graphs."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -127,7 +127,7 @@ def test_a_similar_name_is_another_card(name):
     assert gpu(name, "8.9", 76, 16) is None
 
 
-def test_cards_of_one_name_are_told_apart_or_have_no_peak():
+def test_cards_of_one_name_are_distinguished_or_have_no_peak():
     assert gpu("NVIDIA GeForce RTX 3080", processors=68, gib=20).tflops["bf16"] == 59.5  # refitted memory
     assert gpu("NVIDIA GeForce RTX 3080", gib=11.7).tflops["bf16"] == 61.3
     assert gpu("NVIDIA GeForce RTX 3080") is None

@@ -157,9 +157,9 @@ def test_transformer_engines_paged_attention_is_unknown(tmp_path):
 @pytest.mark.parametrize(
     ("backward", "flops"),
     [([GEMM], 2 * PRODUCT), ([GEMM, GEMM, "splitKreduce_kernel"], 3 * PRODUCT), ([GEMM] * 3, PRODUCT)],
-    ids=["a frozen weight", "a helper kernel", "an unknown number of passes"],
+    ids=["a frozen weight", "a helper kernel", "an unknown number of products"],
 )
-def test_a_backwards_kernels_show_its_passes(tmp_path, backward, flops):
+def test_a_backwards_kernels_show_its_products(tmp_path, backward, flops):
     assert function("_Linear", [[N, K], TOKENS], [GEMM], backward).load(tmp_path).summary["model_flops"] == flops
 
 

@@ -48,7 +48,7 @@ def test_unequal_lengths_give_a_range_and_an_estimate(tmp_path):
     assert all(words in result._repr_markdown_() for words in ("≈", "attention estimated", "only bounds"))
 
 
-def test_two_sequences_are_told_by_the_longest(tmp_path):
+def test_two_sequences_are_known_from_the_longest(tmp_path):
     result = one_call(tmp_path, "torch_attn::_varlen_attn", varlen(4096, 2, 3072))
     assert result.summary["model_flops"] == (3072**2 + 1024**2) * PER_PAIR
 
@@ -65,7 +65,7 @@ def test_an_estimate_above_the_peak_raises_no_warning(tmp_path):
 def test_the_samples_range_holds_its_models_arithmetic():
     summary = analyze.load(SAMPLES / "attention_eager.pt.trace.json.gz").summary
     pairs = sum(length * min(length, 257) for length in (1536, 1024, 896, 512, 128))
-    flops = 2 * 4 * 3 * (2 * 4096 * 4 * 1024**2 + 4 * 1024 * pairs)  # steps, layers and passes
+    flops = 2 * 4 * 3 * (2 * 4096 * 4 * 1024**2 + 4 * 1024 * pairs)  # steps, layers, and forward with backward
     assert summary["model_flops_low"] <= flops <= summary["model_flops_high"]
     assert summary["model_flops"] == pytest.approx(flops, rel=0.005)
 
@@ -80,7 +80,7 @@ def laid_out(shape, query, causal, offsets=None, longest=None):
 
 
 @pytest.mark.parametrize(
-    ("op", "arguments", "passes"),
+    ("op", "arguments", "times"),
     [
         ("flash_attn::_flash_attn_varlen_forward", laid_out(PACKED, 0, 9, 3, 5), 1),
         ("flash_attn::_flash_attn_varlen_backward", laid_out(PACKED, 1, 15, 9, 11), 2),
@@ -97,11 +97,11 @@ def laid_out(shape, query, causal, offsets=None, longest=None):
         ("torch_attn::_varlen_attn_backward", [*[PACKED] * 6, STARTS, STARTS, 100, 100, True, None, None, "[9, 0]"], 2),
     ],
 )
-def test_equal_lengths_are_exact(tmp_path, op, arguments, passes):
+def test_equal_lengths_are_exact(tmp_path, op, arguments, times):
     result = one_call(tmp_path, op, arguments)
-    assert result.summary["model_flops"] == result.summary["model_flops_low"] == passes * 400 * 10 * PER_PAIR
+    assert result.summary["model_flops"] == result.summary["model_flops_low"] == times * 400 * 10 * PER_PAIR
     visited = 4 * (45 + 91 * 10)  # the first nine queries have 1 to 9 keys
-    assert only(result, "efficiency", "executed_flops") == visited * PER_PAIR * (1 if passes == 1 else 2.5)
+    assert only(result, "efficiency", "executed_flops") == visited * PER_PAIR * (1 if times == 1 else 2.5)
     assert "≈" not in result._repr_markdown_()
 
 

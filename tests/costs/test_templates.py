@@ -78,7 +78,7 @@ def test_convolution_templates(tmp_path, arguments, flops):
 @pytest.mark.parametrize(
     ("arguments", "stated", "flops"),
     [
-        pytest.param([[M, K], [M, M]], 2 * M * M * K, 2 * M * M * K, id="shapes do not tell"),
+        pytest.param([[M, K], [M, M]], 2 * M * M * K, 2 * M * M * K, id="shapes do not show it"),
         pytest.param([[M, 2 * K], [2 * K, N], [M, N]], PRODUCT, PRODUCT, id="both operands are slices"),
         pytest.param([[M, K], [K, N], [M, N]], 4 * PRODUCT, PRODUCT, id="more than the buffers can give"),
     ],

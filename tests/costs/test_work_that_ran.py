@@ -90,7 +90,7 @@ def test_sparse_and_recurrent_work_is_unknown_and_makes_mfu_a_lower_bound(tmp_pa
     assert codes(result) == ["partial_flops"]
 
 
-def test_a_sparse_product_is_not_told_to_use_tensor_cores(tmp_path):
+def test_a_sparse_product_is_not_advised_to_use_tensor_cores(tmp_path):
     trace = TraceBuilder()
     trace.run("aten::mm", "cusparse::csrmm_alg2_kernel", dims=[[9000, 9000], [9000, 64]], dtype="float", gpu=3000)
     assert "no_tensor_cores" not in trace.load(tmp_path).table("findings")["code"]

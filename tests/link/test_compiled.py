@@ -55,7 +55,7 @@ def test_a_whole_step_in_one_graph_with_no_ops(tmp_path):
     assert layers.to_list() == FORWARD_GEMM_LAYERS + BACKWARD_GEMM_LAYERS
 
 
-def test_the_op_around_a_replay_does_not_class_its_kernels_or_lend_them_bytes(tmp_path):
+def test_the_op_around_a_replay_does_not_class_its_kernels_or_give_them_bytes(tmp_path):
     trace = TraceBuilder()
     trace.op("aten::copy_", -1, 10, dims=[[64], [64]])
     replay(trace, [GEMM, "flash_fwd_kernel"])

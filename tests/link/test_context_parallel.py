@@ -51,7 +51,7 @@ def test_a_description_goes_before_a_use_that_looks_tensor_parallel(tmp_path, de
 @pytest.mark.parametrize(
     ("before", "after"), [("_allgather_base", "_reduce_scatter_base"), ("all_to_all", "all_to_all"), ("send", "recv")]
 )
-def test_with_no_description_its_place_beside_attention_tells(tmp_path, before, after):
+def test_with_no_description_its_place_beside_attention_decides(tmp_path, before, after):
     trace = layers(before, after, count=20)
     trace.run("aten::_grouped_mm", "fused_moe_kernel")  # with experts, an all-to-all could be theirs
     result = trace.load(tmp_path)
@@ -59,7 +59,7 @@ def test_with_no_description_its_place_beside_attention_tells(tmp_path, before, 
     assert not {"tensor_parallel", "pipeline_bubble", "small_collectives"} & set(result.table("findings")["code"])
 
 
-def test_a_server_is_not_told_to_lower_its_tensor_parallel_size(tmp_path):
+def test_a_server_is_not_advised_to_lower_its_tensor_parallel_size(tmp_path):
     def fix(description):
         trace = layers("allreduce", "allreduce", description)
         trace.range(vllm(decoding=8), 0, trace.now)
@@ -69,7 +69,7 @@ def test_a_server_is_not_told_to_lower_its_tensor_parallel_size(tmp_path):
     assert "--tensor-parallel-size" not in fix("dcp:device")
 
 
-def test_training_is_not_told_to_bucket_it_like_gradients(tmp_path):
+def test_training_is_not_advised_to_bucket_it_like_gradients(tmp_path):
     def fixes(description):
         trace = layers("_allgather_base", "_reduce_scatter_base", description, count=20)
         with trace.inside("Optimizer.step#SGD.step"):

@@ -26,12 +26,12 @@ from tests.link.graph_traces import (
 )
 
 GEMM_MODULES = ["layers.0.mlp"] * 2 + ["layers.1.mlp"] * 2 + ["lm_head"]
-LENDERS = {
+REFERENCES = {
     "cuda capture": captured,
     "rocm capture": lambda launches: captured(launches, rocm=True),
     "eager run": eager,
 }
-each_reference = pytest.mark.parametrize("reference", LENDERS.values(), ids=LENDERS)
+each_reference = pytest.mark.parametrize("reference", REFERENCES.values(), ids=REFERENCES)
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_the_tables_add_up_with_reference_ops(join):
 
 @each_reference
 @pytest.mark.parametrize("other", [model(32), model(16, layers=3), model(16)[::-1]], ids=["batch", "depth", "order"])
-def test_what_does_not_fit_lends_nothing(join, reference, other):
+def test_what_does_not_fit_gives_nothing(join, reference, other):
     result = join(replayed(model(16)), reference(other))
     assert (result.summary["gemm_flops"], result.summary["graph_matched_share"]) == (None, 0)
     assert set(gemms(result)) == {None} and {"graph_mismatch", "graph_replay"} <= set(codes(result))
@@ -134,7 +134,7 @@ def test_an_eager_run_may_differ_between_its_matrix_kernels(join):
     assert (result.summary["graph_matched_share"], codes(result)) == (41 / 51, ["graph_replay"])
 
 
-def test_an_op_that_ran_another_kernel_lends_no_shapes(join):
+def test_an_op_that_ran_another_kernel_gives_no_shapes(join):
     run = model(16, layers=6)
     graph = [*run[:2], run[2]._replace(kernel="nvjet_sm90_tst_192x8_TNT"), *run[3:]]
     result = join(replayed(graph), eager(run))
@@ -212,7 +212,7 @@ def test_with_no_grids_the_engines_count_of_tokens_chooses(tmp_path, capture_fol
 
 
 @pytest.mark.parametrize("annotation", [None, "step[DECODE bs=48]"])
-def test_a_batch_size_that_cannot_be_told_gives_modules_but_no_shapes(tmp_path, capture_folder, annotation):
+def test_an_unknown_batch_size_gives_modules_but_no_shapes(tmp_path, capture_folder, annotation):
     result = replayed(*pieces(16), around=annotation, has_grids=False).load(tmp_path)
     assert (result.summary["gemm_flops"], gemms(result)) == (None, GEMM_MODULES)
     assert "graph_shapes" in codes(result)

@@ -43,10 +43,10 @@ def moe(experts):
     return f"NGAG+NGsk{'GaGi' * experts}+"
 
 
-def inferred(tmp_path, parts, with_ops=True, with_shapes=False):
-    """Each part's (stack, layer), or None; a part that is split between layers fails."""
+def inferred(tmp_path, pieces, with_ops=True, with_shapes=False):
+    """Each piece's (stack, layer), or None; a piece that is split between layers fails."""
     trace = TraceBuilder()
-    for letter in "".join(parts):
+    for letter in "".join(pieces):
         if with_shapes and letter in WEIGHTS:
             dims, values = [[2, 8, 16, 16], WEIGHTS[letter]], {3: "[1, 1]", 4: "[0, 0]", 5: "[1, 1]"}
             trace.op("aten::convolution", trace.now - 0.25, 5, dims=dims, values=values)
@@ -54,7 +54,7 @@ def inferred(tmp_path, parts, with_ops=True, with_shapes=False):
         trace.now += 1
     trace.events = [event for event in trace.events if with_ops or event["cat"] != "cpu_op"]
     places = iter(trace.load(tmp_path).table("launches").select("stack", "layer").rows())
-    found = [{next(places) for _ in part} for part in parts]
+    found = [{next(places) for _ in piece} for piece in pieces]
     assert all(len(one) == 1 for one in found), found
     return [place if place[1] is not None else None for (place,) in found]
 
@@ -65,7 +65,7 @@ def layers(count, stack="layers"):
 
 @pytest.mark.parametrize("with_ops", [True, False])
 @pytest.mark.parametrize(
-    ("parts", "expected"),
+    ("pieces", "expected"),
     [
         pytest.param(["e", *[LAYER] * 3, "NG"], [None, *layers(3), None], id="decoder"),
         pytest.param(["e", *[UNFUSED] * 3, "NG"], [None, *layers(3), None], id="unfused attention"),
@@ -89,14 +89,14 @@ def layers(count, stack="layers"):
         pytest.param(["CNap", "CNaCN+a", "CNaCNCN+a", "CNaCN+a", "pG"], [None, *layers(3), None], id="residual blocks"),
     ],
 )
-def test_structures(tmp_path, parts, expected, with_ops):
-    assert inferred(tmp_path, parts, with_ops) == expected
+def test_structures(tmp_path, pieces, expected, with_ops):
+    assert inferred(tmp_path, pieces, with_ops) == expected
 
 
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        pytest.param(LAYER * 6, "nothing marks where a pass", id="six layers, or passes through fewer"),
+        pytest.param(LAYER * 6, "nothing marks where a forward pass", id="six layers, or passes through fewer"),
         pytest.param("CapCapCapGaG", "no attention, scan or residual block repeats", id="no repeating block"),
         pytest.param("CNa" + "CNaCN+" * 2 + "CNaCN" * 2 + "CNaCN+" * 2, "not alike", id="blocks without a residual"),
         pytest.param(
@@ -182,12 +182,12 @@ def test_sampling_between_passes_hides_no_unknown_mixer(tmp_path):
     ],
 )
 def test_a_mixer_of_several_steps_makes_one_layer(tmp_path, passes):
-    parts = [part for layer in passes for part in ("e", layer, layer, layer, "NG")]
-    assert inferred(tmp_path, parts) == [None, *layers(3), None] * len(passes)
+    pieces = [piece for layer in passes for piece in ("e", layer, layer, layer, "NG")]
+    assert inferred(tmp_path, pieces) == [None, *layers(3), None] * len(passes)
 
 
 @pytest.mark.parametrize(
-    ("blocks", "is_told"),
+    ("blocks", "is_detected"),
     [
         pytest.param(["DNaCNa"] * 3, True, id="separable"),
         pytest.param(["DNaCN", "CNaDNaCN", "CNaDNaCNx+"], True, id="inverted residuals"),
@@ -196,8 +196,8 @@ def test_a_mixer_of_several_steps_makes_one_layer(tmp_path, passes):
         pytest.param(["CNa+", "CNaCNCNaCN+", "CNaDNaCN", "CNaDNaCN+"], False, id="early blocks of another form"),
     ],
 )
-def test_depthwise_blocks_over_two_passes(tmp_path, blocks, is_told):
-    expected = [None, *(layers(len(blocks)) if is_told else [None] * len(blocks)), None]
+def test_depthwise_blocks_over_two_passes(tmp_path, blocks, is_detected):
+    expected = [None, *(layers(len(blocks)) if is_detected else [None] * len(blocks)), None]
     assert inferred(tmp_path, ["CNa", *blocks, "CNapG"] * 2, with_shapes=True) == expected * 2
 
 
@@ -242,8 +242,8 @@ def test_inference_agrees_with_module_ranges(tmp_path, name):
     (tmp_path / "bare.json").write_text(json.dumps(document))
     ranged, bare = analyze.load(sample), analyze.load(tmp_path / "bare.json")
     assert (bare.summary["layers"], bare.summary["layer_source"]) == (ranged.summary["layers"], "inferred")
-    told, found = ranged.table("launches")["layer"], bare.table("launches")["layer"]
-    assert told.eq_missing(found).filter(told.is_not_null()).mean() > 0.97
+    named, found = ranged.table("launches")["layer"], bare.table("launches")["layer"]
+    assert named.eq_missing(found).filter(named.is_not_null()).mean() > 0.97
 
 
 def test_layers_with_the_same_products_get_as_many_each_however_they_were_fused():

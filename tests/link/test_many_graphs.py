@@ -1,4 +1,4 @@
-"""Matching graphs takes work in proportion to their number, whatever tells them apart."""
+"""Matching graphs takes work in proportion to their number, however they differ."""
 
 import pytest
 
@@ -54,12 +54,12 @@ def in_a_file_each(make):
     return write
 
 
-LENDERS = {
+REFERENCES = {
     "cuda capture": in_one_file(lambda graphs: captured(*graphs)),
     "rocm capture": in_one_file(lambda graphs: captured(*graphs, rocm=True)),
     "eager run": in_one_file(lambda graphs: eager([launch for graph in graphs for launch in graph])),
 }
-each_reference = pytest.mark.parametrize("reference", LENDERS.values(), ids=LENDERS)
+each_reference = pytest.mark.parametrize("reference", REFERENCES.values(), ids=REFERENCES)
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ def test_what_is_called_a_layer_counts_only_if_it_is_the_models_block(tmp_path, 
     def call(module):
         name, *parts = [module] if isinstance(module, str) else module
         with frame(trace, f"{name}_{next(numbers)}"):
-            trace.run("aten::add")  # so that the order of the work tells nothing
+            trace.run("aten::add")  # so that the order of the work shows nothing
             for part in parts:
                 call(part)
 

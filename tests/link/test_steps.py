@@ -9,27 +9,27 @@ GEMM = [[1000, 1000], [1000, 1000]]  # 2 GFLOP
 ADAM = "Optimizer.step#Adam.step"
 
 
-def iteration(trace, start, number, parts=("forward", "backward", "optimizer"), gpu=2000, update=ADAM):
-    """Each part takes 3,000 on the host. Forward and backward are one GEMM each."""
+def run_step(trace, start, number, phases=("forward", "backward", "optimizer"), gpu=2000, update=ADAM):
+    """Each phase takes 3,000 on the host. Forward and backward are one GEMM each."""
     trace.now = start
-    if "forward" in parts:
+    if "forward" in phases:
         trace.run("aten::mm", "gemm_bf16", gpu=gpu, host=3000, dims=GEMM, seq=number)
-    if "backward" in parts:
+    if "backward" in phases:
         trace.node("MmBackward0", trace.now, 3000, seq=number)
         trace.now += 1
         trace.run("aten::mm", "gemm_bf16", gpu=gpu, host=2998, dims=GEMM, tid=AUTOGRAD)
         trace.now += 1
-    if "optimizer" in parts:
+    if "optimizer" in phases:
         with trace.inside(update):
             trace.run("aten::_fused_adam_", "FusedAdamMathFunctor", gpu=gpu // 4, host=2998)
 
 
 def marked(*steps, length=10_000, **header):
-    """A marker for each list of parts."""
+    """A marker for each list of phases."""
     trace = TraceBuilder(**header)
-    for number, parts in enumerate(steps):
-        trace.step(number, number * length, length if parts else 50)
-        iteration(trace, number * length, number, parts)
+    for number, phases in enumerate(steps):
+        trace.step(number, number * length, length if phases else 50)
+        run_step(trace, number * length, number, phases)
     return trace
 
 
@@ -55,7 +55,7 @@ def test_a_shorter_last_update_is_cut_only_if_it_is_how_the_others_begin(tmp_pat
     trace = TraceBuilder()
     for number, update in enumerate([["mul", "add"] * 5, ["mul", "add"] * 5, last_update]):
         with trace.inside(f"ProfilerStep#{number}"):
-            iteration(trace, trace.now, number, WHOLE[:2])
+            run_step(trace, trace.now, number, WHOLE[:2])
             with trace.inside(ADAM):
                 for name in update:
                     trace.run(f"aten::{name}_", name)
@@ -85,7 +85,7 @@ def gpu_bound(first_kernel_at):
 
 
 @pytest.mark.parametrize("is_visible", [True, False])
-def test_a_backlog_is_no_part_of_the_first_step(tmp_path, is_visible):
+def test_a_backlog_is_not_in_the_first_step(tmp_path, is_visible):
     trace = gpu_bound(first_kernel_at=7000)
     if is_visible:
         trace.kernel("gemm_bf16", -3000, 10_000, correlation=0)
@@ -109,9 +109,9 @@ def test_the_terminal_leaves_the_backlog_out_of_its_figures_per_step(tmp_path, r
 def test_a_cut_step_still_shows_that_the_gpu_hides_the_loading(tmp_path):
     trace = TraceBuilder()
     trace.step(0, 0, 14_000)
-    iteration(trace, 5000, 0, gpu=8000)  # the GPU works from 5,004 to 23,004
+    run_step(trace, 5000, 0, gpu=8000)  # the GPU works from 5,004 to 23,004
     trace.step(1, 14_000, 8000)
-    iteration(trace, 19_000, 1, ["forward"], gpu=8000)
+    run_step(trace, 19_000, 1, ["forward"], gpu=8000)
     assert step_figures(trace.load(tmp_path)) == (1, 18_000)
 
 
@@ -119,18 +119,18 @@ def test_a_first_step_that_is_slow_on_the_host_stays_slow(tmp_path):
     trace = TraceBuilder()
     for number, (start, length) in enumerate([(0, 30_000), (30_000, 10_000), (40_000, 10_000)]):
         trace.step(number, start, length)
-        iteration(trace, start + length - 10_000, number)
+        run_step(trace, start + length - 10_000, number)
     assert list(by(trace.load(tmp_path), "steps", "step", "wall_us").values()) == [30_000, 10_000, 10_000]
 
 
 def unmarked(count=4, **options):
     trace = TraceBuilder()
     for number in range(count):
-        iteration(trace, number * 10_000, number, **options)
+        run_step(trace, number * 10_000, number, **options)
     return trace
 
 
-def test_without_markers_the_updates_tell_the_steps_and_the_report_says_so(tmp_path):
+def test_without_markers_the_updates_mark_the_steps_and_the_report_says_so(tmp_path):
     result = unmarked().load(tmp_path)
     assert step_figures(result) == (4, 10_000)
     assert result.summary["step_source"] == "inferred"
@@ -138,7 +138,7 @@ def test_without_markers_the_updates_tell_the_steps_and_the_report_says_so(tmp_p
     assert by(result, "steps", "step", "model_flops") == dict.fromkeys(range(4), 4e9)
 
 
-def test_without_ops_the_update_kernels_tell_the_steps(tmp_path):
+def test_without_ops_the_update_kernels_mark_the_steps(tmp_path):
     trace = unmarked()
     trace.events = [event for event in trace.events if event["cat"] in ("kernel", "cuda_runtime")]
     assert step_figures(trace.load(tmp_path)) == (4, 10_000)
@@ -157,24 +157,24 @@ def test_the_last_inferred_step_waits_for_the_gpu_as_long_as_it_really_did(tmp_p
 def test_an_update_for_each_parameter_group_is_one_step(tmp_path):
     trace = TraceBuilder()
     for number in range(3):
-        iteration(trace, number * 15_000, number)
-        iteration(trace, trace.now, number, ["optimizer"])
+        run_step(trace, number * 15_000, number)
+        run_step(trace, trace.now, number, ["optimizer"])
     assert step_figures(trace.load(tmp_path)) == (3, 15_000)
 
 
 def test_two_optimizers_that_take_turns_share_a_step(tmp_path):
     trace = TraceBuilder()
     for turn in range(6):
-        iteration(trace, turn * 10_000, turn, update=[ADAM, "Optimizer.step#SGD.step"][turn % 2])
+        run_step(trace, turn * 10_000, turn, update=[ADAM, "Optimizer.step#SGD.step"][turn % 2])
     assert step_figures(trace.load(tmp_path)) == (3, 20_000)
 
 
 def test_a_recording_that_begins_and_ends_inside_an_iteration(tmp_path):
     trace = TraceBuilder()
-    iteration(trace, 3000, 0, WHOLE[1:])
+    run_step(trace, 3000, 0, WHOLE[1:])
     for number in (1, 2):
-        iteration(trace, number * 10_000, number)
-    iteration(trace, 30_000, 3, WHOLE[:2])
+        run_step(trace, number * 10_000, number)
+    run_step(trace, 30_000, 3, WHOLE[:2])
     result = trace.load(tmp_path)
     assert step_figures(result) == (2, 10_000)
     assert codes(result) == ["partial_step"]
@@ -200,7 +200,7 @@ def requests():
     trace = TraceBuilder()
     for number in range(3):
         trace.range(f"request {number}", number * 5000, 4000)
-        iteration(trace, number * 5000, number, ["forward"])
+        run_step(trace, number * 5000, number, ["forward"])
     return trace
 
 

@@ -50,8 +50,8 @@ def find_exchanges(host: Host, calls: CollectiveCalls | None, launches: pl.DataF
     unused = calls.table.join(on_gpu, on="call", how="anti").join(gpu_carried, on="call", how="anti")
     on_host = host_exchanges(trace, calls, unused.sort("start", "call"), on_gpu.height)
     on_host = on_host.hstack(host.place(host.at(as_index(on_host["thread"]), as_index(on_host["issued"]))))
-    parts = [gpu_carried, on_host.select("exchange_id", *_OF_MESSAGE)]
-    messages = _with_stated(pl.concat(parts, how="diagonal"), trace.collectives)
+    carried = [gpu_carried, on_host.select("exchange_id", *_OF_MESSAGE)]
+    messages = _with_stated(pl.concat(carried, how="diagonal"), trace.collectives)
     table = pl.concat([on_gpu.drop("collective_id"), on_host.drop(_OF_MESSAGE)], how="diagonal")
     table = table.join(_summed(messages), on="exchange_id", maintain_order="left")
 
@@ -76,11 +76,11 @@ def _with_stated(messages: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
         return look_up(records[column], "collective_id")
 
     in_batch = pl.col("is_in_batch").fill_null(False)
-    own_part = (stated("message_bytes") * pl.col("of_batch")).round().cast(pl.Int64, strict=False)
+    own_bytes = (stated("message_bytes") * pl.col("of_batch")).round().cast(pl.Int64, strict=False)
     messages = messages.sort("exchange_id", maintain_order=True).with_columns(
         *map(stated, (*_OF_GROUP, "group_sequence")),
         collective=pl.coalesce(pl.when(~in_batch).then(stated("collective")), "collective"),
-        bytes=pl.coalesce(pl.when(in_batch).then(own_part).otherwise(stated("message_bytes")), "bytes"),
+        bytes=pl.coalesce(pl.when(in_batch).then(own_bytes).otherwise(stated("message_bytes")), "bytes"),
         is_whole=stated("message_bytes").is_not_null() | pl.col("is_whole").fill_null(False),
         peer=pl.coalesce(stated("target_rank"), stated("source_rank")),
     )
@@ -111,13 +111,13 @@ def _in_groups(messages: pl.DataFrame, exchanges: pl.DataFrame, groups: pl.DataF
     """Settles the sizes and peers that depend on the group."""
     messages = messages.with_columns(look_up(exchanges[name], "exchange_id") for name in ("group_id", "copies"))
     size, ranks = pl.col("bytes"), look_up(groups["size"], "group_id")
-    # A gather is given one rank's part. One made of copies takes a part from each other rank.
+    # A gather is given one rank's shard. One made of copies takes a shard from each other rank.
     is_kind = (_operation == "all_gather").fill_null(False) & ~pl.col("is_whole")
-    is_by_parts = _operation.is_in(["all_gather", "reduce_scatter"]) & (pl.col("copies") == ranks - 1)
-    part = pl.coalesce(
-        pl.when(is_kind).then(size), pl.when(is_by_parts).then(look_up(exchanges["copied_bytes"], "exchange_id"))
+    is_by_shards = _operation.is_in(["all_gather", "reduce_scatter"]) & (pl.col("copies") == ranks - 1)
+    shard = pl.coalesce(
+        pl.when(is_kind).then(size), pl.when(is_by_shards).then(look_up(exchanges["copied_bytes"], "exchange_id"))
     )
-    gathered = pl.when(part.cast(pl.Float64) * ranks < LARGEST).then(part * ranks)
+    gathered = pl.when(shard.cast(pl.Float64) * ranks < LARGEST).then(shard * ranks)
 
     ends = messages.filter(IS_POINT_TO_POINT).select("group_id", "local_peer").unique()
     peers = [_peer(groups["members"][group], local, header.rank) for group, local in ends.rows()]

@@ -20,19 +20,19 @@ def unbatched(messages: pl.DataFrame, silent: pl.DataFrame, calls: CollectiveCal
     are_batches = labelled(trace.collectives["collective"], is_batch, pl.Boolean)
     records = calls.records.filter(look_up(are_batches, "collective_id"))
     batches = calls.table.join(records, on="call", how="semi").select("thread", "start", batch="call").sort("start")
-    parts = silent.filter(IS_POINT_TO_POINT).join(calls.records, on="call", how="anti", maintain_order="left")
-    parts = parts.join_asof(batches, on="start", by="thread", strategy="forward", check_sortedness=False)
+    members = silent.filter(IS_POINT_TO_POINT).join(calls.records, on="call", how="anti", maintain_order="left")
+    members = members.join_asof(batches, on="start", by="thread", strategy="forward", check_sortedness=False)
     stated = messages.select("exchange_id", "collective_id", batch="call")
-    parts = parts.join(stated, on="batch", maintain_order="left")
+    members = members.join(stated, on="batch", maintain_order="left")
 
     one_way = _elements.sum().over("exchange_id", "operation")
     is_measured = (_elements.null_count() == 0).over("exchange_id")
-    parts = parts.with_columns(one_way=one_way).with_columns(
+    members = members.with_columns(one_way=one_way).with_columns(
         is_in_batch=True,
         of_batch=pl.when(pl.len().over("exchange_id") == 1)
         .then(1.0)
         .when(is_measured)
         .then(_elements / pl.col("one_way").max().over("exchange_id")),
     )
-    parts = parts.select("exchange_id", "call", "collective_id", *SHOWN.fields, "is_in_batch", "of_batch")
-    return pl.concat([messages.join(parts, on="exchange_id", how="anti"), parts], how="diagonal")
+    members = members.select("exchange_id", "call", "collective_id", *SHOWN.fields, "is_in_batch", "of_batch")
+    return pl.concat([messages.join(members, on="exchange_id", how="anti"), members], how="diagonal")

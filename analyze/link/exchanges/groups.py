@@ -53,7 +53,7 @@ def _stated(header: Header, name: str | None, size: int | None, description: str
     listed = next((group for group in header.process_groups if group.name == name), ProcessGroup())
     size = size or listed.size
     members = _members(listed, header) or members_text(listed_members(ranks, size))
-    return _Group(name, _telling(description or listed.description), size, members or _everyone(size, header))
+    return _Group(name, _defined(description or listed.description), size, members or _everyone(size, header))
 
 
 def _inferred(header: Header, is_on_host: bool, used_as: str | None) -> _Group:
@@ -63,7 +63,7 @@ def _inferred(header: Header, is_on_host: bool, used_as: str | None) -> _Group:
     for groups in (described, possible):
         first = groups[0] if groups else ProcessGroup()
         if len(groups) == 1:
-            return _Group(first.name, _telling(first.description), first.size, _members(first, header), True)
+            return _Group(first.name, _defined(first.description), first.size, _members(first, header), True)
         if len({(group.size, _members(group, header)) for group in groups}) == 1:
             return _Group(size=first.size, members=_members(first, header), is_inferred=True, role=used_as)
     return _Group(role=used_as)
@@ -77,7 +77,7 @@ def _everyone(size: int | None, header: Header) -> str | None:
     return members_text(range(size)) if size and size == header.world_size else None
 
 
-def _telling(description: str | None) -> str | None:
+def _defined(description: str | None) -> str | None:
     return None if description == "undefined" else description or None
 
 

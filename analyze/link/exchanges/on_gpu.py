@@ -18,7 +18,7 @@ _call = pl.col("call")
 def numbered(launches: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
     """The launches that communicate, with their row as `launch`, `exchange_id` and `is_beside_attention`.
 
-    The kernels and copies of one call are one exchange, unless their arguments tell them apart. One is beside
+    The kernels and copies of one call are one exchange, unless their arguments differ. One is beside
     attention if no projection lies between the two.
     """
     messages = pl.Series([is_message(name) for name in trace.collectives["collective"]], dtype=pl.Boolean)
@@ -95,11 +95,11 @@ def _coalesced(
 
 
 def _from_kernels(exchanges: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
-    """With no call to tell, as in a graph, the op that was lent to a kernel can, or else the kernel's name."""
-    lent = exchanges.filter("has_reference").select("op", "inputs_id", "has_reference").drop_nulls("op").unique()
-    rows = [shown_by(op, False, None if inputs is None else trace.inputs[inputs]) for op, inputs, _ in lent.rows()]
-    shown = lent.hstack(SHOWN.from_rows(rows)).drop_nulls("collective")
-    known = exchanges.join(shown, on=lent.columns, how="left", nulls_equal=True)
+    """Where there is no call, as in a graph: from a kernel's op in a reference trace, or else from its name."""
+    ops = exchanges.filter("has_reference").select("op", "inputs_id", "has_reference").drop_nulls("op").unique()
+    rows = [shown_by(op, False, None if inputs is None else trace.inputs[inputs]) for op, inputs, _ in ops.rows()]
+    shown = ops.hstack(SHOWN.from_rows(rows)).drop_nulls("collective")
+    known = exchanges.join(shown, on=ops.columns, how="left", nulls_equal=True)
     return known.with_columns(collective=pl.coalesce("collective", "kernel_collective")).select(
         "exchange_id", *SHOWN.fields
     )

@@ -7,7 +7,7 @@ from analyze.link.exchanges.labels import operation
 from analyze.model.layout import ID
 from analyze.model.named import NamedTrace
 
-_RUNS_AS = {"reduce_scatter": "all_reduce"}  # gloo reduces everything, and keeps its own part
+_RUNS_AS = {"reduce_scatter": "all_reduce"}  # gloo reduces everything, and keeps its own shard
 _MOST_WAITING = 256  # calls of one kind; an older one has lost its range
 
 

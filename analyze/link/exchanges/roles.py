@@ -10,7 +10,7 @@ from analyze.model.trace import SPANS
 from analyze.model.vocabulary import MODEL_PHASES
 
 _LARGEST_SCALARS = 1024  # bytes; a loss, a norm or a flag is sent in any kind of group
-_FEWEST_IN_A_PASS = 2  # tensor parallelism reduces in every layer, and a loss is reduced once
+_FEWEST_IN_FORWARD = 2  # tensor parallelism reduces in every layer, and a loss is reduced once
 _operation, _phase = pl.col("operation"), pl.col("phase")
 
 
@@ -33,11 +33,11 @@ def role_by_use(workload: str, has_experts: bool) -> pl.Expr:
     is_bulk = _operation.is_in(["all_reduce", "all_gather", "reduce_scatter"]) & carries_tensors
     if workload == "training":
         in_forward = reduces & is_forward & pl.col("is_in_place") & ~pl.col("in_data_parallel")
-        splits_layers = in_forward.sum() >= _FEWEST_IN_A_PASS * pl.col("step").drop_nulls().n_unique().clip(1)
+        splits_layers = in_forward.sum() >= _FEWEST_IN_FORWARD * pl.col("step").drop_nulls().n_unique().clip(1)
         after_backward = is_bulk & _phase.is_in(["other", "optimizer"])
         in_layers = reduces & splits_layers & _phase.is_in(MODEL_PHASES) & pl.col("is_in_place")
     else:
-        after_backward, in_layers = pl.lit(False), is_bulk & (reduces.sum() >= _FEWEST_IN_A_PASS)
+        after_backward, in_layers = pl.lit(False), is_bulk & (reduces.sum() >= _FEWEST_IN_FORWARD)
     # Ring attention sends from inside the model, and a kernel with no call may be an all-to-all.
     outside_model = pl.col("module_id").is_null() & _phase.ne_missing("backward")
     between_stages = IS_POINT_TO_POINT & outside_model & pl.col("has_direction")

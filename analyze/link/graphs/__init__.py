@@ -1,4 +1,4 @@
-"""Give the kernels that a graph replays what another trace, a *reference*, knows of them.
+"""Give the kernels that a graph replays what a *reference trace* knows of them.
 
 A reference holds the graph's capture, whose launch calls have ops and no kernels, or the same step run without graphs.
 
@@ -8,5 +8,5 @@ A reference holds the graph's capture, whose launch calls have ops and no kernel
    kernels with as many launches; search.py does that within a run without graphs.
 4. sizes.py checks that the kernels' grids agree with the reference's shapes.
 5. choice.py takes one of the places that fit for each replay, by batch size and by order.
-6. loans.py and reference_ops.py copy what the reference knows into the trace's own tables.
+6. matches.py and reference_ops.py copy what the reference knows into the trace's own tables.
 """

@@ -42,6 +42,6 @@ def with_captured_events(trace: NamedTrace, captured: pl.DataFrame) -> NamedTrac
         **{column: pl.lit(0, pl.Int64) for column in ("dur", "device", "stream")},
     )
     events = pl.concat([GPU_EVENTS.from_rows([]), events], how="diagonal")
-    replays = trace.calls.filter(_kind == "graph_launch")["correlation"]  # they have nothing to lend
+    replays = trace.calls.filter(_kind == "graph_launch")["correlation"]  # their kernels have no ops
     ran = trace.gpu.filter(~pl.col("correlation").is_in(replays.implode()).fill_null(False))
     return replace(trace, gpu=pl.concat([ran, interpret_gpu_events(events, trace.names)]))

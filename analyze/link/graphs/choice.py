@@ -110,7 +110,7 @@ def _in_turn(options: list[list[Fit]]) -> list[Fit | None]:
 def _with_neighbours_sizes(
     chosen: list[Fit | None], fitting: list[_Fitting], tokens: list[int | None]
 ) -> list[Fit | None]:
-    """A piece that shows no batch size has that of the piece beside it, if the same pass has a place for it."""
+    """A piece that shows no batch size has that of the piece beside it, if the same iteration has a place for it."""
     chosen = list(chosen)
     for at, beside in [*pairwise(range(len(chosen))[::-1]), *pairwise(range(len(chosen)))]:
         sure, unsure = chosen[at], chosen[beside]
@@ -128,7 +128,5 @@ def _is_deeper(reference: Reference, used: list[Fit]) -> bool:
         return False
     rows = {row for fit in used for row in fit.reference_rows}
     linked = reference.linked
-    lent = (
-        linked.launches[sorted(rows)].filter(pl.col("class").is_in(MATRIX_CLASSES)).select(linked.layer()).drop_nulls()
-    )
-    return bool(lent.group_by("stack").agg(pl.col("layer").min())["layer"].max())
+    layers = linked.launches[sorted(rows)].filter(pl.col("class").is_in(MATRIX_CLASSES)).select(linked.layer())
+    return bool(layers.drop_nulls().group_by("stack").agg(pl.col("layer").min())["layer"].max())

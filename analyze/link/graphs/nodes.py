@@ -54,7 +54,7 @@ class Node(NamedTuple):
 @dataclass(frozen=True)
 class Reference:
     linked: Linked
-    captured: pl.DataFrame  # from `captured_calls`; if it is empty, the launches that ran are lent
+    captured: pl.DataFrame  # from `captured_calls`; if it is empty, the launches that ran are matched
     number: int | None = None  # if `capture` kept it: that of the `graph/N` ranges around its replays
     is_given: bool = False  # it is a file of its own, and so should fit every graph
 

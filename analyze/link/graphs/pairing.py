@@ -128,10 +128,10 @@ def _is_credible(events: list[Replayed], pairs: Pairs) -> bool:
     unnamed = [(events[at], node) for at, node in pairs.items() if node.name is None]
     matrix_ops = {node.op_id for _, node in unnamed if is_matrix(node) and node.is_aten}
     served = {node.op_id for event, node in unnamed if is_matrix(event) or event.work_class == "other"}
-    telling = [
+    are_alike = [
         _likeness(event, node) > 0
         for event, node in unnamed
         if not is_matrix(node) and event.work_class not in _VAGUE_CLASSES and node.work_class not in _VAGUE_CLASSES
     ]
     has_ops = any(node.op is not None for node in pairs.values())
-    return has_ops and matrix_ops <= served and sum(telling) >= _LEAST_ALIKE * len(telling)
+    return has_ops and matrix_ops <= served and sum(are_alike) >= _LEAST_ALIKE * len(are_alike)

@@ -12,7 +12,7 @@ from analyze.model.named import NamedTrace
 
 _LINKS = ("parent_id", "node_id", "origin_id")
 _KEY = ["launch", "op_id"]  # the replay, and the op in the reference
-_OF_LENDER_ALONE = ("collective_id", "module_id", "layer_id", "module_call_id", "frame_id")
+_OF_REFERENCE_ALONE = ("collective_id", "module_id", "layer_id", "module_call_id", "frame_id")
 
 
 class ReferenceOps:
@@ -21,7 +21,7 @@ class ReferenceOps:
     def __init__(self, trace: NamedTrace) -> None:
         self.names, self.inputs, self.compiled_kernels = trace.names, trace.inputs, trace.compiled_kernels
         self._count = 0
-        self._parts = [OPS.from_rows([]).drop("step").with_columns(launch=pl.lit(None, ID))]
+        self._tables = [OPS.from_rows([]).drop("step").with_columns(launch=pl.lit(None, ID))]
 
     def add(self, reference: Linked, pairs: pl.DataFrame) -> list[pl.Series]:
         """`pairs` has each `op_id` in the reference. Returns its `reference_op_id`, `inputs_id` and `outer_op`."""
@@ -38,7 +38,7 @@ class ReferenceOps:
         self.inputs, inputs_ids = _widened(self.inputs, reference.inputs, ops["inputs_id"])
         ops = ops.with_columns(
             *(renumbered(ops, column) for column in ("op_id", *_LINKS)),
-            *(pl.lit(None, ID).alias(column) for column in _OF_LENDER_ALONE),
+            *(pl.lit(None, ID).alias(column) for column in _OF_REFERENCE_ALONE),
             pl.when(copies["has_shapes"]).then(pl.col("compiled_id") + self.compiled_kernels.height).name.keep(),
             name_id=name_ids,
             inputs_id=pl.when(copies["has_shapes"]).then(inputs_ids),
@@ -46,7 +46,7 @@ class ReferenceOps:
             end=pl.lit(0, TIME),
         )
         self.compiled_kernels = pl.concat([self.compiled_kernels, reference.compiled_kernels])
-        self._parts.append(ops.drop("step"))
+        self._tables.append(ops.drop("step"))
         reference_op_id = renumbered(pairs, "op_id").alias("reference_op_id")
         return [
             reference_op_id,
@@ -55,7 +55,7 @@ class ReferenceOps:
         ]
 
     def table(self) -> pl.DataFrame:
-        return pl.concat(self._parts)
+        return pl.concat(self._tables)
 
 
 def _with_ancestors(reference: Linked, launching: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from analyze.model.indices import Index
 
 Mark = Hashable  # something that a kernel and its launch have in common, such as a name or a grid
 
-_MARKS_COUNTED = 64  # of a graph's, the rarest; the common ones cost the most and tell the least
+_MARKS_COUNTED = 64  # of a graph's, the rarest; the common ones cost the most and say the least
 
 
 def marks_of_replayed(event: Replayed) -> list[Mark]:

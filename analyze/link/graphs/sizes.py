@@ -46,7 +46,7 @@ def agreement(events: list[Replayed], pairs: Pairs, reference: Reference) -> flo
 
 
 def without_odd_ops(events: list[Replayed], pairs: Pairs) -> Pairs:
-    """An op that ran another kernel or grid than the graph's may have had other shapes, so it lends nothing."""
+    """An op that ran another kernel or grid than the graph's may have had other shapes, so it is left unmatched."""
     odd = {node.op_id for at, node in pairs.items() if node.is_kernel and _differs(events[at], node)}
     return {at: node for at, node in pairs.items() if node.op_id not in odd}
 

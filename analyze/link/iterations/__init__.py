@@ -1,8 +1,8 @@
-"""The passes of a generating model. `find_iterations` is the one way in.
+"""The iterations of a generating model. `find_iterations` is the one way in.
 
-1. `annotated` or else `inferred` finds each pass's *core*: a stretch of host time that surely belongs to it.
+1. `annotated` or else `inferred` finds each iteration's *core*: a stretch of host time that surely belongs to it.
 2. `extents` widens the cores until they meet, so that each launch between two of them belongs to one.
-3. `sizes` tells from ops and kernels what the annotations do not say of each batch.
+3. `sizes` infers from ops and kernels what the annotations do not say of each batch.
 4. `slots` gives each its time: from when earlier work is done until its own is.
 """
 
@@ -89,5 +89,5 @@ def _with_work(cores: pl.DataFrame, launched: pl.DataFrame, has_gpu: bool) -> tu
     kept = cores.filter(times.search_sorted(next_start) > times.search_sorted(cores["core_start"]))
     if kept.height == cores.height:
         return kept, []
-    text = f"{counted(cores.height - kept.height, 'annotated pass', 'annotated passes')} launched no GPU work."
+    text = f"{counted(cores.height - kept.height, 'annotated iteration')} launched no GPU work."
     return kept, [notice("empty_iteration", text)]

@@ -1,4 +1,4 @@
-"""Where on the host one pass ends and the next begins."""
+"""Where on the host one iteration ends and the next begins."""
 
 import polars as pl
 
@@ -15,9 +15,9 @@ def iteration_of(times: pl.Series, starts: pl.Series, ends: pl.Series) -> pl.Ser
 
 
 def with_ends(cores: pl.DataFrame, launched: pl.DataFrame, is_denoising: bool) -> pl.DataFrame:
-    """Adds `iteration` and `end`. A pass ends when its tokens are sampled; what follows prepares the next one."""
+    """Adds `iteration` and `end`. An iteration ends when its tokens are sampled; what follows prepares the next one."""
     cores = cores.with_row_index("iteration")
-    if is_denoising:  # what follows the last pass is the image's decoder
+    if is_denoising:  # what follows the last iteration is the image's decoder
         return cores.with_columns(end="core_end")
     if cores["has_encoder"].any():  # it reads the prompt, so it is part of the prefill
         cores = cores.with_columns(core_start=pl.when("has_encoder").then("encoder_start").otherwise("core_start"))

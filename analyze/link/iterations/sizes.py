@@ -1,4 +1,4 @@
-"""What a pass worked on, from the shapes of its ops or else the names of its kernels."""
+"""What an iteration worked on, from the shapes of its ops or else the names of its kernels."""
 
 import polars as pl
 
@@ -57,7 +57,7 @@ def _with_unlisted_decodes(cores: pl.DataFrame, computed: pl.Expr, logits: pl.Ex
 
 
 def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
-    """A decode computes one token for each request. Nothing but an annotation can tell a mixed pass from a prefill."""
+    """A decode computes one token for each request. Only an annotation distinguishes a mixed batch from a prefill."""
     has_past = (pl.col("keys") > tokens).fill_null(False) | pl.col("samples")
     looks_like_decode = pl.col("has_decode_kernel") | (pl.col("writes_cache") & (pl.col("is_thin") | "is_replayed"))
     return (
@@ -76,9 +76,9 @@ def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
 
 def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
     has_own_op = ~pl.col("graph") | pl.col("has_reference")
-    is_telling = has_own_op & (_ATTENDS | _IS_DENSE | (_part == "sampling"))
+    shows_sizes = has_own_op & (_ATTENDS | _IS_DENSE | (_part == "sampling"))
     keys = ["op", "inputs_id", "part"]
-    work = work.drop_nulls("iteration").with_columns(pl.when(is_telling).then("inputs_id"))
+    work = work.drop_nulls("iteration").with_columns(pl.when(shows_sizes).then("inputs_id"))
     distinct = work.select(keys).drop_nulls().unique()
     described = distinct.select("op", look_up(inputs, "inputs_id"), "part")
     sizes = distinct.hstack(_SIZES.from_rows(_sizes(*row) for row in described.rows()))

@@ -49,7 +49,7 @@ def with_slots(cores: pl.DataFrame, launches: pl.DataFrame, unrecorded: Interval
 
 
 def _with_starts(cores: pl.DataFrame) -> pl.DataFrame:
-    """Requests that are generating wait for the next pass, so all the time until then is that pass's."""
+    """Requests that are generating wait for the next iteration, so all the time until then is that one's."""
     is_awaited = pl.col("kind").is_in(["decode", "mixed"]).fill_null(False)
     is_denoising = pl.col("kind").eq_missing("denoise")
     is_prompt = pl.col("core_start") - pl.col("slot_end").shift() <= _LONGEST_TURNAROUND_NS

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from analyze.link.context import Host
-from analyze.link.layers.from_names import layers_from_loans, layers_from_modules, layers_from_pattern
+from analyze.link.layers.from_names import layers_from_matches, layers_from_modules, layers_from_pattern
 from analyze.link.layers.merge import merged, with_gaps_filled
 from analyze.link.layers.result import Layers, layers_at
 from analyze.model.indices import Mask, exists
@@ -13,7 +13,7 @@ from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.names.rules import ClassRule
 
 if TYPE_CHECKING:
-    from analyze.link.graphs.loans import Loans
+    from analyze.link.graphs.matches import Matches
 
 __all__ = ["Layers", "find_layers", "layers_at"]
 
@@ -21,13 +21,13 @@ _WORTH_INFERRING = 0.05  # of matrix time; less than this outside the layers hol
 
 
 def find_layers(
-    host: Host, launches: pl.DataFrame, loans: "Loans | None", rules: list[ClassRule], pattern: str | None
+    host: Host, launches: pl.DataFrame, matches: "Matches | None", rules: list[ClassRule], pattern: str | None
 ) -> Layers:
     """By the user's pattern if there is one. Else by modules, and by the order of the work where none can be seen."""
     layers = layers_from_modules(host) if pattern is None else layers_from_pattern(host, pattern)
-    if loans and loans.layer_source:
-        lent = layers_from_loans(loans.launches, loans.layer_source)
-        layers = with_gaps_filled(merged(lent, layers, launches.with_columns(width=0)), launches)
+    if matches and matches.layer_source:
+        matched = layers_from_matches(matches.launches, matches.layer_source)
+        layers = with_gaps_filled(merged(matched, layers, launches.with_columns(width=0)), launches)
     rest = _unseen_work(launches, layers) if layers.source else None
     if pattern is not None or (layers.source and rest is None):
         return layers

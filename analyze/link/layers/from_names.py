@@ -35,9 +35,9 @@ def layers_from_modules(host: Host) -> Layers:
     return _from_spans(host, spans, modules.source, "no module repeats")
 
 
-def layers_from_loans(lent: pl.DataFrame, source: str) -> Layers:
-    """`lent` has a `stack` and `layer` for each launch."""
-    table, placed = _numbered(LAYERS.select(lent).with_row_index("start"))
+def layers_from_matches(matched: pl.DataFrame, source: str) -> Layers:
+    """`matched` has a `stack` and `layer` for each launch."""
+    table, placed = _numbered(LAYERS.select(matched).with_row_index("start"))
     return Layers(table, [], as_index(placed["layer_id"]), source, None)
 
 

@@ -23,7 +23,7 @@ _OF_LAUNCHES = ("step", "phase", "class", "purpose", "kernel", "is_backward_kern
 def layers_from_order(
     host: Host, launches: pl.DataFrame, among: Mask | None, rules: list[ClassRule]
 ) -> tuple[Layers, pl.Series]:
-    """The layers among these launches, or all; and each launch's `width`, by which stacks can be told apart."""
+    """The layers among these launches, or all; and each launch's `width`, which distinguishes stacks."""
     counted = counted_ops(host.ops, host.trace.names, host.trace.inputs)
     work, moments = (
         (_with_time_steps(_with_one_embedding(launches)), host.launched)
@@ -35,12 +35,12 @@ def layers_from_order(
     whole = whole.with_columns(choices=np.cumsum(token_choices(launches)) if is_generating else 0)
     rows = np.arange(whole.height) if among is None else np.flatnonzero(among)
     work = whole if among is None else whole[rows]
-    work = work.with_columns(is_telling=_is_telling(work))
+    work = work.with_columns(is_structural=_is_structural(work))
 
-    inference = infer_layers(work.filter("is_telling"), host.steps.source is not None)
-    told = no_rows(work.height)
-    told[work["is_telling"].to_numpy()] = inference.layer_ids
-    placed = _with_every_layer(work.with_columns(row=rows), told)
+    inference = infer_layers(work.filter("is_structural"), host.steps.source is not None)
+    layer_ids = no_rows(work.height)
+    layer_ids[work["is_structural"].to_numpy()] = inference.layer_ids
+    placed = _with_every_layer(work.with_columns(row=rows), layer_ids)
 
     spans = Forest.of(_host_spans(placed))
     of_launches = layers_at([spans], host, host.launched)
@@ -52,7 +52,7 @@ def layers_from_order(
 
 
 def _with_one_embedding(launches: pl.DataFrame) -> pl.DataFrame:
-    """Inductor looks the embedding up again in each kernel that needs it. Only the first opens a pass."""
+    """Inductor looks the embedding up again in each kernel that needs it. Only the first opens a forward pass."""
     if not launches["is_triton_kernel"].any():
         return launches
     purpose = pl.col("purpose")
@@ -64,7 +64,7 @@ def _with_one_embedding(launches: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_time_steps(launches: pl.DataFrame) -> pl.DataFrame:
-    """A time step's embedding opens a pass as a lookup does."""
+    """A time step's embedding opens a forward pass as a lookup does."""
     openings = time_embeddings(launches)
     return (
         launches.with_columns(launches["purpose"].clone().scatter(openings, "embedding")) if len(openings) else launches
@@ -78,11 +78,11 @@ def _cpu_work(host: Host, counted: Index, rules: list[ClassRule]) -> tuple[pl.Da
     rows = np.flatnonzero((top == every) & ~ops.mask("is_view"))
     rows = rows[np.argsort(ops.start[rows], kind="stable")]
     # Where one holds matrix work, as aten::linear holds aten::addmm, that says more about it.
-    telling_op = every.copy()
+    main_op = every.copy()
     matrix_ops = np.flatnonzero((counted == every) & exists(top))
-    telling_op[top[matrix_ops]] = matrix_ops
+    main_op[top[matrix_ops]] = matrix_ops
 
-    moments = host.at(ops.thread[rows], ops.start[rows], telling_op[rows])
+    moments = host.at(ops.thread[rows], ops.start[rows], main_op[rows])
     work = host.place(moments).with_columns(
         op=host.op_name(moments.op), outer_op=host.op_name(host.outer_op(moments.op))
     )
@@ -124,30 +124,30 @@ def _widths(host: Host, matrix_op: Index) -> pl.Series:
     return pl.Series(widths[place])
 
 
-def _is_telling(work: pl.DataFrame) -> Mask:
+def _is_structural(work: pl.DataFrame) -> Mask:
     """The rows that show a model's structure: one for each op, and no copies, collectives or helper kernels."""
     work_class = pl.col("class")
     prepares_convolution = pl.col("in_convolution") & (work_class != "convolution")
     computes = ~work_class.is_in(["memory", "communication"]) & ~prepares_convolution & (pl.col("start") >= 0)
     repeats_op = pl.col("is_aten") & pl.col("op_id").eq_missing(pl.col("op_id").shift())
     rows = work.with_row_index().filter(computes).filter(~repeats_op & ~pl.col("is_helper"))["index"]
-    telling = np.zeros(work.height, dtype=bool)
-    telling[rows.to_numpy()] = True
-    return telling
+    structural = np.zeros(work.height, dtype=bool)
+    structural[rows.to_numpy()] = True
+    return structural
 
 
-def _with_every_layer(work: pl.DataFrame, told: Index) -> pl.DataFrame:
-    """Adds `layer_id`. A row that tells nothing goes with the op that it is part of, or else with the next one."""
-    telling_row = pl.when("is_telling").then(pl.int_range(pl.len()))
-    previous_op = pl.when("is_telling").then("outer_op_id").forward_fill()
+def _with_every_layer(work: pl.DataFrame, layer_ids: Index) -> pl.DataFrame:
+    """Adds `layer_id`. Any other row goes with the structural one of its op, or else with the next."""
+    own_row = pl.when("is_structural").then(pl.int_range(pl.len()))
+    previous_op = pl.when("is_structural").then("outer_op_id").forward_fill()
     goes_with = (
         pl.when((pl.col("outer_op_id") == previous_op) | pl.col("is_helper"))
-        .then(telling_row.forward_fill())
-        .otherwise(pl.col("telling_row").backward_fill().over("stretch"))
+        .then(own_row.forward_fill())
+        .otherwise(pl.col("own_row").backward_fill().over("stretch"))
     )
     left_out_before = (pl.col("row") - pl.int_range(pl.len())).alias("left_out")
-    work = work.with_columns(telling_row=telling_row, stretch=pl.struct("phase", "step", left_out_before).rle_id())
-    return work.with_columns(layer_id=nullable(take(told, as_index(work.select(goes_with).to_series()))))
+    work = work.with_columns(own_row=own_row, stretch=pl.struct("phase", "step", left_out_before).rle_id())
+    return work.with_columns(layer_id=nullable(take(layer_ids, as_index(work.select(goes_with).to_series()))))
 
 
 def _host_spans(placed: pl.DataFrame) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Put together the layers that two sources found in different parts of the work."""
+"""Put together the layers that two sources found in different stretches of the work."""
 
 from dataclasses import replace
 from itertools import count
@@ -13,7 +13,7 @@ from analyze.model.vocabulary import FROM_ORDER, PARTLY_INFERRED
 
 
 class _Build(NamedTuple):
-    """What two passes through one stack have in common."""
+    """What two forward passes through one stack have in common."""
 
     depth: int
     has_fused_attention: bool

@@ -1,4 +1,4 @@
-"""A trace's layers, however they were told."""
+"""A trace's layers, however they were detected."""
 
 from dataclasses import dataclass
 

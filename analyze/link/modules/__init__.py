@@ -33,11 +33,11 @@ class Modules:
         return self.source == FROM_FSDP
 
 
-def find_modules(trace: NamedTrace, ops: Forest, lent: Tree) -> Modules:
-    """`lent` has the modules of replayed kernels, which are never called."""
+def find_modules(trace: NamedTrace, ops: Forest, replayed: Tree) -> Modules:
+    """`replayed` has the modules of replayed kernels, which are never called."""
     origins = find_origins(trace, ops)
     source, calls, paths, own = _from_best_source(trace, origins)
-    tree = own | {path: module for path, module in lent.items() if path not in own}
+    tree = own | {path: module for path, module in replayed.items() if path not in own}
     if "is_compiled" not in calls.spans.columns:
         calls = calls.with_columns(is_compiled=pl.repeat(False, len(calls), eager=True))
     order = in_tree_order(tree)

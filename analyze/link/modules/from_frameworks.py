@@ -21,7 +21,7 @@ def fsdp_calls(trace: NamedTrace) -> pl.DataFrame:
     hooks = trace.ranges.filter(pl.col("kind").is_in(["fsdp_pre_forward", "fsdp_post_forward"])).sort("start")
     modules = {name_id: fsdp_module(trace.names[name_id]) for name_id in hooks["name_id"].unique()}
     if not any(path for _, path in modules.values()):
-        return CALLS.from_rows([])  # the root alone tells nothing
+        return CALLS.from_rows([])  # the root alone says nothing
     begun: dict[tuple[int, tuple[str, str]], int] = {}
     calls = []
     for name_id, thread, start, end, kind in hooks.select(*SPANS.fields, "kind").rows():

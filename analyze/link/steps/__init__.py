@@ -9,20 +9,20 @@ import polars as pl
 from analyze.link.steps.marked import marked_steps, steps_by_pattern
 from analyze.link.steps.merged import merge_processes
 from analyze.link.steps.partial import without_partial_steps
-from analyze.link.steps.process import CUT_SHORT, Activity, Process, Step
+from analyze.link.steps.process import CUT_SHORT, HostWork, Process, Step
 from analyze.link.steps.updates import steps_from_updates
 from analyze.model.indices import Index, nullable, only_where, stretch_at, take
 from analyze.model.named import NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import FROM_MARKERS, FROM_STEP_PATTERN, FROM_UPDATES
 
-__all__ = ["Activity", "HostSteps", "find_steps"]
+__all__ = ["HostSteps", "HostWork", "find_steps"]
 
 
 @dataclass(frozen=True)
 class HostSteps:
     steps: list[Step]  # in order
-    source: str | None  # None if no steps can be told, and the whole trace is step 0
+    source: str | None  # None if no steps are detected, and the whole trace is step 0
     notices: list[Notice]
     processes: Index  # of each thread
     by_process: dict[int, list[Step]]  # where several processes each have their own
@@ -37,12 +37,12 @@ class HostSteps:
         return numbers
 
 
-def find_steps(trace: NamedTrace, activity: Activity, pattern: str | None) -> HostSteps:
+def find_steps(trace: NamedTrace, work: HostWork, pattern: str | None) -> HostSteps:
     """By the user's pattern, else by the profiler's markers, else by the optimizer's updates."""
     threads = pl.concat([table["thread"].unique() for table in (trace.ops, trace.ranges, trace.frames, trace.calls)])
-    processes = {number: Process(trace, activity, number) for number in trace.processes.gather(threads).unique().sort()}
+    processes = {number: Process(trace, work, number) for number in trace.processes.gather(threads).unique().sort()}
     finders: dict[str, Callable[[Process], list[Step]]] = {FROM_MARKERS: marked_steps, FROM_UPDATES: steps_from_updates}
-    if trace.has_unfinished_step:  # the job told its own steps, so updates inside that one are no steps
+    if trace.has_unfinished_step:  # the job marked its own steps, so updates inside that one are no steps
         del finders[FROM_UPDATES]
     if pattern is not None:
         finders = {FROM_STEP_PATTERN: lambda process: steps_by_pattern(process, pattern), **finders}

@@ -1,4 +1,4 @@
-"""Tell the steps that hold no whole iteration: empty ones, and a last one that the end of the recording cut short."""
+"""Detect the steps that are not whole: empty ones, and a last one that the end of the recording cut short."""
 
 from collections import Counter
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What steps are told from: one host process's ranges, ops and launches."""
+"""What steps are detected from: one host process's ranges, ops and launches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,11 +21,11 @@ class Step:
     end: int
     follows: bool  # it comes straight after the step before it in the list
     flaw: str | None = None  # EMPTY or CUT_SHORT if it is no whole step
-    covers_all: bool = False  # it stands for a whole trace in which no steps can be told
+    covers_all: bool = False  # it stands for a whole trace in which no steps are detected
 
 
 @dataclass(frozen=True)
-class Activity:
+class HostWork:
     """Each table has `thread`, `start` and `end` on the host."""
 
     kernels: pl.DataFrame  # their launches, with `name_id`, `phase` and `is_update_kernel`
@@ -37,9 +37,9 @@ class Activity:
 class Process:
     """Its tables are in order of start."""
 
-    def __init__(self, trace: NamedTrace, activity: Activity, number: int) -> None:
+    def __init__(self, trace: NamedTrace, host: HostWork, number: int) -> None:
         self.trace = trace
-        self._activity = activity
+        self._host = host
         self._threads = (trace.processes == number).arg_true()
 
     def own(self, events: pl.DataFrame) -> pl.DataFrame:
@@ -47,18 +47,18 @@ class Process:
 
     @cached_property
     def kernels(self) -> pl.DataFrame:
-        return self.own(self._activity.kernels)
+        return self.own(self._host.kernels)
 
     @cached_property
     def ops(self) -> pl.DataFrame:
-        return self.own(self._activity.outermost_ops)
+        return self.own(self._host.outermost_ops)
 
     @cached_property
     def work(self) -> pl.DataFrame:
         """With `name_id` and `phase`: the kernels, or the ops if there are none."""
-        return self.kernels if self.kernels.height else self.own(self._activity.phased_ops())
+        return self.kernels if self.kernels.height else self.own(self._host.phased_ops())
 
     @cached_property
     def graph_making_times(self) -> Index:
-        times: Index = self.own(self._activity.graph_makers)["start"].to_numpy()
+        times: Index = self.own(self._host.graph_makers)["start"].to_numpy()
         return times

@@ -11,7 +11,7 @@ from analyze.link.steps.widen import Core, widened
 from analyze.model.indices import Index, rows_between
 
 _FEWEST_STEPS = 2  # one update is no repeat
-_MOST_OPTIMIZERS = 8  # updates in one iteration, each after a forward pass of its own; WGAN has six
+_MOST_OPTIMIZERS = 8  # updates in one step, each after a forward pass of its own; WGAN has six
 _STRAY_WORK = 0.1  # of the most work between two updates; less is bookkeeping between the calls of one update
 _WHOLE_FORWARD = 0.9  # of the other steps' forward work; a first step with less began before the recording
 
@@ -28,12 +28,12 @@ def steps_from_updates(process: Process) -> list[Step]:
     firsts = [0, *(np.flatnonzero(is_new[1:]) + 1).tolist()]  # the first update of each round
     rounds = list(pairwise([*firsts, updates.height]))
     period = _period([_signature(process, updates.row(last - 1, named=True)) for _, last in rounds])
-    iterations = [(rounds[at][0], rounds[at + period - 1][1]) for at in range(0, len(rounds) - period + 1, period)]
-    if len(iterations) < _FEWEST_STEPS:
+    cycles = [(rounds[at][0], rounds[at + period - 1][1]) for at in range(0, len(rounds) - period + 1, period)]
+    if len(cycles) < _FEWEST_STEPS:
         return []
 
     cores, amounts, previous_end = [], [], 0
-    for first, last in iterations:
+    for first, last in cycles:
         own = forward[rows_between(forward, previous_end, ends[last - 1])]
         update_start = updates["start"][first]  # a closure's forward pass is inside its update
         cores.append(Core(int(own.min(initial=update_start)), int(ends[last - 1])))
@@ -67,14 +67,14 @@ def _forward_times(process: Process) -> Index:
 
 
 def _signature(process: Process, update: dict[str, int]) -> tuple[int, int | None]:
-    """What tells one optimizer from another: its name, and the shapes that its last op had."""
+    """What distinguishes one optimizer from another: its name, and the shapes that its last op had."""
     inside = rows_between(process.ops["start"].to_numpy(), update["start"], update["end"])
     shaped = process.ops["inputs_id"][inside].drop_nulls()
     return update["name_id"], shaped[-1] if len(shaped) else None
 
 
 def _period(signatures: list[tuple[int, int | None]]) -> int:
-    """How many rounds make an iteration: optimizers that take turns, as a GAN's do, share a step."""
+    """How many rounds make a step: optimizers that take turns, as a GAN's do, share a step."""
     for period in range(1, min(_MOST_OPTIMIZERS, len(signatures) // _FEWEST_STEPS) + 1):
         if signatures[period:] == signatures[:-period]:
             return period

@@ -1,7 +1,7 @@
 """Widen the cores of steps until they meet, so that no work between two of them is lost.
 
-Between two cores lies the end of one iteration, such as logging, and the start of the next, such as loading a batch.
-What follows the last core shows which part is the end: only that is still there.
+Between two cores lies the end of one step, such as logging, and the start of the next, such as loading a batch.
+What follows the last core shows how much is the end: only that is still there.
 """
 
 from itertools import pairwise

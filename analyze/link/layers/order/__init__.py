@@ -13,11 +13,11 @@ activation, a GEMM and an add (the MLP); and at last a norm and the output GEMM.
 2. mixers.py finds a landmark in each layer: its mixer, the step in which tokens see each other. Here they are the
    three A's, at 3, 13 and 23. An MLP lies between each two, so each is in a layer of its own. A network with no mixer
    goes to residual.py or separable.py.
-3. runs.py splits the landmarks into runs, one for each pass through a stack. Here no embedding lies between them, and
-   no gap looks like the text's end followed by its start, so there is one run.
+3. runs.py splits the landmarks into runs, one for each forward pass through a stack. Here no embedding lies between
+   them, and no gap looks like the text's end followed by its start, so there is one run.
 4. cuts.py finds where each layer begins. `eNG` comes before the first A, and the gap `G+NGaG+NG` between two A's ends
    in the same `NG`, after an add. So layers begin at 1, 11 and 21, and the last ends as the others do, at 31.
-5. stacks.py takes runs that look alike as passes through one stack, and names it: `layers`, 0 to 2.
+5. stacks.py takes runs that look alike as forward passes through one stack, and names it: `layers`, 0 to 2.
 6. carry.py gives layers to checkpoint reruns, and to backward passes that are compiled or replayed.
 
 Where any count would be a guess, a step raises `UnsureError` with the reason, and the report shows that.

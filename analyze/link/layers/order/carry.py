@@ -44,7 +44,7 @@ class _Carrier:
         next_heavy = following.rows_of(HEAVY)
         if not len(next_heavy):
             return no_rows(len(rerun.rows))
-        # Reentrant checkpointing differentiates the rerun itself, so there the node around it tells where we are.
+        # Reentrant checkpointing differentiates the rerun itself, so there the node around it shows where we are.
         is_reentrant = self._origin_end[next_heavy[0]] > self._start[rerun.rows[0]]
         reached = self._origin_end[rerun.rows[0] if is_reentrant else next_heavy[0]]
         so_far = self._ids[self._heavy[: self._heavy_start.searchsorted(reached)]]
@@ -72,7 +72,7 @@ class _Carrier:
             if self._origin_start[row] != NO_ROW:
                 made = rows_between(self._mixer_start, self._origin_start[row], self._origin_end[row])
                 mixers = self._mixers[made]
-            elif len(nodes) == 1:  # there are no ops, so this is the backward of the pass before
+            elif len(nodes) == 1:  # there are no ops, so this is the backward of the forward pass before
                 mixers = last_forward.rows[attentions(last_forward.text)]
             else:
                 continue

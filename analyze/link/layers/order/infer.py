@@ -23,7 +23,7 @@ WORK = Layout(
     start=(TIME, "when it was launched"),
     origin_start=(TIME, "in backward, when the forward op that made its node began; else `NO_ROW`"),
     origin_end=(TIME, "when that op ended"),
-    choices=(pl.Int64, "choices of the next token up to it, each of which ends a pass"),
+    choices=(pl.Int64, "choices of the next token up to it, each of which ends an iteration"),
     syncs=(pl.Int64, "device syncs before it"),
 )
 _SEPARATORS = ["phase", "step", "choices"]
@@ -44,7 +44,7 @@ def infer_layers(work: pl.DataFrame, has_steps: bool) -> Inference:
         return _infer(work, find_stretches(work, _SEPARATORS), is_whole=has_steps)
     except UnsureError as error:
         declined = Inference([], no_rows(work.height), str(error))
-    # People who time passes synchronize between them, and that can mark what nothing else does.
+    # People who time forward passes synchronize between them, and that can mark what nothing else does.
     stretches = find_stretches(work, [*_SEPARATORS, "syncs"])
     try:
         inference = _infer(work, stretches, is_whole=has_steps or len(stretches) > 1)
@@ -74,7 +74,7 @@ def _infer(work: pl.DataFrame, stretches: list[Stretch], is_whole: bool) -> Infe
 
 
 def _check_coverage(stretches: list[Stretch], runs: list[Run]) -> None:
-    """A lone block may be a head or a draft model. If most are alone, what we took for the ends of passes were none."""
+    """A lone block may be a head or a draft model. If most are alone, the forward passes were split wrongly."""
     texts = Counter(stretch.text for stretch in stretches if stretch.phase == "forward")
     blocks = sum(len(mixer_groups(text)) * times for text, times in texts.items())
     in_runs = sum(run.signature.layers for run in runs if run.signature.mixers)
@@ -83,7 +83,7 @@ def _check_coverage(stretches: list[Stretch], runs: list[Run]) -> None:
 
 
 def _with_widths_filled(runs: list[tuple[Stretch, Run]]) -> list[tuple[Stretch, Run]]:
-    """A replayed pass has no shapes. It goes through the one stack that is otherwise like it, if there is one."""
+    """A replayed run has no shapes. It goes through the one stack that is otherwise like it, if there is one."""
     sized = {run.signature for _, run in runs if run.signature.width}
     filled = []
     for stretch, run in runs:

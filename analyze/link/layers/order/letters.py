@@ -1,4 +1,4 @@
-"""The letters that work is spelled in, and the parts that patterns over them are built from."""
+"""The letters that work is spelled in, and the pieces that patterns over them are built from."""
 
 import re
 

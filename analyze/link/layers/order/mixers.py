@@ -139,7 +139,7 @@ def _unnamed_mixers(text: str, mixers: list[int]) -> list[int]:
 
     found, start = [], 0
     for mlp in (block for block, form in mlps if form == usual_form):
-        if GEMM in text:  # with ops, a lookup opens a pass, and the sampling before it is no part of a mixer
+        if GEMM in text:  # with ops, a lookup opens a forward pass, and the sampling before it is in no mixer
             start = max(start, text.rfind(EMBEDDING, start, mlp.start()))
         before = text[start : mlp.start()]
         products = [start + at for at, letter in enumerate(before) if letter in PRODUCTS]

@@ -1,4 +1,4 @@
-"""Split a stretch of forward work into runs of layers: one run for each pass through a stack."""
+"""Split a stretch of forward work into runs of layers: one run for each forward pass through a stack."""
 
 import re
 from collections import Counter
@@ -41,14 +41,14 @@ _ALIKE_SHARE = 0.4
 _CONV_STEM = f"(?:{one_of(CONVS)}{run_without(HEAVY + NORM + EMBEDDING)})*"
 _STEM_OR_OPENING = re.compile(f"{_CONV_STEM}(?P<lookup>{EMBEDDING})?")
 # By kernel name a lookup is any gather. Those of experts or position biases lie inside a sublayer; an embedding lies
-# between one pass's last norm and the next one's first.
+# between one forward pass's last norm and the next one's first.
 _PASS_OPENING_BY_KERNEL = re.compile(
     NORM + shortest_run_without(NORM + ACTIVATION + ROUTER) + f"(?P<opening>{EMBEDDING})" + run_without(HEAVY) + NORM
 )
 
 
 class Signature(NamedTuple):
-    """What tells the passes through one stack from those through another."""
+    """What distinguishes the runs through one stack from those through another."""
 
     mixers: int  # in each layer; 0 in a convolutional or plain residual network
     width: int  # 0 without shapes
@@ -60,12 +60,12 @@ class Signature(NamedTuple):
 class Run:
     cuts: list[int]  # layer i is text[cuts[i]:cuts[i + 1]]
     signature: Signature
-    has_seams: bool = False  # more lies between some layers than between others, as it would between two passes
+    has_seams: bool = False  # more lies between some layers than between others, as it would between two runs
 
 
 @dataclass(frozen=True)
-class _Part:
-    """A piece of the text, with the landmarks in it."""
+class _Section:
+    """Some of the text, with the landmarks in it."""
 
     start: int
     end: int
@@ -73,9 +73,9 @@ class _Part:
 
 
 class _Break(NamedTuple):
-    """Where a part is split."""
+    """Where a section is split."""
 
-    group: int  # the first of the new part
+    group: int  # the first of the new section
     previous_end: int
     start: int
 
@@ -90,16 +90,16 @@ def find_runs(text: str, widths: list[int], is_whole: bool) -> list[Run]:
                 Run(cuts, Signature(mixers=0, width=0, has_conv_stem=True, layers=len(cuts) - 1)) for cuts in passes
             ]
         groups = residual_groups(text)
-    parts = _split_at_embeddings(text, _Part(0, len(text), groups))
-    parts = [piece for part in parts for piece in _split_encoder_from_decoder(text, part)]
-    is_whole = is_whole or len(parts) > 1
-    parts = [piece for part in parts for piece in _split_between_passes(text, part, is_whole)]
-    return [_run(text, widths, part, has_mixers) for part in parts if len(part.groups) >= _FEWEST_LAYERS]
+    sections = _split_at_embeddings(text, _Section(0, len(text), groups))
+    sections = [piece for section in sections for piece in _split_encoder_from_decoder(text, section)]
+    is_whole = is_whole or len(sections) > 1
+    sections = [piece for section in sections for piece in _split_between_passes(text, section, is_whole)]
+    return [_run(text, widths, section, has_mixers) for section in sections if len(section.groups) >= _FEWEST_LAYERS]
 
 
-def _run(whole_text: str, all_widths: list[int], part: _Part, has_mixers: bool) -> Run:
-    text, widths = whole_text[part.start : part.end], all_widths[part.start : part.end]
-    groups = [[position - part.start for position in group] for group in part.groups]
+def _run(whole_text: str, all_widths: list[int], section: _Section, has_mixers: bool) -> Run:
+    text, widths = whole_text[section.start : section.end], all_widths[section.start : section.end]
+    groups = [[position - section.start for position in group] for group in section.groups]
     if has_mixers:
         if not explains_all(text, groups):
             raise UnsureError("some blocks have no attention or scan that we know")
@@ -120,7 +120,7 @@ def _run(whole_text: str, all_widths: list[int], part: _Part, has_mixers: bool) 
         layers=len(groups),
     )
     gaps = {only(text[left[-1] + 1 : right[0]], HEAVY + NORM + EMBEDDING) for left, right in pairwise(groups)}
-    return Run([part.start + cut for cut in cuts], signature, has_seams=len(gaps) > 1)
+    return Run([section.start + cut for cut in cuts], signature, has_seams=len(gaps) > 1)
 
 
 def _are_alike(layers: list[str]) -> bool:
@@ -133,25 +133,25 @@ def _are_alike(layers: list[str]) -> bool:
     return in_usual_forms >= _ALIKE_SHARE * len(layers)
 
 
-def _split(part: _Part, breaks: list[_Break]) -> list[_Part]:
-    firsts = [0, *(one.group for one in breaks), len(part.groups)]
-    starts = [part.start, *(one.start for one in breaks)]
-    ends = [*(one.previous_end for one in breaks), part.end]
+def _split(section: _Section, breaks: list[_Break]) -> list[_Section]:
+    firsts = [0, *(one.group for one in breaks), len(section.groups)]
+    starts = [section.start, *(one.start for one in breaks)]
+    ends = [*(one.previous_end for one in breaks), section.end]
     return [
-        _Part(start, end, part.groups[first:last])
+        _Section(start, end, section.groups[first:last])
         for (first, last), start, end in zip(pairwise(firsts), starts, ends, strict=True)
     ]
 
 
-def _split_at_embeddings(text: str, part: _Part) -> list[_Part]:
+def _split_at_embeddings(text: str, section: _Section) -> list[_Section]:
     has_ops = GEMM in text  # only an op can show a plain GEMM
     breaks = []
-    for index, (left, right) in enumerate(pairwise(part.groups), 1):
+    for index, (left, right) in enumerate(pairwise(section.groups), 1):
         if (opening := _pass_opening(text, left[-1], right[0], has_ops)) is not None:
             start = max(opening, left[-1] + 1)  # a mixer that is a convolution is no stem
             breaks.append(_Break(index, start, start))
-    is_part_of_a_layer = len(breaks) >= len(part.groups) / 2  # such as a position bias
-    return [part] if is_part_of_a_layer else _split(part, breaks)
+    is_in_every_layer = len(breaks) >= len(section.groups) / 2  # such as a position bias
+    return [section] if is_in_every_layer else _split(section, breaks)
 
 
 def _pass_opening(text: str, start: int, end: int, has_ops: bool) -> int | None:
@@ -163,23 +163,23 @@ def _pass_opening(text: str, start: int, end: int, has_ops: bool) -> int | None:
     return found.start("opening") if found else None
 
 
-def _split_encoder_from_decoder(text: str, part: _Part) -> list[_Part]:
+def _split_encoder_from_decoder(text: str, section: _Section) -> list[_Section]:
     """An encoder's layers attend once and a decoder's twice."""
-    attentions = [mixings(text, group) for group in part.groups]
+    attentions = [mixings(text, group) for group in section.groups]
     depths = [len(list(alike)) for _, alike in groupby(attentions)]
     if set(attentions) != {1, 2} or min(depths) < _FEWEST_LAYERS:
-        return [part]
+        return [section]
     # Where between two mixers the stacks meet is unknown, so the earlier one may reach up to the next mixer.
     firsts = accumulate(depths[:-1])
-    return _split(part, [_Break(first, part.groups[first][0], part.groups[first][0] - 1) for first in firsts])
+    return _split(section, [_Break(first, section.groups[first][0], section.groups[first][0] - 1) for first in firsts])
 
 
-def _split_between_passes(text: str, part: _Part, is_whole: bool) -> list[_Part]:
-    """Between two passes lies what ends the part followed by what starts it, and that at even intervals."""
-    groups = part.groups
+def _split_between_passes(text: str, section: _Section, is_whole: bool) -> list[_Section]:
+    """Between two forward passes lies what ends the section followed by what starts it, and that at even intervals."""
+    groups = section.groups
     if len(groups) < _FEWEST_LAYERS:
-        return [part]
-    prefix, suffix = text[part.start : groups[0][0]], text[groups[-1][-1] + 1 : part.end]
+        return [section]
+    prefix, suffix = text[section.start : groups[0][0]], text[groups[-1][-1] + 1 : section.end]
     gaps = [text[left[-1] + 1 : right[0]] for left, right in pairwise(groups)]
     # First by the heavy work alone, which small ops around a pass do not disturb; then letter for letter.
     for outline in (lambda gap: only(gap, HEAVY + EMBEDDING), lambda gap: gap):
@@ -188,11 +188,11 @@ def _split_between_passes(text: str, part: _Part, is_whole: bool) -> list[_Part]
         if not firsts:
             continue
         if ROUTER in suffix and ROUTER not in gaps[0] and EMBEDDING not in prefix:
-            raise UnsureError("layers with experts cannot be told from the ends of passes")
+            raise UnsureError("layers with experts look like the ends of forward passes")
         depth = firsts[0]
         if depth >= _FEWEST_LAYERS and [*firsts, len(groups)] == list(range(depth, len(groups) + 1, depth)):
             starts = [max(groups[first][0] - len(prefix), groups[first - 1][-1] + 1) for first in firsts]
-            return _split(part, [_Break(first, start, start) for first, start in zip(firsts, starts, strict=True)])
+            return _split(section, [_Break(first, start, start) for first, start in zip(firsts, starts, strict=True)])
     if firsts and not is_whole:  # 12 layers could as well be 3 passes through 4
-        raise UnsureError("blocks repeat, but nothing marks where a pass through them begins")
-    return [part]
+        raise UnsureError("blocks repeat, but nothing marks where a forward pass through them begins")
+    return [section]

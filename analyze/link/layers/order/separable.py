@@ -19,7 +19,7 @@ _OTHER_BLOCK = re.compile(f"{_DEPTHWISE}|{_PROJECT}{one_of(ADD)}")
 
 
 def separable_passes(text: str, widths: list[int]) -> list[list[int]]:
-    """Each pass's cuts between blocks; none if some block has another form. Only shapes show what is depthwise."""
+    """Each forward pass's cuts between blocks; none if a block has another form. Only shapes show what is depthwise."""
     places = [at for at, letter in enumerate(text) if letter in _STRUCTURE]
     outline = "".join(_DEPTHWISE if text[at] == CONV and widths[at] == 1 else text[at] for at in places)
     if _OTHER_BLOCK.search(_STEM_AND_BLOCKS.sub(" ", outline)):

@@ -1,4 +1,4 @@
-"""Gather runs into stacks: runs with one signature are passes through the same layers."""
+"""Gather runs into stacks: runs with one signature are forward passes through the same layers."""
 
 from collections import Counter
 
@@ -6,7 +6,7 @@ from analyze.link.layers.order.runs import Run, Signature
 from analyze.link.layers.order.unsure import UnsureError
 from analyze.link.modules.tree import DEFAULT_STACK
 
-_DEPTHS_DIFFER = "passes through the model differ in depth"
+_DEPTHS_DIFFER = "forward passes through the model differ in depth"
 
 
 def name_stacks(runs: list[Run]) -> dict[Signature, str]:
@@ -24,7 +24,7 @@ def name_stacks(runs: list[Run]) -> dict[Signature, str]:
 
 
 def _is_stray(run: Signature, passes: Counter[Signature], has_seams: bool) -> bool:
-    """Whether this is a more frequent pass that the recording cut short, or several of them run together."""
+    """Whether this is a more frequent forward pass that the recording cut short, or several of them run together."""
     rivals = [other for other in passes if other != run and other.mixers == run.mixers]
     other_depths = [other for other in rivals if other._replace(layers=run.layers) == run]
     if passes[run] > 1:

@@ -9,7 +9,7 @@ import polars as pl
 from analyze.link.layers.order.letters import ADD, CONV, COUNTER, EMBEDDING, HEAVY, NORM, PRODUCTS, Alphabet, count
 from analyze.model.indices import Index
 
-_OPENING = 12  # ops that tell the start of a pass: enough to reach into the first layer
+_OPENING = 12  # ops that identify the start of a forward pass: enough to reach into the first layer
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _without_counters(text: str) -> str:
 
 
 def _phases_from_kernels(work: pl.DataFrame) -> pl.Series:
-    """With no ops: backward runs from the first kernel that says so until the next pass opens as the first did."""
+    """With no ops: backward runs from the first kernel that says so until forward opens again as it first did."""
     is_backward = work["is_backward_kernel"].to_list()
     letters, classes = work["letters"].to_list(), work["class"].to_list()
     opening, phase, phases = letters[:_OPENING], "forward", []

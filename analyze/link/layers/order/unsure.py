@@ -2,4 +2,4 @@
 
 
 class UnsureError(Exception):
-    """There may be layers, but any count would be a guess. The message tells the user why."""
+    """There may be layers, but any count would be a guess. The message says why, for the user."""

@@ -1,4 +1,4 @@
-"""What replayed kernels are lent, in terms of the trace's own tables."""
+"""What replayed kernels take from the launches that they match, in terms of the trace's own tables."""
 
 from dataclasses import dataclass, replace
 
@@ -22,7 +22,7 @@ from analyze.names.ranges import run_numbers
 from analyze.names.rules import ClassRule
 from analyze.names.serving import batch_of
 
-_LOAN = Layout(
+_MATCH = Layout(
     LAUNCHES.only("reference_op_id", "op", "inputs_id", "phase", "line", "has_own_module", "is_across_modules"),
     MODULES.only("module"),
     LAYERS,
@@ -32,9 +32,9 @@ _LOAN = Layout(
 
 
 @dataclass(frozen=True)
-class Loans:
-    trace: NamedTrace  # with the names, inputs and compiled kernels that lent ops need
-    launches: pl.DataFrame  # `_LOAN`, a row for each of the trace's launches
+class Matches:
+    trace: NamedTrace  # with the names, inputs and compiled kernels that the references' ops need
+    launches: pl.DataFrame  # `_MATCH`, a row for each of the trace's launches
     ops: pl.DataFrame  # `OPS` but for `step`, and with the `launch` row that begins each one's replay
     tree: Tree
     module_source: str | None
@@ -42,65 +42,67 @@ class Loans:
     notices: list[Notice]
 
     def given_to(self, launches: pl.DataFrame, modules: pl.DataFrame) -> pl.DataFrame:
-        """The launches, with their lent op, shapes, phase and module in place of those of the graph's launch."""
+        """The launches, with their match's op, shapes, phase and module in place of those of the graph's launch."""
         module_ids = dict(zip(modules["module"], range(modules.height), strict=True))
-        lent = self.launches.with_columns(
+        matched = self.launches.with_columns(
             module_id=pl.Series([module_ids.get(path) for path in self.launches["module"]], dtype=ID)
         )
-        has_reference = pl.lit(lent["has_reference"])
+        has_reference = pl.lit(matched["has_reference"])
         # A kernel that found no pair, in a graph that did, is in its neighbours' phase if they agree.
-        phase = _phase(between_equals("lent_phase", "call_id"), pl.col("phase"))
+        phase = _phase(between_equals("matched_phase", "call_id"), pl.col("phase"))
         return launches.with_columns(
-            lent["has_reference"], lent["reference_op_id"], lent_phase=lent["phase"]
+            matched["has_reference"], matched["reference_op_id"], matched_phase=matched["phase"]
         ).with_columns(
-            *(pl.when(has_reference).then(lent[name]).otherwise(name) for name in ("op", "outer_op", "inputs_id")),
-            *(pl.coalesce(lent[name], name) for name in ("module_id", "line", "is_across_modules")),
+            *(pl.when(has_reference).then(matched[name]).otherwise(name) for name in ("op", "outer_op", "inputs_id")),
+            *(pl.coalesce(matched[name], name) for name in ("module_id", "line", "is_across_modules")),
             phase=pl.when(pl.col("has_reference").any().over("call_id")).then(phase).otherwise("phase"),
             launch_phase="phase",
-            has_own_module=pl.col("has_own_module") | lent["has_own_module"].fill_null(False),
+            has_own_module=pl.col("has_own_module") | matched["has_own_module"].fill_null(False),
         )
 
     def op_table(self, launches: pl.DataFrame) -> pl.DataFrame:
-        """The lent ops, in the step and phase of their replay. The launches are from `given_to`, with their steps."""
+        """The references' ops, in the step and phase of their replay. The launches are from `given_to`, with steps."""
         replays = launches.select("step", "launch_phase")[self.ops["launch"]]
         return OPS.select(self.ops.hstack(replays).with_columns(phase=_phase(pl.col("phase"), pl.col("launch_phase"))))
 
 
-def borrow(trace: NamedTrace, launches: pl.DataFrame, references: list[Reference], rules: list[ClassRule]) -> Loans:
+def match_graphs(
+    trace: NamedTrace, launches: pl.DataFrame, references: list[Reference], rules: list[ClassRule]
+) -> Matches:
     replays = _with_hints(replay_table(launches), trace)
     fits = choose_fits(launches, replays, references, rules)
-    reference_ops, parts = ReferenceOps(trace), [_LOAN.from_rows([]).with_columns(row=pl.lit(None, ID))]
+    reference_ops, tables = ReferenceOps(trace), [_MATCH.from_rows([]).with_columns(row=pl.lit(None, ID))]
     tree: Tree = {}
     module_source = layer_source = None
     for (index,), pairs in _pair_table(replays, fits).partition_by("reference", as_dict=True).items():
         linked = references[index].linked
-        lent = linked.launches[pairs["reference_row"]].with_columns(
+        matched = linked.launches[pairs["reference_row"]].with_columns(
             linked.module(), *linked.layer(), has_reference=True
         )
         # One graph's capture may hold any part of a model, so layers that were inferred from it would count from 0.
         if linked.layer_source == FROM_ORDER and references[index].number is not None:
-            lent = lent.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in LAYERS.schema.items())
-        lent = lent.with_columns(*reference_ops.add(linked, pairs.with_columns(lent["op_id"])))
-        parts.append(_LOAN.select(lent).with_columns(pairs["row"]))
+            matched = matched.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in LAYERS.schema.items())
+        matched = matched.with_columns(*reference_ops.add(linked, pairs.with_columns(matched["op_id"])))
+        tables.append(_MATCH.select(matched).with_columns(pairs["row"]))
         tree |= {path: Module(*rest) for path, *rest in linked.modules.select("module", "category", "parent").rows()}
         module_source = module_source or linked.module_source
-        layer_source = layer_source or (linked.layer_source if lent["layer"].count() else None)
+        layer_source = layer_source or (linked.layer_source if matched["layer"].count() else None)
 
     every = pl.DataFrame({"row": pl.int_range(launches.height, dtype=ID, eager=True)})
-    loans = every.join(pl.concat(parts), on="row", how="left", maintain_order="left").drop("row")
-    loans = loans.with_columns(pl.col("has_reference").fill_null(False))
+    matches = every.join(pl.concat(tables), on="row", how="left", maintain_order="left").drop("row")
+    matches = matches.with_columns(pl.col("has_reference").fill_null(False))
     wider = replace(
         trace, names=reference_ops.names, inputs=reference_ops.inputs, compiled_kernels=reference_ops.compiled_kernels
     )
-    return Loans(
-        wider, loans, reference_ops.table(), tree, module_source, layer_source, _notices(replays, fits, references)
+    return Matches(
+        wider, matches, reference_ops.table(), tree, module_source, layer_source, _notices(replays, fits, references)
     )
 
 
-def _phase(lent: pl.Expr, of_launch: pl.Expr) -> pl.Expr:
+def _phase(matched: pl.Expr, of_launch: pl.Expr) -> pl.Expr:
     """The capture of a backward graph alone does not show that it is one, and reads as forward."""
-    knows_better = (lent == "forward") & of_launch.is_in(["backward", "recompute", "optimizer"])
-    return pl.when(knows_better).then(of_launch).otherwise(lent)
+    knows_better = (matched == "forward") & of_launch.is_in(["backward", "recompute", "optimizer"])
+    return pl.when(knows_better).then(of_launch).otherwise(matched)
 
 
 def _with_hints(replays: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
@@ -121,7 +123,7 @@ def _with_hints(replays: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
 
 
 def _pair_table(replays: pl.DataFrame, fits: list[Fit | None]) -> pl.DataFrame:
-    """A row for each lent launch."""
+    """A row for each matched launch."""
     chosen = [(at, fit) for at, fit in enumerate(fits) if fit]
     counts = [len(fit.pairs) for _, fit in chosen]
     rows = [replays["rows"][at].to_numpy() for at, _ in chosen]
@@ -154,8 +156,6 @@ def _notices(replays: pl.DataFrame, fits: list[Fit | None], references: list[Ref
         )
         notices.append(notice("graph_mismatch", text))
     if unsure := sum(fit is not None and not fit.has_shapes for fit in fits):
-        text = (
-            f"The batch size of {unsure:,} of {counted(len(fits), 'graph replay')} cannot be told among those captured."
-        )
+        text = f"The batch size of {unsure:,} of {counted(len(fits), 'graph replay')} could be any of several captured."
         notices.append(notice("graph_shapes", text))
     return notices
