@@ -1,4 +1,8 @@
-"""The step without the profiler. Times are microseconds, and kernels are short unless a test says otherwise."""
+"""The unprofiled step. Times are microseconds, and kernels are short unless a test says otherwise.
+
+The profiler's shares of the host's time are fitted, so no test here states them. Each compares one trace with another,
+or with a simulated job whose real step is known.
+"""
 
 import gzip
 import json
@@ -7,13 +11,11 @@ import re
 import pytest
 
 import analyze
-from tests.builders import SAMPLES, TraceBuilder
-
-LEFT = 0.65  # of host time that drives the GPU, as docs/replay.md gives it
+from tests.builders import A100, SAMPLES, TraceBuilder
 
 
-def steps(body, count=2, measured=None):
-    trace = TraceBuilder(**({"kinetoscope": {"format": 1, "unprofiled_step_us": measured}} if measured else {}))
+def steps(body, count=2, measured=None, device=A100):
+    trace = TraceBuilder(device, **({"kinetoscope": {"format": 1, "unprofiled_step_us": measured}} if measured else {}))
     for step in range(count):
         began = trace.now
         body(trace, step)
@@ -31,8 +33,35 @@ def estimate(tmp_path):
     return lambda trace: trace.load(tmp_path).summary["estimated_step_us"]
 
 
-def test_launching_is_slower_under_the_profiler(estimate):
-    assert estimate(steps(launching)) == pytest.approx(LEFT * 10_000, rel=0.001)
+@pytest.fixture(scope="module")
+def launching_us(tmp_path_factory):
+    """What is left of the 10,000 that `launching` takes in the trace."""
+    return steps(launching).load(tmp_path_factory.mktemp("launching")).summary["estimated_step_us"]
+
+
+def test_launching_is_slower_under_the_profiler_and_more_so_the_more_it_records(estimate, launching_us):
+    calls_alone = steps(launching)
+    calls_alone.events = [event for event in calls_alone.events if event["cat"] != "cpu_op"]
+    assert 0 < launching_us < estimate(calls_alone) < 10_000
+
+
+def test_compiled_code_is_slowed_more_than_eager_code(estimate, launching_us):
+    def body(trace, _):
+        trace.op("Torch-Compiled Region: 0/0", trace.now, 10_000)
+        launching(trace)
+
+    assert 0 < estimate(steps(body)) < launching_us
+
+
+@pytest.mark.parametrize(("device", "call", "expected"), [(A100, "cuda", 1000), (A100 | {"warpSize": 64}, "hip", 3000)])
+def test_a_slow_graph_launch_is_the_profilers_doing_except_on_rocm(estimate, device, call, expected):
+    def body(trace, _):
+        launch = trace.call(f"{call}GraphLaunch", trace.now, 3000)
+        for node in range(10):
+            trace.kernel("some_kernel", trace.now + 2000 + 100 * node, 100, correlation=launch)
+        trace.now += 3000
+
+    assert estimate(steps(body, device=device)) == pytest.approx(expected, rel=0.02)
 
 
 def test_kernels_are_not(tmp_path):
@@ -42,7 +71,7 @@ def test_kernels_are_not(tmp_path):
 
 
 @pytest.mark.parametrize("what", ["a sleep", "an op on the CPU", "loading"])
-def test_nor_is_the_hosts_own_work(estimate, what):
+def test_nor_is_the_hosts_own_work(estimate, launching_us, what):
     def body(trace, _):
         launching(trace)
         if what == "loading":
@@ -51,37 +80,75 @@ def test_nor_is_the_hosts_own_work(estimate, what):
             trace.op("aten::sort", trace.now + start, 200 if what == "an op on the CPU" else 1)
         trace.now += 4000
 
-    assert estimate(steps(body)) == pytest.approx(LEFT * 10_000 + 4000, rel=0.005)
+    assert estimate(steps(body)) == pytest.approx(launching_us + 4000, rel=0.005)
 
 
-@pytest.mark.parametrize(
-    ("category", "name", "times"), [("cpu_op", "aten::as_strided", 2), ("python_function", "f", 5)]
-)
-def test_each_event_costs_a_multiple_of_the_traces_own_trivial_ones(estimate, category, name, times):
+def recorded_at(cost, on_gpu):
+    """A job of 100 ops of 20 and 100 views that take no time, under a profiler that spends `cost` on each.
+
+    It reads the clock halfway through, so half of that lies before an op's start and half inside it.
+    """
+
     def body(trace, _):
         for _ in range(100):
-            trace.event(category, name, trace.now + 50, 0.5)
-            trace.run("aten::mm", host=100)
+            for op, work in (("aten::as_strided", 0), ("aten::mm", 20)):
+                trace.now += cost / 2
+                if work and on_gpu:
+                    trace.kernel("some_kernel", trace.now + 4, 1, launch=trace.now + 2)
+                trace.op(op, trace.now, work + cost / 2)
+                trace.now += work + cost / 2
 
-    events = 2 if category == "cpu_op" else 1  # the mm is an op too
-    assert estimate(steps(body)) == pytest.approx(LEFT * 100 * (100 - events * times * 0.5), rel=0.001)
+    return steps(body, device=A100 if on_gpu else None)
 
 
-def test_the_profilers_own_stalls_go_entirely(estimate):
+@pytest.mark.parametrize("cost", [1, 8])
+def test_a_simulated_profilers_cost_is_taken_out_of_a_job_on_the_cpu(estimate, cost):
+    assert estimate(recorded_at(cost, on_gpu=False)) == pytest.approx(100 * 20, rel=0.01)
+
+
+def test_a_job_on_a_gpu_gets_the_same_estimate_under_a_cheap_profiler_and_a_costly_one(estimate):
+    cheap, costly = (estimate(recorded_at(cost, on_gpu=True)) for cost in (1, 8))  # traced at 2,200 and 3,600
+    assert costly == pytest.approx(cheap, rel=0.01)
+
+
+def test_python_calls_cost_in_proportion_to_their_number_and_to_the_traces_trivial_ones(estimate, launching_us):
+    def removed(calls, trivial):
+        def body(trace, _):
+            for _ in range(100):
+                for call in range(calls):
+                    trace.event("python_function", "f", trace.now + 50 + call, trivial)
+                trace.run("aten::mm", host=100)
+
+        return launching_us - estimate(steps(body))
+
+    least = removed(calls=1, trivial=0.25)
+    assert least > 100 * 0.25
+    assert (removed(3, 0.25), removed(1, 0.5)) == pytest.approx((3 * least, 2 * least), rel=0.01)
+
+
+def test_the_profilers_own_stalls_go_entirely(estimate, launching_us):
     def body(trace, _):
         launching(trace)
         trace.event("overhead", "Activity Buffer Request", trace.now, 3000, pid=-1)
         trace.now += 3000
 
-    assert estimate(steps(body)) == pytest.approx(LEFT * 10_000, rel=0.01)
+    assert estimate(steps(body)) == pytest.approx(launching_us, rel=0.01)
 
 
-def test_a_pause_that_only_the_first_step_has_is_the_profiler_starting(estimate):
+def test_a_pause_that_only_the_first_step_has_is_the_profiler_starting(estimate, launching_us):
     def body(trace, step):
         trace.now += 0 if step else 2000
         launching(trace)
 
-    assert estimate(steps(body)) == pytest.approx(LEFT * 10_000, rel=0.02)
+    assert estimate(steps(body)) == pytest.approx(launching_us, rel=0.02)
+
+
+def test_but_a_long_one_is_the_jobs_own(estimate, launching_us):
+    def body(trace, step):
+        trace.now += 0 if step else 1_000_000
+        launching(trace)
+
+    assert estimate(steps(body)) == pytest.approx(launching_us + 1_000_000 / 2, rel=0.02)
 
 
 def test_a_measurement_is_the_step_and_sets_the_hosts_speed(tmp_path):
@@ -134,7 +201,8 @@ def test_a_gpu_bound_step_that_was_measured_a_little_slower_does_not_blame_the_h
 
 
 @pytest.mark.parametrize("name", ["decoder_eager", "padded", "attention_cuda_graphs", "train"])
-def test_real_steps_are_estimated_close_to_what_capture_measured(tmp_path, name):
+def test_the_traces_of_the_fit_still_fit(tmp_path, name):
+    """Only a regression guard: the shares were fitted to these samples, so it shows nothing about other jobs."""
     document = json.loads(gzip.decompress((SAMPLES / f"{name}.pt.trace.json.gz").read_bytes()))
     measured = document.pop("kinetoscope")["unprofiled_step_us"]
     (path := tmp_path / "bare.json").write_text(json.dumps(document))
