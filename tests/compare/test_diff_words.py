@@ -36,6 +36,11 @@ def test_the_verdict_names_the_module_that_explains_the_change(tmp_path):
     assert verdict.endswith("most of all through gemm (+300 µs). Module mlp explains it: +300 µs of GPU time.")
 
 
+def test_no_module_is_blamed_for_a_small_share_of_the_change(tmp_path):
+    verdict = report_of(analyze.diff(run(tmp_path / "a.json", 500), run(tmp_path / "b.json", 550, 470))).verdict
+    assert verdict.startswith("Slower") and "mlp" not in verdict  # it has 50 of the 500
+
+
 def test_the_cause_is_in_the_terms_of_the_change(tmp_path):
     # Traced, idle time falls by 2,000 µs. Without the profiler the step falls by 900, of which the GEMM has 100.
     base = run(tmp_path / "a.json", 500, idle_us=3000, unprofiled_us=3000)

@@ -72,6 +72,33 @@ def test_rates_are_of_the_mean_step_too(tmp_path, figure):
     assert "by 33.3%" in pair.gate(figure)
 
 
+def test_a_lower_rate_fails_and_a_higher_one_passes(tmp_path):
+    fast, slow = (job([time] * 3, timed=[time] * 3, tokens_per_step=100, samples_per_step=4) for time in (1020, 2020))
+    worse, better = Pair(tmp_path, fast, slow), Pair(tmp_path, slow, fast)
+    for figure in ("mfu", "hfu", "mfu_unprofiled", "tokens_per_s", "samples_per_s"):
+        assert f"{figure} got worse by 49.5%" in worse.gate(figure)  # 1 - 1,020 / 2,020
+        assert better.gate(figure) is None
+    assert "by 50.0%" in worse.gate("kernel_efficiency") and better.gate("kernel_efficiency") is None
+
+
+def test_the_command_fails_on_a_lower_mfu(tmp_path, run_analyze):
+    paths = job().write(tmp_path / "base.json"), job([1250] * 3).write(tmp_path / "new.json")
+    done = run_analyze("diff", *paths, "--fail-above", "3%", "--fail-on", "mfu")
+    assert (done.returncode, "mfu got worse by 20.0%" in done.stderr) == (1, True)
+
+
+def test_totals_are_judged_per_step_however_many_were_recorded(tmp_path):
+    pair = Pair(tmp_path, job([1020] * 6), job([1120] * 3))
+    assert "gpu_time_us got worse by 10.0%" in pair.gate("gpu_time_us")
+
+
+def test_a_trace_that_only_records_graphs_is_no_fast_step(tmp_path):
+    recording = job()
+    recording.call("cudaStreamBeginCapture", 15)
+    with pytest.raises(analyze.AnalyzeError, match=r"new\.json only records graphs"):
+        Pair(tmp_path, job(), recording).gate()
+
+
 def test_a_stall_that_only_the_traced_steps_show_counts(tmp_path):
     pair = Pair(tmp_path, job(timed=[900] * 7), job([1000, 4000, 1000], timed=[900] * 7))
     assert pair.answer == ("slower", approx(3000 / 10 / 900)) and pair.gate()

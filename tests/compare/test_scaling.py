@@ -28,3 +28,23 @@ def test_regimes(tmp_path, power, regime):
 def test_bad_sizes(tmp_path, sizes, says):
     with pytest.raises(analyze.AnalyzeError, match=says):
         analyze.scaling(sweep(tmp_path, lambda size: 1000, with_sizes=False), sizes=sizes)
+
+
+def test_measured_steps_decide_where_the_profiler_hides_the_growth(tmp_path):
+    for size in (1, 4):
+        trace = TraceBuilder(kinetoscope={"size": size, "unprofiled_step_us": 1000 * size})
+        trace.step(0, 0, 5000)
+        trace.kernel("sgemm", 0, 900 * size, launch=0)
+        trace.write(tmp_path / f"{size}.json")
+    summary = analyze.scaling(tmp_path).summary
+    assert (summary["basis"], summary["regime"], summary["exponent"]) == ("unprofiled", "linear", pytest.approx(1))
+
+
+def test_work_too_small_to_matter_is_not_named_as_growing_fastest(tmp_path):
+    for size in (1, 2):
+        trace = TraceBuilder(kinetoscope={"size": size})
+        trace.run("aten::mm", "sgemm", gpu=10_000 * size)
+        trace.run("aten::_flash_attention_forward", "flash_fwd", gpu=size**3)
+        trace.write(tmp_path / f"{size}.json")
+    summary = analyze.scaling(tmp_path).summary
+    assert (summary["fastest_part"], summary["fastest_exponent"]) == ("gemm", pytest.approx(1))

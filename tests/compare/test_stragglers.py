@@ -33,6 +33,27 @@ def test_a_rank_that_only_passes_a_delay_on_is_not_to_blame(tmp_path, clocks):
     assert "unmatched_collectives" not in codes(result)
 
 
+def test_clocks_are_aligned_through_a_rank_that_comes_later_in_the_job(tmp_path):
+    clocks = {1: 3_000, 2: -40_000}
+    job = MadeJob(3, clocks)
+    for _ in range(3):
+        job.all_compute([1000] * 3)
+        job.all_reduce((0, 2), "1")
+        job.all_reduce((1, 2), "2")
+        job.end_step()
+    assert by(ranks(job, tmp_path), "ranks", "rank", "clock_offset_us") == {0: 0, **clocks}
+
+
+def test_a_wait_that_the_ranks_own_kernels_hide_costs_nothing(tmp_path):
+    job = MadeJob(2)
+    for _ in range(3):
+        began = job.now[0]
+        job.data_parallel([1000, 1500])
+        job.traces[0].kernel("sgemm", began + 1000, 600, launch=began + 10, stream=8)
+    result = ranks(job, tmp_path)
+    assert by(result, "ranks", "rank", "wait_per_step_us") == {0: 0, 1: 0}
+
+
 def test_each_collective_is_split_into_waiting_and_transfer(tmp_path):
     matches = ranks(mesh(slow_rank=2, delay=700, clocks={3: 5_000}), tmp_path).table("matches")
     assert matches.group_by("match").len()["len"].to_list() == [2] * 12

@@ -58,6 +58,19 @@ def test_each_precision_has_its_own_peak(tmp_path):
     assert by(result, "budget", "part", "per_step_us")["GEMM inefficiency"] == 10.5
 
 
+def test_a_short_helper_kernel_gets_none_of_its_ops_flops(tmp_path):
+    trace = TraceBuilder()
+    trace.op("aten::mm", 0, 10, dims=[[1000, 1000], [1000, 1000]])
+    trace.kernel("gemm_bf16", 5, 90, launch=1)
+    trace.kernel("gemm_sum", 95, 10, launch=3)
+    assert by(trace.load(tmp_path), "kernels", "kernel", "flops") == {"gemm_bf16": 2e9, "gemm_sum": None}
+
+
+def test_reruns_have_a_row_of_their_own_in_the_budget(tmp_path):
+    trace = gpt_step(0.001, 1, 1, 64, 64, 64, reruns=["gemm", "attention"])  # each kernel takes 5
+    assert by(trace.load(tmp_path), "budget", "group", "per_step_us")["recompute"] == 2 * 5
+
+
 def test_kernel_efficiency_halves_causal_attention(tmp_path):
     trace = TraceBuilder()
     trace.run(FLASH, dims=QKV, values={4: "True"})

@@ -110,6 +110,30 @@ def test_memory(tmp_path):
     assert result.table("memory_ops").rows() == [("aten::mm", 2, 350, 0), (None, 2, 200, 9000)]
 
 
+def test_the_peak_can_be_the_level_before_the_first_release(tmp_path):
+    trace = TraceBuilder()
+    trace.run("aten::mm")
+    trace.memory(3, -400, 1000, address=1)
+    trace.memory(4, 100, 1100, address=2)
+    assert trace.load(tmp_path).summary["peak_allocated_bytes"] == 1400
+
+
+def test_a_long_pause_after_a_short_sync_is_mostly_the_hosts(tmp_path):
+    trace = TraceBuilder()
+    trace.step(1, 0, 10_000)
+    trace.kernel("a", 5, 295, launch=0)
+    trace.call("cudaStreamSynchronize", 100, 200)  # without it, the host would have been 200 further
+    trace.kernel("b", 9005, 995, launch=9000)
+    idle = by(trace.load(tmp_path), "idle", "cause", "idle_us")
+    assert (idle["sync"], idle["host"]) == (200, 8500)
+
+
+def test_a_kernel_that_finds_its_data_in_the_cache_loses_no_time(tmp_path):
+    trace = TraceBuilder()
+    trace.run("aten::add", dims=[[1555, 10_000], [1]], gpu=30)  # 2 × 31.1 MB take 40 at 1555 GB/s
+    assert trace.load(tmp_path).table("roofline").select("limit_us", "lost_us").rows() == [(40, 0)]
+
+
 def test_roofline(tmp_path):
     trace = TraceBuilder()
     trace.run("aten::mm", dims=[[3900, 2000], [2000, 2000]], gpu=250)  # 31.2 GFLOP at 312 TFLOP/s

@@ -98,8 +98,16 @@ def test_a_full_launch_queue_hides_only_its_own_length_of_a_pause(tmp_path):
     result = traced(program, steps=2).load(tmp_path)
     # The 1,024 queued kernels, with their gaps, run on into the pause.
     assert predicted(result, host={"prepare": 2}) == pytest.approx(3000 * 21 + 60_000 - 1024 * 21, rel=0.01)
-    # The time that launch calls were blocked is no work of the host's. Of the rest, 27% count as the profiler's.
-    assert predicted(result, gpu={"encode": 0.1}) == pytest.approx(30_000 + 0.73 * 3000 * 4, rel=0.01)
+    # The time that launch calls were blocked is no work of the host's, so the step is that of one never blocked.
+    unblocked = traced([program[0], *[("launch", "encode", MAIN, 2)] * 3000], steps=2, kinetoscope={"format": 1})
+    expected = unblocked.load(tmp_path, "unblocked.json").summary["estimated_step_us"]
+    assert predicted(result, gpu={"encode": 0.1}) == pytest.approx(expected, rel=0.01)
+
+
+def test_a_queue_that_fills_sooner_hides_less(tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.replay.machine.QUEUE_DEPTH", 300)
+    program = [("host", "prepare", 30_000), *[("launch", "encode", MAIN, 40)] * 1200]
+    assert max(errors(tmp_path, program, None, [{"host": {"prepare": 0.5}}, {"gpu": {"encode": 2}}])) < 0.01
 
 
 def test_a_queue_that_is_always_full_is_no_slow_host(tmp_path):

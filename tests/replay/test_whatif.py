@@ -1,12 +1,14 @@
 """What `whatif` selects, and what it says. Times are microseconds."""
 
 import json
+from itertools import count
 
 import pytest
 
 import analyze
 from analyze.run import cache
-from tests.builders import AUTOGRAD, TraceBuilder, codes
+from tests.builders import AUTOGRAD, EPOCH, MAIN, TraceBuilder, codes
+from tests.replay.machine import steady_step, traced
 
 BIG = [[4096, 4096], [4096, 6400]]
 FLOPS = 2 * 4096 * 4096 * 6400
@@ -65,14 +67,56 @@ def test_gpu_selectors(tmp_path, what, selected):
 )
 def test_host_selectors(tmp_path, what, selected):
     """A class has the time that leads up to its launch, which here is that of the op before."""
-    after = model(host=50, gpu=0).load(tmp_path).whatif(host={what: 0})
-    assert saving(after) == pytest.approx(selected * 50 * 0.65, abs=8)
+    result = model(host=50, gpu=0).load(tmp_path)
+    unprofiled_share = result.summary["estimated_step_us"] / result.summary["step_us"]
+    assert saving(result.whatif(host={what: 0})) == pytest.approx(selected * 50 * unprofiled_share, abs=8)
 
 
 def test_changes_multiply_where_they_meet(tmp_path):
     after = model(host=0, gpu=1000).load(tmp_path).whatif(gpu={"class:gemm": 0.5, "op:aten::linear": 3})
     assert saving(after) == pytest.approx(8 * 500 - 500, abs=1)
     assert after.table("changes")["saving_us"].to_list() == pytest.approx([4500, -2000], abs=1)
+
+
+def test_changes_of_the_host_multiply_too(tmp_path):
+    result = traced([("host", "prepare", 8000), ("launch", "encode", 7, 10)]).load(tmp_path)
+    after = result.whatif(host={"all": 0.5, "range:prepare": 0.5})
+    assert after.summary["predicted_step_us"] == pytest.approx(2000, rel=0.01)
+
+
+def test_kernels_that_are_no_longer_launched_take_their_gaps_with_them(tmp_path):
+    trace, kernel_us, gap_us = TraceBuilder(), 20, 2
+    starts = count(10, kernel_us + gap_us)
+
+    def launch(**how):
+        trace.op("aten::relu", trace.now, 2, **how)
+        trace.kernel("relu", next(starts), kernel_us, launch=trace.now + 0.5, tid=how.get("tid", MAIN))
+        trace.now += 2
+
+    for step in range(3):
+        with trace.inside(f"ProfilerStep#{step}"):
+            for layer in range(40):
+                launch(seq=100 * step + layer)
+            trace.node("CheckpointFunctionBackward", trace.now, 162, seq=100 * step)
+            trace.now += 1
+            for layer in range(40):  # the forward ops again
+                launch(tid=AUTOGRAD, seq=100 * step + 50 + layer)
+            for _ in range(40):
+                launch(tid=AUTOGRAD)
+            trace.now += 1
+    after = trace.load(tmp_path).whatif(fix="recompute").summary
+    assert after["baseline_step_us"] == pytest.approx(3 * 40 * (kernel_us + gap_us), rel=0.01)
+    assert after["predicted_step_us"] == pytest.approx(2 * 40 * (kernel_us + gap_us), rel=0.01)
+
+
+def test_without_its_sync_the_host_prepares_the_next_step_while_the_gpu_works(tmp_path):
+    program = [("host", "prepare", 3000), ("launch", "encode", 7, 5000)]
+    trace = traced([*program, ("sync_stream", 7)])
+    for call in [event for event in trace.events if event["name"] == "cudaStreamSynchronize"]:
+        trace.op("aten::item", call["ts"] - EPOCH, call["dur"])
+    after = trace.load(tmp_path).whatif(fix="sync").summary
+    assert after["baseline_step_us"] == pytest.approx(8000, rel=0.01)
+    assert after["predicted_step_us"] == pytest.approx(steady_step(program), rel=0.01)
 
 
 def test_mfu_throughput_and_the_next_limit(tmp_path):

@@ -4,9 +4,10 @@ import pytest
 from pytest import approx
 
 from analyze import AnalyzeError
-from tests.builders import by
+from tests.builders import A100, by
 from tests.costs.calls import BYTE, ints, recorded, tensor
 from tests.serving.server import (
+    ATTENTION,
     ATTENTION_US,
     BANDWIDTH,
     GEMM_US,
@@ -90,6 +91,58 @@ def test_a_large_replayed_batch_is_held_against_compute(tmp_path):
     server.decode(1024, gemm_us=200)
     decode = server.load(tmp_path).table("iterations").row(1, named=True)
     assert (decode["limit"], decode["limit_us"]) == ("compute", approx(2 * 5 * 1024 * WIDTH**2 / PEAK, abs=0.001))
+
+
+def test_the_output_gemm_of_a_replayed_prefill_works_on_one_token_of_each_request(tmp_path):
+    server = Server()
+    server.prefill(64)
+    server.prefill(2048, requests=2, graph=True, gemm_us=400)
+    replayed = server.load(tmp_path).table("iterations").row(1, named=True)
+    assert replayed["limit_us"] == approx(2 * (4 * 2048 + 2) * WIDTH**2 / PEAK, abs=0.001)
+
+
+def test_each_expert_gets_few_rows_of_a_large_batch(tmp_path):
+    server = Server()
+    server.decode(256, extra=[("vllm::moe_forward", "fused_moe_kernel", 1000, None)])
+    assert server.load(tmp_path).summary["bound"] == "memory"
+
+
+def test_attention_over_the_cache_waits_for_memory_in_any_batch(tmp_path):
+    server = Server()
+    server.decode(512, extra=[("attend", ATTENTION, 1000, None)])
+    assert server.load(tmp_path).summary["bound"] == "memory"
+
+
+def test_a_sliding_window_leaves_unknown_how_much_of_the_cache_is_read(tmp_path):
+    server = Server()
+    server.iteration(vllm(decoding=8, context=4000), 8, 8, extra=[("attend", f"Sliding{ATTENTION}", 20, None)])
+    assert rows(server.load(tmp_path), "iterations", "kv_bytes") == [(None,)]
+
+
+def test_two_gpus_have_twice_the_bandwidth(tmp_path):
+    server = Server()
+    server.header["deviceProperties"].append(A100 | {"id": 1})
+    server.decode(8, graph=False)
+    kernels = [event for event in server.events if event["cat"] == "kernel"]
+    for kernel in kernels[len(kernels) // 2 :]:
+        kernel["pid"] = kernel["args"]["device"] = 1
+    assert rows(server.load(tmp_path), "iterations", "limit_us") == [(approx(WEIGHT_BYTES / BANDWIDTH / 2, abs=0.001),)]
+
+
+def test_the_99th_percentile_is_not_the_slowest_decode(tmp_path):
+    server = Server()
+    for gemm_us in [*197 * [GEMM_US], GEMM_US + 10, GEMM_US + 20, GEMM_US + 30]:
+        server.decode(8, gemm_us=gemm_us)
+    assert server.load(tmp_path).summary["decode_p99_us"] == GPU_US + 5 * 10  # the 198th of 200
+
+
+def test_what_capture_measured_of_a_whole_step_is_not_taken_for_a_chosen_iteration(tmp_path):
+    server = Server(kinetoscope={"format": 1, "unprofiled_step_us": 4 * GPU_US, "tokens_per_step": 32})
+    with server.marked("ProfilerStep#1"):
+        for _ in range(4):
+            server.decode(8)
+    summary = server.load(tmp_path, iterations="decode").summary
+    assert (summary["unprofiled_step_us"], summary["estimated_step_us"]) == (None, approx(GPU_US, rel=0.02))
 
 
 def test_unknown_experts_leave_the_weights_unknown(tmp_path):
