@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from analyze.analysis.compare.diff import diff_report
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
 from analyze.model.typed import typed_list, typed_number
@@ -18,9 +17,9 @@ from analyze.report.model import Report
 from analyze.report.sql import sql
 from analyze.run import files
 from analyze.run.destination import destination
-from analyze.run.pipeline import TraceSource, titled
+from analyze.run.pipeline import TraceSource
 from analyze.run.save import save
-from analyze.run.several import Workers, run_ranks, run_scaling
+from analyze.run.trace_report import trace_report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -128,20 +127,26 @@ def load(
         None if iterations is None else str(iterations),
     )
     source = TraceSource(path, options, use_cache=cache)
-    result = Result(source.report(), filter(None, [path, graphs_path, rules_path]))
+    result = Result(trace_report(source), filter(None, [path, graphs_path, rules_path]))
+    source.finish_storing()
     result._source = source
     return result
 
 
 def diff(base: Result | PathLike, new: Result | PathLike) -> Result:
     """What changed per step. Pass results of `load` to set options."""
+    from analyze.analysis.compare.diff import diff_report
+
     before, after = map(_loaded, (base, new))
     names = files.labels([before._inputs[0], after._inputs[0]])
-    return Result(diff_report(*map(titled, (before._report, after._report), names)), [*before._inputs, *after._inputs])
+    reports = (side._report.changed(title=name) for side, name in zip((before, after), names, strict=True))
+    return Result(diff_report(*reports), [*before._inputs, *after._inputs])
 
 
 def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float | str] | str | None = None) -> Result:
     """How cost grows with size. Without `sizes`, they come from capture's metadata."""
+    from analyze.run.several import run_scaling
+
     paths = [Path(path).expanduser() for path in ([traces] if isinstance(traces, str | os.PathLike) else traces)]
     if isinstance(sizes, str):
         sizes = typed_list("sizes", sizes)
@@ -151,6 +156,8 @@ def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float | st
 
 def ranks(folder: PathLike, *, jobs: int = 1, scheduler: str | None = None) -> Result:
     """One trace per rank, side by side. With `jobs` above 1, a script needs the usual `__main__` guard."""
+    from analyze.run.several import Workers, run_ranks
+
     path = Path(folder).expanduser()
     return Result(run_ranks(path, Options(), Workers(jobs, scheduler)), [path])
 

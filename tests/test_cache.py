@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -8,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import analyze
 from analyze.link.linker import link
+from analyze.model.options import Options
 from analyze.names.interpret import interpret
 from analyze.read.reader import read_trace
 from analyze.run import cache, pipeline
@@ -47,8 +49,24 @@ def test_later_questions_do_not_read_the_trace(trace, monkeypatch):
     assert_same(analyze.load(trace, steps=1), expected)
 
 
-def test_a_changed_trace_of_the_same_size_and_date(trace):
+def test_a_question_that_was_answered_needs_no_events(trace, monkeypatch):
+    expected = analyze.load(trace, cache=False)
+    assert_same(analyze.load(trace), expected)
+    monkeypatch.delattr(pipeline.TraceSource, "scope")
+    assert_same(analyze.load(trace), expected)
+
+
+def test_answers_about_a_trace_are_not_mixed_with_those_about_its_successor(trace):
     analyze.load(trace)
+    result = analyze.load(trace)
+    shutil.rmtree(cache.folder())
+    write(trace, gpu=6)
+    with pytest.raises(analyze.AnalyzeError, match=r"trace\.json: it has changed"):
+        result.table("kernels")
+
+
+def test_a_changed_trace_of_the_same_size_and_date(trace):
+    assert analyze.load(trace).summary["kernel_time_us"] == 10
     before = trace.stat()
     os.utime(write(trace, gpu=6), ns=(before.st_atime_ns, before.st_mtime_ns))
     assert analyze.load(trace).summary["kernel_time_us"] == 12
@@ -62,7 +80,8 @@ def test_changed_rules(trace, tmp_path):
 
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-99], lambda old: old.replace(b"aten", b"neat")])
 def test_a_damaged_entry(trace, damage):
-    first = analyze.load(trace)
+    first = analyze.load(trace, cache=False)
+    assert_same(analyze.load(trace), first)
     for entry in cache.folder().iterdir():
         entry.write_bytes(damage(entry.read_bytes()))
     assert_same(analyze.load(trace), first)
@@ -83,14 +102,21 @@ def test_the_least_recently_used_entries_go(trace, tmp_path, monkeypatch):
     room_for_two = 2.2 * sum(entry.stat().st_size for entry in first)
     for entry in first | second:
         os.utime(entry, (0, 1 if entry in first else 2))
-    # Between them, these read both entries of the first trace.
-    analyze.load(trace)
-    analyze.load(trace, steps=1)
+    analyze.load(trace)._source.scope()  # reads both entries of the first trace
 
     monkeypatch.setattr(cache, "MOST_BYTES", room_for_two)
     left = entries_after_loading(write(tmp_path / "third.json", gpu=7))
     assert len(first) == len(second) == len(left - first) == 2
     assert first <= left and not second & left
+
+
+def test_the_number_of_entries_is_bounded(trace, monkeypatch):
+    result = analyze.load(trace)
+    for name in result.tables:
+        result.table(name)
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 5)
+    cache.cache_for([trace], [], Options())
+    assert len(list(cache.folder().iterdir())) == 5
 
 
 def test_two_runs_at_once(trace, run_analyze):
@@ -99,12 +125,12 @@ def test_two_runs_at_once(trace, run_analyze):
     uncached = json.loads(run_analyze(trace, "--format", "json", "--no-cache").stdout)
     assert uncached["summary"]["kernel_time_us"] == 10
     assert [(run.returncode, json.loads(run.stdout)) for run in runs] == [(0, uncached)] * 4
-    assert len(list(cache.folder().iterdir())) == 2
+    assert {entry.suffix for entry in cache.folder().iterdir()} == {".zip"}
 
 
 def test_events_come_back_from_the_cache_as_they_went_in(trace):
     linked = link(interpret(read_trace(SAMPLES / "generate_stacks.pt.trace.json.gz")), [], None)
-    entry = cache.CacheEntry("any key")
+    entry = cache.TraceCache([], "any fingerprint", [], Options())
     entry.store_linked(linked)
     for name, loaded in vars(entry.load_linked()).items():
         stored = getattr(linked, name)
@@ -121,6 +147,6 @@ def test_a_cached_report_keeps_its_unprofiled_samples(trace):
         kinetoscope={"unprofiled_step_us": 100, "unprofiled_steps_us": [99, 101]},
     )
     builder.run("aten::mm")
-    analyze.load(builder.write(trace))
+    analyze.diff(builder.write(trace), trace)
     # Each side's variance is 2, so the standard error is the root of 2; t is 4.303 for 2 degrees of freedom.
     assert analyze.diff(trace, trace).summary["noise"] == pytest.approx(4.303 * 2**0.5 / 100)

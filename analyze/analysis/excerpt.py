@@ -10,8 +10,8 @@ from analyze.model.excerpt import Cut, Span, TraceExcerpt, key_of
 _LABELS = ("step", "phase", "module", "stack", "layer")
 
 
-def excerpt_of(scope: Scope, is_cut: bool) -> TraceExcerpt:
-    linked = scope.linked
+def excerpt_of(scope: Scope) -> TraceExcerpt:
+    linked, is_cut = scope.linked, scope.options.steps is not None or scope.options.iterations is not None
     launches = scope.launches.select(
         "start", "correlation", linked.name(), "step", "phase", linked.module(), *linked.layer()
     )

@@ -3,11 +3,11 @@
 from typing import Any
 
 from analyze.analysis.common import LEAST_SHARE
-from analyze.analysis.metrics.utilization import Utilization
-from analyze.analysis.replay.model import StepModel
-from analyze.analysis.scope import Scope
+from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.replay.model import step_model
+from analyze.analysis.scope import Scope, once
+from analyze.analysis.summary import iteration_figures, summary_values, totals
 from analyze.model.linked import Linked
-from analyze.model.options import Options
 from analyze.model.vocabulary import (
     FROM_FSDP,
     FROM_LIGHTNING,
@@ -18,17 +18,29 @@ from analyze.model.vocabulary import (
     MfuKind,
 )
 from analyze.model.words import UNKNOWN, counted, duration, number, percent, size
-from analyze.report.model import Figure, TraceDetails
+from analyze.report.model import Figure, Overview
 
 _NOTABLE_OUTSIDE = 0.01  # of the window; less shows in no figure
 _NOTABLE_WAIT = 0.05  # of the step
+_ONLY_WHAT_IS_THERE = "Tables and plots count only the events that the file has, so they describe no whole step."
 
 
-def headline(summary: dict[str, Any], details: TraceDetails, of_iterations: list[Figure]) -> list[Figure]:
-    layers = Figure("Layers", number(summary["layers"]), _layer_detail(summary))
-    if summary["workload"] == "graph_capture":
-        return [Figure("Recorded", summary["profiler_options"] or "launches", "what it can lend to a replay"), layers]
-    steps, is_serving = summary["steps"], summary["workload"] == "serving" and bool(of_iterations)
+@once
+def overview_of(scope: Scope) -> Overview:
+    summary, iterations = summary_values(scope), iteration_figures(scope)
+    if summary["missing"]:
+        return Overview(_partial_headline(summary), [_ONLY_WHAT_IS_THERE] if scope.workload.runs else [])
+    if not scope.workload.runs:
+        recorded = Figure("Recorded", summary["profiler_options"] or "launches", "what it can say of a replay")
+        return Overview([recorded, _layers(summary)], [])
+    found = [*(iterations.notes(summary) if iterations else ()), *_notes(scope, summary), *replay_notes(scope.steady)]
+    if step_model(scope).graph.inferred_waits:
+        found.append("Some waits for streams or events are not recorded, so the plan and the critical path infer them.")
+    return Overview(_headline(scope, summary, iterations.headline(summary) if iterations else []), found)
+
+
+def _headline(scope: Scope, summary: dict[str, Any], of_iterations: list[Figure]) -> list[Figure]:
+    steps, is_serving = summary["steps"], not scope.workload.has_like_steps and bool(of_iterations)
     figures = [*of_iterations, Figure("Step", duration(summary["step_us"]), _step_detail(summary))]
     if summary["unprofiled_step_us"]:
         overhead = f"the profiler changed it by {percent(summary['profiler_overhead'], signed=True)}"
@@ -37,7 +49,7 @@ def headline(summary: dict[str, Any], details: TraceDetails, of_iterations: list
         estimate = f"≈ {duration(summary['estimated_step_us'])}"
         figures.append(Figure("Unprofiled step", estimate, "an estimate: replayed without the profiler's cost"))
     if summary["devices"]:
-        steady = details.steady_totals
+        steady = totals(scope.steady)
         per_step = steps * steady["devices"]
         idle = f"{duration(steady['gpu_idle_us'] / per_step)} a step"
         if blocked_us := steady["host_blocked_us"]:
@@ -52,15 +64,15 @@ def headline(summary: dict[str, Any], details: TraceDetails, of_iterations: list
             of_step = percent(exposed / per_step / summary["step_us"])
             figures.append(Figure("Exposed comm", of_step, f"{duration(exposed / per_step)} a step"))
     if (summary["devices"] or summary["mfu"] is not None) and not is_serving:
-        figures.append(_mfu(summary, details.mfu_kind))
+        figures.append(_mfu(summary, utilization(scope).mfu_kind))
     for unit in ("tokens", "samples"):
         if rate := summary[f"{unit}_per_s"]:
             basis = "without the profiler" if summary["unprofiled_step_us"] else "as traced"
             figures.append(Figure(f"{unit.capitalize()}/s", number(rate), basis))
-    return [*figures, *_peak_memory(summary), layers]
+    return [*figures, *_peak_memory(summary), _layers(summary)]
 
 
-def partial_headline(summary: dict[str, Any]) -> list[Figure]:
+def _partial_headline(summary: dict[str, Any]) -> list[Figure]:
     """What a trace that cannot be judged still shows."""
     if summary["steps"]:
         figures = [Figure("Step", duration(summary["step_us"]), "as far as the file shows; it may have taken longer")]
@@ -79,11 +91,13 @@ def _peak_memory(summary: dict[str, Any]) -> list[Figure]:
     return [Figure("Peak memory", size(summary["peak_allocated_bytes"]), reserved)]
 
 
-def _layer_detail(summary: dict[str, Any]) -> str:
+def _layers(summary: dict[str, Any]) -> Figure:
     source = summary["layer_source"]
     if source is None:
-        return f"{summary['no_layers_reason']}; name them with --layer-pattern"
-    return "inferred from the order of the work" if source == FROM_ORDER else f"from {source}"
+        detail = f"{summary['no_layers_reason']}; name them with --layer-pattern"
+    else:
+        detail = "inferred from the order of the work" if source == FROM_ORDER else f"from {source}"
+    return Figure("Layers", number(summary["layers"]), detail)
 
 
 def _step_detail(summary: dict[str, Any]) -> str:
@@ -134,9 +148,9 @@ def _from_shapes(linked: Linked, summary: dict[str, Any]) -> str:
     return f"shapes, attention as in PaLM (not halved when causal{backward})"
 
 
-def notes(linked: Linked, summary: dict[str, Any], options: Options, usage: Utilization) -> list[str]:
-    found = []
-    if summary["mfu"] is not None and linked.workload != "serving":
+def _notes(scope: Scope, summary: dict[str, Any]) -> list[str]:
+    linked, options, usage, found = scope.linked, scope.options, utilization(scope), []
+    if summary["mfu"] is not None and scope.workload.has_like_steps:
         source = _from_shapes(linked, summary) if usage.is_from_shapes else usage.model.source
         found.append(f"MFU uses {usage.peak_source}. FLOPs are from {source}.")
     if usage.model.has_packing:
@@ -181,8 +195,9 @@ def notes(linked: Linked, summary: dict[str, Any], options: Options, usage: Util
     return found
 
 
-def replay_notes(model: StepModel, scope: Scope) -> list[str]:
+def replay_notes(scope: Scope) -> list[str]:
     """What the verdict, the plan and every prediction rest on."""
+    model = step_model(scope)
     header, steps, found = scope.linked.header, model.graph.sample.steps, []
     if not header.unprofiled_step_us:
         found.append(
@@ -211,9 +226,3 @@ def replay_notes(model: StepModel, scope: Scope) -> list[str]:
             f"Predictions and the critical path come from steps {steps[0]} to {steps[-1]}, which stand for all."
         )
     return found
-
-
-def inference_notes(model: StepModel) -> list[str]:
-    if not model.graph.inferred_waits:
-        return []
-    return ["Some waits for streams or events are not recorded, so the plan and the critical path infer them."]

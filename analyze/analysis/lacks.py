@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.linked import Linked
 from analyze.model.vocabulary import KERNEL_LAUNCHES, LAUNCHING_CALLS, MATRIX_CLASSES
@@ -36,6 +36,7 @@ class Lacks:
         return sentences(self.stop, self.whole_step, self.gpu_work)
 
 
+@once_for_steps
 def lacks_of(steady: Scope) -> Lacks:
     linked = steady.linked
     return Lacks(linked.header.stopped_by, _whole_step(linked), _gpu_work(steady))
@@ -56,7 +57,7 @@ def _gpu_work(steady: Scope) -> str | None:
     if linked.header.is_cut:
         where = "and may lack GPU events" if steady.has_gpu else "before any GPU event"
         return f"The file is cut short {where}, so there is no verdict. Copy or record it again."
-    if linked.workload == "graph_capture":
+    if not steady.workload.runs:
         return None
     if not steady.has_gpu:
         if _shows_gpu_job(linked):

@@ -1,8 +1,13 @@
-"""The part of a trace that a report covers, with what each device did in it."""
+"""The context of one trace: the steps that a report covers, what each device did in them, and all that is known so far.
 
-from collections.abc import Sequence
+Every table and shared figure is a function of a `Scope`. Those marked `once` are computed when first read.
+"""
+
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
+from threading import Lock
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,14 +22,22 @@ from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
 from analyze.model.linked import Linked
+from analyze.model.options import Options
 from analyze.model.vocabulary import FROM_MARKERS
+from analyze.model.workloads import WORKLOADS
+
+Value = TypeVar("Value")
+Keys = ParamSpec("Keys")
 
 
 class Scope:
     """Its own tables hold the chosen steps only. `linked` and `work` are the whole trace's."""
 
-    def __init__(self, linked: Linked, chosen: list[tuple[int, float]], rules: OwnRules) -> None:
-        self.linked = linked
+    def __init__(self, linked: Linked, options: Options, chosen: list[tuple[int, float]], rules: OwnRules) -> None:
+        self.linked, self.options, self.workload = linked, options, WORKLOADS[linked.workload]
+        self._whole: Scope | None = None
+        self._known: dict[object, Any] = {}  # shared with `steady`
+        self._locks: dict[object, Lock] = {}
         self.ops = Forest(linked.ops)
         self.has_gpu = linked.launches.height > 0
         self.work = with_reference_work(cost_work(linked, self.ops, rules), linked, rules)
@@ -37,12 +50,26 @@ class Scope:
         else:
             self._cover(None, everything, activities)
 
+    @property
+    def whole(self) -> "Scope":
+        """All that was chosen, which totals cover."""
+        return self._whole or self
+
+    @property
     def steady(self) -> "Scope":
         """The steps alone: without a backlog, a step that was cut short, time outside the steps, or a stray GPU."""
+        return once(Scope._steady)(self.whole)
+
+    def forget(self) -> None:
+        """What is known refers back to the scope, so its memory would otherwise wait for the garbage collector."""
+        self._known.clear()
+
+    def _steady(self) -> "Scope":
         window = _slots(self.slots)
         if window.length == self.window.length and not self.has_events_outside_steps:
             return self
         steady = copy(self)
+        steady._whole = self
         is_in_step = pl.col("step").is_not_null() if self._is_chosen is None else self._is_chosen
         working = [gpu for gpu in self.devices if gpu.device not in self.linked.stray_devices]
         steady._cover(is_in_step if self.has_events_outside_steps else self._is_chosen, window, working)
@@ -125,6 +152,25 @@ class Scope:
     @cached_property
     def _shape_texts(self) -> pl.Series:
         return pl.Series("shapes", [Inputs.from_json(text).shapes_text() for text in self.linked.inputs], pl.String)
+
+
+def once(compute: Callable[Concatenate[Scope, Keys], Value]) -> Callable[Concatenate[Scope, Keys], Value]:
+    """Keeps the result in the scope, for all who ask. They must not change it."""
+
+    def read(scope: Scope, /, *keys: Keys.args, **named: Keys.kwargs) -> Value:
+        key = compute, scope is scope.whole, *keys, *named.items()
+        with scope._locks.setdefault(key, Lock()):  # two threads can ask at once
+            if key not in scope._known:
+                scope._known[key] = compute(scope, *keys, **named)
+            value: Value = scope._known[key]
+        return value
+
+    return read
+
+
+def once_for_steps(compute: Callable[[Scope], Value]) -> Callable[[Scope], Value]:
+    """The same for what is always of the steps alone, as MFU, the replay and findings are."""
+    return lambda scope: once(compute)(scope.steady)
 
 
 def _whole_window(linked: Linked) -> Intervals:

@@ -1,39 +1,68 @@
-"""The figures of the `summary` and `facts` tables."""
+"""The figures of the `summary`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, ratio, total
-from analyze.analysis.lacks import Lacks
+from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import kernel_efficiency
 from analyze.analysis.metrics.timeline import LAUNCH_LATENCY
-from analyze.analysis.metrics.utilization import Utilization, executed_flops
-from analyze.analysis.scope import Scope
-from analyze.model.header import Header
-from analyze.model.options import Options
+from analyze.analysis.metrics.utilization import executed_flops, utilization
+from analyze.analysis.replay.model import step_model
+from analyze.analysis.scope import Scope, once
+from analyze.analysis.verdict import verdict
+from analyze.analysis.withheld import OF_ITERATIONS, known_values
 from analyze.model.vocabulary import FROM_MODULE_RANGES
+from analyze.model.words import sentences
+from analyze.report.schema import schemas
+
+if TYPE_CHECKING:
+    from analyze.analysis.serving.figures import IterationFigures
 
 
-def summary_values(
-    scope: Scope, steady: Scope, options: Options, usage: Utilization, lacks: Lacks, unprofiled_ns: float
-) -> dict[str, Any]:
-    header = scope.linked.header
-    step: dict[str, Any] = _step(steady) | {
-        "steps": 0 if lacks.whole_step else steady.steps,
-        "estimated_step_us": header.unprofiled_step_us or (None if lacks.missing else _us(unprofiled_ns)),
+@once
+def summary_values(scope: Scope) -> dict[str, Any]:
+    """In the schema's order, without the trace's name."""
+    steady, lacks = scope.steady, lacks_of(scope)
+    values = totals(scope) | _step(steady) | _flops(scope) | _job(scope) | _compiled(scope)
+    values |= _iterations(scope) | _judgement(scope)
+    values = known_values(values, lacks)
+    return {column.name: values[column.name] for column in schemas("trace")["summary"].columns[1:]}
+
+
+def _judgement(scope: Scope) -> dict[str, Any]:
+    """These need the replay."""
+    lacks, (bound, sentence) = lacks_of(scope), verdict(scope)
+    iterations = None if lacks.missing else iteration_figures(scope)
+    estimate = None if lacks.missing else _us(step_model(scope).unprofiled_ns)
+    return {
+        "bound": bound,
+        "verdict": sentences(sentence, iterations.sentence() if iterations else None),
+        "estimated_step_us": scope.linked.header.unprofiled_step_us or estimate,
         "missing": lacks.missing,
         "stopped_by": lacks.stopped_by,
     }
-    launches = scope.launches.select("start", "end", "launch_start", "graph").sort("start")
-    latency = {"launch_latency_us": _us(launches.select(LAUNCH_LATENCY.median()).item())}
-    workload = _workload(scope, steady, options, usage, step["step_us"])
-    if lacks.whole_step or header.is_cut or (lacks.gpu_work and scope.has_gpu):  # else the ops show them all
-        workload["layers"] = None
-    if lacks.missing and not header.unprofiled_step_us:
-        workload |= {"tokens_per_s": None, "samples_per_s": None}
-    return totals(scope) | latency | step | _flops(scope, steady, usage) | workload | _compiled(scope)
+
+
+@once
+def iteration_figures(scope: Scope) -> "IterationFigures | None":
+    if scope.iterations.is_empty():
+        return None
+    from analyze.analysis.serving.figures import IterationFigures
+
+    return IterationFigures(scope)
+
+
+def _iterations(scope: Scope) -> dict[str, Any]:
+    linked, figures = scope.linked, iteration_figures(scope)
+    return (figures.summary() if figures else dict.fromkeys(OF_ITERATIONS)) | {
+        "workload": linked.workload,
+        "engine": linked.engine,
+        "iterations": scope.iterations.height,
+        "iteration_source": linked.iteration_source,
+    }
 
 
 def _compiled(scope: Scope) -> dict[str, Any]:
@@ -49,6 +78,7 @@ def _us(ns: float | None) -> float | None:
     return None if ns is None else round(ns / 1000, 3)
 
 
+@once
 def totals(scope: Scope) -> dict[str, Any]:
     launches = scope.launches.select("kind", "class", "dur")
     only_kernels = launches.filter(IS_KERNEL)
@@ -73,7 +103,7 @@ def _step(steady: Scope) -> dict[str, Any]:
     wall = pl.col("slot_end") - pl.col("slot_start")
     median, spread = steady.slots.select(median=wall.median(), spread=wall.std()).row(0)
     return {
-        "steps": steady.steps,
+        "steps": 0 if lacks_of(steady).whole_step else steady.steps,
         "step_source": steady.linked.step_source,
         "step_us": _us(steady.window.length / steady.steps),
         "step_median_us": _us(median),
@@ -81,8 +111,8 @@ def _step(steady: Scope) -> dict[str, Any]:
     }
 
 
-def _flops(scope: Scope, steady: Scope, usage: Utilization) -> dict[str, Any]:
-    device_ns, executed = steady.available_ns, executed_flops(scope)
+def _flops(scope: Scope) -> dict[str, Any]:
+    usage, device_ns, executed = utilization(scope), scope.steady.available_ns, executed_flops(scope)
     model, reruns = usage.model.count, usage.recompute_flops
     return {
         "device": usage.device,
@@ -103,10 +133,13 @@ def _flops(scope: Scope, steady: Scope, usage: Utilization) -> dict[str, Any]:
     }
 
 
-def _workload(scope: Scope, steady: Scope, options: Options, usage: Utilization, step_us: float) -> dict[str, Any]:
-    linked, header = scope.linked, scope.linked.header
+def _job(scope: Scope) -> dict[str, Any]:
+    linked, header, options, steady = scope.linked, scope.linked.header, scope.options, scope.steady
+    usage, lacks, step_us = utilization(scope), lacks_of(scope), round(steady.window.length / steady.steps / 1000, 3)
     unprofiled, tokens = header.unprofiled_step_us, options.tokens_per_step or header.tokens_per_step
-    seconds = (unprofiled or step_us) / 1e6
+    seconds = None if lacks.missing and not unprofiled else (unprofiled or step_us) / 1e6
+    may_lack_layers = lacks.whole_step or header.is_cut or (lacks.gpu_work and scope.has_gpu)  # else the ops show all
+    launches = scope.launches.select("start", "end", "launch_start", "graph").sort("start")
     allocated, reserved = peaks(scope)
     recorded = {
         "ops": linked.has_ops,
@@ -116,7 +149,8 @@ def _workload(scope: Scope, steady: Scope, options: Options, usage: Utilization,
         "module ranges": linked.module_source == FROM_MODULE_RANGES,
     }
     return {
-        "layers": linked.layers.height or None,
+        "launch_latency_us": _us(launches.select(LAUNCH_LATENCY.median()).item()),
+        "layers": None if may_lack_layers else linked.layers.height or None,
         "layer_source": linked.layer_source,
         "no_layers_reason": linked.no_layers_reason,
         "peak_allocated_bytes": allocated,
@@ -134,16 +168,3 @@ def _workload(scope: Scope, steady: Scope, options: Options, usage: Utilization,
         "size": header.size,
         "profiler_options": ", ".join(name for name, is_there in recorded.items() if is_there),
     }
-
-
-def facts_table(header: Header) -> pl.DataFrame:
-    facts = {
-        "torch_version": header.torch_version,
-        "label": header.label,
-        "trainable_parameters": header.trainable_parameters,
-        "samples_per_step": header.samples_per_step,
-        "unprofiled_steps_us": " ".join(f"{sample:.1f}" for sample in header.unprofiled_steps_us) or None,
-        **header.notes,
-    }
-    rows = [(name, str(value)) for name, value in facts.items() if value is not None]
-    return pl.DataFrame(rows, schema={"fact": pl.String, "text": pl.String}, orient="row")

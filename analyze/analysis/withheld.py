@@ -1,13 +1,10 @@
 """Take out of a report the figures that rest on what its trace lacks."""
 
-from collections.abc import Collection
-from functools import partial
 from typing import Any
 
 import polars as pl
 
 from analyze.analysis.lacks import Lacks
-from analyze.report.model import Table
 
 # By name, in the summary and in every table. Counts and sums of the events that are there stay.
 _OF_WHOLE_STEPS = {"step_us", "step_median_us", "step_spread_us"}
@@ -15,13 +12,17 @@ _OF_STEPS_ON_GPU = {
     *("bound", "mfu", "hfu", "mfu_unprofiled", "profiler_overhead", "gpu_idle_us", "gpu_idle_share"),
     *("gpu_step_share", "cpu_step_share"),
 }
+OF_ITERATIONS = (
+    *("decode_us", "decode_p99_us", "prefill_us", "per_token_us", "output_tokens_per_s"),
+    *("decode_limit_share", "prefill_limit_share"),
+)
 _OF_GPU_WORK = {
     *("gemm_share", "exposed_comm_us", "exposed_us", "unknown_flops_share", "graph_matched_share", "tflops", "gbps"),
     *("gemm_flops", "conv_flops", "attention_flops", "recompute_flops"),
     *("model_flops", "model_flops_low", "model_flops_high", "kernel_efficiency", "fused_across_modules_share"),
-    *("decode_us", "decode_p99_us", "prefill_us", "per_token_us", "output_tokens_per_s", "host_gap_us"),
-    *("decode_limit_share", "prefill_limit_share"),
+    *(*OF_ITERATIONS, "host_gap_us"),
 }
+_REPLAY_TABLES = ("plan", "findings", "critical_path", "critical_totals", "path_timeline")
 _VERDICT_TABLES = ("budget", "idle", "idle_sources", "longest_gaps", "gaps")
 _ITERATION_TABLES = ("iterations", "iteration_kinds", "iteration_batches", "iteration_parts")
 
@@ -38,20 +39,17 @@ def known_values(values: dict[str, Any], lacks: Lacks) -> dict[str, Any]:
     return values | dict.fromkeys(unknown_figures(lacks) & values.keys())
 
 
-def known_tables(tables: dict[str, Table], lacks: Lacks) -> dict[str, Table]:
+def needs_verdict(table: str) -> bool:
+    return table in _REPLAY_TABLES
+
+
+def known_table(name: str, frame: pl.DataFrame, lacks: Lacks) -> pl.DataFrame:
     if not lacks.missing:
-        return tables
-    emptied = (
-        *_VERDICT_TABLES,
-        *(_ITERATION_TABLES if lacks.gpu_work else ()),
-        *(["steps"] if lacks.whole_step else ()),
-    )
-    unknown = unknown_figures(lacks)
-    return {
-        name: Table(table.schema, partial(_known, table, unknown, name in emptied)) for name, table in tables.items()
-    }
-
-
-def _known(table: Table, unknown: Collection[str], is_emptied: bool) -> pl.DataFrame:
-    frame = table.frame.clear() if is_emptied else table.frame
-    return frame.with_columns(frame[name].clear(frame.height) for name in frame.columns if name in unknown)
+        return frame
+    if (
+        name in _VERDICT_TABLES
+        or (lacks.gpu_work and name in _ITERATION_TABLES)
+        or (lacks.whole_step and name == "steps")
+    ):
+        frame = frame.clear()
+    return frame.with_columns(frame[column].clear(frame.height) for column in unknown_figures(lacks) & {*frame.columns})

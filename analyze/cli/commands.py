@@ -1,7 +1,7 @@
 """The commands: each parses its arguments, calls the library and hands the report on."""
 
 import sys
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,11 +38,11 @@ command_line = _ReportByDefault(context_settings=_SETTINGS)
 command_line.add_command(merge)
 
 
-def _reports(paths: list[Path], flags: dict[str, Any]) -> list["Report"]:
+def _reports(paths: list[Path], flags: dict[str, Any]) -> Iterator["Report"]:
     options = shared.options_of(flags)
-    from analyze.run.pipeline import analyze_traces
+    from analyze.run.trace_report import trace_reports
 
-    return analyze_traces(paths, options, use_cache=not flags["no_cache"], watch=watch_reading)
+    return trace_reports(paths, options, not flags["no_cache"], watch_reading)
 
 
 @click.command(context_settings=_SETTINGS, no_args_is_help=True)
@@ -80,15 +80,12 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
     reports = _reports(list(traces), flags)
     from analyze.report.per_step import in_totals
 
-    first, *others = reports = list(map(in_totals, reports)) if flags["totals"] else reports
-    if not others:
-        return delivery.deliver(first)
-    from analyze.analysis.compare.parts import named_warnings
+    reports = map(in_totals, reports) if flags["totals"] else reports
+    if len(traces) == 1:
+        return delivery.deliver(next(reports))
     from analyze.report.query import stacked
 
-    title = f"{len(reports)} traces"
-    log = replace(first, title=title, verdict="", headline=[], notes=[], summary={}, warnings=named_warnings(reports))
-    return delivery.deliver(log, stacked(reports, delivery.table_name or "summary"))
+    return delivery.deliver(*stacked(reports, delivery.table_name or "summary"))
 
 
 @command_line.command(no_args_is_help=True)
@@ -228,10 +225,10 @@ def flame(trace: Path, by: str | None, output: str | None, form: str | None, **f
     """
     form = form or ("folded" if output and output.endswith(".txt") else None)
     to = destination(output, form, sources([trace], flags), ("", "folded", "svg")) if output else None
-    (result,) = _reports([trace], flags)
+    result = next(_reports([trace], flags))
     from analyze.render.flame import folded, svg
 
-    measure = by or ("gpu" if result.summary["devices"] else "cpu")
+    measure = by or ("gpu" if result.frame("flame")["gpu_us"].sum() else "cpu")
     if not result.frame("flame")[f"{measure}_us"].sum():
         raise AnalyzeError(f"{trace}: it has no {measure.upper()} time to draw. Change --by.")
     status = warn(result.warnings, flags["strict"])
@@ -255,7 +252,7 @@ def sql(trace: Path, query: str, **flags: Any) -> int:
       analyze sql trace.json "SELECT op, SUM(dur_us) AS gpu_us FROM launches WHERE layer = 3 GROUP BY op"
     """
     delivery = Delivery("trace", [trace], flags)
-    (result,) = _reports([trace], flags)
+    result = next(_reports([trace], flags))
     from analyze.report.sql import sql as answer
 
     return delivery.deliver(result, answer(result, query))

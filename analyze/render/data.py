@@ -13,7 +13,9 @@ _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 
 
 def report_json(report: Report) -> bytes:
-    tables = {name: table.frame.to_dicts() for name, table in report.tables.items() if not table.schema.per_event}
+    listed = [table for table in report.tables.values() if not table.schema.per_event]
+    report.prepare(listed)
+    tables = {table.schema.name: table.frame.to_dicts() for table in listed}
     return _json({"schema": SCHEMA, "summary": report.summary, "warnings": report.warnings, "tables": tables})
 
 

@@ -46,7 +46,9 @@ class Excerpt:
 
 
 def excerpts(report: Report, top: int) -> list[Excerpt]:
-    return [part for view in views_of(report) if (part := viewed(report, view, top))]
+    views = views_of(report)
+    report.prepare([report.table(view.table).for_people for view in views])
+    return [shown for view in views if (shown := viewed(report, view, top))]
 
 
 def main_excerpts(report: Report, top: int) -> list[Excerpt]:

@@ -1,6 +1,6 @@
 """Choose the renderer for a format. Heavy libraries are imported only for the format that needs them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from io import StringIO
 from typing import TYPE_CHECKING
 
@@ -47,7 +47,9 @@ def render(report: Report, table: Table | None, form: str, style: Style) -> byte
         )
         return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines()).encode()
     if table:
-        report = replace(report, tables={table.schema.name: table})
+        report = report.changed(tables={table.schema.name: table})
+    else:
+        report.prepare(list(report.tables.values()))
     if form == "html":
         from analyze.render.html import page
 

@@ -61,7 +61,7 @@ def plan_of(report: Report) -> Plan | None:
     if report.kind not in ("trace", "whatif") or not is_whole(report):
         return None
     summary = report.summary
-    if summary.get("workload") == "graph_capture" or summary["missing"]:
+    if summary["missing"] or (report.kind == "trace" and not report.workload.runs):
         return None
     if report.kind == "whatif" and summary["changes"]:
         title, start, noun = "What to fix next", "After the changes", "further change"

@@ -47,9 +47,9 @@ class View:
 
 def views_of(report: Report) -> tuple[View, ...]:
     if report.kind == "trace":
-        if report.summary["workload"] == "graph_capture":
+        if not report.workload.runs:
             return _CAPTURE
-        if report.summary["workload"] == "serving" and report.summary["iterations"]:
+        if not report.workload.has_like_steps and report.summary["iterations"]:
             return _SERVING
         if report.summary["iterations"]:
             return (_KINDS, _ITERATION_PARTS, *_WITH_GPU)

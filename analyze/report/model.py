@@ -1,8 +1,9 @@
 """One report, whatever the command."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -10,6 +11,7 @@ import polars as pl
 from analyze.model.errors import AnalyzeError
 from analyze.model.notices import Notice
 from analyze.model.vocabulary import MfuKind
+from analyze.model.workloads import WORKLOADS, Workload
 from analyze.report.schema import Kind, TableSchema, no_such, schemas
 
 TableSource = pl.DataFrame | Callable[[], pl.DataFrame]  # a function puts the work off until the table is asked for
@@ -29,10 +31,13 @@ class Table:
         self.schema = schema
         self.per_step = per_step  # the same for one step, where that differs; see per_step.py
         self._load = load
+        self._frame: pl.DataFrame | None = None
 
-    @cached_property
+    @property
     def frame(self) -> pl.DataFrame:
-        return self._load()
+        if self._frame is None:  # before Python 3.12, a cached_property lets only one table load at a time
+            self._frame = self._load()
+        return self._frame
 
     @property
     def for_people(self) -> "Table":
@@ -62,10 +67,24 @@ class TraceDetails:
     # Where most time has no module, classes stand in for categories.
     layers_go_by_class: bool = False
     model_goes_by_class: bool = False
-    evidence: dict[str, Pointer] = field(default_factory=dict)  # by the finding's code
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """What any answer about one trace needs, even a single table."""
+
+    steps: int  # 0 if none was finished
+    is_all_in_steps: bool
+    warnings: list[Notice]
+
+
+@dataclass(frozen=True)
+class Overview:
+    headline: list[Figure]
+    notes: list[str]
+
+
+@dataclass(eq=False)
 class Report:
     kind: Kind
     title: str
@@ -77,6 +96,21 @@ class Report:
     tables: dict[str, Table]  # every table of the kind but `summary`, in order; any may be empty
     steady_tables: dict[str, Table] = field(default_factory=dict)  # see `in_steps`
     details: TraceDetails = field(default_factory=TraceDetails)
+    pointers: dict[str, Pointer] = field(default_factory=dict)  # by the finding's code
+
+    def changed(self, **pieces: Any) -> "Report":
+        """Unlike `dataclasses.replace`, it reads none of the others, which may not be computed yet."""
+        report = copy(self)
+        vars(report).update(pieces)
+        return report
+
+    def prepare(self, tables: Sequence[Table]) -> None:
+        """A hint that the whole report is about to be read, with these tables."""
+
+    @property
+    def workload(self) -> Workload:
+        """Of one trace."""
+        return WORKLOADS[self.summary["workload"]]
 
     @property
     def steps(self) -> int:
@@ -100,16 +134,12 @@ class Report:
 
 
 def tables_of(kind: Kind, frames: Mapping[str, TableSource]) -> dict[str, Table]:
-    """Each frame cut to its schema's columns. Nanoseconds become microseconds here and nowhere else."""
-    return some_tables_of(kind, {name: frames[name] for name in schemas(kind) if name != "summary"})
+    declared = (schema for name, schema in schemas(kind).items() if name != "summary")
+    return {schema.name: Table(schema, partial(in_schema, schema, frames[schema.name])) for schema in declared}
 
 
-def some_tables_of(kind: Kind, frames: Mapping[str, TableSource]) -> dict[str, Table]:
-    known = schemas(kind)
-    return {name: Table(known[name], partial(_in_schema, known[name], rows)) for name, rows in frames.items()}
-
-
-def _in_schema(schema: TableSchema, rows: TableSource) -> pl.DataFrame:
+def in_schema(schema: TableSchema, rows: TableSource) -> pl.DataFrame:
+    """Cut to the schema's columns. Nanoseconds become microseconds here and nowhere else."""
     frame = rows() if callable(rows) else rows
     dtypes = frame.schema
 

@@ -25,14 +25,14 @@ def is_sum(column: Column) -> bool:
 
 def with_per_step(report: Report) -> Report:
     """The report of one trace, with a `per_step` for each table of totals unless the trace is just one step."""
-    if not report.summary["steps"] or (report.steps == 1 and not report.steady_tables):
+    if report.steps == 1 and not report.steady_tables:
         return report
     both = {
         name: Table(table.schema, partial(report.frame, name), _per_step(report, table))
         for name, table in report.tables.items()
         if table.schema.has_totals
     }
-    return replace(report, tables=report.tables | both)
+    return report.changed(tables=report.tables | both)
 
 
 def with_ranks_per_step(report: Report) -> Report:
@@ -40,13 +40,13 @@ def with_ranks_per_step(report: Report) -> Report:
     table = report.table("ranks")
     schema = replace(table.schema, title=f"{table.schema.title}, per step", unshown=_RANK_TOTALS)
     both = Table(table.schema, lambda: table.frame, Table(schema, lambda: table.frame))
-    return replace(report, tables=report.tables | {"ranks": both})
+    return report.changed(tables=report.tables | {"ranks": both})
 
 
 def in_totals(report: Report) -> Report:
     """The opposite: people see the whole trace's totals."""
     tables = {name: _in_totals(table) if table.per_step else table for name, table in report.tables.items()}
-    return replace(report, tables=tables)
+    return report.changed(tables=tables)
 
 
 def extent_of(report: Report, table: Table) -> str:
@@ -59,7 +59,7 @@ def _in_totals(table: Table) -> Table:
 
 
 def _per_step(report: Report, table: Table) -> Table:
-    schema, steps = table.schema, report.summary["steps"]
+    schema, steps = table.schema, report.steps
     sums = pl.col([column.name for column in schema.columns if is_sum(column)])
     titled = replace(schema, title=f"{schema.title}, per step", unshown=_REPEATS.get(schema.name, ()))
     return Table(titled, lambda: report.in_steps(schema.name).with_columns((sums / steps).round(3)))

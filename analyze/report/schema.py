@@ -40,6 +40,7 @@ class TableSchema:
     columns: tuple[Column, ...]
     per_event: bool = False
     has_totals: bool = False
+    function: str = ""  # for a table of one trace: what computes it, as "module:name" under analyze.analysis
     unshown: tuple[str, ...] = ()  # columns that would tell people nothing new
 
 
@@ -54,6 +55,7 @@ def schemas(kind: Kind) -> dict[str, TableSchema]:
             tuple(Column(column, document["columns"][column]) for column in entry["columns"]),
             entry.get("per_event", False),
             entry.get("has_totals", False),
+            entry.get("function", ""),
         )
         for name, entry in document[kind].items()
     }

@@ -3,15 +3,14 @@
 import contextlib
 import hashlib
 import os
-import sys
 import time
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
-from functools import partial
+from functools import cache
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 import polars as pl
@@ -19,42 +18,90 @@ import polars as pl
 from analyze.model.header import Header
 from analyze.model.linked import Linked
 from analyze.model.notices import Notice
-from analyze.report.model import Figure, Report, Table, TraceDetails
-from analyze.report.schema import schemas
+from analyze.model.options import Options
 from analyze.run.replacing import replacing
 
 # Smaller traces are read in about the time that it takes to start.
 SMALLEST_PACKED_BYTES = 1 << 20
 SMALLEST_PLAIN_BYTES = 16 << 20
 MOST_BYTES = 512 << 20
+MOST_ENTRIES = 2000  # each answer is one, and every run looks at them all
 _SAMPLE_BYTES = 1 << 16  # from each end of a trace, to notice a change that kept its size and dates
 _ABANDONED_S = 3600  # no writer takes this long
 _ROW_GROUP = 1 << 16  # rows; several groups are packed and unpacked side by side
-_FACTS = "facts.json"
-_TABLE_GROUPS = ("tables", "steady_tables")
-_NOT_STORED = ("flame", "gaps", "host_timeline")  # few ask for these, and making them would slow every first answer
+_FACTS, _TABLE = "facts.json", "table"
+
+Answer = TypeVar("Answer")
 
 
 def folder() -> Path:
-    if chosen := os.environ.get("XDG_CACHE_HOME"):
-        return Path(chosen) / "kinetoscope"
-    homes = {"win32": Path(os.environ.get("LOCALAPPDATA", "~/AppData/Local")), "darwin": Path("~/Library/Caches")}
-    return homes.get(sys.platform, Path("~/.cache")).expanduser() / "kinetoscope"
+    import platformdirs
+
+    return Path(os.environ.get("XDG_CACHE_HOME") or platformdirs.user_cache_dir()) / "kinetoscope"
 
 
-def fingerprint(*traces: Path) -> str | None:
-    """Changes with the files and with our code. None for what is not worth caching."""
+def cache_for(traces: list[Path], rules: object, options: Options) -> "TraceCache | None":
+    """None for what is not worth caching."""
+    fingerprint = _fingerprint(traces)
+    return TraceCache(traces, fingerprint, rules, options) if fingerprint else None
+
+
+class TraceCache:
+    """The linked trace, and each answer that was given about it."""
+
+    def __init__(self, traces: list[Path], fingerprint: str, rules: object, options: Options) -> None:
+        self._traces, self._fingerprint, self._options = traces, fingerprint, options
+        self._key = fingerprint, rules, options.layer_pattern, options.step_pattern, options.graphs
+        _evict()
+
+    def is_current(self) -> bool:
+        """Whether the files are still as they were."""
+        return _fingerprint(self._traces) == self._fingerprint
+
+    def load_linked(self) -> Linked | None:
+        if not (stored := _read(self._key)):
+            return None
+        facts, blobs = stored
+        facts["header"] = msgspec.convert(facts["header"], Header)
+        facts["notices"] = msgspec.convert(facts["notices"], list[Notice])
+        for field in fields(Linked):
+            if field.name in blobs:
+                frame = _frame(blobs.pop(field.name))
+                facts[field.name] = frame.to_series() if field.type is pl.Series else frame
+        return Linked(**facts)
+
+    def store_linked(self, linked: Linked) -> None:
+        values = {field.name: getattr(linked, field.name) for field in fields(linked)}
+        frames = {name: pl.DataFrame(one) for name, one in values.items() if isinstance(one, pl.DataFrame | pl.Series)}
+        _write(self._key, {name: one for name, one in values.items() if name not in frames}, frames)
+        _evict()
+
+    def load(self, kind: type[Answer], *question: object) -> Answer | None:
+        if not (stored := _read((self._key, self._options, question))):
+            return None
+        facts, blobs = stored
+        return cast(Answer, _frame(blobs[_TABLE])) if blobs else msgspec.convert(facts, kind)
+
+    def store(self, answer: object, *question: object) -> None:
+        facts, frames = (None, {_TABLE: answer}) if isinstance(answer, pl.DataFrame) else (answer, {})
+        _write((self._key, self._options, question), facts, frames)
+
+
+def _fingerprint(traces: list[Path]) -> str | None:
+    """Changes with the files and with our code."""
     try:
         if not all(trace.is_file() for trace in traces):
             return None
         marks, weights = zip(*map(_mark, traces), strict=True)
-        if sum(weights) < 1:
-            return None
-        sources = sorted(path for path in Path(__file__).parent.parent.rglob("*") if path.suffix in (".py", ".toml"))
-        code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+        return repr((marks, _code(), pl.__version__)) if sum(weights) >= 1 else None
     except OSError:
         return None
-    return repr((marks, code, pl.__version__))
+
+
+@cache
+def _code() -> str:
+    sources = sorted(path for path in Path(__file__).parent.parent.rglob("*") if path.suffix in (".py", ".toml"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _mark(trace: Path) -> tuple[tuple[object, ...], float]:
@@ -69,100 +116,50 @@ def _mark(trace: Path) -> tuple[tuple[object, ...], float]:
     return mark, state.st_size / max(smallest, 1)
 
 
-class CacheEntry:
-    """One zip file, whose checksums reveal damage. Writers replace it whole, so readers never see half of it."""
+def _name(key: object) -> str:
+    return hashlib.sha256(repr(key).encode(errors="backslashreplace")).hexdigest()[:40]
 
-    def __init__(self, *key: object) -> None:
-        self._name = hashlib.sha256(repr(key).encode(errors="backslashreplace")).hexdigest()[:40]
 
-    def load_linked(self) -> Linked | None:
-        if not (stored := self._read()):
-            return None
-        facts, blobs = stored
-        facts |= {
-            "header": msgspec.convert(facts["header"], Header),
-            "notices": [Notice(**n) for n in facts["notices"]],
-        }
-        for field in fields(Linked):
-            if field.name in blobs:
-                frame = _frame(blobs.pop(field.name))
-                facts[field.name] = frame.to_series() if field.type is pl.Series else frame
-        return Linked(**facts)
+def _read(key: object) -> tuple[Any, dict[str, bytes]] | None:
+    """An entry is a zip file, whose checksums reveal damage."""
+    try:
+        path = folder() / f"{_name(key)}.zip"
+        with zipfile.ZipFile(path) as archive:
+            name, names, facts = msgspec.json.decode(archive.read(_FACTS))
+            blobs = {member: archive.read(member) for member in names}
+    except Exception:  # damage surfaces as almost any exception
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return (facts, blobs) if name == path.stem else None
 
-    def store_linked(self, linked: Linked) -> None:
-        parts = {field.name: getattr(linked, field.name) for field in fields(linked)}
-        frames = {
-            name: pl.DataFrame(part) for name, part in parts.items() if isinstance(part, pl.DataFrame | pl.Series)
-        }
-        self._write({name: part for name, part in parts.items() if name not in frames}, frames)
 
-    def load_report(self, remade: Callable[[], Report]) -> Report | None:
-        """`remade` has the tables that are not stored."""
-        if not (stored := self._read()):
-            return None
-        facts, blobs = stored
-        facts["headline"] = [Figure(**figure) for figure in facts["headline"]]
-        facts["warnings"] = [Notice(**warning) for warning in facts["warnings"]]
-        facts["details"] = msgspec.convert(facts["details"], TraceDetails)
-        for group in _TABLE_GROUPS:  # the facts name each group's tables
-            known = schemas(facts["kind"])
-            loaders = {
-                name: partial(_frame_of, remade, group, name)
-                if name in _NOT_STORED
-                else partial(_frame, blobs[f"{group}/{name}"])
-                for name in facts[group]
-            }
-            facts[group] = {name: Table(known[name], load) for name, load in loaders.items()}
-        return Report(**facts)
-
-    def store_report(self, report: Report) -> None:
-        facts = {field.name: getattr(report, field.name) for field in fields(report)}
-        frames = {
-            f"{group}/{name}": table.frame
-            for group in _TABLE_GROUPS
-            for name, table in facts[group].items()
-            if name not in _NOT_STORED
-        }
-        self._write(facts | {group: list(facts[group]) for group in _TABLE_GROUPS}, frames)
-
-    def _read(self) -> tuple[dict[str, Any], dict[str, bytes]] | None:
-        try:
-            path = folder() / f"{self._name}.zip"
-            with zipfile.ZipFile(path) as archive:
-                name, names, facts = msgspec.json.decode(archive.read(_FACTS))
-                blobs = {member: archive.read(member) for member in names}
-        except Exception:  # damage surfaces as almost any exception
-            return None
-        with contextlib.suppress(OSError):
-            os.utime(path)
-        return (facts, blobs) if name == self._name else None
-
-    def _write(self, facts: dict[str, Any], frames: Mapping[str, pl.DataFrame]) -> None:
-        with contextlib.suppress(OSError, RuntimeError, UnicodeError):
-            folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-            with replacing(folder() / f"{self._name}.zip") as file, zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(_FACTS, msgspec.json.encode((self._name, list(frames), facts)))
-                for name, frame in frames.items():
-                    blob = BytesIO()
-                    frame.write_parquet(blob, compression="lz4", statistics=False, row_group_size=_ROW_GROUP)
-                    archive.writestr(name, blob.getbuffer())
-            _evict()
+def _write(key: object, facts: object, frames: Mapping[str, pl.DataFrame]) -> None:
+    """The file is replaced whole, so readers never see half of it."""
+    with contextlib.suppress(OSError, RuntimeError, UnicodeError):
+        folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+        with replacing(folder() / f"{_name(key)}.zip") as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(_FACTS, msgspec.json.encode((_name(key), list(frames), facts)))
+            for name, frame in frames.items():
+                blob = BytesIO()
+                frame.write_parquet(blob, compression="lz4", statistics=False, row_group_size=_ROW_GROUP)
+                archive.writestr(name, blob.getbuffer())
 
 
 def _frame(blob: bytes) -> pl.DataFrame:
     return pl.read_parquet(blob).rechunk()
 
 
-def _frame_of(report: Callable[[], Report], group: str, name: str) -> pl.DataFrame:
-    table: Table = getattr(report(), group)[name]
-    return table.frame
-
-
 def _evict() -> None:
-    entries = sorted(((path.stat(), path) for path in folder().iterdir()), key=lambda entry: -entry[0].st_mtime)
-    kept = 0
-    for state, path in entries:
-        kept += state.st_size
-        is_abandoned = path.suffix == ".tmp" and time.time() - state.st_mtime > _ABANDONED_S
-        if is_abandoned or (path.suffix == ".zip" and kept > MOST_BYTES):
-            path.unlink(missing_ok=True)
+    """The least recently used go first."""
+    with contextlib.suppress(OSError, RuntimeError):
+        entries = []
+        for path in folder().iterdir():
+            with contextlib.suppress(FileNotFoundError):  # a writer has just renamed it
+                entries.append((path.stat(), path))
+        kept = 0
+        for count, (state, path) in enumerate(sorted(entries, key=lambda entry: -entry[0].st_mtime), 1):
+            kept += state.st_size
+            is_abandoned = path.suffix == ".tmp" and time.time() - state.st_mtime > _ABANDONED_S
+            if is_abandoned or (path.suffix == ".zip" and (kept > MOST_BYTES or count > MOST_ENTRIES)):
+                path.unlink(missing_ok=True)

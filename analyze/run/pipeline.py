@@ -1,32 +1,37 @@
-"""Read, link and report, skipping what the cache already holds.
+"""Read and link a trace, and answer questions about it, skipping what the cache already holds.
 
 The stages are imported where they run, so that a cached answer does not pay for loading them.
 """
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from threading import RLock, Thread
+from typing import TYPE_CHECKING, TypeVar
+
+import polars as pl
 
 from analyze.model.errors import AnalyzeError, UnreadableError
-from analyze.model.excerpt import TraceExcerpt
 from analyze.model.linked import Linked
 from analyze.model.options import STANDARD_INPUT, Options
-from analyze.model.wishes import Wishes
 from analyze.names.rules import ClassRule, load_rules
 from analyze.report.model import Report
-from analyze.report.per_step import with_per_step
-from analyze.run import cache, files
+from analyze.run import files
 from analyze.run.heap import trim_heap
 
 if TYPE_CHECKING:
     from analyze.analysis.compare.ranks.rank import Rank
+    from analyze.analysis.scope import Scope
     from analyze.link.graphs.nodes import Reference
+    from analyze.model.excerpt import TraceExcerpt
+    from analyze.model.wishes import Wishes
+    from analyze.run.cache import TraceCache
 
+Answer = TypeVar("Answer")
 Watch = Callable[[Path], AbstractContextManager[Callable[[int], None] | None]]
 
 
@@ -35,94 +40,85 @@ def unwatched(_: Path) -> AbstractContextManager[None]:
 
 
 class TraceSource:
-    """One trace with its options. Its tables are read when first needed, and then kept for further questions."""
+    """One trace with its options. It is read when an answer first needs it, and then kept for further questions."""
 
     def __init__(
         self, path: Path, options: Options, *, use_cache: bool = True, watch: Watch = unwatched, jobs: int | None = None
     ) -> None:
         self._path, self._options, self._watch, self._jobs = files.one_trace(path), options, watch, jobs
+        self.title = files.label(self._path)
         self._rules = load_rules(options.rules) if options.rules else []
         self._others = files.graph_traces(self._path, options.graphs)
-        self._fingerprint = self._fingerprint_now() if use_cache and self._path != STANDARD_INPUT else None
-        rule_keys = [rule.key for rule in self._rules]
-        key = self._fingerprint, rule_keys, options.layer_pattern, options.step_pattern, options.graphs
-        self._linked_entry, self._report_entry = cache.CacheEntry(*key), cache.CacheEntry(*key, options)
-        self._title = files.label(self._path)
-        self._linked: Linked | None = None
+        self._cache: TraceCache | None = None
+        if use_cache and self._path != STANDARD_INPUT:
+            from analyze.run.cache import cache_for
 
-    def report(self) -> Report:
-        if self._fingerprint and (report := self._report_entry.load_report(lambda: self._remade)):
-            return with_per_step(titled(report, self._title))
-        with ThreadPoolExecutor(1) as helper:  # packing and unpacking the cache release the GIL, so they overlap
-            loading = helper.submit(self._cached)
-            from analyze.analysis.single import trace_report
+            self._cache = cache_for([self._path, *self._others], [rule.key for rule in self._rules], options)
+        self._scope: Scope | None = None
+        self._storing: Thread | None = None
+        self._lock = RLock()
 
-            cached = loading.result()
-            linked = self._linked = cached or self._read()
-            # A report from cached links is quick to make, and storing it would only slow this answer.
-            is_stored = not cached and self._is_unchanged()
-            storing = helper.submit(self._linked_entry.store_linked, linked) if is_stored else None
-            if storing and linked.is_huge:
-                storing.result()
-            with self._naming_the_file():
-                report = trace_report(linked, self._options, self._title, self._rules)
-        if storing:
-            storing.result()
-            trim_heap()
-            self._report_entry.store_report(report)
-        return with_per_step(report)
+    def answer(self, name: str, kind: type[Answer], *arguments: object) -> Answer:
+        """What that function of analysis/single.py gives."""
+        if self._cache and (known := self._cache.load(kind, name, *arguments)) is not None:
+            return known
+        scope = self.scope()
+        with self._lock if scope.linked.is_huge else contextlib.nullcontext():
+            found: Answer = resolve_name(f"analyze.analysis.single:{name}")(scope, *arguments)
+        if self._cache:
+            self._cache.store(found, name, *arguments)
+        return found
 
-    def whatif(self, wishes: Wishes) -> Report:
+    def table(self, name: str, in_steps: bool) -> pl.DataFrame:
+        return self.answer("frame", pl.DataFrame, name, in_steps)
+
+    def whatif(self, wishes: "Wishes") -> Report:
         from analyze.analysis.whatif.report import check_wishes, whatif_report
 
         check_wishes(wishes)
-        linked = self.tables()
         with self._naming_the_file():
-            return whatif_report(linked, self._options, wishes, self._title, self._rules)
+            return whatif_report(self.scope(), wishes, self.title)
 
     def rank(self) -> "Rank":
         from analyze.analysis.compare.ranks.reduction import reduced
 
-        linked = self.tables()
-        with self._naming_the_file():
-            return reduced(linked, self._options, self._rules)
+        return reduced(self.scope())
 
-    def excerpt(self) -> TraceExcerpt:
+    def excerpt(self) -> "TraceExcerpt":
         from analyze.analysis.excerpt import excerpt_of
-        from analyze.analysis.serving.selection import chosen_scope
 
-        linked, options = self.tables(), self._options
-        with self._naming_the_file():
-            scope = chosen_scope(linked, options, self._rules)
-        return excerpt_of(scope, is_cut=options.steps is not None or options.iterations is not None)
+        return excerpt_of(self.scope())
 
-    @cached_property
-    def _remade(self) -> Report:
-        from analyze.analysis.single import trace_report
+    def scope(self) -> "Scope":
+        with self._lock, self._naming_the_file():
+            if self._scope is None:
+                linked = (self._cache and self._cache.load_linked()) or self._read()
+                from analyze.analysis.selection import chosen_scope
 
-        return trace_report(self.tables(), self._options, self._title, self._rules, advise=False)
+                self._scope = chosen_scope(linked, self._options, self._rules)
+                weakref.finalize(self, self._scope.forget).atexit = False
+            return self._scope
 
     def tables(self) -> Linked:
-        self._linked = self._linked or self._cached()
-        if self._linked is None:
-            self._linked = self._read()
-            if self._is_unchanged():
-                self._linked_entry.store_linked(self._linked)
-        return self._linked
+        return self.scope().linked
 
-    def _fingerprint_now(self) -> str | None:
-        return cache.fingerprint(self._path, *self._others)
-
-    def _cached(self) -> Linked | None:
-        return self._linked_entry.load_linked() if self._fingerprint else None
+    def finish_storing(self) -> None:
+        """The linked trace goes into the cache while answers are computed. Python waits for that at exit, too."""
+        if self._storing:
+            self._storing.join()
 
     def _read(self) -> Linked:
-        with self._naming_the_file():
-            return _link(self._path, self._others, self._rules, self._options, self._watch, self._jobs)
-
-    def _is_unchanged(self) -> bool:
-        """Whether the files are worth caching, and still as they were before they were read."""
-        return self._fingerprint is not None and self._fingerprint == self._fingerprint_now()
+        if self._cache and not self._cache.is_current():
+            raise UnreadableError("it has changed since it was opened. Load it again.")
+        linked = _link(self._path, self._others, self._rules, self._options, self._watch, self._jobs)
+        if self._cache and self._cache.is_current():
+            self._storing = Thread(target=self._cache.store_linked, args=[linked])
+            self._storing.start()
+        else:
+            self._cache = None
+        if linked.is_huge:
+            self.finish_storing()
+        return linked
 
     @contextlib.contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -151,13 +147,3 @@ def _link(
         linked = link(traces.pop(), rules, options.layer_pattern, options.step_pattern, references)
     trim_heap()
     return linked
-
-
-def analyze_traces(paths: list[Path], options: Options, *, use_cache: bool, watch: Watch = unwatched) -> list[Report]:
-    paths = [files.one_trace(path) for path in paths]
-    reports = [TraceSource(path, options, use_cache=use_cache, watch=watch).report() for path in paths]
-    return list(map(titled, reports, files.labels(paths)))
-
-
-def titled(report: Report, title: str) -> Report:
-    return replace(report, title=title, summary=report.summary | {"trace": title})

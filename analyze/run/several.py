@@ -14,7 +14,8 @@ from analyze.model.options import Options
 from analyze.names.rules import load_rules
 from analyze.report.model import Report
 from analyze.run import files
-from analyze.run.pipeline import Watch, analyze_traces, unwatched
+from analyze.run.pipeline import Watch, unwatched
+from analyze.run.trace_report import trace_reports
 from analyze.run.workers import reduce_locally
 
 
@@ -26,7 +27,7 @@ def run_scaling(
         raise AnalyzeError("scaling needs two or more traces. Pass one for each size.")
     if sizes is not None:
         check_sizes(sizes, len(paths))
-    return scaling_report(analyze_traces(paths, options, use_cache=use_cache, watch=watch), sizes)
+    return scaling_report(list(trace_reports(paths, options, use_cache, watch)), sizes)
 
 
 @dataclass(frozen=True)

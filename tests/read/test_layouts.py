@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import random
+from unittest import mock
 
 import pytest
 import zstandard
@@ -12,12 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import analyze
-from analyze.analysis.single import trace_report
 from analyze.link.linker import link
 from analyze.model.options import Options
 from analyze.names.interpret import interpret
 from analyze.read.reader import read_trace
 from analyze.render.data import report_json
+from analyze.run.pipeline import TraceSource
+from analyze.run.trace_report import trace_report
 from tests.builders import SAMPLES, TraceBuilder, by, codes
 
 
@@ -123,7 +125,9 @@ def test_unknown_categories_are_counted(tmp_path):
 
 
 def reported(path, **reading):
-    return report_json(trace_report(link(interpret(read_trace(path, **reading)), [], None), Options(), "trace"))
+    linked = link(interpret(read_trace(path, **reading)), [], None)
+    with mock.patch.object(TraceSource, "_read", return_value=linked):
+        return report_json(trace_report(TraceSource(path, Options(), use_cache=False), "trace"))
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

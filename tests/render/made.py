@@ -1,6 +1,5 @@
 """Traces and reports for the renderers' tests."""
 
-from dataclasses import replace
 from io import BytesIO, StringIO
 
 import openpyxl
@@ -65,7 +64,7 @@ def report_of(result):
 
 def with_frames(report, **frames):
     tables = {name: Table(report.tables[name].schema, lambda frame=frame: frame) for name, frame in frames.items()}
-    return replace(report, tables=report.tables | tables)
+    return report.changed(tables=report.tables | tables)
 
 
 def with_rows(report, **tables):
@@ -80,7 +79,7 @@ def with_rows(report, **tables):
 
 
 def with_summary(report, **figures):
-    return replace(report, summary=report.summary | figures)
+    return report.changed(summary=report.summary | figures)
 
 
 def on_terminal(report, width=120, top=None):
@@ -107,7 +106,7 @@ def table_of(name, /, **columns):
 
 def alone(report, table):
     """What a renderer gets for several traces: one table, and nothing else."""
-    return replace(report, verdict="", headline=[], notes=[], summary={}, tables={table.schema.name: table})
+    return report.changed(verdict="", headline=[], notes=[], summary={}, tables={table.schema.name: table})
 
 
 def opened(tab, name):

@@ -41,7 +41,7 @@ def test_bars_are_in_proportion(visit, small):
 
 
 def test_names_full_of_markup_show_as_text(visit, hostile):
-    report = replace(report_of(hostile), title=MARKUP, verdict=MARKUP, notes=[MARKUP], warnings=[Notice("x", MARKUP)])
+    report = report_of(hostile).changed(title=MARKUP, verdict=MARKUP, notes=[MARKUP], warnings=[Notice("x", MARKUP)])
     tab = visit(page(report))
     assert tab.title().startswith(MARKUP)
     for selector in ("h1", ".verdict", ".warning", ".notes"):
@@ -81,7 +81,7 @@ def test_the_answer_shows_without_scripts(browser, samples, tmp_path):
 def test_a_new_table_sorts_by_value_filters_and_explains_itself(visit, small):
     report = report_of(small)
     table = table_of("novel", op=["a10", "a9", "b", None], gpu_us=[900.0, None, 2000.0, 10.0])
-    view = opened(visit(page(replace(report, tables=report.tables | {"novel": table}))), "novel")
+    view = opened(visit(page(report.changed(tables=report.tables | {"novel": table}))), "novel")
     expect(view.locator("td.number")).to_have_text(["900 µs", "–", "2.00 ms", "10.0 µs"])
     view.get_by_role("button", name="GPU").press("Enter")
     expect(first_column(view)).to_have_text(["b", "a10", "(none)", "a9"])
@@ -185,9 +185,9 @@ def test_the_flame_graph_zooms_by_pointer_and_by_keys(visit, small):
 
 def test_reports_of_one_table(visit, small, hostile):
     report = report_of(small)
-    log = visit(page(alone(report, stacked([report, report_of(hostile)], "summary"))))
+    log = visit(page(stacked([report, report_of(hostile)], "summary")[0]))
     expect(first_column(log)).to_have_text(["trace.json", "$x^$ & 'y'.json"])
-    huge = replace(report, summary=report.summary | {"model_flops": 10**21})
+    huge = report.changed(summary=report.summary | {"model_flops": 10**21})
     summary = visit(page(replace(huge, tables={"summary": huge.table("summary")})))
     row = summary.locator("tr", has=summary.get_by_text("model_flops", exact=True))
     expect(row).to_contain_text("1,000,000 PFLOP")

@@ -1,7 +1,5 @@
 """What the charts say, whoever draws them."""
 
-from dataclasses import replace
-
 import polars as pl
 import pytest
 from pytest import approx
@@ -131,7 +129,7 @@ def test_the_straggler_stays_visible_among_many_ranks(samples, count, places, pl
 
 def test_a_single_table_has_no_charts(small):
     report = report_of(small)
-    assert charts(replace(report, tables={"classes": report.tables["classes"]})) == {}
+    assert charts(report.changed(tables={"classes": report.tables["classes"]})) == {}
 
 
 def test_the_manual_names_every_plot():

@@ -2,7 +2,6 @@
 
 import csv
 import io
-from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
@@ -189,7 +188,7 @@ def test_the_page_follows_the_systems_theme(visit, small, scheme):
 
 
 def test_code_in_a_sentence_is_set_as_code(visit, samples):
-    tab = visit(page(replace(report_of(samples["trace"]), notes=["Record with `capture`."])))
+    tab = visit(page(report_of(samples["trace"]).changed(notes=["Record with `capture`."])))
     expect(tab.locator(".notes code")).to_have_text("capture")
     tab.evaluate("document.querySelectorAll('.table').forEach((table) => (table.open = true))")
     expect(tab.locator(".table > div")).to_have_count(len(samples["trace"].tables))

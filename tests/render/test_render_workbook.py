@@ -1,7 +1,6 @@
 """The workbook, read back by openpyxl, and the workbook and CSV as LibreOffice opens them."""
 
 import zipfile
-from dataclasses import replace
 from io import BytesIO
 
 import openpyxl
@@ -52,7 +51,7 @@ def test_a_table_has_real_numbers_units_a_frozen_header_and_a_filter(small):
 def test_the_summary_has_the_warnings_notes_and_figures(small):
     report = report_of(small)
     changed = {"notes": ["A note."], "warnings": [Notice("odd", "Look out.")]}
-    rows = front(read(replace(report, summary=report.summary | {"model_flops": 10**21}, **changed))["Summary"])
+    rows = front(read(report.changed(summary=report.summary | {"model_flops": 10**21}, **changed))["Summary"])
     assert {report.verdict, "A note.", "Warning (odd): Look out."} <= set(rows)
     assert (rows["Step (µs)"][0], rows["Model FLOPs"][0], rows["Rank"][0]) == (1000, 1e21, None)
 
@@ -96,7 +95,7 @@ def test_a_servers_workbook_charts_its_iterations_and_not_its_mfu(served):
 
 
 def test_names_stay_text_and_private_names_stay_out(hostile):
-    content = workbook(replace(report_of(hostile), title="=1+2", verdict="=A1"))
+    content = workbook(report_of(hostile).changed(title="=1+2", verdict="=A1"))
     book, archive = openpyxl.load_workbook(BytesIO(content)), zipfile.ZipFile(BytesIO(content))
     assert {row["Op"].value for row in records(book["ops"])} == SHOWN
     assert live_cells(book) == [] and book["Summary"]["A1"].value == "=1+2"
@@ -107,12 +106,12 @@ def test_names_stay_text_and_private_names_stay_out(hostile):
 def test_a_new_table_gets_a_valid_sheet_of_its_own(small):
     report = report_of(small)
     new = {name: table_of(name, calls=[7]) for name in ("charts", "a/b" + "c" * 40)}
-    book = read(replace(report, tables=report.tables | new))
+    book = read(report.changed(tables=report.tables | new))
     assert book["charts (2)"]["A2"].value == book["a_b" + "c" * 28]["A2"].value == 7
 
 
 def test_an_experiment_log_opens_on_its_rows(small, hostile):
-    book = read(alone(report_of(small), stacked([report_of(small), report_of(hostile)], "summary")))
+    book = read(stacked([report_of(small), report_of(hostile)], "summary")[0])
     assert book.sheetnames == ["summary", "About", "Columns"]
     assert [row["Steps"].value for row in records(book.active)] == [2, 1]
 
@@ -145,7 +144,7 @@ def test_a_large_per_event_table_is_left_out_with_the_remedy(small, monkeypatch)
     report = report_of(small)
     book = read(report)
     assert "launches" not in book and "--table launches -o launches.xlsx" in front(book["Summary"])["launches"][1]
-    assert len(records(read(replace(report, tables={"launches": report.tables["launches"]}))["launches"])) == 8
+    assert len(records(read(report.changed(tables={"launches": report.tables["launches"]}))["launches"])) == 8
 
 
 def test_libreoffice_keeps_the_workbooks_names_numbers_and_charts(hostile, libreoffice, tmp_path):

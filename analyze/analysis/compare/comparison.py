@@ -74,14 +74,14 @@ class TracePair:
             return False
         if all(summary["step_source"] not in (None, FROM_ITERATIONS) for summary in summaries):
             # A step that the user marked is their unit of work, unless it generates more tokens and does not say so.
-            return not self.unit and all(summary["workload"] == "serving" for summary in summaries)
+            return not self.unit and not any(side.workload.has_like_steps for side in self.sides)
         return True
 
     def _mismatch(self) -> str | None:
         base, new = self.sides
         both = f"{base.title} and {new.title} do not compare:"
         for side in self.sides:
-            if side.summary["workload"] == "graph_capture":
+            if not side.workload.runs:
                 return f"{both} {side.title} only records graphs, and runs none. Pass a trace that replays them."
         if self.basis == "iterations":
             unlike = "no iteration has one of its kind and size in the other. Record both under the same load."

@@ -9,11 +9,12 @@ from analyze.analysis.common import outer_join
 from analyze.analysis.compare.changes import Changes
 from analyze.analysis.compare.comparison import TracePair, change_of, figure_values, unprofiled_us
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
-from analyze.analysis.compare.parts import named_warnings, per_step, step_parts, stops
+from analyze.analysis.compare.parts import per_step, step_parts, stops
 from analyze.analysis.compare.verdict import verdict_sentence
 from analyze.model.notices import Notice, notice
 from analyze.model.words import duration, number, percent, sentences, size
 from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
+from analyze.report.query import named_warnings
 
 
 def diff_report(base: Report, new: Report) -> Report:

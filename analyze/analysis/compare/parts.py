@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import polars as pl
 
 from analyze.analysis.common import ratio
-from analyze.model.notices import Notice
 from analyze.model.words import sentences
 from analyze.report.model import Report
 
@@ -55,7 +54,3 @@ def lacks(reports: Iterable[Report]) -> str:
 def stops(reports: Iterable[Report]) -> str:
     stopped = (one for one in reports if one.summary["stopped_by"])
     return sentences(*(f"The job of {one.title} was stopped by {one.summary['stopped_by']}." for one in stopped))
-
-
-def named_warnings(reports: list[Report]) -> list[Notice]:
-    return [Notice(one.code, f"{report.title}: {one.message}") for report in reports for one in report.warnings]

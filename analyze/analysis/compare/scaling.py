@@ -5,10 +5,11 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import rank_in, share
-from analyze.analysis.compare.parts import lacks, named_warnings, per_step, step_parts
+from analyze.analysis.compare.parts import lacks, per_step, step_parts
 from analyze.model.errors import AnalyzeError
 from analyze.model.words import duration, number
 from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
+from analyze.report.query import named_warnings
 
 _LEAST_SHARE = 0.05  # of the step; a smaller part's growth is mostly noise
 # Each regime reaches halfway to the next one's exponent: 0, 1 and 2.

@@ -1,1 +1,1 @@
-"""The verdict, and the ranked list of what to fix."""
+"""The ranked list of what to fix."""

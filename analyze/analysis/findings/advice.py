@@ -10,9 +10,13 @@ import polars as pl
 from analyze.analysis.common import LEAST_SHARE
 from analyze.analysis.findings.evidence import Finding
 from analyze.analysis.findings.plan import PlannedFix, make_plan
+from analyze.analysis.findings.proofs import Proof, first_shown, pointer
+from analyze.analysis.findings.registry import findings_of
 from analyze.analysis.replay.changes import Change
-from analyze.analysis.replay.model import Replays, StepModel
+from analyze.analysis.replay.model import Replays, StepModel, step_model
+from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model.vocabulary import ESTIMATE, UPPER_BOUND
+from analyze.report.model import Pointer
 
 _NEGLIGIBLE = 0.005  # of the step; a fix that takes less time than this out of all work cannot matter
 _OVERLAP = 0.25  # of the smaller saving; if two fixes together lose more, their savings do not add
@@ -105,3 +109,31 @@ class Advisor:
     def _texts(self, code: str) -> dict[str, Any]:
         finding = self._findings[code]
         return {"code": code, "title": finding.title, "evidence": finding.evidence, "fix": finding.fix}
+
+
+@once_for_steps
+def _advisor(scope: Scope) -> Advisor:
+    return Advisor(step_model(scope), findings_of(scope))
+
+
+@once_for_steps
+def plan_table(scope: Scope) -> pl.DataFrame:
+    return _advisor(scope).plan_table()
+
+
+@once_for_steps
+def _listed(scope: Scope) -> tuple[pl.DataFrame, dict[str, Proof | None]]:
+    plan_table(scope)  # first, so that no two threads replay at once
+    listed = _advisor(scope).findings_table()
+    return listed, {code: first_shown(scope, findings_of(scope)[code].proofs) for code in listed["code"]}
+
+
+def findings_table(scope: Scope) -> pl.DataFrame:
+    listed, proofs = _listed(scope)
+    return listed.with_columns(
+        evidence_table=pl.Series([proof and proof.table for proof in proofs.values()], dtype=pl.String)
+    )
+
+
+def evidence_pointers(scope: Scope) -> dict[str, Pointer]:
+    return {code: pointer(scope, proof) for code, proof in _listed(scope)[1].items() if proof}

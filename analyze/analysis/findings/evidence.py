@@ -10,21 +10,18 @@ from analyze.analysis.common import LEAST_SHARE, total
 from analyze.analysis.findings.compiled_code import CompiledCode
 from analyze.analysis.findings.patterns import expert_loops, forward_kernels
 from analyze.analysis.findings.proofs import Proof
-from analyze.analysis.lacks import lacks_of
-from analyze.analysis.metrics.exposure import Exposure
-from analyze.analysis.metrics.utilization import Utilization
+from analyze.analysis.metrics.exposure import Exposure, exposure_of
+from analyze.analysis.metrics.idle import idle_ns, steady_pieces
+from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
-from analyze.analysis.replay.model import StepModel
-from analyze.analysis.replay.sample import host_end, joined_steps
+from analyze.analysis.replay.work import PAUSE_NS, step_work
 from analyze.analysis.scope import Scope
-from analyze.analysis.serving.limits import part_costs
 from analyze.model import words
 from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
-from analyze.model.vocabulary import MATRIX_CLASSES, OWN_PACE
+from analyze.model.vocabulary import MATRIX_CLASSES
 
 _LONGEST_NAME = 300  # characters in a sentence; the evidence's table has it whole
-PAUSE_NS = 5_000_000  # far more than launching any one op takes
 IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > PAUSE_NS)
 
 
@@ -42,62 +39,21 @@ class Finding:
 
 
 class Evidence:
-    def __init__(self, scope: Scope, usage: Utilization, pieces: pl.DataFrame) -> None:
-        """`pieces` is the idle time, from `idle_pieces`."""
-        self.scope = scope
-        self.usage = usage
-        self.trains = scope.linked.workload == "training"
-        self.lacks = lacks_of(scope)
-        self.model = StepModel(scope)
-        self.pieces = pieces.drop("before", "after", "gap_start", "gap_end", "start", "end")
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.usage, self.trains = scope, utilization(scope), scope.workload.trains
+        work = step_work(scope)
+        self.launches, self.host_time, self.stalls = work.launches, work.host_time, work.stalls
+        self.pauses, self.not_launching = work.pauses, work.not_launching
+        self.launched_in, self.leading_to = work.launched_in, work.leading_to
+        self.unrecorded = Intervals.of(scope.linked.unrecorded)
 
-    @cached_property
-    def launches(self) -> pl.DataFrame:
-        """With `is_compiled`, each one's row as `launch`, and `lead_start`: when the launch before it returned."""
-        launches = self.scope.launches
-        # An engine replays compiled code with no mark around it, and then only its kernels' names tell.
-        is_compiled = pl.col("compiler_kind").is_not_null() | pl.col("is_triton_kernel")
-        if launches["graph"].any():
-            is_compiled = is_compiled.any().over("call_id")
-        lead_start = pl.col("launch_end").cum_max().shift().fill_null(self.scope.slots["start"][0])
-        return launches.with_row_index("launch").with_columns(is_compiled=is_compiled, lead_start=lead_start)
-
-    @cached_property
+    @property
     def exposure(self) -> Exposure:
-        return Exposure(self.scope)
+        return exposure_of(self.scope)
 
     @cached_property
     def exchanges(self) -> pl.DataFrame:
         return self.exposure.chosen
-
-    @cached_property
-    def part_costs(self) -> pl.DataFrame:
-        return part_costs(self.scope, self.usage)
-
-    @cached_property
-    def host_time(self) -> Intervals:
-        return Intervals.union(self.scope.slots["start"][:1].to_numpy(), np.array([host_end(self.scope)]))
-
-    @cached_property
-    def unrecorded(self) -> Intervals:
-        return Intervals.of(self.scope.linked.unrecorded)
-
-    @cached_property
-    def pauses(self) -> Intervals:
-        """Long stretches with no launch, for which the trace shows no reason."""
-        between = _long((Intervals.of(joined_steps(self.scope)) & self.host_time) - calls_of(self.scope.launches))
-        return _long(between - Intervals.of(self.scope.linked.stalls))
-
-    @cached_property
-    def not_launching(self) -> Intervals:
-        return self.pauses | self.model.host.own_work | self.scope.stalled(*OWN_PACE)
-
-    def launched_in(self, spans: Intervals) -> pl.DataFrame:
-        return self.launches.filter(spans.contains(as_index(self.launches["launch_start"])))
-
-    def leading_to(self, launches: pl.DataFrame) -> Intervals:
-        """The host's work to make these launches."""
-        return Intervals.of(launches.select(start="lead_start", end="launch_end")) - self.not_launching
 
     @cached_property
     def expert_loops(self) -> pl.DataFrame:
@@ -143,19 +99,10 @@ class Evidence:
         return runs if self.scope.slots["step"][-1] in runs["step"] else runs.clear()
 
     def idle(self, *causes: str) -> pl.DataFrame:
-        return self.pieces.filter(pl.col("cause").is_in(causes))
+        return steady_pieces(self.scope).drop("start", "end").filter(pl.col("cause").is_in(causes))
 
     def idle_ns(self, *causes: str) -> int:
-        return sum(self._idle_by_cause.get(cause, 0) for cause in causes)
-
-    @cached_property
-    def _idle_by_cause(self) -> dict[str, int]:
-        return dict(self.pieces.group_by("cause").agg(pl.col("dur").sum()).rows())
-
-    def stalls(self, cause: str) -> pl.DataFrame:
-        stalls = self.scope.stalls.filter(pl.col("cause") == cause)
-        inside = (self.scope.window | self.host_time).within(stalls["start"].to_numpy(), stalls["end"].to_numpy())
-        return stalls.with_columns(dur=inside).filter(pl.col("dur") > 0)
+        return idle_ns(self.scope, *causes)
 
     def share(self, device_ns: float) -> float:
         return device_ns / (self.scope.available_ns or 1)
@@ -185,15 +132,6 @@ class Evidence:
         """The place as a clause to append, or nothing."""
         place = self.place(rows)
         return f", {place}" if place else ""
-
-
-def _long(spans: Intervals) -> Intervals:
-    is_long = spans.ends - spans.starts > PAUSE_NS
-    return Intervals(spans.starts[is_long], spans.ends[is_long])
-
-
-def calls_of(launches: pl.DataFrame) -> Intervals:
-    return Intervals.of(launches.select(start="launch_start", end="launch_end"))
 
 
 def made_in(spans: Intervals, rows: pl.DataFrame) -> Mask:

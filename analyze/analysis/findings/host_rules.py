@@ -7,10 +7,11 @@ import polars as pl
 
 from analyze.analysis.common import total
 from analyze.analysis.findings import versions
-from analyze.analysis.findings.evidence import PAUSE_NS, Evidence, Finding, calls_of
+from analyze.analysis.findings.evidence import Evidence, Finding
 from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_idle, in_kernels, in_path, in_syncs
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.replay.sample import OUTLIER, sums_by_step
+from analyze.analysis.replay.work import PAUSE_NS, calls_of
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.words import counted, duration, percent, sentences, size
@@ -159,7 +160,7 @@ def warmup(evidence: Evidence) -> Finding | None:
     compiling = scope.stalled("compile") - Intervals.of(evidence.recompilations)  # that has a finding of its own
     first, *others = (scope.slots["slot_end"] - scope.slots["slot_start"]).to_list()
     usual = median_high(others) if others else 0
-    is_comparable = scope.linked.workload != "serving"  # a prefill is longer than the decodes after it
+    is_comparable = scope.workload.has_like_steps  # a prefill is longer than the decodes after it
     if usual and first > OUTLIER * usual and is_comparable:
         change += _like_later_steps(evidence, compiling)
         signs.append(f"The first step takes {first / usual:.1f} times as long as the median of the others.")

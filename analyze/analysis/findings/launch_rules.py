@@ -4,9 +4,10 @@ import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, total
 from analyze.analysis.findings import versions
-from analyze.analysis.findings.evidence import IS_PAUSE, Evidence, Finding, calls_of, made_in
+from analyze.analysis.findings.evidence import IS_PAUSE, Evidence, Finding, made_in
 from analyze.analysis.findings.proofs import ON_HOST, in_idle, in_kernels
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
+from analyze.analysis.replay.work import calls_of
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.words import duration, number, sentences

@@ -1,12 +1,14 @@
 """Which rows and columns of the report show a finding's evidence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from analyze.analysis.scope import Scope
-from analyze.report.model import Pointer, Table
+from analyze.analysis.tables import table
+from analyze.report.model import Pointer
+from analyze.report.schema import schemas
 
 
 @dataclass(frozen=True)
@@ -63,19 +65,20 @@ def in_iterations(iterations: pl.DataFrame, *columns: str) -> Proof:
     return Proof("iterations", columns, among(iterations, "iteration"))
 
 
-def pointer(proofs: Sequence[Proof], whole: Mapping[str, Table], steady: Mapping[str, Table]) -> Pointer | None:
-    """To the first of these that has any rows in the steps."""
-    for proof in proofs:
-        table = whole[proof.table]
-        of_steps = steady.get(proof.table, table)
-        if in_steps := _places(of_steps, proof.rows):
-            counted = of_steps.frame["launches"].gather(in_steps).sum() if proof.launches else 0
-            share = proof.launches / float(counted) if proof.launches and counted else 1.0
-            return Pointer(proof.table, list(proof.columns), _places(table, proof.rows), in_steps, share)
-    return None
+def first_shown(scope: Scope, proofs: Sequence[Proof]) -> Proof | None:
+    """The first of these that has any rows in the steps."""
+    return next((proof for proof in proofs if _places(scope.steady, proof)), None)
 
 
-def _places(table: Table, rows: pl.Expr | None) -> list[int]:
-    if rows is None or table.frame.is_empty():
-        return list(range(table.frame.height))
-    return table.frame.select(rows.arg_true()).to_series().to_list()
+def pointer(scope: Scope, proof: Proof) -> Pointer:
+    in_steps = _places(scope.steady, proof)
+    counted = table(scope.steady, proof.table)["launches"].gather(in_steps).sum() if proof.launches else 0
+    share = proof.launches / float(counted) if proof.launches and counted else 1.0
+    return Pointer(proof.table, list(proof.columns), _places(scope.whole, proof), in_steps, share)
+
+
+def _places(scope: Scope, proof: Proof) -> list[int]:
+    frame = table(scope if schemas("trace")[proof.table].has_totals else scope.whole, proof.table)
+    if proof.rows is None or frame.is_empty():
+        return list(range(frame.height))
+    return frame.select(proof.rows.arg_true()).to_series().to_list()

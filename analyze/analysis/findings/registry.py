@@ -12,6 +12,7 @@ from analyze.analysis.findings import (
     serving_host_rules,
 )
 from analyze.analysis.findings.evidence import Evidence, Finding
+from analyze.analysis.scope import Scope, once_for_steps
 
 FindingRule = Callable[[Evidence], Finding | None]
 
@@ -87,14 +88,13 @@ RULES = (*_FOR_LOOPS, *_FOR_OWN_GENERATION)
 FIXES = tuple(dict.fromkeys(rule.__name__ for rule in RULES))
 
 
-def apply_rules(evidence: Evidence) -> dict[str, Finding]:
+@once_for_steps
+def findings_of(scope: Scope) -> dict[str, Finding]:
     """By code: all that apply to this workload, however little they would save."""
-    if evidence.lacks.missing:
-        return {}
-    linked = evidence.scope.linked
+    linked, evidence = scope.linked, Evidence(scope)
     by_workload = {"graph_capture": (), "serving": _FOR_ENGINES if linked.engine else _FOR_OWN_GENERATION}
     rules = by_workload.get(linked.workload, _FOR_LOOPS)
-    usable = (rule for rule in rules if evidence.scope.launches.height or rule in _WITHOUT_GPU)
+    usable = (rule for rule in rules if scope.launches.height or rule in _WITHOUT_GPU)
     if linked.exchanges.is_empty():
         usable = (rule for rule in usable if rule not in _FOR_GROUPS)
     return {rule.__name__: finding for rule in usable if (finding := rule(evidence))}

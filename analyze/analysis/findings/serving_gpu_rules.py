@@ -9,7 +9,7 @@ from analyze.analysis.findings.gpu_rules import SHORTEST_KERNEL_NS
 from analyze.analysis.findings.proofs import Proof, among, in_iterations
 from analyze.analysis.replay.changes import Change, on_gpu
 from analyze.analysis.serving.figures import count_of
-from analyze.analysis.serving.limits import has_many_rows, ridge_rows
+from analyze.analysis.serving.limits import has_many_rows, part_costs, ridge_rows
 from analyze.analysis.serving.tables import iterations_with_stalls
 from analyze.model.words import bandwidth, counted, duration, gigabytes, number, percent, sentences
 
@@ -74,7 +74,7 @@ def weight_bound(evidence: Evidence) -> Finding | None:
 
 
 def _weight_traffic(evidence: Evidence, gemms: pl.DataFrame) -> str | None:
-    costs = evidence.part_costs.join(gemms, on=["iteration", "part"], how="semi")
+    costs = part_costs(evidence.scope).join(gemms, on=["iteration", "part"], how="semi")
     if costs["read_bytes"].has_nulls() or not (time := total(costs, "gpu_ns")):
         return None
     read, hardware = float(costs["read_bytes"].sum()), evidence.usage.hardware

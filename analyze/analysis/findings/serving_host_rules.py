@@ -4,11 +4,12 @@ import polars as pl
 
 from analyze.analysis.common import total
 from analyze.analysis.findings.engines import hint
-from analyze.analysis.findings.evidence import Evidence, Finding, calls_of
+from analyze.analysis.findings.evidence import Evidence, Finding
 from analyze.analysis.findings.host_rules import avoidable_syncs, without_syncs
 from analyze.analysis.findings.launch_rules import GRAPH_GAP, GRAPH_HOST, WORTH_A_GRAPH
 from analyze.analysis.findings.proofs import in_iterations, in_syncs
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
+from analyze.analysis.replay.work import calls_of
 from analyze.analysis.serving.figures import count_of
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals

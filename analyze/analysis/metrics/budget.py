@@ -3,7 +3,8 @@
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, IS_KERNEL, IS_MODEL_WORK, IS_OPTIMIZER, IS_RERUN, share
-from analyze.analysis.metrics.utilization import Utilization
+from analyze.analysis.metrics.idle import idle_table
+from analyze.analysis.metrics.utilization import Utilization, utilization
 from analyze.analysis.scope import Scope
 from analyze.model.vocabulary import (
     INEFFICIENCY_OF,
@@ -17,7 +18,8 @@ _Part = tuple[str, str, float | None]  # its name, its group and its time
 _ROUNDING_NS = 1000  # a smaller remainder is no part of the step
 
 
-def budget_table(scope: Scope, usage: Utilization, idle: pl.DataFrame) -> pl.DataFrame:
+def budget_table(scope: Scope) -> pl.DataFrame:
+    scope, usage, idle = scope.steady, utilization(scope), idle_table(scope.whole)
     spent = _wall_time_by_use(scope, usage)
     parts = [
         *_matrix_parts(usage, spent),

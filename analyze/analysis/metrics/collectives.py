@@ -3,7 +3,8 @@
 import polars as pl
 
 from analyze.analysis.common import largest_first, share, summable
-from analyze.analysis.metrics.exposure import Exposure
+from analyze.analysis.metrics.exposure import exposure_of
+from analyze.analysis.scope import Scope, once
 from analyze.model.layout import look_up
 from analyze.model.linked import Linked
 
@@ -42,23 +43,19 @@ def message_rows(linked: Linked, exchanges: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def communication_tables(exposure: Exposure) -> dict[str, pl.DataFrame]:
-    messages = message_rows(exposure.scope.linked, exposure.chosen)
-    waits = _wait_table(exposure)
-    return {
-        "collectives": _collective_table(messages),
-        "groups": _group_table(exposure, messages, waits),
-        "group_waits": waits,
-    }
+@once
+def _messages(scope: Scope) -> pl.DataFrame:
+    return message_rows(scope.linked, exposure_of(scope).chosen)
 
 
 def _portions(column: str) -> pl.Expr:
     return summable(pl.col(column) * pl.col("portion")).sum()
 
 
-def _collective_table(messages: pl.DataFrame) -> pl.DataFrame:
+def collective_table(scope: Scope) -> pl.DataFrame:
     return (
-        messages.group_by("step", *KEYS)
+        _messages(scope)
+        .group_by("step", *KEYS)
         .agg(
             pl.col("collective_kind").first(),
             _portions("wall_ns"),
@@ -71,18 +68,22 @@ def _collective_table(messages: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _group_table(exposure: Exposure, messages: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
+def group_table(scope: Scope) -> pl.DataFrame:
     sizes = pl.col("message_bytes").cast(pl.Float64)
-    sent = messages.group_by("group_id").agg(
-        calls=pl.len(),
-        unsized_calls=sizes.null_count(),
-        bytes=pl.when(sizes.count() > 0).then(sizes.sum().cast(pl.Int64, strict=False)),
-        comm_ns=_portions("dur"),
-        bus_gbps=share(bus_bytes().sum(), (pl.col("call_ns") * pl.col("portion")).filter(bus_bytes() > 0).sum()),
+    sent = (
+        _messages(scope)
+        .group_by("group_id")
+        .agg(
+            calls=pl.len(),
+            unsized_calls=sizes.null_count(),
+            bytes=pl.when(sizes.count() > 0).then(sizes.sum().cast(pl.Int64, strict=False)),
+            comm_ns=_portions("dur"),
+            bus_gbps=share(bus_bytes().sum(), (pl.col("call_ns") * pl.col("portion")).filter(bus_bytes() > 0).sum()),
+        )
     )
-    waited = exposure.exchanges.group_by("group_id").agg(pl.col(_WAITS).sum())
-    longest = waits.unique("group_id", keep="first").select("group_id", "module", "phase")
-    table = _groups(exposure.scope.linked)
+    waited = exposure_of(scope).exchanges.group_by("group_id").agg(pl.col(_WAITS).sum())
+    longest = group_wait_table(scope).unique("group_id", keep="first").select("group_id", "module", "phase")
+    table = _groups(scope.linked)
     for part in (sent, waited, longest):
         table = table.join(part, on="group_id", how="left")
     table = table.with_columns(pl.col("calls", "unsized_calls", "comm_ns").fill_null(0))
@@ -95,8 +96,9 @@ def _groups(linked: Linked) -> pl.DataFrame:
     return linked.groups.with_row_index("group_id").with_columns(group_source=source).rename(_OF_GROUP)
 
 
-def _wait_table(exposure: Exposure) -> pl.DataFrame:
-    linked = exposure.scope.linked
+@once
+def group_wait_table(scope: Scope) -> pl.DataFrame:
+    linked, exposure = scope.linked, exposure_of(scope)
     waiting = exposure.waiting_work() if linked.exchanges.height else exposure.exchanges
     table = (
         waiting.filter(pl.sum_horizontal(_WAITS) > 0)

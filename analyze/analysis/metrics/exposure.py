@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, summable
 from analyze.analysis.metrics.waiting import held_gpu, held_host
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
@@ -77,6 +77,9 @@ class Exposure:
         return pl.concat(parts).with_columns(
             pl.when(is_followed).then(f"next_{name}").otherwise(name).alias(name) for name in ("phase", "module_id")
         )
+
+
+exposure_of = once(Exposure)
 
 
 def _shares(events: pl.DataFrame, time: Intervals) -> pl.Series:

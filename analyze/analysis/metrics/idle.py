@@ -5,7 +5,7 @@ import polars as pl
 
 from analyze.analysis.common import LAUNCH_CALL_NS, LONGEST_DELAY_NS, largest_first, rank_in, share, total
 from analyze.analysis.devices import DeviceActivity
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once, once_for_steps
 from analyze.model.indices import nullable, only_where
 from analyze.model.intervals import Intervals
 from analyze.model.layout import NEVER, look_up
@@ -19,12 +19,15 @@ _PLACE = ("op", "module_id", "line")
 _start, _end, _cause = pl.col("start"), pl.col("end"), pl.col("cause")
 
 
+@once
 def idle_pieces(scope: Scope) -> pl.DataFrame:
     """The idle time of all devices, cut where its cause changes.
 
     Columns: device, gap_start, gap_end, start, end, dur, cause, what, call_kind, op, module_id, line; `before` and
     `after`, the launches on each side of the gap; and the latter's `phase`, `launch_start` and `origin_time`.
     """
+    if scope is not scope.whole:
+        return steady_pieces(scope)
     stalls, launches = _stalls(scope).with_row_index("stall_id"), scope.linked.launches
     unrecorded = Intervals.of(scope.linked.unrecorded)
     # Text is wide, so the pieces are cut and sorted with ids in its place.
@@ -110,46 +113,62 @@ def _gaps(gpu: DeviceActivity) -> pl.DataFrame:
     return pl.DataFrame({"gap_start": gpu.idle.starts, "gap_end": gpu.idle.ends, "before": before, "after": after})
 
 
-def steady_pieces(pieces: pl.DataFrame, steady: Scope) -> pl.DataFrame:
-    """Those of the working devices, with only their time inside the steps as `dur`."""
-    inside = steady.window.within(pieces["start"].to_numpy(), pieces["end"].to_numpy())
-    is_stray = pl.col("device").is_in(steady.linked.stray_devices)
+@once_for_steps
+def steady_pieces(scope: Scope) -> pl.DataFrame:
+    """Those of the working devices, with only their time inside the steps as `dur`, and without their gaps."""
+    pieces = idle_pieces(scope.whole).drop("before", "after", "gap_start", "gap_end")
+    inside = scope.window.within(pieces["start"].to_numpy(), pieces["end"].to_numpy())
+    is_stray = pl.col("device").is_in(scope.linked.stray_devices)
     return pieces.with_columns(dur=inside).filter((pl.col("dur") > 0) & ~is_stray)
 
 
-def idle_tables(scope: Scope, pieces: pl.DataFrame, steady: Scope, in_steps: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    idle_share = share("idle_ns", total(pieces)).alias("idle_share")
-    causes = (
-        pieces.group_by("cause")
-        .agg(idle_ns=pl.col("dur").sum())
-        .join(in_steps.group_by("cause").agg(steady_ns=pl.col("dur").sum()), on="cause", how="left")
-        .with_columns(pl.col("steady_ns").fill_null(0))
-        .with_columns(
-            idle_share,
-            per_step_ns=pl.col("steady_ns") / steady.device_steps,
-            meaning=_cause.replace_strict(IDLE_CAUSES, return_dtype=pl.String),
-        )
+@once_for_steps
+def _idle_by_cause(scope: Scope) -> dict[str, int]:
+    return dict(steady_pieces(scope).group_by("cause").agg(pl.col("dur").sum()).rows())
+
+
+def idle_ns(scope: Scope, *causes: str) -> int:
+    """Inside the steps."""
+    return sum(_idle_by_cause(scope).get(cause, 0) for cause in causes)
+
+
+@once
+def idle_table(scope: Scope) -> pl.DataFrame:
+    steady_ns = _cause.replace_strict(_idle_by_cause(scope), default=0, return_dtype=pl.Int64)
+    causes = idle_pieces(scope).group_by("cause").agg(idle_ns=pl.col("dur").sum())
+    causes = causes.with_columns(
+        steady_ns=steady_ns,
+        idle_share=share("idle_ns", total(causes, "idle_ns")),
+        per_step_ns=steady_ns / scope.steady.device_steps,
+        meaning=_cause.replace_strict(IDLE_CAUSES, return_dtype=pl.String),
     )
+    return largest_first(causes, "idle_ns", ties=("cause",))
+
+
+def idle_source_table(scope: Scope) -> pl.DataFrame:
+    pieces = idle_pieces(scope)
     sources = (
         pieces.lazy()
         .group_by("cause", *_PLACE)
         .agg(idle_ns=pl.col("dur").sum(), occurrences=pl.len())
         .collect(engine="streaming")  # a slice at a time, to bound the memory
-        .with_columns(idle_share, scope.linked.module())
+        .with_columns(scope.linked.module(), idle_share=share("idle_ns", total(pieces)))
     )
-    return {
-        "idle": largest_first(causes, "idle_ns", ties=("cause",)),
-        "idle_sources": largest_first(sources, "idle_ns", ties=("cause", "op", "module", "line")),
-    }
+    return largest_first(sources, "idle_ns", ties=("cause", "op", "module", "line"))
 
 
-def longest_gap_table(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
+def longest_gap_table(scope: Scope) -> pl.DataFrame:
+    pieces = idle_pieces(scope)
     length = pl.col("gap_end") - pl.col("gap_start")
     shortest_shown = length.filter(_start == pl.col("gap_start")).top_k(_LONGEST_GAPS).min()
-    return gap_table(scope, pieces.filter(length >= shortest_shown)).head(_LONGEST_GAPS)
+    return _gap_rows(scope, pieces.filter(length >= shortest_shown)).head(_LONGEST_GAPS)
 
 
-def gap_table(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
+def gap_table(scope: Scope) -> pl.DataFrame:
+    return _gap_rows(scope, idle_pieces(scope))
+
+
+def _gap_rows(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
     gap = ["device", "gap_start"]
     slots = scope.slots.select("step", "slot_end", gap_start="slot_start")
     # Sorting is slow on wide rows, so each gap's main piece is chosen among numbers alone.

@@ -15,6 +15,8 @@ from analyze.analysis.common import (
 )
 from analyze.analysis.metrics.rates import KNOWN_NS, rate
 from analyze.analysis.scope import Scope
+from analyze.analysis.sums.ops import op_totals
+from analyze.analysis.sums.places import place_totals
 from analyze.model.vocabulary import MATRIX_CLASSES, MODEL_PHASES, PHASES
 
 NO_LAUNCH = "(no launch record)"
@@ -22,7 +24,7 @@ _MAIN_KERNEL_RATIO = 3  # an op's kernel that is this many times shorter than it
 _dur = pl.col("dur")
 
 
-def class_table(scope: Scope, op_totals: pl.DataFrame) -> pl.DataFrame:
+def class_table(scope: Scope) -> pl.DataFrame:
     gpu = (
         scope.launches.with_columns(scope.wall_ns)
         .group_by("class")
@@ -33,7 +35,7 @@ def class_table(scope: Scope, op_totals: pl.DataFrame) -> pl.DataFrame:
             **{f"{phase}_gpu_ns": in_phase("dur", phase) for phase in MODEL_PHASES},
         )
     )
-    cpu = op_totals.drop_nulls("class").group_by("class").agg(pl.col("self_cpu_ns").sum())
+    cpu = op_totals(scope).drop_nulls("class").group_by("class").agg(pl.col("self_cpu_ns").sum())
     table = outer_join(["class"], gpu, cpu).with_columns(pl.exclude("class", "self_cpu_ns").fill_null(0))
     table = table.with_columns(
         gpu_share=share("gpu_ns", total(table, "gpu_ns")), kernel_share=share("kernel_ns", total(table, "kernel_ns"))
@@ -47,9 +49,9 @@ def part_table(scope: Scope) -> pl.DataFrame:
     return largest_first(table, "gpu_ns", ties=("part",))
 
 
-def phase_table(scope: Scope, place_totals: pl.DataFrame) -> pl.DataFrame:
+def phase_table(scope: Scope) -> pl.DataFrame:
     gpu = scope.launches.group_by("phase").agg(**LAUNCH_TOTALS)
-    cpu = place_totals.group_by("phase").agg(pl.col("cpu_ns").sum())
+    cpu = place_totals(scope).group_by("phase").agg(pl.col("cpu_ns").sum())
     table = outer_join(["phase"], gpu, cpu).with_columns(pl.exclude("phase").fill_null(0))
     return table.with_columns(gpu_share=share("gpu_ns", total(table, "gpu_ns"))).sort(rank_in("phase", PHASES))
 
@@ -78,14 +80,21 @@ def kernel_table(scope: Scope) -> pl.DataFrame:
     return largest_first(table, "gpu_ns", ties=("name", "class"))
 
 
-def op_table(scope: Scope, op_totals: pl.DataFrame, by_shape: bool) -> pl.DataFrame:
-    keys = ["op", "shapes"] if by_shape else ["op"]
+def op_table(scope: Scope) -> pl.DataFrame:
+    return _ops_by(scope, ["op"])
+
+
+def op_shape_table(scope: Scope) -> pl.DataFrame:
+    return _ops_by(scope, ["op", "shapes"])
+
+
+def _ops_by(scope: Scope, keys: list[str]) -> pl.DataFrame:
     op = pl.when(pl.col("launch_start").is_null()).then(pl.lit(NO_LAUNCH)).otherwise("op")
 
     def summed(frame: pl.DataFrame, *values: pl.Expr) -> pl.DataFrame:
         return frame.with_columns(scope.shapes()).group_by(keys).agg(values)
 
-    host = summed(op_totals, pl.col("calls", "self_cpu_ns", "total_cpu_ns", "total_gpu_ns").sum())
+    host = summed(op_totals(scope), pl.col("calls", "self_cpu_ns", "total_cpu_ns", "total_gpu_ns").sum())
     gpu = summed(
         scope.launches.select("inputs_id", "dur", op=op), _dur.sum().alias("self_gpu_ns"), pl.len().alias("launches")
     )

@@ -24,25 +24,25 @@ def peaks(scope: Scope) -> tuple[int | None, int | None]:
     )
 
 
-def allocation_tables(scope: Scope) -> dict[str, pl.DataFrame]:
+def memory_op_table(scope: Scope) -> pl.DataFrame:
+    return _allocated_by(scope, "op")
+
+
+def memory_module_table(scope: Scope) -> pl.DataFrame:
+    return _allocated_by(scope, "module")
+
+
+def _allocated_by(scope: Scope, key: str) -> pl.DataFrame:
     allocations = scope.memory.filter(_change > 0).with_columns(scope.linked.module())
-
-    def allocated_by(key: str) -> pl.DataFrame:
-        table = allocations.group_by(key).agg(
-            allocations=pl.len(),
-            gpu_allocated_bytes=_change.filter(_on_gpu).sum(),
-            host_allocated_bytes=_change.filter(~_on_gpu).sum(),
-        )
-        return largest_first(table, "gpu_allocated_bytes", "host_allocated_bytes", ties=(key,))
-
-    return {"memory_ops": allocated_by("op"), "memory_modules": allocated_by("module")}
+    table = allocations.group_by(key).agg(
+        allocations=pl.len(),
+        gpu_allocated_bytes=_change.filter(_on_gpu).sum(),
+        host_allocated_bytes=_change.filter(~_on_gpu).sum(),
+    )
+    return largest_first(table, "gpu_allocated_bytes", "host_allocated_bytes", ties=(key,))
 
 
-def memory_levels(scope: Scope) -> dict[str, pl.DataFrame]:
-    return {"memory_peak": _live_at_peak(scope), "memory_timeline": _timeline(scope)}
-
-
-def _timeline(scope: Scope) -> pl.DataFrame:
+def memory_timeline(scope: Scope) -> pl.DataFrame:
     events = scope.memory.select("device", "start", "allocated", "reserved").drop_nulls("allocated")
     start = pl.col("start")
     time_slice = (start - start.min()) // ((start.max() - start.min()) // _SLICES + 1)
@@ -60,7 +60,7 @@ def _timeline(scope: Scope) -> pl.DataFrame:
     )
 
 
-def _live_at_peak(scope: Scope) -> pl.DataFrame:
+def memory_peak_table(scope: Scope) -> pl.DataFrame:
     chosen = scope.memory.drop_nulls("allocated")
     if chosen["device"].count():
         chosen = chosen.filter(_on_gpu)

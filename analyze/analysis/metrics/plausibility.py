@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.analysis.metrics.rates import at_peak
-from analyze.analysis.metrics.utilization import Utilization
+from analyze.analysis.metrics.utilization import Utilization, utilization
 from analyze.analysis.scope import Scope
 from analyze.costs.speeds import ABOVE_RATED_CLOCK
 from analyze.model.notices import Notice, notice
@@ -21,7 +21,8 @@ _UNITS = {
 }
 
 
-def plausibility_notices(scope: Scope, usage: Utilization, options: Options) -> list[Notice]:
+def plausibility_notices(scope: Scope) -> list[Notice]:
+    usage, options = utilization(scope), scope.options
     mfu = usage.share_of_peak(usage.model.count, scope.available_ns)
     if too_fast := _faster_than_peak(scope, usage, options):
         return [too_fast]

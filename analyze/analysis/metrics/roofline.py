@@ -1,16 +1,17 @@
-"""Each op and shape against the device's compute and bandwidth limits."""
+"""Each op and shape, and each class and precision, against the device's compute and bandwidth limits."""
 
 import polars as pl
 
 from analyze.analysis.common import known_sum, largest_first, share
-from analyze.analysis.metrics.rates import at_peak, rate
-from analyze.analysis.metrics.utilization import Utilization
+from analyze.analysis.metrics.rates import KNOWN_NS, at_peak, kernel_efficiency, rate
+from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope
 
 _KEYS = ("op", "shapes", "class", "precision")
 
 
-def roofline_table(scope: Scope, usage: Utilization) -> pl.DataFrame:
+def roofline_table(scope: Scope) -> pl.DataFrame:
+    usage = utilization(scope)
     matrix = usage.with_peaks(scope.matrix_work).drop_nulls(["executed", "gpu_ns"])
     compute_ns = at_peak("executed_flops")
     bandwidth_ns = pl.col("moved_bytes") / usage.peak_gbps
@@ -42,3 +43,22 @@ def roofline_table(scope: Scope, usage: Utilization) -> pl.DataFrame:
         .with_columns(lost_ns=(pl.col("gpu_ns") - pl.col("limit_ns")).clip(0))
     )
     return largest_first(table, "lost_ns", "gpu_ns", ties=_KEYS)
+
+
+def efficiency_table(scope: Scope) -> pl.DataFrame:
+    work = utilization(scope).with_peaks(scope.matrix_work)
+    return (
+        work.group_by("class", "precision")
+        .agg(
+            known_sum("flops"),
+            kernel_efficiency(),
+            KNOWN_NS,
+            pl.col("gpu_ns").sum(),
+            pl.col("peak_tflops").first(),
+            executed_flops=known_sum("executed"),
+            executed_ns=pl.coalesce("gpu_ns", "cpu_ns").filter(pl.col("executed").is_not_null()).sum(),
+            calls=pl.len(),
+        )
+        .with_columns(rate("executed_flops", "executed_ns"))
+        .sort("known_ns", pl.col("class").cast(pl.String), "precision", descending=[True, False, False])
+    )

@@ -4,8 +4,8 @@ import polars as pl
 
 from analyze.analysis.common import BLOCKS_HOST, IS_MODEL_WORK, IS_RERUN, LAUNCH_TOTALS, largest_first, share
 from analyze.analysis.metrics.rates import kernel_efficiency
-from analyze.analysis.metrics.utilization import Utilization
-from analyze.analysis.scope import Scope
+from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.scope import Scope, once
 from analyze.model.intervals import Intervals
 from analyze.model.linked import PHASE
 from analyze.model.vocabulary import PHASES
@@ -24,6 +24,7 @@ _wait = (pl.col("start") - pl.col("launch_start")).clip(0)
 LAUNCH_LATENCY = _wait.filter((pl.col("launch_start") >= pl.col("end").cum_max().shift()) & ~pl.col("graph"))
 
 
+@once
 def device_step_table(scope: Scope) -> pl.DataFrame:
     steps = scope.step_rows().select("step")
     parts = [steps.clear().with_columns(pl.lit(0, pl.Int64).alias(name) for name in ("device_id", *_TIMES))]
@@ -42,7 +43,7 @@ def device_step_table(scope: Scope) -> pl.DataFrame:
     return pl.concat(parts).filter(pl.col("step").is_not_null() | (pl.col("gpu_busy_ns") + pl.col("gpu_idle_ns") > 0))
 
 
-def device_table(scope: Scope, device_steps: pl.DataFrame) -> pl.DataFrame:
+def device_table(scope: Scope) -> pl.DataFrame:
     waits = (
         scope.launches.select("device", "start", "end", "launch_start", "graph")
         .sort("start")
@@ -50,7 +51,8 @@ def device_table(scope: Scope, device_steps: pl.DataFrame) -> pl.DataFrame:
         .agg(launch_latency_ns=LAUNCH_LATENCY.median(), queue_wait_ns=_wait.median())
     )
     return (
-        device_steps.group_by("device_id")
+        device_step_table(scope)
+        .group_by("device_id")
         .agg(pl.col(_TIMES).sum())
         .join(waits, on="device_id", how="left")
         .with_columns(gpu_idle_share=share("gpu_idle_ns", scope.window.length))
@@ -58,8 +60,8 @@ def device_table(scope: Scope, device_steps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def step_table(scope: Scope, device_steps: pl.DataFrame, usage: Utilization) -> pl.DataFrame:
-    flops = pl.col("flops").cast(pl.Float64)
+def step_table(scope: Scope) -> pl.DataFrame:
+    usage, flops = utilization(scope), pl.col("flops").cast(pl.Float64)
     work = usage.work.group_by("step").agg(
         kernel_efficiency(),
         needed_flops=pl.when(flops.count() > 0).then(flops.filter(IS_MODEL_WORK).sum()),
@@ -70,7 +72,7 @@ def step_table(scope: Scope, device_steps: pl.DataFrame, usage: Utilization) -> 
     )
     for part in (
         scope.launches.group_by("step").agg(**LAUNCH_TOTALS),
-        device_steps.group_by("step").agg(pl.col(_TIMES).sum()),
+        device_step_table(scope).group_by("step").agg(pl.col(_TIMES).sum()),
         work,
     ):
         table = table.join(part, on="step", how="left", nulls_equal=True, maintain_order="left")

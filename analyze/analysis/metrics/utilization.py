@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.analysis.common import IS_KERNEL, IS_MODEL_WORK, IS_OPTIMIZER, IS_RERUN, known_sum, ratio, total
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once_for_steps
 from analyze.costs.hardware import Hardware, device_in_use, identify
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.notices import Notice, notice
@@ -82,8 +82,9 @@ class Utilization:
         return pl.lit(self.hardware.gbps if self.hardware else None, pl.Float64)
 
 
-def utilization(scope: Scope, options: Options) -> Utilization:
-    linked = scope.linked
+@once_for_steps
+def utilization(scope: Scope) -> Utilization:
+    linked, options = scope.linked, scope.options
     device = device_in_use(linked.header.devices, [gpu.device for gpu in scope.devices]) if scope.has_gpu else None
     hardware = identify(device)
     peak = _peak_by_precision(hardware, options.peak_tflops)
@@ -130,9 +131,9 @@ def executed_flops(scope: Scope) -> dict[str, int | None]:
     }
 
 
-def utilization_notices(scope: Scope, usage: Utilization) -> list[Notice]:
-    linked, notices = scope.linked, []
-    is_serving = linked.workload == "serving"
+def utilization_notices(scope: Scope) -> list[Notice]:
+    linked, usage, notices = scope.linked, utilization(scope), []
+    is_serving = not scope.workload.has_like_steps
     if usage.has_matrix_work and linked.has_ops and not linked.has_shapes and usage.model.count is None:
         notices.append(notice("no_shapes", "The trace has no input shapes.", is_serving=is_serving))
     if scope.has_gpu and usage.has_matrix_work and usage.peak_tflops is None and not usage.hardware:

@@ -15,7 +15,7 @@ from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.overhead import profiler_cost
 from analyze.analysis.replay.queues import Floats
 from analyze.analysis.replay.sample import OUTLIER
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once_for_steps
 
 # Beyond these, a measured step is hardly of the same work as the traced ones.
 _FAR_DRIFT = 0.1
@@ -70,6 +70,9 @@ class StepModel:
     def _fitted(self, measured_ns: float) -> Factors:
         slowed, own = (float(self._work(self._own_shares(only)).sum()) for only in ((1, 0), (0, 1)))
         return fitted_factors(self._step, slowed, own, measured_ns)
+
+
+step_model = once_for_steps(StepModel)
 
 
 def _outliers(scope: Scope) -> float:

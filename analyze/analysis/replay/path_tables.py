@@ -8,11 +8,11 @@ import polars as pl
 
 from analyze.analysis.common import LONGEST_DELAY_NS, largest_first, outer_join, share, summable
 from analyze.analysis.replay.changes import Change, Variants
-from analyze.analysis.replay.model import StepModel
+from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.path import critical_path
 from analyze.analysis.replay.path_labels import gpu_labels, host_cuts, host_labels, wait_labels
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once_for_steps
 
 _SAME_STEP = 0.03  # a steady round within this share of the step is scaled to it
 _ROUNDING_NS = 1
@@ -28,7 +28,8 @@ class PathTables:
 class Paths:
     """The paths of one step: as traced, without the profiler, and after some changes."""
 
-    def __init__(self, scope: Scope, model: StepModel, changes: Sequence[Change] = ()) -> None:
+    def __init__(self, scope: Scope, changes: Sequence[Change] = ()) -> None:
+        model = step_model(scope)
         self._scope, self._model, self._changes = scope, model, changes
         graph = model.graph
         self._network = Network(graph, every_event=True)
@@ -37,9 +38,9 @@ class Paths:
         self._labels = pl.concat([host_labels(self._variants, cuts), gpu_labels(scope, graph)])
 
     def as_traced(self) -> tuple[PathTables, pl.DataFrame]:
-        """With when its work ran. Its totals have the step without the profiler beside them, whose path can differ."""
+        """With the path's spans. Its totals have the step without the profiler beside them, whose path can differ."""
         spans = self._spans(is_traced=True)
-        return self._tables(spans, self._model.traced_ns, beside="unprofiled_ns"), _timeline(spans, self._scope.origin)
+        return self._tables(spans, self._model.traced_ns, beside="unprofiled_ns"), spans.filter(pl.col("on") > 0)
 
     def after_changes(self, step_ns: float) -> PathTables:
         return self._tables(self._spans(changes=self._changes), step_ns, beside="baseline_ns")
@@ -82,6 +83,23 @@ class Paths:
         return _in_step(parts, self._model.graph.sample.weight, step_ns)
 
 
+@once_for_steps
+def _as_traced(scope: Scope) -> tuple[PathTables, pl.DataFrame]:
+    return Paths(scope).as_traced()
+
+
+def critical_path_table(scope: Scope) -> pl.DataFrame:
+    return _as_traced(scope)[0].parts
+
+
+def critical_total_table(scope: Scope) -> pl.DataFrame:
+    return _as_traced(scope)[0].totals
+
+
+def path_timeline(scope: Scope) -> pl.DataFrame:
+    return _timeline(_as_traced(scope)[1], scope.origin)
+
+
 def _in_step(parts: pl.DataFrame, weight: float, step_ns: float) -> pl.DataFrame:
     """A traced step that began with an empty queue is longer than a steady one. That much gets a row of its own."""
     steady_ns = float(parts["per_step_ns"].sum()) * weight
@@ -100,7 +118,7 @@ def _step_share(step_ns: float) -> pl.Expr:
 
 def _timeline(spans: pl.DataFrame, origin: int) -> pl.DataFrame:
     """Neighbours of one kind are joined. The gaps between kernels, a microsecond each, go with them."""
-    on_path = spans.filter(pl.col("on") > 0, pl.col("activity") != "between_kernels").sort("start")
+    on_path = spans.filter(pl.col("activity") != "between_kernels").sort("start")
     is_apart = pl.col("start") - pl.col("end").shift() > LONGEST_DELAY_NS
     stretch = pl.struct(_KIND).rle_id() + is_apart.fill_null(False).cum_sum()
     return (

@@ -5,10 +5,16 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import LEAST_SHARE, ratio, total
+from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.scope import Scope
 from analyze.analysis.serving.limits import FROM_OTHER_PASS
-from analyze.analysis.serving.tables import SPECULATES, WAITED_NS
-from analyze.costs.hardware import Hardware
-from analyze.model.linked import Linked
+from analyze.analysis.serving.tables import (
+    SPECULATES,
+    WAITED_NS,
+    iteration_kind_table,
+    iteration_part_table,
+    iteration_table,
+)
 from analyze.model.vocabulary import FROM_ITERATIONS, FROM_PASSES
 from analyze.model.words import UNKNOWN, bandwidth, counted, duration, gigabytes, number, percent, sentences
 from analyze.report.model import Figure
@@ -31,11 +37,13 @@ def count_of(count: int, kind: str | None) -> str:
 
 
 class IterationFigures:
-    def __init__(self, linked: Linked, tables: dict[str, pl.DataFrame], hardware: Hardware | None) -> None:
-        self._linked, self._hardware, self._iterations = linked, hardware, tables["iterations"]
-        rows = {row["kind"]: row for row in tables["iteration_kinds"].rows(named=True)}
+    """For a scope that has iterations."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._linked, self._hardware = scope.linked, utilization(scope).hardware
+        self._iterations, self._parts = iteration_table(scope), iteration_part_table(scope)
+        rows = {row["kind"]: row for row in iteration_kind_table(scope).rows(named=True)}
         self._kinds = {kind: rows[kind] for kind in _FIRST_ASKED if kind in rows}
-        self._parts = tables["iteration_parts"]
 
     def summary(self) -> Row:
         decode, prefill = self._kinds.get("decode", {}), self._kinds.get("prefill", {})
@@ -50,10 +58,6 @@ class IterationFigures:
             "per_token_us": ratio(waited_ns, output) if output else None,
         }
         return {name: None if ns is None else round(ns / 1000, 3) for name, ns in times_ns.items()} | {
-            "workload": self._linked.workload,
-            "engine": self._linked.engine,
-            "iterations": iterations.height,
-            "iteration_source": self._linked.iteration_source,
             "output_tokens_per_s": ratio(output * 1e9, total(iterations, "wall_ns")) if output else None,
             "decode_limit_share": decode.get("limit_share"),
             "prefill_limit_share": prefill.get("limit_share"),
@@ -118,10 +122,8 @@ class IterationFigures:
             return "a graph hides the weights' shapes: pass --graphs, or record a prefill too"
         return "some GEMMs do not show their weights" if self._linked.has_shapes else "record with shapes"
 
-    def sentence(self) -> str | None:
+    def sentence(self) -> str:
         """To follow the verdict, on the kind that takes most time."""
-        if not self._kinds:
-            return None
         kind, row = max(self._kinds.items(), key=lambda item: item[1]["total_ns"])
         size = counted(row["tokens"], "token") if row["tokens"] and kind != "denoise" else None
         if kind == "decode" and row["requests"]:

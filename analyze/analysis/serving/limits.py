@@ -6,8 +6,8 @@ import polars as pl
 
 from analyze.analysis.common import IS_GEMM, known_sum
 from analyze.analysis.metrics.rates import RIDGE_SHARE, at_peak
-from analyze.analysis.metrics.utilization import Utilization
-from analyze.analysis.scope import Scope
+from analyze.analysis.metrics.utilization import Utilization, utilization
+from analyze.analysis.scope import Scope, once_for_steps
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.dtypes import element_bytes
 from analyze.model.inputs import Inputs
@@ -40,12 +40,14 @@ def has_many_rows(scope: Scope, usage: Utilization) -> pl.Expr:
     return pl.when(reads_cache).then(False).otherwise(rows >= ridge_rows(usage))
 
 
-def part_costs(scope: Scope, usage: Utilization) -> pl.DataFrame:
+@once_for_steps
+def part_costs(scope: Scope) -> pl.DataFrame:
     """A row for each part of each iteration in the whole trace, so that one can stand in for another.
 
     Columns: `launches`, `gpu_ns`, `gemm_ns`, `read_bytes` (weights, or the KV cache), `executed` FLOPs, `compute_ns`
     at the peak, and `source`.
     """
+    usage = utilization(scope)
     launches = scope.linked.launches.with_columns(scope.work.matrix_op).drop_nulls("iteration")
     # A helper, such as the sum after a split product, reads no weights. So it neither needs shapes nor counts.
     is_main = pl.col("class").is_in(["gemm", "attention"]) & ~pl.col("is_helper_kernel")

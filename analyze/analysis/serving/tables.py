@@ -4,10 +4,11 @@ import numpy as np
 import polars as pl
 
 from analyze.analysis.common import known_sum, rank_in, share
+from analyze.analysis.metrics.idle import idle_pieces
 from analyze.analysis.metrics.rates import rate
-from analyze.analysis.metrics.utilization import Utilization
-from analyze.analysis.scope import Scope
-from analyze.analysis.serving.limits import COVERED, FROM_OTHER_PASS, FROM_SHAPES
+from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.scope import Scope, once
+from analyze.analysis.serving.limits import COVERED, FROM_OTHER_PASS, FROM_SHAPES, part_costs
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
@@ -22,17 +23,17 @@ WAITED_NS = (_decoding * _wall.cast(pl.Float64) + pl.col("stalled") * pl.col("st
 SPECULATES = ((pl.col("kind") == "decode") & (pl.col("tokens") > pl.col("requests"))).any()
 
 
-def iteration_table(scope: Scope, usage: Utilization, costs: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
-    """`costs` are from `part_costs`, and `pieces` from `idle_pieces`."""
+@once
+def iteration_table(scope: Scope) -> pl.DataFrame:
     replayed = scope.launches.group_by("iteration").agg(replayed_ns=pl.col("dur").filter("graph").sum())
     table = iterations_with_stalls(scope)
-    for sums in (_sums_of_parts(costs), replayed):
+    for sums in (_sums_of_parts(part_costs(scope)), replayed):
         table = table.join(sums, on="iteration", how="left", maintain_order="left")
 
     devices = max(len(scope.devices) - len(scope.linked.stray_devices), 1)
-    gaps_ns = pl.Series(_host_gaps(table, pieces, scope)) if scope.has_gpu else pl.lit(None, pl.Float64)
+    gaps_ns = pl.Series(_host_gaps(table, scope)) if scope.has_gpu else pl.lit(None, pl.Float64)
     moved = pl.col("weight_bytes") + pl.col("kv_bytes").fill_null(0)
-    reading_ns = moved / usage.peak_gbps / devices
+    reading_ns = moved / utilization(scope).peak_gbps / devices
     computing_ns = pl.col("compute_ns") / devices
     limit_ns = _limit_ns(reading_ns, computing_ns)
     limit = pl.when(computing_ns > reading_ns).then(pl.lit("compute")).when(reading_ns > 0).then(pl.lit("bandwidth"))
@@ -55,6 +56,7 @@ def _limit_ns(reading_ns: pl.Expr, computing_ns: pl.Expr) -> pl.Expr:
     return pl.when(computing_ns > reading_ns).then(computing_ns).otherwise(reading_ns)
 
 
+@once
 def iterations_with_stalls(scope: Scope) -> pl.DataFrame:
     """Adds `wall_ns`, and for one that generates: the prefills just before it, and how many of its requests waited."""
     iterations = scope.linked.iterations  # all of them: a prefill that is not chosen still stalls a decode that is
@@ -89,10 +91,11 @@ def _sums_of_parts(costs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _host_gaps(iterations: pl.DataFrame, pieces: pl.DataFrame, scope: Scope) -> Index:
+def _host_gaps(iterations: pl.DataFrame, scope: Scope) -> Index:
     """Summed over the devices that work."""
     starts, ends = as_index(iterations["slot_start"]), as_index(iterations["slot_end"])
     is_stray = pl.col("device").is_in(scope.linked.stray_devices)
+    pieces = idle_pieces(scope.whole)
     hosts = pieces.filter(pl.col("cause").is_in([*HOST_CAUSES, "host"]) & ~is_stray).select("device", "start", "end")
     gaps = np.zeros(iterations.height, dtype=np.int64)
     for own in hosts.partition_by("device"):
@@ -100,7 +103,16 @@ def _host_gaps(iterations: pl.DataFrame, pieces: pl.DataFrame, scope: Scope) -> 
     return gaps
 
 
-def iteration_summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
+@once
+def iteration_kind_table(scope: Scope) -> pl.DataFrame:
+    return _summary(iteration_table(scope))
+
+
+def iteration_batch_table(scope: Scope) -> pl.DataFrame:
+    return _summary(iteration_table(scope), "requests")
+
+
+def _summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """By kind, and then by these."""
     tail = _wall.sort().gather((pl.len() * _TAIL).ceil().cast(pl.Int64) - 1).first()
     has_limit, has_tokens = pl.col("limit_ns").is_not_null(), pl.col("tokens").is_not_null()
@@ -122,7 +134,9 @@ def iteration_summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
     return summary.sort(KIND_ORDER, *keys, nulls_last=True)
 
 
-def iteration_part_table(iterations: pl.DataFrame, usage: Utilization, costs: pl.DataFrame) -> pl.DataFrame:
+@once
+def iteration_part_table(scope: Scope) -> pl.DataFrame:
+    iterations, usage, costs = iteration_table(scope), utilization(scope), part_costs(scope)
     counts = iterations.group_by("kind").agg(iterations=pl.len())
     own = costs.join(iterations.select("iteration", "kind"), on="iteration")
     # A router's GEMM is a small share of its part, so a rate over the part's time would say nothing.
@@ -142,15 +156,3 @@ def iteration_part_table(iterations: pl.DataFrame, usage: Utilization, costs: pl
         gpu_share=share("gpu_ns", gpu_ns.sum().over("kind")),
     )
     return table.sort(KIND_ORDER, -gpu_ns, "part")
-
-
-def serving_tables(
-    scope: Scope, usage: Utilization, costs: pl.DataFrame, pieces: pl.DataFrame
-) -> dict[str, pl.DataFrame]:
-    iterations = iteration_table(scope, usage, costs, pieces)
-    return {
-        "iterations": iterations,
-        "iteration_kinds": iteration_summary(iterations),
-        "iteration_batches": iteration_summary(iterations, "requests"),
-        "iteration_parts": iteration_part_table(iterations, usage, costs),
-    }

@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once
 from analyze.model.forest import Forest
 from analyze.model.indices import as_index, take, total_by
 
 
+@once
 def op_totals(scope: Scope) -> pl.DataFrame:
     """Calls, self and total time on the CPU, and total time on the GPU, by `op`, `inputs_id` and `class`."""
     linked = scope.linked

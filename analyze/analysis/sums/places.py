@@ -3,13 +3,14 @@
 import numpy as np
 import polars as pl
 
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once
 from analyze.model.forest import Forest
 from analyze.model.indices import as_index, exists, only_where, total_by
 
 _PLACE = ("module_id", "layer_id", "phase")
 
 
+@once
 def place_totals(scope: Scope) -> pl.DataFrame:
     """Module `calls` and `cpu_ns` by module, layer and phase.
 

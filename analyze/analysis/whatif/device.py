@@ -5,8 +5,10 @@ import difflib
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION
-from analyze.analysis.findings.evidence import Evidence
+from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change, on_gpu
+from analyze.analysis.replay.work import step_work
+from analyze.analysis.scope import Scope
 from analyze.costs.hardware import Hardware, catalogue, identify
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.errors import AnalyzeError, UnreadableError
@@ -56,18 +58,19 @@ def peaks_of(hardware: Hardware) -> dict[str, float]:
     return peaks
 
 
-def on_device(evidence: Evidence, target: Hardware, recasts: dict[str, str]) -> Change:
+def on_device(scope: Scope, target: Hardware, recasts: dict[str, str]) -> Change:
     """Communication and copies over the host's link take as long as they did."""
-    traced = evidence.usage.hardware
+    usage = utilization(scope)
+    traced = usage.hardware
     if traced is None:
         raise UnreadableError(
-            f"--device scales from the peaks of the GPU that ran, and those of {evidence.usage.device or 'this trace'} "
+            f"--device scales from the peaks of the GPU that ran, and those of {usage.device or 'this trace'} "
             "are unknown. Scale its work yourself, as in --gpu class:gemm=0.5."
         )
-    work = evidence.usage.work.select(
+    work = usage.work.select(
         "matrix_op", executed=pl.coalesce("executed", "flops"), moved="bytes", op_precision="precision"
     )
-    launches = evidence.launches.join(work, on="matrix_op", how="left", maintain_order="left")
+    launches = step_work(scope).launches.join(work, on="matrix_op", how="left", maintain_order="left")
     precision = pl.coalesce("op_precision", "precision", pl.lit(USUAL_PRECISION)).replace(recasts)
 
     def least_time(hardware: Hardware) -> pl.Expr:

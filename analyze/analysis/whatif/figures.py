@@ -5,14 +5,12 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import IS_MODEL_WORK, ratio
-from analyze.analysis.findings.evidence import Evidence
 from analyze.analysis.headline import replay_notes
-from analyze.analysis.metrics.utilization import Utilization
-from analyze.analysis.replay.model import StepModel
+from analyze.analysis.metrics.utilization import Utilization, utilization
+from analyze.analysis.replay.model import step_model
 from analyze.analysis.scope import Scope
 from analyze.analysis.whatif.device import USUAL_PRECISION, peaks_of
 from analyze.costs.hardware import Hardware
-from analyze.model.options import Options
 from analyze.model.vocabulary import MFU_SIGNS, ROUGH, UPPER_BOUND, MfuKind
 from analyze.model.words import duration, number, percent, sentences
 from analyze.report.model import Figure
@@ -25,18 +23,14 @@ _WAITS = {
 
 
 def figures(
-    evidence: Evidence,
-    options: Options,
-    steps_ns: tuple[float, float],
-    target: Hardware | None,
-    recasts: dict[str, str],
+    scope: Scope, steps_ns: tuple[float, float], target: Hardware | None, recasts: dict[str, str]
 ) -> dict[str, Any]:
-    scope, usage, header = evidence.scope, evidence.usage, evidence.scope.linked.header
+    usage, header, options = utilization(scope), scope.linked.header, scope.options
     before_ns, after_ns = steps_ns
     ideal_ns = ratio(usage.ideal_ns, scope.device_steps)
     at_new_peak = _ideal_ratio(usage, target, recasts)
     values = {
-        "step_us": round(evidence.model.traced_ns / 1000, 3),
+        "step_us": round(step_model(scope).traced_ns / 1000, 3),
         "baseline_step_us": round(before_ns / 1000, 3),
         "predicted_step_us": round(after_ns / 1000, 3),
         "change": ratio(after_ns - before_ns, before_ns),
@@ -119,7 +113,7 @@ def _replayed(summary: dict[str, Any]) -> Figure:
     return Figure("Replayed step", duration(summary["replayed_step_us"]), detail)
 
 
-def notes(summary: dict[str, Any], model: StepModel, scope: Scope) -> list[str]:
+def notes(summary: dict[str, Any], scope: Scope) -> list[str]:
     found = ["Predictions come from replaying the trace's dependencies, so they are estimates."]
     if summary["estimate"] == ROUGH:
         found.append(
@@ -128,4 +122,4 @@ def notes(summary: dict[str, Any], model: StepModel, scope: Scope) -> list[str]:
         )
     if summary["estimate"] == UPPER_BOUND:
         found.append("One of the fixes is taken to remove all of its time, which a real one seldom does.")
-    return found + replay_notes(model, scope)
+    return found + replay_notes(scope)

@@ -8,22 +8,21 @@ import polars as pl
 
 from analyze.analysis.common import ratio
 from analyze.analysis.findings.advice import Advisor
-from analyze.analysis.findings.evidence import Evidence, Finding
-from analyze.analysis.findings.registry import FIXES, apply_rules
-from analyze.analysis.metrics.idle import idle_pieces, steady_pieces
+from analyze.analysis.findings.evidence import Finding
+from analyze.analysis.findings.registry import FIXES, findings_of
+from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
+from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.path_tables import Paths
-from analyze.analysis.serving.selection import chosen_scope
+from analyze.analysis.replay.work import StepWork, step_work
+from analyze.analysis.scope import Scope
 from analyze.analysis.whatif.device import named_device, on_device
 from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
 from analyze.analysis.whatif.selection import known_names, rescaled
 from analyze.costs.hardware import Hardware
-from analyze.costs.work import OwnRules
 from analyze.model.errors import AnalyzeError
-from analyze.model.linked import Linked
 from analyze.model.notices import Notice, notice
-from analyze.model.options import Options
 from analyze.model.vocabulary import ESTIMATE, ROUGH, UPPER_BOUND
 from analyze.model.wishes import Rescaling, Wishes
 from analyze.model.words import UNKNOWN, counted, percent, sentences
@@ -51,30 +50,27 @@ def check_wishes(wishes: Wishes) -> Hardware | None:
     return None if wishes.device is None else named_device(wishes.device)
 
 
-def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, rules: OwnRules = ()) -> Report:
-    target = check_wishes(wishes)
-    scope = chosen_scope(linked, options, rules)
-    steady = scope.steady()
-    evidence = Evidence(steady, utilization(steady, options), steady_pieces(idle_pieces(scope), steady))
-    if missing := evidence.lacks.missing:
+def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
+    target, scope, lacks = check_wishes(wishes), scope.steady, lacks_of(scope)
+    if missing := lacks.missing:
         known = {"trace": title, "verdict": missing, "missing": missing}
-        return empty_report("whatif", title, missing, known, linked.notices, Figure("Predicted step", UNKNOWN))
-    model, findings = evidence.model, apply_rules(evidence)
+        return empty_report("whatif", title, missing, known, scope.linked.notices, Figure("Predicted step", UNKNOWN))
+    model, findings, work = step_model(scope), dict(findings_of(scope)), step_work(scope)
     fixed = {code: findings.pop(code, None) for code in dict.fromkeys(wishes.fixes)}
     recasts = {old: new for found in fixed.values() if found for old, new in found.recasts.items()}
 
-    asked = [*(_fix(*item) for item in fixed.items()), *(_rescaling(evidence, wish) for wish in wishes.rescalings)]
+    asked = [*(_fix(*item) for item in fixed.items()), *(_rescaling(work, wish) for wish in wishes.rescalings)]
     if target:
         effect = f"Kernels are scaled to the peaks of the {target.name}."
-        asked.append(_Asked(f"--device {target.name}", on_device(evidence, target, recasts), effect, "No GPU work."))
+        asked.append(_Asked(f"--device {target.name}", on_device(scope, target, recasts), effect, "No GPU work."))
     changes = [item.change for item in asked]
     advice = Advisor(model, findings, changes)
     before_ns, after_ns = model.unprofiled_ns, advice.step()
-    path = Paths(steady, model, changes).after_changes(after_ns)
+    path = Paths(scope, changes).after_changes(after_ns)
     change_table, unused = _change_table(advice, asked, before_ns)
 
     is_upper_bound = any(found and found.change and found.is_upper_bound for found in fixed.values())
-    values = figures(evidence, options, (before_ns, after_ns), target, recasts) | {
+    values = figures(scope, (before_ns, after_ns), target, recasts) | {
         "trace": title,
         "missing": None,
         "changes": " ".join(item.what for item in asked) or None,
@@ -84,7 +80,7 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
         "predicted_limit": limit(path.totals, "per_step_ns"),
         "inferred_waits": ratio(model.graph.inferred_waits, len(model.graph.sample.steps)),
     }
-    summary = summary_of("whatif", values | {"verdict": sentences(evidence.lacks.stop, verdict(values))})
+    summary = summary_of("whatif", values | {"verdict": sentences(lacks.stop, verdict(values))})
     frames = {
         "changes": change_table,
         "critical_totals": path.totals,
@@ -95,10 +91,10 @@ def whatif_report(linked: Linked, options: Options, wishes: Wishes, title: str, 
         kind="whatif",
         title=title,
         verdict=summary["verdict"],
-        headline=headline(summary, evidence.usage.mfu_kind),
-        notes=notes(summary, model, steady),
+        headline=headline(summary, utilization(scope).mfu_kind),
+        notes=notes(summary, scope),
         summary=summary,
-        warnings=[*linked.notices, *unused, *_doubts(summary)],
+        warnings=[*scope.linked.notices, *unused, *_doubts(summary)],
         tables=tables_of("whatif", frames),
     )
 
@@ -108,20 +104,20 @@ def _fix(code: str, finding: Finding | None) -> _Asked:
     if finding is None:
         return _Asked(f"--fix {code}", Change(), "", "The trace does not have that fault.")
     why_idle = f"The trace has this: {finding.title}. But its fix takes no work out of the replayed step."
-    return _Asked(f"--fix {code}", finding.change or Change(), f"Mends this: {finding.title}.", why_idle)
+    return _Asked(f"--fix {code}", finding.change or Change(), f"Fixes this: {finding.title}.", why_idle)
 
 
-def _rescaling(evidence: Evidence, wish: Rescaling) -> _Asked:
+def _rescaling(work: StepWork, wish: Rescaling) -> _Asked:
     time = "GPU time" if wish.side == "gpu" else "host time"
     why_idle = f"It selects no {time} in the steps."
     if wish.selector != "all":
-        names = known_names(evidence, wish.selector)
+        names = known_names(work, wish.selector)
         if not any(map(wish.selects, names)):
             close = difflib.get_close_matches(wish.glob, names, 1) or difflib.get_close_matches(
                 wish.glob.lower(), names, 1
             )
             why_idle = f"No {wish.selector} has such a name." + (f" The closest is {close[0]!r}." if close else "")
-    return _Asked(str(wish), rescaled(evidence, wish), f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
+    return _Asked(str(wish), rescaled(work, wish), f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
 
 
 def _change_table(advice: Advisor, asked: list[_Asked], before_ns: float) -> tuple[pl.DataFrame, list[Notice]]:

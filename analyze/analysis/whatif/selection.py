@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from analyze.analysis.findings.evidence import Evidence
 from analyze.analysis.replay.changes import Change, on_gpu, on_host
+from analyze.analysis.replay.work import StepWork
 from analyze.model.forest import Forest
 from analyze.model.indices import Mask, as_index, exists, is_marked
 from analyze.model.intervals import Intervals
@@ -12,14 +12,14 @@ from analyze.model.linked import RANGE_LINKS, Linked
 from analyze.model.wishes import Rescaling
 
 
-def rescaled(evidence: Evidence, wish: Rescaling) -> Change:
+def rescaled(work: StepWork, wish: Rescaling) -> Change:
     if wish.side == "gpu":
-        return on_gpu(evidence.launches.filter(_launches(evidence, wish)), wish.factor)
-    return on_host(_host_time(evidence, wish), wish.factor)
+        return on_gpu(work.launches.filter(_launches(work, wish)), wish.factor)
+    return on_host(_host_time(work, wish), wish.factor)
 
 
-def known_names(evidence: Evidence, selector: str) -> list[str]:
-    linked, launches = evidence.scope.linked, evidence.launches
+def known_names(work: StepWork, selector: str) -> list[str]:
+    linked, launches = work.scope.linked, work.launches
     if selector in ("range", "op"):
         tables = [linked.ranges] if selector == "range" else [linked.ops, linked.reference_ops]
         names = pl.concat(linked.names.gather(table["name_id"].unique()) for table in tables)
@@ -53,8 +53,8 @@ def _modules(linked: Linked, wish: Rescaling) -> Mask:
     return linked.modules["module"].is_in(list(chosen)).to_numpy()
 
 
-def _launches(evidence: Evidence, wish: Rescaling) -> Mask:
-    linked, launches = evidence.scope.linked, evidence.launches
+def _launches(work: StepWork, wish: Rescaling) -> Mask:
+    linked, launches = work.scope.linked, work.launches
 
     def among(marked: Mask, column: str) -> Mask:
         return is_marked(marked, as_index(launches[column]))
@@ -76,9 +76,9 @@ def _launches(evidence: Evidence, wish: Rescaling) -> Mask:
     return np.ones(launches.height, dtype=bool)
 
 
-def _host_time(evidence: Evidence, wish: Rescaling) -> Intervals:
+def _host_time(work: StepWork, wish: Rescaling) -> Intervals:
     """A class, a part or a kernel has no host time but that of launching it."""
-    linked = evidence.scope.linked
+    linked = work.scope.linked
 
     def in_modules(table: pl.DataFrame) -> Intervals:
         is_chosen = is_marked(_modules(linked, wish), as_index(table["module_id"]))
@@ -86,12 +86,12 @@ def _host_time(evidence: Evidence, wish: Rescaling) -> Intervals:
 
     match wish.selector:
         case "all":
-            return evidence.host_time
+            return work.host_time
         case "module":
             return in_modules(linked.module_calls) | in_modules(linked.ops)  # backward has ops, and no calls
         case "op" | "range":
             spans = linked.ops if wish.selector == "op" else linked.ranges
             return Intervals.of(spans.select("start", "end").filter(_named(linked, spans, wish)))
-        case "class" if not evidence.scope.has_gpu:
+        case "class" if not work.scope.has_gpu:
             return Intervals.of(linked.ops.filter(_selected(linked.ops["class"], wish)))
-    return evidence.leading_to(evidence.launches.filter(_launches(evidence, wish)))
+    return work.leading_to(work.launches.filter(_launches(work, wish)))

@@ -38,11 +38,10 @@ def payload(report: Report, limits: Limits) -> dict[str, Any]:
     drawn = featured_charts(report)
     timeline = drawn.pop("timeline", None)
     # The work of a capture did not run, so it has no time to show.
-    has_views = report.kind == "trace" and is_whole(report) and report.summary["workload"] != "graph_capture"
+    has_views = report.kind == "trace" and is_whole(report) and report.workload.runs
     modules, stacks = (forms(report.table(name)) if has_views else [] for name in ("modules", "flame"))
     tables = [*report.tables.values(), *([report.table("summary")] if is_whole(report) else [])]
-    pointers = report.details.evidence
-    findings = [(finding, pointers[finding.code]) for finding in advice_of(report) if finding.code in pointers]
+    findings = [(one, report.pointers[one.code]) for one in advice_of(report) if one.code in report.pointers]
     return {
         "charts": [{"name": name, "shape": type(chart).__name__, "chart": chart} for name, chart in drawn.items()],
         "heat": palette.HEAT,

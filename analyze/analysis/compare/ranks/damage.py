@@ -1,7 +1,5 @@
 """Traces that lack what a verdict needs. They are listed, and count in no comparison."""
 
-from dataclasses import replace
-
 import polars as pl
 
 from analyze.analysis.compare.ranks.rank import Rank
@@ -39,4 +37,4 @@ def no_comparison(title: str, roster: Roster, verdict: str | None) -> Report:
     known = {"traces": roster.traces.height, "world_size": roster.world_size, "verdict": verdict}
     headline = Figure("Traces", str(roster.traces.height)), Figure("Step", UNKNOWN)
     report = empty_report("ranks", title, verdict or "", known, roster.notices, *headline)
-    return replace(report, tables=tables_of("ranks", frames))
+    return report.changed(tables=tables_of("ranks", frames))

@@ -6,40 +6,33 @@ from analyze.analysis.common import summable
 from analyze.analysis.compare.ranks.activities import activity_tables
 from analyze.analysis.compare.ranks.own_time import OwnTime
 from analyze.analysis.compare.ranks.rank import Rank, packed
-from analyze.analysis.findings.evidence import Evidence
-from analyze.analysis.findings.verdict import verdict
+from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.collectives import KEYS, message_rows
-from analyze.analysis.metrics.exposure import Exposure
-from analyze.analysis.metrics.idle import idle_pieces, steady_pieces
+from analyze.analysis.metrics.exposure import Exposure, exposure_of
+from analyze.analysis.metrics.idle import steady_pieces
 from analyze.analysis.metrics.plausibility import plausibility_notices
 from analyze.analysis.metrics.utilization import utilization, utilization_notices
 from analyze.analysis.scope import Scope
-from analyze.analysis.serving.selection import chosen_scope
-from analyze.costs.work import OwnRules
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
 from analyze.model.linked import Linked
 from analyze.model.members import members_of
-from analyze.model.options import Options
 from analyze.model.vocabulary import POINT_TO_POINT
 
 _CHANNEL = ("group_id", "collective", "operation", "peer")
 _AS_RECORDED = ("rank", "steps", "compute_ns", "gpu_busy_ns", "comm_ns")  # they hold for a damaged trace too
 
 
-def reduced(linked: Linked, options: Options, rules: OwnRules) -> Rank:
-    scope = chosen_scope(linked, options, rules)
-    linked, steady = scope.linked, scope.steady()
-    usage = utilization(steady, options)
-    pieces = steady_pieces(idle_pieces(scope), steady)
-    evidence = Evidence(steady, usage, pieces)
-    steps = _steps(evidence.exposure)
+def reduced(scope: Scope) -> Rank:
+    linked, steady, usage, lacks = scope.linked, scope.steady, utilization(scope), lacks_of(scope)
+    exposure = exposure_of(steady)
+    steps = _steps(exposure)
     tables = {"steps": steps}
     if linked.exchanges.height:
-        own = OwnTime(evidence.exposure, steps)
-        tables |= _message_tables(evidence.exposure) | activity_tables(evidence.exposure)
-        tables |= {"parts": own.parts(pieces), "places": own.places(), "kernels": own.kernels()}
+        own = OwnTime(exposure, steps)
+        tables |= _message_tables(exposure) | activity_tables(exposure)
+        tables |= {"parts": own.parts(steady_pieces(scope)), "places": own.places(), "kernels": own.kernels()}
         tables["collectives"] = _collectives(scope)
 
     base = linked.header.base_time_ns
@@ -48,24 +41,23 @@ def reduced(linked: Linked, options: Options, rules: OwnRules) -> Rank:
         "rank": linked.header.rank,
         "steps": steady.steps,
         "mfu": usage.share_of_peak(usage.model.count, steady.available_ns),
-        "bound": verdict(evidence)[0],
     }
     figures |= _times(scope, steady)
-    if evidence.lacks.missing:
+    if lacks.missing:
         figures = {name: value if name in _AS_RECORDED else None for name, value in figures.items()}
     may_work = scope.has_gpu or linked.exchanges.height > 0 or linked.header.is_cut
     return Rank(
-        missing=evidence.lacks.missing,
-        stop=evidence.lacks.stop,
+        missing=lacks.missing,
+        stop=lacks.stop,
         figures=figures,
         world_size=linked.header.world_size,
         devices=len(steady.devices),
         has_steps=linked.step_source is not None,
-        does_work=may_work and linked.workload != "graph_capture",
-        waits_on_host=evidence.exposure.on_host.length > 0,
+        does_work=may_work and scope.workload.runs,
+        waits_on_host=exposure.on_host.length > 0,
         start=base + steps["start"][0],
         end=base + steps["end"][-1],
-        warnings=[*linked.notices, *utilization_notices(steady, usage), *plausibility_notices(steady, usage, options)],
+        warnings=[*linked.notices, *utilization_notices(steady), *plausibility_notices(steady)],
         packed=packed({name: table.with_columns(moments + base) for name, table in tables.items()}),
     )
 

@@ -22,14 +22,14 @@ _number = pl.col("iteration")
 
 def chosen_scope(linked: Linked, options: Options, rules: OwnRules) -> Scope:
     if options.iterations is None:
-        return Scope(linked, options.step_spans(), rules)
-    return Scope(_as_steps(linked, _chosen(linked.iterations, options)), _EVERY_STEP, rules)
+        return Scope(linked, options, options.step_spans(), rules)
+    return Scope(_as_steps(linked, _chosen(linked.iterations, options)), options, _EVERY_STEP, rules)
 
 
 def _chosen(iterations: pl.DataFrame, options: Options) -> pl.DataFrame:
     """Those that have one of the numbers, are of one of the kinds, and lie in one of the steps."""
     if iterations.is_empty():
-        raise UnreadableError("it shows no passes of a generating model. Drop --iterations, or use --steps.")
+        raise UnreadableError("it shows no iterations of a generating model. Drop --iterations, or use --steps.")
     spans, kinds = options.iteration_choice()
     chosen = iterations.filter(pl.col("kind").is_in(kinds)) if kinds else iterations
     for column, wanted in (("iteration", spans), ("step", options.step_spans())):
@@ -54,7 +54,7 @@ def _as_steps(linked: Linked, chosen: pl.DataFrame) -> Linked:
 
     is_stray = pl.col("device").is_in(linked.stray_devices)
     launches = linked.launches.with_columns(step=own_step, is_steady=own_step.is_not_null() & ~is_stray)
-    # What capture measured and was told is about whole steps.
+    # What capture measured and was given is about whole steps.
     header = replace(
         linked.header, unprofiled_step_us=None, unprofiled_steps_us=[], tokens_per_step=None, samples_per_step=None
     )

@@ -5,8 +5,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, total
-from analyze.analysis.findings.evidence import Evidence
+from analyze.analysis.lacks import lacks_of
+from analyze.analysis.metrics.idle import idle_ns, steady_pieces
 from analyze.analysis.metrics.rates import RIDGE_SHARE, at_peak
+from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.replay.model import step_model
+from analyze.analysis.replay.work import step_work
+from analyze.analysis.scope import Scope, once_for_steps
 from analyze.analysis.serving.limits import has_many_rows
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
@@ -45,34 +50,35 @@ class _Waiting:
         return f"waits for {awaited[bound]} for {percent(self.by_bound[bound] / self.whole)}"
 
 
-def verdict(evidence: Evidence) -> tuple[str | None, str]:
+@once_for_steps
+def verdict(scope: Scope) -> tuple[str | None, str]:
     """The bound of the step without the profiler, and why. What the trace lacks comes first."""
-    lacks = evidence.lacks
+    lacks = lacks_of(scope)
     if lacks.missing:
         return None, lacks.missing
-    bound, reason = _of_whole_steps(evidence)
+    bound, reason = _of_whole_steps(scope)
     return bound, sentences(lacks.stop, lacks.stop and "The figures are those of its whole steps.", reason)
 
 
-def _of_whole_steps(evidence: Evidence) -> tuple[str | None, str]:
-    if evidence.scope.linked.workload == "graph_capture":
-        return None, _of_capture(evidence.scope.linked.calls)
-    if not evidence.scope.has_gpu:
-        return _without_gpu(evidence)
-    launches = evidence.scope.launches.select(
-        "direction", "is_thin_kernel", "class", "part", "iteration", "matrix_op", evidence.scope.wall_ns
+def _of_whole_steps(scope: Scope) -> tuple[str | None, str]:
+    if not scope.workload.runs:
+        return None, _of_capture(scope.linked.calls)
+    if not scope.has_gpu:
+        return _without_gpu(scope)
+    launches = scope.launches.select(
+        "direction", "is_thin_kernel", "class", "part", "iteration", "matrix_op", scope.wall_ns
     )
-    waiting = _waiting(evidence, launches)
+    waiting = _waiting(scope, launches)
     waits, whole = waiting.by_bound, waiting.whole
     bound = max(waits, key=waits.__getitem__)
     is_long = waits[bound] >= _ONE_STALL * whole or sum(waits.values()) >= _ALL_STALLS * whole
     # A GPU that is mostly busy can still be waiting on every launch, and then faster kernels gain nothing.
     is_notable = bound != "communication" and waits["input"] + waits["host"] >= _WORTH_A_WORD * whole
-    if is_long or (is_notable and not evidence.model.needs_faster_gpu):
+    if is_long or (is_notable and not step_model(scope).needs_faster_gpu):
         return bound, f"{bound.capitalize()}-bound: the GPU {waiting.in_words(bound)} of {waiting.whole_name}."
 
     busy = total(launches.filter(~IS_COMMUNICATION), "wall_ns") - waiting.copies
-    computing, guessed = _compute_limited(evidence, launches)
+    computing, guessed = _compute_limited(scope, launches)
     asides = (
         f"The GPU also {waiting.in_words(bound)}." if waits[bound] >= _WORTH_A_WORD * whole else None,
         "Without shapes, this is inferred from kernel names." if guessed > busy / 2 else None,
@@ -92,49 +98,48 @@ def _of_capture(calls: pl.DataFrame) -> str:
     )
 
 
-def _without_gpu(evidence: Evidence) -> tuple[str, str]:
-    loading = evidence.share(Intervals.of(evidence.stalls("dataloader")).length)
+def _without_gpu(scope: Scope) -> tuple[str, str]:
+    loading = Intervals.of(step_work(scope).stalls("dataloader")).length / (scope.available_ns or 1)
     if loading >= _ONE_STALL:
         return "input", f"Input-bound: loading data takes {percent(loading)} of the step. There is no GPU work."
     return "host", "Host-bound: the trace has no GPU work."
 
 
-def _waiting(evidence: Evidence, launches: pl.DataFrame) -> _Waiting:
-    scope = evidence.scope
-    comm = sum(gpu.exposed_comm.length for gpu in scope.devices) + evidence.idle_ns("communication")
-    behind_comm = evidence.idle_ns("stream_wait") if comm else 0
+def _waiting(scope: Scope, launches: pl.DataFrame) -> _Waiting:
+    comm = sum(gpu.exposed_comm.length for gpu in scope.devices) + idle_ns(scope, "communication")
+    behind_comm = idle_ns(scope, "stream_wait") if comm else 0
     # Idle time that the profiler made, or that the trace cannot explain, says nothing about the job.
-    added = max(scope.device_ns - evidence.model.unprofiled_ns * scope.device_steps, 0)
-    on_host = min(added, evidence.idle_ns(*_SLOWED_BY_PROFILER))
+    added = max(scope.device_ns - step_model(scope).unprofiled_ns * scope.device_steps, 0)
+    on_host = min(added, idle_ns(scope, *_SLOWED_BY_PROFILER))
     # A faster host is further ahead when it stops to load, so the GPU then waits less.
-    loading = max(evidence.idle_ns("dataloader") - (added - on_host), 0)
-    inflation = on_host + evidence.idle_ns("dataloader") - loading
-    unexplained = evidence.idle_ns("unknown") if evidence.idle_ns("unknown") < scope.device_ns / 2 else 0
-    unexplained += evidence.idle_ns(*_NOT_THE_JOBS)
+    loading = max(idle_ns(scope, "dataloader") - (added - on_host), 0)
+    inflation = on_host + idle_ns(scope, "dataloader") - loading
+    unexplained = idle_ns(scope, "unknown") if idle_ns(scope, "unknown") < scope.device_ns / 2 else 0
+    unexplained += idle_ns(scope, *_NOT_THE_JOBS)
     whole = (scope.device_ns - inflation - unexplained) or 1
-    noun = "time" if scope.linked.workload == "serving" else "step"
+    noun = "step" if scope.workload.has_like_steps else "time"
     name = f"the {noun}"
     if inflation + unexplained > _NOTABLE_OMISSION * whole:
         name = f"the unprofiled {noun} (an estimate)" if inflation > unexplained else "the time that the trace explains"
-    accounted = loading + evidence.idle_ns("communication") + behind_comm + inflation + unexplained
+    accounted = loading + idle_ns(scope, "communication") + behind_comm + inflation + unexplained
     return _Waiting(
         loading=loading,
         copies=total(launches.filter(pl.col("direction").is_in(HOST_COPIES)), "wall_ns"),
         communication=comm + behind_comm,
-        host=total(evidence.pieces) - accounted,
+        host=total(steady_pieces(scope)) - accounted,
         whole=whole,
         whole_name=name,
     )
 
 
-def _compute_limited(evidence: Evidence, launches: pl.DataFrame) -> tuple[int, int]:
+def _compute_limited(scope: Scope, launches: pl.DataFrame) -> tuple[int, int]:
     """Wall time of matrix work above the roofline's ridge, and of matrix work that only names could place."""
-    usage = evidence.usage
+    usage = utilization(scope)
     above_ridge = at_peak("executed") >= RIDGE_SHARE * pl.col("bytes") / usage.peak_gbps
     matrix = launches.filter(pl.col("class").is_in(MATRIX_CLASSES)).join(
         usage.work.select("matrix_op", above_ridge=above_ridge), on="matrix_op", how="left"
     )
-    # With no shapes, the size of the batch tells, or else that a kernel is one for a few rows.
-    matrix = matrix.with_columns(is_large=pl.coalesce("above_ridge", has_many_rows(evidence.scope, usage)))
+    # With no shapes, the size of the batch decides, or else that a kernel is one for a few rows.
+    matrix = matrix.with_columns(is_large=pl.coalesce("above_ridge", has_many_rows(scope, usage)))
     computes = pl.col("is_large").fill_null(~pl.col("is_thin_kernel"))
     return total(matrix.filter(computes), "wall_ns"), total(matrix.filter(pl.col("is_large").is_null()), "wall_ns")

@@ -1,0 +1,74 @@
+"""The report of one trace. Each piece is asked of its source when it is first read."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from analyze.model.options import Options
+from analyze.report.model import Coverage, Figure, Overview, Pointer, Report, Table, TraceDetails
+from analyze.report.per_step import with_per_step
+from analyze.report.schema import schemas
+from analyze.run import files
+from analyze.run.pipeline import TraceSource, Watch, unwatched
+
+
+class TraceReport(Report):
+    def __init__(self, source: TraceSource, title: str) -> None:
+        self._source, self._coverage = source, source.answer("coverage", Coverage)
+        self.kind, self.title, self.warnings = "trace", title, self._coverage.warnings
+        declared = [schema for name, schema in schemas("trace").items() if name != "summary"]
+        self.tables = {one.name: Table(one, partial(source.table, one.name, False)) for one in declared}
+        steady = {one.name: Table(one, partial(source.table, one.name, True)) for one in declared}
+        self.steady_tables = {} if self._coverage.is_all_in_steps else steady
+
+    @property
+    def steps(self) -> int:
+        return self._coverage.steps or 1
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"trace": self.title} | self._source.answer("summary", dict[str, Any])
+
+    @cached_property
+    def verdict(self) -> str:  # type: ignore[override]
+        return str(self.summary["verdict"])
+
+    @cached_property
+    def headline(self) -> list[Figure]:  # type: ignore[override]
+        return self._source.answer("overview", Overview).headline
+
+    @cached_property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        return self._source.answer("overview", Overview).notes
+
+    @cached_property
+    def details(self) -> TraceDetails:  # type: ignore[override]
+        return self._source.answer("details", TraceDetails)
+
+    @cached_property
+    def pointers(self) -> dict[str, Pointer]:  # type: ignore[override]
+        return self._source.answer("pointers", dict[str, Pointer])
+
+    def prepare(self, tables: Sequence[Table]) -> None:
+        """polars and numpy release the GIL, so these overlap with the replay, which the summary and findings need."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as helper:
+            frames = helper.map(lambda table: table.frame, reversed(tables))
+            _ = self.summary, self.frame("findings"), list(frames)
+
+
+def trace_report(source: TraceSource, title: str | None = None) -> Report:
+    report = TraceReport(source, title or source.title)
+    return with_per_step(report) if report._coverage.steps else report
+
+
+def trace_reports(paths: list[Path], options: Options, use_cache: bool, watch: Watch = unwatched) -> Iterator[Report]:
+    """One at a time, since each holds its trace in memory."""
+    paths = [files.one_trace(path) for path in paths]
+    for path, title in zip(paths, files.labels(paths), strict=True):
+        source = TraceSource(path, options, use_cache=use_cache, watch=watch)
+        yield trace_report(source, title)
+        source.finish_storing()
+        del source
