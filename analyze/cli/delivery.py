@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from analyze.cli.streams import complain, emit
 from analyze.model.errors import AnalyzeError
 from analyze.model.notices import Notice
@@ -65,7 +67,11 @@ class Delivery:
         elif self._form == "text" and sys.stdout.isatty():
             from rich.console import Console
 
-            show(Console(), report, table, replace(style, is_brief=not flags.get("everything")))
+            from analyze.render.screen import Screen
+
+            console = Console()  # it knows the terminal's size and what it can show
+            screen = Screen(*console.size, is_styled=console.color_system is not None, has_colour=not console.no_color)
+            click.echo(show(screen, report, table, replace(style, is_brief=not flags.get("everything"))), nl=False)
         else:
             emit(render(report, table, self._form, style))
         return status

@@ -1,14 +1,13 @@
 """Choose the renderer for a format. Heavy libraries are imported only for the format that needs them."""
 
 from dataclasses import dataclass
-from io import StringIO
 from typing import TYPE_CHECKING
 
 from analyze.render import data
 from analyze.report.model import Report, Table
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from analyze.render.screen import Screen
 
 DEFAULT_TOP = 8
 _BRIEF_TOP = 5
@@ -39,13 +38,9 @@ def render(report: Report, table: Table | None, form: str, style: Style) -> byte
             table_markdown(table, style.top) if table else report_markdown(report, style.top or DEFAULT_TOP)
         ).encode()
     if form == "text":
-        from rich.console import Console
+        from analyze.render.screen import Screen
 
-        text = StringIO()
-        show(
-            Console(file=text, width=2 * _PAGE_WIDTH if table else _PAGE_WIDTH, color_system=None), report, table, style
-        )
-        return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines()).encode()
+        return show(Screen(2 * _PAGE_WIDTH if table else _PAGE_WIDTH), report, table, style).encode()
     if table:
         report = report.changed(tables={table.schema.name: table})
     else:
@@ -59,12 +54,15 @@ def render(report: Report, table: Table | None, form: str, style: Style) -> byte
     return workbook(report)
 
 
-def show(console: "Console", report: Report, table: Table | None, style: Style) -> None:
-    from analyze.render import terminal
-
+def show(screen: "Screen", report: Report, table: Table | None, style: Style) -> str:
     if table:
-        terminal.show_table(console, table, style.top)
-    elif style.is_brief:
-        terminal.show_brief(console, report, style.top or _BRIEF_TOP)
+        from analyze.render.excerpts import whole
+        from analyze.render.grids import show_excerpt
+
+        show_excerpt(screen, whole(table.for_people, style.top))
     else:
-        terminal.show_report(console, report, style.top or DEFAULT_TOP)
+        from analyze.render.terminal import show_brief, show_report
+
+        show_it, top = (show_brief, _BRIEF_TOP) if style.is_brief else (show_report, DEFAULT_TOP)
+        show_it(screen, report, style.top or top)
+    return screen.text()

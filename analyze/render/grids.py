@@ -1,13 +1,11 @@
-"""A table fitted to a terminal's width. Everything from a trace goes through `Text`, which rich does not parse."""
+"""A table fitted to a terminal's width."""
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table as Grid
-from rich.text import Text
 
 from analyze.model.words import shortened
 from analyze.render.cells import visible
 from analyze.render.excerpts import Excerpt, Heading
+from analyze.render.screen import Screen, wrapped
 
 # Widths in characters. A column that would be narrower than this goes into a further grid.
 _NARROWEST_TEXT, _NARROWEST_NAME, _NARROWEST_PROSE = 12, 24, 36
@@ -16,24 +14,24 @@ _EASY_WIDTH = 120  # the eye loses its row in more figures than that; only long 
 GUTTER = 2
 
 
-def show_excerpt(console: Console, part: Excerpt) -> None:
+def show_excerpt(screen: Screen, excerpt: Excerpt) -> None:
     """Numbers are never cut. Names are shortened, and columns that still do not fit go in further grids."""
-    console.print(Text(visible(part.title), style="bold"))
-    needed = needed_widths(part)
-    texts = (width for width, heading in zip(needed, part.headings, strict=True) if not heading.is_number)
-    room = min(console.width, _EASY_WIDTH + sum(max(width - _NARROWEST_NAME, 0) for width in texts))
-    for columns in _columns_by_grid(part.headings, needed, room):
-        widths = _narrowed({index: needed[index] for index in columns}, part.headings, room)
-        console.print(_grid(part, widths))
-    if part.left_out or not part.rows:
-        console.print(Text(part.left_out or "No rows.", style="dim"))
+    screen.say(visible(excerpt.title), "bold")
+    needed = needed_widths(excerpt)
+    texts = (width for width, heading in zip(needed, excerpt.headings, strict=True) if not heading.is_number)
+    room = min(screen.width, _EASY_WIDTH + sum(max(width - _NARROWEST_NAME, 0) for width in texts))
+    for columns in _columns_by_grid(excerpt.headings, needed, room):
+        widths = _narrowed({index: needed[index] for index in columns}, excerpt.headings, room)
+        _show_grid(screen, excerpt, widths)
+    if excerpt.left_out or not excerpt.rows:
+        screen.say(excerpt.left_out or "No rows.", "dim")
 
 
-def needed_widths(part: Excerpt) -> list[int]:
+def needed_widths(excerpt: Excerpt) -> list[int]:
     """Each column's width with no cell cut. A heading can wrap between its words."""
     columns = [
-        [*heading.text.split(), *(line for row in part.rows for line in row[index].split("\n"))]
-        for index, heading in enumerate(part.headings)
+        [*heading.text.split(), *(line for row in excerpt.rows for line in row[index].split("\n"))]
+        for index, heading in enumerate(excerpt.headings)
     ]
     return [max(map(cell_len, lines), default=1) for lines in columns]
 
@@ -72,19 +70,14 @@ def total_width(columns: list[int]) -> int:
     return sum(columns) + GUTTER * (len(columns) - 1)
 
 
-def _grid(part: Excerpt, widths: dict[int, int]) -> Grid:
-    grid = Grid(box=None, pad_edge=False, header_style="underline")
-    for index, width in widths.items():
-        heading = part.headings[index]
-        grid.add_column(
-            Text(visible(heading.text)),
-            justify="right" if heading.is_number else "left",
-            width=width,
-            overflow="fold" if heading.is_prose else "ellipsis",
-        )
-    for row in part.rows:
-        cells = (
-            row[index] if part.headings[index].is_prose else shortened(row[index], widths[index]) for index in widths
-        )
-        grid.add_row(*map(Text, cells))
-    return grid
+def _show_grid(screen: Screen, excerpt: Excerpt, widths: dict[int, int]) -> None:
+    layout = list(widths.values()), [excerpt.headings[index].is_number for index in widths]
+    headings = [wrapped(visible(excerpt.headings[index].text), width) for index, width in widths.items()]
+    height = max(map(len, headings))
+    at_the_bottom = ["\n" * (height - len(lines)) + "\n".join(lines) for lines in headings]
+    screen.row(at_the_bottom, *layout, *["underline"] * len(widths))
+    for row in excerpt.rows:
+        cells = [
+            row[index] if excerpt.headings[index].is_prose else shortened(row[index], widths[index]) for index in widths
+        ]
+        screen.row(cells, *layout)

@@ -1,12 +1,12 @@
 """Traces and reports for the renderers' tests."""
 
-from io import BytesIO, StringIO
+from io import BytesIO
 
 import openpyxl
 import polars as pl
-from rich.console import Console
 
 from analyze.render.formats import Style, render, show
+from analyze.render.screen import Screen
 from analyze.report.model import Table
 from analyze.report.schema import Column, TableSchema
 from tests.builders import TraceBuilder
@@ -84,9 +84,7 @@ def with_summary(report, **figures):
 
 def on_terminal(report, width=120, top=None):
     """The lines, with one space between columns."""
-    text = StringIO()
-    show(Console(file=text, width=width, color_system=None), report, None, Style(top))
-    return [" ".join(line.split()) for line in text.getvalue().splitlines()]
+    return [" ".join(line.split()) for line in show(Screen(width), report, None, Style(top)).splitlines()]
 
 
 def as_text(report, form, table=None):
