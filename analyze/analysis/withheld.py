@@ -22,7 +22,7 @@ _OF_GPU_WORK = {
     *("model_flops", "model_flops_low", "model_flops_high", "kernel_efficiency", "fused_across_modules_share"),
     *(*OF_ITERATIONS, "host_gap_us"),
 }
-_REPLAY_TABLES = ("plan", "findings", "critical_path", "critical_totals", "path_timeline")
+_REPLAY_TABLES = ("plan", "findings", "critical_path", "path_timeline")
 _VERDICT_TABLES = ("budget", "idle", "idle_sources", "longest_gaps", "gaps")
 _ITERATION_TABLES = ("iterations", "iteration_kinds", "iteration_batches", "iteration_parts")
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Collection
 from typing import Any
 
 from analyze.model import words
@@ -15,14 +14,6 @@ _SPELLINGS |= {"tflops": "TFLOP/s", "gbps": "GB/s", "dur": "duration", "us": "",
 _SPELLINGS |= {"kv": "KV"}
 _HEADERS = {"limit_us": "Time at limit", "is_straggler": "Straggler"}
 _HEADERS |= {"tokens_per_s": "Tokens/s", "output_tokens_per_s": "Output tokens/s", "samples_per_s": "Samples/s"}
-# Beside the time before a change, the other figures are those after it.
-_BEFORE_AND_AFTER = {
-    "baseline_us": "Before",
-    "per_step_us": "After",
-    "step_share": "Share after",
-    "off_path_us": "Off path after",
-    "slack_us": "Slack after",
-}
 _LONGEST_CELL = 8000  # characters; no one reads more, and data formats have it whole
 _IDENTIFIERS = ("correlation", "step", "iteration", "layer", "rank", "straggler", "stream", "device_id")
 _BESIDE_BANDWIDTH = ("read_bytes", "weight_bytes", "kv_bytes")  # in powers of ten, as GB/s is
@@ -51,12 +42,10 @@ def quoted_code(prose: str) -> str:
     return _CODE.sub(r"“\1”", prose)
 
 
-def header(column: Column, beside: Collection[str] = ()) -> str:
-    """The column's name in words, without a unit that its cells spell out. `beside` names the other columns."""
-    if "baseline_us" in beside and column.name in _BEFORE_AND_AFTER:
-        return _BEFORE_AND_AFTER[column.name]
-    if column.name in _HEADERS:
-        return _HEADERS[column.name]
+def header(column: Column) -> str:
+    """The column's name in words, without a unit that its cells spell out."""
+    if given := column.header or _HEADERS.get(column.name):
+        return given
     text = " ".join(filter(None, (_SPELLINGS.get(word, word) for word in column.name.split("_"))))
     return text[:1].upper() + text[1:]
 

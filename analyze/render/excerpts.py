@@ -18,9 +18,9 @@ _PROSE = ("meaning", "evidence", "fix", "verdict", "text", "shapes", "base_shape
 _SHORT_PROSE = ("what", "effect")
 _WEIGHTS = ("self_gpu_us", "gpu_us", "idle_us")
 # Most rows of these tables are on one side only, so the cells for the other side stay blank.
-_SPARSE_TABLES = ("critical_totals", "critical_path", "changes")
+_SPARSE_TABLES = ("critical_path", "changes")
 _BLANK_WHEN: dict[str, float | None] = {
-    **dict.fromkeys(("baseline_us", "unprofiled_us", "per_step_us", "step_share", "off_path_us"), 0),
+    **dict.fromkeys(("unprofiled_us", "per_step_us", "step_share", "off_path_us"), 0),
     **dict.fromkeys(("touched_gpu_us", "touched_host_us"), 0),
     "slack_us": None,
 }
@@ -60,6 +60,9 @@ def viewed(report: Report, view: View, top: int) -> Excerpt | None:
     table, names = report.table(view.table).for_people, list(view.columns)
     if table.frame[names[0]].count() == 0:
         return None
+    if view.group:
+        grouped = view.group(table.frame)
+        table = Table(table.schema, lambda: grouped)
     if "stack" in names and table.frame["stack"].drop_nulls().n_unique() <= 1:
         names.remove("stack")
     names = [name for name in names if name not in _ONLY_IF_ANY or table.frame[name].cast(pl.Boolean).any()]
@@ -73,10 +76,12 @@ def viewed(report: Report, view: View, top: int) -> Excerpt | None:
 
 def excerpt(table: Table, shown: pl.DataFrame, names: list[str], weight: str | None = None) -> Excerpt:
     columns = [next(column for column in table.schema.columns if column.name == name) for name in names]
+    if "per_step_us" in names and "unprofiled_us" not in names:  # there is no before, so no after
+        columns = [replace(column, header="") for column in columns]
 
     def heading(column: Column) -> Heading:
         is_number, is_short = shown.schema[column.name].is_numeric(), column.name in _SHORT_PROSE
-        return Heading(header(column, names), is_number, is_short or column.name in _PROSE, is_short)
+        return Heading(header(column), is_number, is_short or column.name in _PROSE, is_short)
 
     def text(value: Any, column: Column) -> str:
         return "" if _is_blank(table, column.name, value) else cell(value, column, column.name in _LABELS)

@@ -1,4 +1,6 @@
-"""Names and meanings of the parts of the critical path."""
+"""The activities of the critical path: their sums, names and meanings."""
+
+import polars as pl
 
 SIDES = {"host": "host", "gpu": "GPU", "wait": "waiting"}
 # A phase or a class speaks for itself.
@@ -21,6 +23,15 @@ _MEANINGS = {
         "not_steady": "what the traced step takes beyond a steady one",
     },
 }
+
+
+def by_activity(path: pl.DataFrame) -> pl.DataFrame:
+    """The table `critical_path` without its modules."""
+    times = ("per_step_us", "unprofiled_us", "off_path_us")
+    sums = path.group_by("side", "activity", maintain_order=True).agg(
+        pl.col(times).sum().round(3), pl.col("step_share").sum().round(9), pl.col("slack_us").min()
+    )
+    return sums.sort(times, descending=True, maintain_order=True)
 
 
 def part_name(side: str, activity: str | None) -> str:

@@ -79,7 +79,7 @@ def step_before_fixes(report: Report) -> float:
     plan = report.frame("plan")
     if plan.is_empty():
         return float(report.summary["estimated_step_us" if report.kind == "trace" else "predicted_step_us"])
-    return float(plan["step_us"][0] + plan["saving_us"][0])
+    return float(plan["step_us"][0] + plan["saving_unprofiled_us"][0])
 
 
 def pays_only_with(codes: str) -> str:
@@ -96,7 +96,7 @@ def _stage(place: int, row: dict[str, Any], start_estimate: str | None) -> Stage
         step_us=row["step_us"],
         is_at_best=is_at_best,
         step=_step(row["step_us"], UPPER_BOUND if is_at_best else start_estimate),
-        saving=duration(row["saving_us"]) if row["saving_us"] > 0 else "none yet",
+        saving=duration(row["saving_unprofiled_us"]) if row["saving_unprofiled_us"] > 0 else "none yet",
         speedup=UNKNOWN if row["speedup"] is None else f"{row['speedup']:.2f}×",
         caveat=f"{row['code']} {pays_only_with(row['pays_with'])}." if row["pays_with"] else "",
     )

@@ -7,15 +7,14 @@ from typing import Literal
 
 import polars as pl
 
+from analyze.render.path_words import by_activity
 from analyze.report.model import Report
 
 Arrange = Callable[[pl.DataFrame], pl.DataFrame]
 _VISIBLE_PART = 0.01  # of an iteration's GPU time
 _ROWS_ON_PATH_FOR_ONE_OFF = 3  # what is off the path matters less
 # A table of the critical path has two side by side.
-_ON_EITHER_PATH = pl.max_horizontal(
-    pl.selectors.by_name("per_step_us", "unprofiled_us", "baseline_us", require_all=False)
-)
+_ON_EITHER_PATH = pl.max_horizontal("per_step_us", "unprofiled_us")
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class View:
     # `--top` rows; twice that where an entry takes several; or all, for a short table that is meant to add up.
     # A critical path has `--top` rows that are on it, and a few that are not.
     length: Literal["top", "double", "whole", "path"] = "top"
+    group: Arrange | None = None  # sums the table's rows into fewer
     arrange: Arrange | None = None
     title: str = ""  # in place of the table's own
     is_main: bool = False  # the brief report has it too
@@ -92,20 +92,21 @@ def _on_and_off_the_path(frame: pl.DataFrame, top: int) -> pl.DataFrame:
 
 _ON_PATH, _OFF_PATH = ("per_step_us", "step_share"), ("off_path_us", "slack_us")
 _PATH = View(
-    "critical_totals",
+    "critical_path",
     ("side", "activity", *_ON_PATH, "unprofiled_us", *_OFF_PATH),
     weight="per_step_us",
     length="path",
+    group=by_activity,
     title="Critical path of a step, as traced and (an estimate) unprofiled",
     is_main=True,
 )
 _PATH_UNCHANGED = replace(
-    _PATH, columns=("side", "activity", *_ON_PATH, *_OFF_PATH), title="Critical path of a step without the profiler"
+    _PATH, columns=("side", "activity", *_ON_PATH, *_OFF_PATH), title="Critical path of the unprofiled step"
 )
-_PATH_BEFORE_AND_AFTER = replace(_PATH, columns=("side", "activity", "baseline_us", *_ON_PATH, *_OFF_PATH), title="")
+_PATH_BEFORE_AND_AFTER = replace(_PATH, columns=("side", "activity", "unprofiled_us", *_ON_PATH, *_OFF_PATH), title="")
 CHANGES = View(
     "changes",
-    ("what", "touched_gpu_us", "touched_host_us", "saving_us", "effect"),
+    ("what", "touched_gpu_us", "touched_host_us", "saving_unprofiled_us", "effect"),
     length="whole",
     title="Changes, and what each saves alone",
     is_main=True,
@@ -179,7 +180,7 @@ _SERVING = (
         is_main=True,
     ),
     _ITERATION_PARTS,
-    *(view for view in _WITH_GPU if view.table in ("critical_totals", "idle", "groups", "kernels", "ranges")),
+    *(view for view in _WITH_GPU if view.table in ("critical_path", "idle", "groups", "kernels", "ranges")),
 )
 _CAPTURE = (View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us"), weight="self_cpu_us", is_main=True),)
 _CPU_ONLY = (

@@ -23,6 +23,7 @@ _SUFFIXES: tuple[Unit, ...] = ("us", "bytes", "share", "flops", "tflops", "gbps"
 class Column:
     name: str
     about: str = ""
+    header: str = ""  # in place of its name in words
 
     @property
     def unit(self) -> Unit:
@@ -47,18 +48,12 @@ class TableSchema:
 @cache
 def schemas(kind: Kind) -> dict[str, TableSchema]:
     document = toml.loads(Path(__file__).with_name("schema.toml").read_text(encoding="utf-8"))
-    return {
-        name: TableSchema(
-            name,
-            entry["title"],
-            entry["about"],
-            tuple(Column(column, document["columns"][column]) for column in entry["columns"]),
-            entry.get("per_event", False),
-            entry.get("has_totals", False),
-            entry.get("function", ""),
-        )
-        for name, entry in document[kind].items()
-    }
+    found = {}
+    for name, entry in document[kind].items():
+        headers = entry.pop("headers", {})
+        columns = tuple(Column(key, document["columns"][key], headers.get(key, "")) for key in entry["columns"])
+        found[name] = TableSchema(name, **entry | {"columns": columns})
+    return found
 
 
 def no_such(what: str, name: str, known: Iterable[str]) -> str:

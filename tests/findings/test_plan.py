@@ -86,4 +86,5 @@ def test_a_fix_too_small_to_list_can_still_be_asked_for(tmp_path):
     trace.run("aten::cumsum", gpu=98_000)
     result = trace.load(tmp_path)
     assert result.table("findings").is_empty() and result.table("plan").is_empty()
-    assert result.whatif(fix="misaligned_gemm").table("changes")["saving_us"][0] == pytest.approx(1000, abs=2)
+    changes = result.whatif(fix="misaligned_gemm").table("changes")
+    assert changes["saving_unprofiled_us"][0] == pytest.approx(1000, abs=2)

@@ -23,14 +23,15 @@ def report(small):
         ("gpu", "memory", 0.0, 0.0, 20.0, 20.0, 70.0),
     ]
     stretches = [("host", "pause", 0.0, 300.0), ("wait", "launch_latency", 300.0, 100.0), ("gpu", "gemm", 400.0, 400.0)]
-    return with_rows(report_of(small), critical_totals=totals, path_timeline=stretches)
+    path = [(side, what, None, on, share, *off, unprofiled) for side, what, on, share, unprofiled, *off in totals]
+    return with_rows(report_of(small), critical_path=path, path_timeline=stretches)
 
 
 def test_the_view_has_the_largest_parts_on_and_off_the_path_and_says_what_it_lacks(report):
     lines = on_terminal(report, width=200, top=2)
     start = lines.index("gpu gemm 600 µs 60.0% 610 µs 10.0 µs 0.0 µs")
     assert lines[start + 1 : start + 3] == ["host pause 300 µs 30.0% 100 µs", "host backward 200 µs 50.0 µs"]
-    assert lines[start + 3].startswith("3 of 6 rows, 90.0% of per_step_us; all with --table critical_totals. Slack is")
+    assert lines[start + 3].startswith("3 of 6 rows, 90.0% of per_step_us; all with --table critical_path. Slack is")
 
 
 def test_what_is_on_the_path_only_without_the_profiler_is_shown_as_on_it(report):
@@ -40,8 +41,8 @@ def test_what_is_on_the_path_only_without_the_profiler_is_shown_as_on_it(report)
 
 def test_no_time_is_a_blank_for_people_and_zero_for_programs(report):
     assert "| host | backward |  |  |  | 200 µs | 50.0 µs |" in as_text(report, "md")
-    assert "| host | pause | 300 µs | 30.0% | 100 µs |  |  |" in as_text(report, "md", "critical_totals")
-    assert "host,backward,0,0,0,200,50" in as_text(report, "csv", "critical_totals")
+    assert "| host | pause | 300 µs | 30.0% |  |  | 100 µs |" in as_text(report, "md", "critical_path")
+    assert "host,backward,,0,0,200,50,0" in as_text(report, "csv", "critical_path")
 
 
 def test_with_nothing_off_the_path_slack_is_not_mentioned(tmp_path):

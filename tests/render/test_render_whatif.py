@@ -30,7 +30,8 @@ def changed(small):
     ]
     changes = [("--gpu class:attention=0.5", 4.0, 120.0, 0.0, 60.0, "Its GPU time is multiplied by one half.")]
     plan = [("sync", "Syncs", 400.0, 200.0, 1.5, "estimate", None)]
-    report = with_rows(report_of(small.whatif(host={"all": 0.5})), critical_totals=totals, changes=changes, plan=plan)
+    path = [(side, what, None, *after, before) for side, what, before, *after in totals]
+    report = with_rows(report_of(small.whatif(host={"all": 0.5})), critical_path=path, changes=changes, plan=plan)
     return with_summary(report, baseline_step_us=1000.0, predicted_step_us=600.0)
 
 
@@ -38,10 +39,10 @@ def test_the_path_reads_as_before_and_after_in_every_format(changed):
     headings = ["Side", "Activity", "Before", "After", "Share after", "Off path after", "Slack after"]
     assert f"| {' | '.join(headings)} |" in as_text(changed, "md")
     assert "| host | dataloader | 800 µs |  |  | 30.0 µs | 400 µs |" in as_text(changed, "md")
-    (table,) = (table for table in payload(changed, Limits())["tables"] if table["name"] == "critical_totals")
-    assert [column["header"] for column in table["forms"][0]["columns"]] == headings
-    sheet = openpyxl.load_workbook(io.BytesIO(workbook(changed)))["critical_totals"]
-    assert next(sheet.values)[2:4] == ("Before (µs)", "After (µs)")
+    (table,) = (table for table in payload(changed, Limits())["tables"] if table["name"] == "critical_path")
+    assert [column["header"] for column in table["forms"][0]["columns"]][-5:] == [*headings[3:], "Before"]
+    sheet = openpyxl.load_workbook(io.BytesIO(workbook(changed)))["critical_path"]
+    assert next(sheet.values)[3::4] == ("After (µs)", "Before (µs)")
 
 
 def test_an_effect_wraps_beside_its_change(changed):
@@ -93,12 +94,12 @@ def test_every_format_is_written(small, tmp_path, has_gpu, wishes):
     for suffix in ("txt", "md", "json", "csv", "html", "xlsx"):
         result.save(tmp_path / f"whatif.{suffix}")
     result.save(f"{tmp_path}/folder/")
-    tables = {f"{name}.csv" for name in ("summary", "changes", "critical_totals", "critical_path", "plan")}
+    tables = {f"{name}.csv" for name in ("summary", "changes", "critical_path", "plan")}
     assert {path.name for path in (tmp_path / "folder").iterdir()} - {"plan.png"} == {*tables, "critical_path.png"}
 
 
 def test_the_listing_explains_its_tables():
-    assert "analyze whatif --table changes" in listing("changes") and "baseline_us" in listing("critical_totals")
+    assert "analyze whatif --table changes" in listing("changes") and "unprofiled_us" in listing("critical_path")
 
 
 def test_a_glob_stays_text(small, visit):

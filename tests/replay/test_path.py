@@ -3,14 +3,16 @@
 import pytest
 
 import analyze
+from analyze.render.path_words import by_activity
 from tests.builders import SAMPLES, TraceBuilder
 from tests.replay.machine import traced
 
 MAIN, SIDE = 7, 13
 
 
-def column(result, name, table="critical_totals"):
-    return {(side, what): value for side, what, value in result.table(table).select("side", "activity", name).rows()}
+def column(result, name):
+    rows = by_activity(result.table("critical_path")).select("side", "activity", name).rows()
+    return {(side, what): value for side, what, value in rows}
 
 
 def test_host_and_gpu_that_take_turns_are_both_on_it(tmp_path):
@@ -92,6 +94,4 @@ def test_real_steps_replay_as_traced_and_their_paths_add_up(name):
     summary = result.summary
     assert result.whatif().summary["replayed_step_us"] == pytest.approx(summary["step_us"], rel=0.01)
     assert result.table("critical_path")["per_step_us"].sum() == pytest.approx(summary["step_us"], rel=1e-4)
-    assert result.table("critical_totals")["unprofiled_us"].sum() == pytest.approx(
-        summary["estimated_step_us"], rel=1e-4
-    )
+    assert result.table("critical_path")["unprofiled_us"].sum() == pytest.approx(summary["estimated_step_us"], rel=1e-4)

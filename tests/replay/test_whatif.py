@@ -75,7 +75,7 @@ def test_host_selectors(tmp_path, what, selected):
 def test_changes_multiply_where_they_meet(tmp_path):
     after = model(host=0, gpu=1000).load(tmp_path).whatif(gpu={"class:gemm": 0.5, "op:aten::linear": 3})
     assert saving(after) == pytest.approx(8 * 500 - 500, abs=1)
-    assert after.table("changes")["saving_us"].to_list() == pytest.approx([4500, -2000], abs=1)
+    assert after.table("changes")["saving_unprofiled_us"].to_list() == pytest.approx([4500, -2000], abs=1)
 
 
 def test_changes_of_the_host_multiply_too(tmp_path):

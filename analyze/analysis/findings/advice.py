@@ -24,7 +24,7 @@ _TEXTS = ("code", "title", "estimate", "evidence", "fix", "overlaps")
 _SAVINGS = ("saving_ns", "saving_share", "saving_unprofiled_ns")
 _FINDINGS = dict.fromkeys(_TEXTS, pl.String) | dict.fromkeys(_SAVINGS, pl.Float64)
 _PLAN = dict.fromkeys(("code", "title", "estimate", "pays_with"), pl.String) | dict.fromkeys(
-    ("step_ns", "saving_ns", "speedup"), pl.Float64
+    ("step_ns", "saving_unprofiled_ns", "speedup"), pl.Float64
 )
 
 
@@ -66,7 +66,7 @@ class Advisor:
                     "code": stage.code,
                     "title": self._findings[stage.code].title,
                     "step_ns": stage.step_ns,
-                    "saving_ns": stage.saving_ns,
+                    "saving_unprofiled_ns": stage.saving_ns,
                     "speedup": self.step() / stage.step_ns if stage.step_ns else None,
                     "estimate": UPPER_BOUND if is_upper_bound else ESTIMATE,
                     "pays_with": ", ".join(stage.pays_with) or None,

@@ -19,7 +19,7 @@ class Proof:
     launches: int | None = None  # those that the finding is about, where the rows count others of their kind too
 
 
-ON_HOST = Proof("critical_totals", ("per_step_us", "unprofiled_us", "off_path_us"), pl.col("side") == "host")
+ON_HOST = Proof("critical_path", ("per_step_us", "unprofiled_us", "off_path_us"), pl.col("side") == "host")
 
 
 def among(rows: pl.DataFrame, *keys: str) -> pl.Expr:
@@ -54,7 +54,7 @@ def in_idle(*causes: str) -> Proof:
 
 def in_path(*activities: str) -> Proof:
     rows = (pl.col("side") == "host") & pl.col("activity").is_in(activities)
-    return Proof("critical_totals", ("per_step_us", "off_path_us"), rows)
+    return Proof("critical_path", ("per_step_us", "off_path_us"), rows)
 
 
 def in_syncs(syncs: pl.DataFrame) -> Proof:

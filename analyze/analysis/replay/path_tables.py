@@ -1,7 +1,6 @@
 """The critical path by what is on it: class and module on the GPU, activity and module on the host."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -17,12 +16,7 @@ from analyze.analysis.scope import Scope, once_for_steps
 _SAME_STEP = 0.03  # a steady round within this share of the step is scaled to it
 _ROUNDING_NS = 1
 _KIND = ["side", "activity"]
-
-
-@dataclass(frozen=True)
-class PathTables:
-    parts: pl.DataFrame  # by side, activity and module
-    totals: pl.DataFrame  # by side and activity
+_ROW = [*_KIND, "module"]
 
 
 class Paths:
@@ -37,13 +31,13 @@ class Paths:
         self._variants = Variants(graph, changes, [*cuts.times, model.own_shares.starts])
         self._labels = pl.concat([host_labels(self._variants, cuts), gpu_labels(scope, graph)])
 
-    def as_traced(self) -> tuple[PathTables, pl.DataFrame]:
-        """With the path's spans. Its totals have the step without the profiler beside them, whose path can differ."""
+    def as_traced(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The table, and the spans that are on the path."""
         spans = self._spans(is_traced=True)
-        return self._tables(spans, self._model.traced_ns, beside="unprofiled_ns"), spans.filter(pl.col("on") > 0)
+        return self._table(spans, self._model.traced_ns), spans.filter(pl.col("on") > 0)
 
-    def after_changes(self, step_ns: float) -> PathTables:
-        return self._tables(self._spans(changes=self._changes), step_ns, beside="baseline_ns")
+    def after_changes(self, step_ns: float) -> pl.DataFrame:
+        return self._table(self._spans(changes=self._changes), step_ns)
 
     def _spans(self, is_traced: bool = False, changes: Sequence[Change] = (), with_slack: bool = True) -> pl.DataFrame:
         """Every piece of host time, event and delay, with its time `on` and `off` the path, and its `slack`."""
@@ -57,63 +51,51 @@ class Paths:
         slack = np.concatenate([path.host_slack[moment], path.gpu_slack])
         return pl.concat([self._labels.with_columns(on=on, off=time - on, slack=slack), wait_labels(graph, path)])
 
-    def _tables(self, spans: pl.DataFrame, step_ns: float, beside: str) -> PathTables:
-        parts = self._parts(spans, step_ns)
-        totals = parts.group_by(_KIND).agg(pl.col("per_step_ns", "off_path_ns").sum(), pl.col("slack_ns").min())
-        unprofiled = self._parts(self._spans(with_slack=False), self._model.unprofiled_ns)
-        totals = outer_join(_KIND, totals, unprofiled.group_by(_KIND).agg(pl.col("per_step_ns").sum().alias(beside)))
-        totals = totals.with_columns(pl.col(beside, "per_step_ns", "off_path_ns").fill_null(0))
-        totals = totals.with_columns(step_share=_step_share(step_ns))
-        return PathTables(
-            largest_first(parts, "per_step_ns", "off_path_ns", ties=(*_KIND, "module")),
-            largest_first(totals, "per_step_ns", beside, "off_path_ns", ties=(*_KIND,)),
-        )
+    def _table(self, spans: pl.DataFrame, step_ns: float) -> pl.DataFrame:
+        """With the unprofiled step beside it, whose path can differ."""
+        unprofiled = self._rows(self._spans(with_slack=False), self._model.unprofiled_ns)
+        table = outer_join(_ROW, self._rows(spans, step_ns), unprofiled.select(*_ROW, unprofiled_ns="per_step_ns"))
+        table = table.with_columns(pl.col("unprofiled_ns", "per_step_ns", "off_path_ns").fill_null(0))
+        step_share = share("per_step_ns", step_ns).round(9)  # in older polars, later digits vary with the threads
+        return largest_first(table.with_columns(step_share=step_share), "per_step_ns", "off_path_ns", ties=(*_ROW,))
 
-    def _parts(self, spans: pl.DataFrame, step_ns: float) -> pl.DataFrame:
+    def _rows(self, spans: pl.DataFrame, step_ns: float) -> pl.DataFrame:
         """Like layers share a row."""
         slack = pl.when(pl.col("off") > 0).then(pl.col("slack").clip(0))
-        parts = (
+        rows = (
             spans.with_columns(
                 summable(pl.col("on", "off")), slack=slack, module=self._scope.linked.module("generic_path")
             )
-            .group_by(*_KIND, "module")
+            .group_by(_ROW)
             .agg(per_step_ns=pl.col("on").sum(), off_path_ns=pl.col("off").sum(), slack_ns=pl.col("slack").min())
             .filter((pl.col("per_step_ns") != 0) | (pl.col("off_path_ns") > 0))
         )
-        return _in_step(parts, self._model.graph.sample.weight, step_ns)
+        return _in_step(rows, self._model.graph.sample.weight, step_ns)
 
 
 @once_for_steps
-def _as_traced(scope: Scope) -> tuple[PathTables, pl.DataFrame]:
+def _as_traced(scope: Scope) -> tuple[pl.DataFrame, pl.DataFrame]:
     return Paths(scope).as_traced()
 
 
 def critical_path_table(scope: Scope) -> pl.DataFrame:
-    return _as_traced(scope)[0].parts
-
-
-def critical_total_table(scope: Scope) -> pl.DataFrame:
-    return _as_traced(scope)[0].totals
+    return _as_traced(scope)[0]
 
 
 def path_timeline(scope: Scope) -> pl.DataFrame:
     return _timeline(_as_traced(scope)[1], scope.origin)
 
 
-def _in_step(parts: pl.DataFrame, weight: float, step_ns: float) -> pl.DataFrame:
+def _in_step(rows: pl.DataFrame, weight: float, step_ns: float) -> pl.DataFrame:
     """A traced step that began with an empty queue is longer than a steady one. That much gets a row of its own."""
-    steady_ns = float(parts["per_step_ns"].sum()) * weight
+    steady_ns = float(rows["per_step_ns"].sum()) * weight
     rest = step_ns - steady_ns if steady_ns < (1 - _SAME_STEP) * step_ns else 0
     scale = weight * (step_ns - rest) / steady_ns if steady_ns else weight
-    parts = parts.with_columns(summable(pl.col("per_step_ns", "off_path_ns") * scale))
+    rows = rows.with_columns(summable(pl.col("per_step_ns", "off_path_ns") * scale))
     if rest > _ROUNDING_NS:
         row = pl.DataFrame({"side": ["wait"], "activity": ["not_steady"], "per_step_ns": [rest], "off_path_ns": [0.0]})
-        parts = pl.concat([parts, row], how="diagonal")
-    return parts.with_columns(step_share=_step_share(step_ns))
-
-
-def _step_share(step_ns: float) -> pl.Expr:
-    return share("per_step_ns", step_ns).round(9)  # in older polars, later digits vary with the threads
+        rows = pl.concat([rows, row], how="diagonal")
+    return rows
 
 
 def _timeline(spans: pl.DataFrame, origin: int) -> pl.DataFrame:

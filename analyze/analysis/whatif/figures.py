@@ -62,11 +62,11 @@ def _ideal_ratio(usage: Utilization, target: Hardware | None, recasts: dict[str,
     )
 
 
-def limit(totals: pl.DataFrame, column: str) -> str | None:
+def limit(path: pl.DataFrame, column: str) -> str | None:
     """The side that has most of the critical path, and its largest part."""
-    if not (step_ns := totals[column].sum()):
+    if not (step_ns := path[column].sum()):
         return None
-    shares = totals.select("side", "activity", part=pl.col(column) / step_ns)
+    shares = path.group_by("side", "activity", maintain_order=True).agg(part=pl.col(column).sum() / step_ns)
     shares = shares.with_columns(whole=pl.col("part").sum().over("side"))
     side, activity, part, whole = shares.sort("whole", "part", descending=True, maintain_order=True).row(0)
     if side == "wait":

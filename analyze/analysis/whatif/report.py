@@ -30,7 +30,7 @@ from analyze.report.model import Figure, Report, empty_report, summary_of, table
 from analyze.report.schema import no_such
 
 _CHANGES = dict.fromkeys(("what", "effect"), pl.String) | dict.fromkeys(
-    ("launches_per_step", "touched_gpu_ns", "touched_host_ns", "saving_ns"), pl.Float64
+    ("launches_per_step", "touched_gpu_ns", "touched_host_ns", "saving_unprofiled_ns"), pl.Float64
 )
 
 
@@ -76,15 +76,14 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
         "changes": " ".join(item.what for item in asked) or None,
         "replayed_step_us": round(model.replayed_ns / 1000, 3),
         "estimate": ROUGH if target else UPPER_BOUND if is_upper_bound else ESTIMATE,
-        "baseline_limit": limit(path.totals, "baseline_ns"),
-        "predicted_limit": limit(path.totals, "per_step_ns"),
+        "baseline_limit": limit(path, "unprofiled_ns"),
+        "predicted_limit": limit(path, "per_step_ns"),
         "inferred_waits": ratio(model.graph.inferred_waits, len(model.graph.sample.steps)),
     }
     summary = summary_of("whatif", values | {"verdict": sentences(lacks.stop, verdict(values))})
     frames = {
         "changes": change_table,
-        "critical_totals": path.totals,
-        "critical_path": path.parts,
+        "critical_path": path,
         "plan": advice.plan_table(),
     }
     return Report(
@@ -133,7 +132,7 @@ def _change_table(advice: Advisor, asked: list[_Asked], before_ns: float) -> tup
                 "launches_per_step": round(touched.launches, 1),
                 "touched_gpu_ns": touched.gpu_ns,
                 "touched_host_ns": touched.host_ns,
-                "saving_ns": before_ns - advice.replays.unprofiled([item.change]),
+                "saving_unprofiled_ns": before_ns - advice.replays.unprofiled([item.change]),
             }
         )
     return pl.DataFrame(rows, schema=_CHANGES), unused

@@ -6,13 +6,13 @@ from analyze.model.words import counted, duration, sentences
 from analyze.render import palette
 from analyze.render.charts.model import Bars, Series, label, series, time_axis
 from analyze.render.charts.shapes import shares
-from analyze.render.path_words import part_name
+from analyze.render.path_words import by_activity, part_name
 from analyze.render.plan import BASIS, plan_of
 from analyze.report.model import Report
 
 _VISIBLE_PART = 0.02  # of a step; a thinner part of a stack has no room to show its colour
 _OWN_BAR = 0.005  # of the step; smaller parts share one
-_STEPS = {"before": "baseline_us", "after": "per_step_us"}
+_STEPS = {"before": "unprofiled_us", "after": "per_step_us"}
 
 
 def plan(report: Report) -> Bars | None:
@@ -33,7 +33,7 @@ def plan(report: Report) -> Bars | None:
 
 
 def critical_path(report: Report) -> Bars | None:
-    on_path = report.frame("critical_totals").filter(pl.col("per_step_us") > 0)
+    on_path = by_activity(report.frame("critical_path")).filter(pl.col("per_step_us") > 0)
     small = on_path.filter(pl.col("step_share") < _OWN_BAR)
     parts = on_path.filter(pl.col("step_share") >= _OWN_BAR).select("side", "activity", "per_step_us").rows()
     colours = {part_name(side, activity): palette.of_path(side, activity) for side, activity, _ in parts}
@@ -41,11 +41,11 @@ def critical_path(report: Report) -> Bars | None:
     rows.append((counted(small.height, "smaller part"), small["per_step_us"].sum()))
     frame = pl.DataFrame(rows, schema={"label": pl.String, "time": pl.Float64}, orient="row")
     note = "The chain of work that sets the step's time, as traced. Other work runs beside it."
-    return shares("The critical path", note, "critical_totals", "Time per step on the path", frame, colours)
+    return shares("The critical path", note, "critical_path", "Time per step on the path", frame, colours)
 
 
 def path_before_and_after(report: Report) -> Bars | None:
-    frame = report.frame("critical_totals")
+    frame = by_activity(report.frame("critical_path"))
     steps = _STEPS if report.summary["changes"] else {"now": "per_step_us"}
     totals = [float(frame[column].sum()) for column in steps.values()]
     if not any(totals):
@@ -58,7 +58,7 @@ def path_before_and_after(report: Report) -> Bars | None:
         parts.append(series(name, colour, axis.scaled(float(rows[column].sum()) for column in steps.values())))
     title = "The critical path, before and after" if len(steps) > 1 else "The critical path"
     note = f"{BASIS.capitalize()}. Work that is off the path does not show."
-    return Bars(title, note, "critical_totals", axis, list(steps), parts, [duration(total) for total in totals])
+    return Bars(title, note, "critical_path", axis, list(steps), parts, [duration(total) for total in totals])
 
 
 def _stack(frame: pl.DataFrame, columns: list[str]) -> list[tuple[str, str, pl.DataFrame]]:

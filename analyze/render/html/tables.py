@@ -78,7 +78,7 @@ def _sheet(table: Table, form: Table, rows: pl.DataFrame, most: int) -> dict[str
     texts = excerpt(form, plain, plain.columns).rows
     columns = [
         {
-            "header": visible(header(described[name], described)),
+            "header": visible(header(described[name])),
             "name": visible(name),
             "about": described[name].about,
             "isProse": name in _OUR_SENTENCES,

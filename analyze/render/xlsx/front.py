@@ -116,7 +116,7 @@ def _plan(page: _Page, plan: Plan) -> None:
 
 
 def _changes(page: _Page, report: Report) -> None:
-    if changes := report.frame("changes").select("what", "saving_us", "effect").rows():
+    if changes := report.frame("changes").select("what", "saving_unprofiled_us", "effect").rows():
         page.section(CHANGES.title)
         for what, saving_us, effect in changes:
             page.line(what, duration(saving_us), effect)

@@ -25,7 +25,7 @@ _ROWS_MEASURED = 1000  # enough to judge a column's width
 
 
 def heading(column: Column, beside: Collection[str] = ()) -> str:
-    unit, words = _UNITS.get(column.unit), header(column, beside)
+    unit, words = _UNITS.get(column.unit), header(column)
     return f"{words} ({unit})" if unit else words or column.name
 
 
