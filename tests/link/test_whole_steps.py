@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import TraceBuilder, by, codes
-from tests.link.test_steps import WHOLE, iteration, marked, step_figures
+from tests.link.test_steps import WHOLE, marked, run_step, step_figures
 
 
 def test_of_two_markers_a_last_one_without_the_update_accumulates_gradients(tmp_path):
@@ -32,9 +32,9 @@ def test_a_step_in_the_middle_that_works_only_on_the_cpu_counts(tmp_path):
     trace = TraceBuilder()
     for number in range(3):
         trace.step(number, number * 10_000, 10_000)
-    iteration(trace, 0, 0)
+    run_step(trace, 0, 0)
     trace.op("aten::sort", 10_001, 9000)
-    iteration(trace, 20_000, 2)
+    run_step(trace, 20_000, 2)
     assert step_figures(trace.load(tmp_path)) == (3, 10_000)
 
 
@@ -43,7 +43,7 @@ def test_the_time_between_two_runs_of_the_profiler_is_in_no_step(tmp_path, marke
     trace = TraceBuilder()
     for index, start in enumerate([0, 10_000, 500_000, 510_000]):
         trace.step(markers[index], start, 10_000)
-        iteration(trace, start, index)
+        run_step(trace, start, index)
     walls = by(trace.load(tmp_path), "steps", "step", "wall_us")
     assert walls == dict.fromkeys(numbers, 10_000) | {None: 480_000}
 
@@ -53,5 +53,5 @@ def test_a_match_of_the_pattern_inside_another_is_no_step_of_its_own(tmp_path):
     for number in range(3):
         trace.range("request", number * 5000, 5000)
         trace.range("request: decode", number * 5000 + 3500, 1000)
-        iteration(trace, number * 5000, number, ["forward"])
+        run_step(trace, number * 5000, number, ["forward"])
     assert step_figures(trace.load(tmp_path, step_pattern="request")) == (3, 5000)
