@@ -1,6 +1,7 @@
 """Class kernels by the rules in classes.toml and the user's, which have the same format and can give costs too."""
 
 import difflib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -63,8 +64,7 @@ def _built_in() -> list[ClassRule]:
 def load_rules(path: Path) -> list[ClassRule]:
     try:
         raw = path.read_bytes()
-        is_wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = raw.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+        text = raw.decode(json.detect_encoding(raw), errors="replace")  # TOML starts with ASCII, as JSON does
         return _rules(toml.loads("\n".join(text.splitlines())), path)
     except OSError as error:
         raise AnalyzeError(f"{path}: {error.strerror}. Check the path given to --rules.") from None

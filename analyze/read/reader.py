@@ -89,7 +89,7 @@ def _read(source: Source, jobs: int | None) -> Trace:
     start = _start_of(blocks)
     importer = next((importer for importer in IMPORTERS if importer.recognises(start)), None)
     if importer is None:
-        raise source.damage_error() or foreign.by_start(start)
+        raise source.damage_error() or foreign.by_start(source.signature, start)
     trace = with_graph_times_in_order(settle_times(*importer.read(chain([start], blocks), source, jobs)))
     if not any(table.height for table in (trace.ops, trace.ranges, trace.calls, trace.frames, trace.gpu)):
         raise UnreadableError("none of its events has a usable time. Record it again.")

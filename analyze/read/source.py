@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import io
+import json
 import lzma
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -12,17 +13,11 @@ from analyze.read import gunzip, limits
 
 Progress = Callable[[int], None]
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SNIFF_BYTES = 512  # enough to tell a file's format: a tar archive's mark is the latest, at 257
+_SNIFF_BYTES = 512  # enough to identify a file's format: a tar archive's mark is the latest, at 257
 
 
 class _Counted(io.RawIOBase):
-    """Counts the bytes read, which a pipe cannot tell."""
+    """Counts the bytes read, since a pipe has no position."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -38,21 +33,25 @@ class _Counted(io.RawIOBase):
 
 
 class Source:
-    """`damage` says why a compressed stream ended early, once the blocks are used up."""
+    """`damage` says why a compressed stream ended early, once the blocks are used up.
+
+    `signature` is how the file begins before it is decoded, once the first block is read.
+    """
 
     def __init__(self, file: IO[bytes], block_bytes: int, progress: Progress | None = None) -> None:
         self._raw = _Counted(file)
         self._block_bytes = block_bytes
         self._progress = progress
         self.damage: str | None = None
+        self.signature = b""
 
     def blocks(self) -> Iterator[bytes]:
         blocks = self._unpacked()
         first = b""
         while len(first) < _SNIFF_BYTES and (block := next(blocks, b"")):
             first += block
-        encoding = _wide_encoding(first)
-        if encoding is None:
+        self.signature, encoding = first[:_SNIFF_BYTES], json.detect_encoding(first)
+        if encoding.startswith("utf-8"):  # not decoded, so that stray bytes in names are repaired and counted
             yield first.removeprefix(codecs.BOM_UTF8)
             yield from blocks
             return
@@ -83,14 +82,14 @@ class Source:
 
     def _block(self, read: Callable[[int], bytes], errors: tuple[type[Exception], ...]) -> bytes:
         # Gathered from short reads, so that a stream that breaks off loses nothing before the break.
-        parts, missing = [], self._block_bytes
+        pieces, missing = [], self._block_bytes
         try:
-            while missing > 0 and (part := read(missing)):
-                parts.append(part)
-                missing -= len(part)
+            while missing > 0 and (piece := read(missing)):
+                pieces.append(piece)
+                missing -= len(piece)
         except errors as error:
             self.damage = "is cut short" if isinstance(error, EOFError) else f"is damaged ({error})"
-        return b"".join(parts)
+        return b"".join(pieces)
 
 
 def _decompressor(file: "io.BufferedReader[Any]") -> tuple[Callable[[int], bytes], tuple[type[Exception], ...]]:
@@ -106,14 +105,3 @@ def _decompressor(file: "io.BufferedReader[Any]") -> tuple[Callable[[int], bytes
 
         return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True).read1, (zstandard.ZstdError,)
     return file.read, ()
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return encoding
-    # JSON starts with ASCII, so without a mark every other byte of UTF-16 is 0.
-    is_zero = [byte == 0 for byte in start[:4]]
-    if is_zero == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if is_zero == [True, False, True, False] else None

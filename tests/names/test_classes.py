@@ -84,7 +84,7 @@ def with_rules(tmp_path, text, encoding="utf-8"):
     return trace.load(tmp_path, rules=tmp_path / "rules.toml")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_own_rules_of_format_1_come_first(tmp_path, encoding):
     text = "version = 1\r\n[[rule]]\r\nclass = 'Attention'\r\nop = 'mm$'\r\nkernel = '^MINE'\r\n"
     assert by(with_rules(tmp_path, text, encoding), "launches", "name", "class") == {

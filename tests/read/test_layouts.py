@@ -47,6 +47,8 @@ LAYOUTS = {
     "utf-8 mark": lambda: text(ensure_ascii=False).encode("utf-8-sig"),
     "utf-16": lambda: text(ensure_ascii=False).encode("utf-16"),
     "utf-16 without mark": lambda: text(ensure_ascii=False).encode("utf-16-be"),
+    "utf-32": lambda: text(ensure_ascii=False).encode("utf-32"),
+    "utf-32 without mark": lambda: text(ensure_ascii=False).encode("utf-32-le"),
     "gzip": lambda: gzip.compress(text().encode()),
     "gzip in two members": lambda: gzip.compress(text().encode()[:300]) + gzip.compress(text().encode()[300:]),
     "xz": lambda: lzma.compress(text().encode()),
