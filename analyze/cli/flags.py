@@ -70,7 +70,7 @@ def jobs(command: Command) -> Command:
 
 
 def workers(count: int | None, scheduler: str | None = None) -> "Workers":
-    from analyze.read.kineto.workers import cores
+    from analyze.read.processes import cores
     from analyze.run.several import Workers
 
     return Workers(count or min(cores(), _MOST_JOBS), scheduler, watch_ranks, partial(complain, "warning"))

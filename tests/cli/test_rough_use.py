@@ -137,7 +137,8 @@ def test_the_command_can_be_profiled(trace, tmp_path):
     assert "trace_report" in pstats.Stats(str(tmp_path / "stats")).get_stats_profile().func_profiles
 
 
-def test_a_script_without_a_main_guard_is_told_so(tmp_path):
-    (tmp_path / "script.py").write_text(f"import analyze\nanalyze.ranks({str(SAMPLES / 'ranks')!r}, jobs=2)\n")
-    said = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True).stderr
-    assert 'if __name__ == "__main__":' in said and "memory" not in said and said.count("Traceback") == 1
+def test_workers_do_not_run_a_script_again(tmp_path):
+    call = f"analyze.ranks({str(SAMPLES / 'ranks')!r}, jobs=2)"
+    (tmp_path / "script.py").write_text(f"import analyze\nprint(len({call}.table('ranks')))\n")
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{len(list((SAMPLES / 'ranks').glob('*.json.gz')))}\n", "")

@@ -11,6 +11,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
+from analyze.read.processes import Processes
 from tests.compare.jobs import mesh
 
 pytestmark = pytest.mark.slow
@@ -74,6 +75,42 @@ def test_no_worker_outlives_the_command(job, how):
         until(lambda: all(map(is_gone, children)))
     if how == signal.SIGTERM:
         assert (command.returncode, errors) == (143, "")
+
+
+def test_a_worker_that_dies_is_one_line(job):
+    for copy in range(400):
+        (job / f"copy{copy}.json").write_bytes((job / "rank0.json").read_bytes())
+    with started("ranks", job, "--jobs", "2") as command:
+        parent = psutil.Process(command.pid)
+        until(lambda: len(parent.children()) == 2)
+        parent.children()[0].kill()
+        _, errors = command.communicate(timeout=PATIENCE_S)
+    assert command.returncode == 2
+    assert errors == f"error: {job}: a worker died, perhaps for lack of memory. Lower --jobs.\n"
+
+
+def test_a_busy_worker_ends_with_a_parent_that_is_killed():
+    script = """
+import os, time
+from analyze.read.processes import Processes
+workers = Processes(1)
+pid = workers.submit(os.getpid).result()
+workers.submit(time.sleep, 1000)
+time.sleep(0.5)
+print(pid, flush=True)
+time.sleep(1000)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    until(lambda: is_gone(worker))
+
+
+def test_a_failure_in_a_worker_keeps_its_traceback_and_the_worker():
+    with Processes(1) as workers:
+        with pytest.raises(RuntimeError, match=r"(?s)Traceback.*ZeroDivisionError"):
+            workers.submit(divmod, 1, 0).result()
+        assert workers.submit(divmod, 7, 2).result() == (3, 1)
 
 
 def test_a_cluster_without_workers_says_so_once_and_goes_on_when_one_comes(job):

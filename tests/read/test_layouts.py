@@ -5,6 +5,7 @@ import gzip
 import json
 import lzma
 import random
+import sys
 from unittest import mock
 
 import pytest
@@ -153,6 +154,8 @@ def test_event_order_changes_nothing(tmp_path_factory, seed):
     assert reported(path) == reported(sample)
 
 
-def test_workers_read_what_one_process_reads():
+@pytest.mark.parametrize("python", [sys.executable, "no such program"])
+def test_workers_read_what_one_process_reads(monkeypatch, python):
+    monkeypatch.setattr(sys, "executable", python)
     sample = SAMPLES / "generate_stacks.pt.trace.json.gz"
     assert reported(sample, chunk_bytes=50_000, jobs=2) == reported(sample, jobs=1)

@@ -13,7 +13,7 @@ from analyze.read.kineto import refusals
 from analyze.read.kineto.document import Document
 from analyze.read.kineto.header import read_header
 from analyze.read.kineto.tables import TableBuilder
-from analyze.read.kineto.workers import cores
+from analyze.read.processes import cores
 from analyze.read.sanity import Faults
 from analyze.read.source import Source
 
