@@ -1,5 +1,6 @@
 """The `analyze` command. Nothing heavy is imported before a command runs."""
 
+import atexit
 import gc
 import os
 import signal
@@ -36,8 +37,19 @@ def _unwind(*_: object) -> None:
     raise _Terminated
 
 
+def _skip_teardown(status: int | None) -> None:
+    """Freeing every module and table one by one would take a twentieth of a short run."""
+    if status is not None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
 def main() -> None:
     """The one place where failures become messages and exit statuses. Bugs keep their tracebacks."""
+    status: int | None = None  # as it stays after a bug
+    # Python first waits for threads, then runs these from the last to the first: those of the libraries come before.
+    atexit.register(lambda: _skip_teardown(status))
     _tune_libraries()
     stand_in_for_closed_streams()
     for stream in (sys.stdout, sys.stderr):
@@ -58,5 +70,4 @@ def main() -> None:
         status = 130
     except _Terminated:
         status = 128 + signal.SIGTERM
-    gc.freeze()  # the collections at exit would take a tenth of a short run
     sys.exit(status)

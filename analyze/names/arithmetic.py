@@ -1,11 +1,14 @@
-"""Arithmetic on an op's inputs, as a rules file writes it. It is parsed, checked and walked: nothing is executed."""
+"""Arithmetic on an op's inputs, as a rules file writes it. It is parsed, checked and walked: nothing is executed.
+
+An evaluator such as simpleeval finds a mistake only when a call reaches it, and computes 999999 ** 999999. Here a
+formula is refused when its file is read, and every number in it is bounded.
+"""
 
 import ast
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from analyze.model.inputs import Inputs
 from analyze.model.layout import LARGEST
@@ -86,8 +89,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., float], range, str]] = {
 _Term = Callable[[Inputs], float]
 
 
-@dataclass(frozen=True)
-class Arithmetic:
+class Arithmetic(NamedTuple):
     text: str
     where: str  # for people: the file, the rule and the key
     term: _Term

@@ -1,7 +1,7 @@
 """What names say of a collective and of its process group."""
 
-from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from analyze.model.inputs import Inputs
 from analyze.names.patterns import compiled, data_file, first_label
@@ -9,8 +9,7 @@ from analyze.names.patterns import compiled, data_file, first_label
 _PEER_POSITION = 2  # after the tensors and the group
 
 
-@dataclass(frozen=True)
-class HostCall:
+class HostCall(NamedTuple):
     """What one op or range shows of its collective. None is for what it does not show."""
 
     collective: str | None

@@ -1,8 +1,8 @@
 """Take apart the names of module ranges and frames, and module paths."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import polars as pl
 
@@ -21,8 +21,7 @@ _FSDP_PATH = re.compile(r" \((?P<path>.*)\)")  # FSDP::pre_forward (layers.0); t
 _CLASSES_REMEMBERED = 4096  # more than any model has
 
 
-@dataclass(frozen=True)
-class ModuleClass:
+class ModuleClass(NamedTuple):
     """The flags are explained in modules.toml."""
 
     name: str

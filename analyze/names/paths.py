@@ -6,7 +6,6 @@ so a path keeps what is below the outermost folder in which the trace shows a fi
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 HOME = "~"
 _PROJECT_DEPTH = 3  # as in /scratch/NAME/project; the folders above can be a site's or a user's
@@ -44,10 +43,10 @@ _INDUCTOR = re.compile(r"torchinductor_(.+)")
 Parts = tuple[str, ...]
 
 
-@dataclass
 class _Folder:
-    inside: dict[str, "_Folder"] = field(default_factory=dict)
-    holds_file: bool = False
+    def __init__(self) -> None:
+        self.inside: dict[str, _Folder] = {}
+        self.holds_file = False
 
 
 class ShortPaths:

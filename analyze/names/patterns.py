@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import tomli
 
-from analyze.model import toml
 from analyze.model.layout import Layout
 from analyze.model.words import shortened
 
@@ -17,11 +17,15 @@ _LONGEST_SEARCHED = 32_000  # characters; the longest real kernel names have a t
 
 @cache
 def data_file(name: str) -> dict[str, Any]:
-    return toml.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
+    return tomli.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
 
 
-def compiled(pattern: str | list[str]) -> re.Pattern[str]:
-    return re.compile(pattern if isinstance(pattern, str) else "|".join(pattern))
+def compiled(pattern: str | list[str], flags: int = 0) -> re.Pattern[str]:
+    """Call it where the pattern is applied: compiling takes longer than searching all the names of a small trace."""
+    return _compiled(pattern if isinstance(pattern, str) else "|".join(pattern), flags)
+
+
+_compiled = cache(re.compile)  # re's own cache holds too few
 
 
 def searched(name: str) -> str:

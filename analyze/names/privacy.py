@@ -10,7 +10,6 @@ from analyze.model.layout import look_up
 from analyze.model.named import NamedTrace
 from analyze.names.paths import ShortPaths
 
-_SEPARATORS = r"[/\\]"
 _ENCODED = ("captures", "inputs")  # base64, and JSON of which reports show only shapes and types
 _NAME_IDS = ("name_id", "kernel_name_id")
 
@@ -37,10 +36,10 @@ def _mapped(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {_mapped(key, change): _mapped(item, change) for key, item in value.items()}
     if isinstance(value, pl.DataFrame):
-        return value.with_columns(_mapped(column, change) for column in value if column.dtype == pl.String)
+        texts = [_mapped(value[name], change) for name, dtype in value.schema.items() if dtype == pl.String]
+        return value.with_columns(texts) if texts else value
     if isinstance(value, pl.Series) and value.dtype == pl.String:
-        distinct = value.unique()
-        pairs = ((text, change(text)) for text in distinct.filter(distinct.str.contains(_SEPARATORS)))
+        pairs = ((text, change(text)) for text in value.unique().to_list() if text and ("/" in text or "\\" in text))
         changed = {text: new for text, new in pairs if new != text}
         return value.replace(changed) if changed else value
     if is_dataclass(value) and not isinstance(value, type):

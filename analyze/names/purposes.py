@@ -1,47 +1,20 @@
 """What a piece of work is in a model: its purpose, by purposes.toml, and its part, by parts.toml."""
 
 import re
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 from analyze.names.patterns import compiled, data_file, first_label, searched
 
 _COUNTER = re.compile(r"_\d+$")
 
 
-@dataclass(frozen=True)
-class _LabelRule:
-    label: str
-    work_class: str | None
-    has_op: bool | None
-    patterns: dict[str, re.Pattern[str]]
-
-    def fits(self, work_class: str, op: str | None, outer_op: str | None, kernel: str) -> bool:
-        if self.work_class not in (None, work_class) or self.has_op not in (None, op is not None):
-            return False
-        names: dict[str, list[str | None]] = {
-            "op": [op],
-            "outer_op": [outer_op],
-            "kernel": [kernel],
-            "name": [op, kernel],
-            "unless": [op, kernel],
-        }
-        for key, pattern in self.patterns.items():
-            is_found = any(name and pattern.search(searched(name)) for name in names[key])
-            if is_found == (key == "unless"):
-                return False
-        return True
-
-
 def purpose_of(work_class: str, op: str | None, outer_op: str | None, kernel: str) -> str | None:
     """The ops are None where only the kernel is known, and the kernel is empty on the CPU."""
-    return next((rule.label for rule in _rules("purpose") if rule.fits(work_class, op, outer_op, kernel)), None)
+    return _label("purpose", work_class, op, outer_op, kernel)
 
 
 def part_of(work_class: str, op: str | None, outer_op: str | None, full_name: str) -> str:
-    """As far as names tell. Modules and the order of the work can say more."""
-    return next((rule.label for rule in _rules("part") if rule.fits(work_class, op, outer_op, full_name)), "other")
+    """As far as names show. Modules and the order of the work can say more."""
+    return _label("part", work_class, op, outer_op, full_name) or "other"
 
 
 def parts_of_modules(categories: list[str], paths: list[str]) -> list[str | None]:
@@ -54,11 +27,18 @@ def family_of(name: str) -> str:
     return _COUNTER.sub("", name)
 
 
-@cache
-def _rules(kind: str) -> list[_LabelRule]:
-    return [_rule(dict(entry), kind) for entry in data_file(f"{kind}s")["rule"]]
+def _label(kind: str, work_class: str, op: str | None, outer_op: str | None, kernel: str) -> str | None:
+    """Of the first rule that fits. purposes.toml explains the keys."""
+    has_op, either = op is not None, [op, kernel]
+    names = {"op": [op], "outer_op": [outer_op], "kernel": [kernel], "name": either, "unless": either}
 
+    def holds(key: str, pattern: str | list[str]) -> bool:
+        is_found = any(name and compiled(pattern).search(searched(name)) for name in names[key])
+        return not is_found if key == "unless" else is_found
 
-def _rule(entry: dict[str, Any], kind: str) -> _LabelRule:
-    label, work_class, has_op = entry.pop(kind), entry.pop("class", None), entry.pop("has_op", None)
-    return _LabelRule(label, work_class, has_op, {key: compiled(pattern) for key, pattern in entry.items()})
+    settings = kind, "class", "has_op"
+    for rule in data_file(f"{kind}s")["rule"]:
+        is_this_kind = rule.get("class", work_class) == work_class and rule.get("has_op", has_op) == has_op
+        if is_this_kind and all(holds(key, pattern) for key, pattern in rule.items() if key not in settings):
+            return str(rule[kind])
+    return None

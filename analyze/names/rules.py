@@ -1,19 +1,18 @@
 """Class kernels by the rules in classes.toml and the user's, which have the same format and can give costs too."""
 
-import difflib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from analyze.model import toml
+import tomli
+
 from analyze.model.errors import AnalyzeError
 from analyze.model.vocabulary import CLASSES, MATRIX_CLASSES
 from analyze.names.arithmetic import Arithmetic, parse
-from analyze.names.patterns import searched
+from analyze.names.patterns import compiled, data_file, searched
 
 FORMAT = 2
 _CLASS_KEYS = ("class", "op", "kernel")
@@ -24,11 +23,10 @@ _EXAMPLE = "Write `version = 2`, then for each rule `[[rule]]`, `class = \"gemm\
 _UPDATE_CLASSES = ("elementwise", "reduction", "memory", "other")
 
 
-@dataclass(frozen=True)
-class ClassRule:
+class ClassRule(NamedTuple):
     label: str
-    op: re.Pattern[str] | None
-    kernel: re.Pattern[str] | None
+    op: str | None
+    kernel: str | None
     flops: Arithmetic | None = None
     bytes: Arithmetic | None = None
     precision: str | None = None
@@ -36,12 +34,16 @@ class ClassRule:
     @property
     def key(self) -> tuple[str | None, ...]:
         formulas = (f"{formula.where} {formula.text}" if formula else None for formula in (self.flops, self.bytes))
-        return self.label, self.op and self.op.pattern, self.kernel and self.kernel.pattern, self.precision, *formulas
+        return self.label, self.op, self.kernel, self.precision, *formulas
 
     def matches(self, op: str | None, kernel: str) -> bool:
-        if self.op and not (op and self.op.search(searched(op))):
+        if self.op and not (op and _is_in(self.op, op)):
             return False
-        return not self.kernel or bool(self.kernel.search(searched(kernel)))
+        return not self.kernel or _is_in(self.kernel, kernel)
+
+
+def _is_in(pattern: str, name: str) -> bool:
+    return bool(compiled(pattern, re.IGNORECASE).search(searched(name)))
 
 
 def classify(op: str | None, kernel: str, in_optimizer: bool, own_rules: list[ClassRule]) -> str:
@@ -53,22 +55,22 @@ def classify(op: str | None, kernel: str, in_optimizer: bool, own_rules: list[Cl
 
 
 def costing_rule(op: str, own_rules: Sequence[ClassRule]) -> ClassRule | None:
-    return next((rule for rule in own_rules if (rule.flops or rule.bytes) and rule.op and rule.op.search(op)), None)
+    return next((rule for rule in own_rules if (rule.flops or rule.bytes) and rule.op and _is_in(rule.op, op)), None)
 
 
 @cache
 def _built_in() -> list[ClassRule]:
-    return load_rules(Path(__file__).with_name("classes.toml"))
+    return [ClassRule(entry["class"], entry.get("op"), entry.get("kernel")) for entry in data_file("classes")["rule"]]
 
 
 def load_rules(path: Path) -> list[ClassRule]:
     try:
         raw = path.read_bytes()
         text = raw.decode(json.detect_encoding(raw), errors="replace")  # TOML starts with ASCII, as JSON does
-        return _rules(toml.loads("\n".join(text.splitlines())), path)
+        return _rules(tomli.loads("\n".join(text.splitlines())), path)
     except OSError as error:
         raise AnalyzeError(f"{path}: {error.strerror}. Check the path given to --rules.") from None
-    except toml.TOMLDecodeError as error:
+    except (tomli.TOMLDecodeError, RecursionError) as error:
         raise AnalyzeError(f"{path}: not valid TOML: {error}. Put regular expressions in 'single quotes'.") from None
     except ValueError as error:
         raise AnalyzeError(f"{path}: {error}") from None
@@ -101,7 +103,9 @@ def _rule(entry: dict[str, Any], where: str) -> ClassRule:
         raise ValueError(f"{where} has the unknown key {min(unknown)!r}. Use {', '.join(_CLASS_KEYS + _COST_KEYS)}.")
     label = str(entry.get("class", "")).strip().lower().replace("normalization", "normalisation")
     if label not in CLASSES:
-        close = difflib.get_close_matches(label, CLASSES, 1)
+        from difflib import get_close_matches
+
+        close = get_close_matches(label, CLASSES, 1)
         hint = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(CLASSES)}."
         raise ValueError(f"{where} has the unknown class {label!r}. {hint}")
     op, kernel = (_pattern(entry.get(key), f"{where}'s {key}") for key in ("op", "kernel"))
@@ -124,7 +128,7 @@ def _with_costs(rule: ClassRule, entry: dict[str, Any], where: str, path: Path) 
     if precision not in (None, *_PRECISIONS):
         raise ValueError(f"{where} has the unknown precision {precision!r}. Use one of {', '.join(_PRECISIONS)}.")
     flops, moved = (_formula(entry.get(key), f"{where}'s {key}", path) for key in ("flops", "bytes"))
-    return replace(rule, flops=flops, bytes=moved, precision=precision)
+    return rule._replace(flops=flops, bytes=moved, precision=precision)
 
 
 def _formula(text: Any, where: str, path: Path) -> Arithmetic | None:
@@ -138,12 +142,12 @@ def _formula(text: Any, where: str, path: Path) -> Arithmetic | None:
         raise ValueError(f"{where} {error}") from None
 
 
-def _pattern(text: Any, where: str) -> re.Pattern[str] | None:
+def _pattern(text: Any, where: str) -> str | None:
     if text is None:
         return None
     if not isinstance(text, str) or not text:
         raise ValueError(f"{where} is {text!r}. Write a regular expression in quotes.")
     try:
-        return re.compile(text, re.IGNORECASE)
-    except re.error as error:
+        return compiled(text, re.IGNORECASE).pattern
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{where} is not a regular expression: {error}. Escape ( [ and + with a backslash.") from None

@@ -4,11 +4,10 @@ import base64
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.options import STANDARD_INPUT
@@ -22,8 +21,7 @@ from analyze.read.source import Progress, Source
 _SNIFF_BYTES = 1 << 20  # past the header of any real trace
 
 
-@dataclass(frozen=True)
-class Importer:
+class Importer(NamedTuple):
     """One file format."""
 
     recognises: Callable[[bytes], bool]  # whether a file that starts so is this importer's to read or refuse

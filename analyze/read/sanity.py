@@ -1,7 +1,8 @@
 """Find impossible times, so that one bad record cannot stretch the window."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -27,8 +28,7 @@ _RECORDING_SHARE = 1 / 20
 _start, _end = pl.col("start"), pl.col("end")
 
 
-@dataclass(frozen=True)
-class _Period:
+class _Period(NamedTuple):
     """From the first to the last plausible start."""
 
     first: int
@@ -42,7 +42,7 @@ class _Period:
     def is_runaway(self) -> pl.Expr:
         return _end > self.last + max(_OVERHANG, _OVERHANG_SPANS * (self.last - self.first))
 
-    def count(self, spans: pl.DataFrame) -> tuple[int, int, int]:
+    def faults(self, spans: pl.DataFrame) -> tuple[int, int, int]:
         """Spans with an impossible start, a runaway duration, and a negative or missing one."""
         has_no_length = (_end < _start).fill_null(True)
         misplaced, runaway, no_length = spans.select(
@@ -86,7 +86,7 @@ def _span_tables(trace: Trace) -> list[pl.DataFrame]:
 
 
 def _settle_host(spans: pl.DataFrame, period: _Period, latest_end: int, faults: Faults) -> pl.DataFrame:
-    misplaced, runaway, no_length = period.count(spans)
+    misplaced, runaway, no_length = period.faults(spans)
     faults["events with a negative or missing duration, taken as 0"] += no_length
     faults["host events with a zero or far-off start, left out"] += misplaced
     faults["host events with a runaway duration, ended with the trace"] += runaway
@@ -98,7 +98,7 @@ def _settle_host(spans: pl.DataFrame, period: _Period, latest_end: int, faults: 
 
 def _settle_gpu(events: pl.DataFrame, period: _Period, faults: Faults) -> pl.DataFrame:
     dur = pl.col("dur")
-    misplaced, runaway, no_length = period.count(events)
+    misplaced, runaway, no_length = period.faults(events)
     faults["events with a negative or missing duration, taken as 0"] += no_length
     faults["GPU events with a zero or far-off start, counted but not on the timeline"] += misplaced
     faults["GPU events with a runaway duration, taken as 0"] += runaway

@@ -4,11 +4,10 @@ import contextlib
 import filecmp
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from analyze.model.errors import AnalyzeError
-from analyze.read.sniffing import holds_trace
 from analyze.run.files import is_merged
 from analyze.run.replacing import replacing
 
@@ -17,8 +16,7 @@ _FOLDER_FORMATS = ("csv", "tsv", "parquet", "json")
 _ALIASES = {"txt": "text", "htm": "html", "markdown": "md"}
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(NamedTuple):
     path: Path
     form: str
     is_folder: bool
@@ -90,5 +88,7 @@ def _refuse_inputs(path: Path, inputs: tuple[Path, ...]) -> None:
 
 
 def _refuse_traces(path: Path) -> None:
+    from analyze.read.sniffing import holds_trace  # most runs replace no file
+
     if holds_trace(path):
         raise AnalyzeError(f"{path}: it holds a trace, which would be overwritten. Choose another -o, or delete it.")

@@ -2,8 +2,9 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 import polars as pl
@@ -27,8 +28,7 @@ _QUICK = 1  # gzip's level: the file is for one look, and higher levels would ta
 _ABOUT_THE_FILES = ("unreadable_trace", "duplicate_rank", "truncated", "invalid_json", "bad_time", "mixed_up_times")
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     path: Path
     name: str
     options: Options

@@ -132,6 +132,23 @@ def test_sigterm_leaves_no_partial_file(tmp_path):
     assert (child.wait(60), list(tmp_path.iterdir())) == (128 + signal.SIGTERM, [])
 
 
+def test_the_exit_waits_for_threads_and_for_libraries_to_clean_up():
+    script = """
+import atexit, threading
+import analyze.cli
+
+@analyze.cli.command_line.command()
+def late():
+    atexit.register(print, "cleaned", end="")
+    threading.Timer(0.3, print, ["stored"]).start()
+    return 1
+
+analyze.cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, "late"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (1, "stored\ncleaned", "")
+
+
 def test_the_command_can_be_profiled(trace, tmp_path):
     subprocess.run([sys.executable, "-m", "cProfile", "-o", tmp_path / "stats", "-m", "analyze", trace], check=True)
     assert "trace_report" in pstats.Stats(str(tmp_path / "stats")).get_stats_profile().func_profiles

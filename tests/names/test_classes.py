@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 
 import analyze
+from analyze.names import rules
 from analyze.names.kernel_names import short_name
-from analyze.names.rules import classify
+from analyze.names.rules import classify, load_rules
 from tests.builders import TraceBuilder, by
 
 
@@ -93,6 +96,10 @@ def test_own_rules_of_format_1_come_first(tmp_path, encoding):
     }
 
 
+def test_the_built_in_rules_are_a_sound_rules_file():
+    assert load_rules(Path(rules.__file__).with_name("classes.toml")) == rules._built_in()
+
+
 @pytest.mark.parametrize(
     ("text", "says"),
     [
@@ -103,6 +110,8 @@ def test_own_rules_of_format_1_come_first(tmp_path, encoding):
         ("[[rule]]\nclass = 'gem'\nop = 'x'", "Did you mean gemm"),
         ("[[rule]]\nclass = 'gemm'", "would match everything"),
         ("[[rule]]\nclass = 'gemm'\nkernel = '('", "rule 1's kernel is not a regular expression"),
+        ("[[rule]]\nclass = 'gemm'\nop = 'a{99999999999}'", "rule 1's op is not a regular expression"),
+        pytest.param("version = " + "[" * 5000, "not valid TOML", id="deep"),
         ("[[rule]]\nclass = 'gemm'\nname = 'x'", "unknown key 'name'"),
     ],
 )

@@ -147,7 +147,7 @@ def _column(name: str, cells: Cells) -> pl.Series:
     is_null = cells == NULL
     dtype = _NARROW.get(name, pl.Int64)
     if is_null.all():
-        return pl.Series(name, dtype=dtype).extend_constant(None, len(cells))
+        return pl.Series(name, [None], dtype=dtype).new_from_index(0, len(cells))
     column = pl.Series(name, np.ascontiguousarray(cells))
     if is_null.any():
         column = column.scatter(np.flatnonzero(is_null), None)
