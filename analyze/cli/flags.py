@@ -33,7 +33,7 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
 def reading(command: Command) -> Command:
     return _together(
         click.option("--steps", metavar="LIST", help="Only these step numbers: 3, 3-5, 3- or 1,4-6."),
-        click.option("--iterations", metavar="LIST", help="Only these passes, each as a step: 3-5, decode, prefill."),
+        click.option("--iterations", metavar="LIST", help="Only these, each as a step: 3-5, decode or prefill."),
         click.option("--step-pattern", metavar="REGEX", help="Your own range that each step has once."),
         click.option("--rules", type=PATH, metavar="FILE", help="A TOML file with your own kernel classes and costs."),
         click.option("--layer-pattern", metavar="REGEX", help="Ranges that are layers; its first group is the index."),

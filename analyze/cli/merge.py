@@ -40,15 +40,15 @@ def merge(source: Path, output: str, ranks: str | None, jobs: int | None, **flag
         raise AnalyzeError(f"{source}: --ranks chooses among a folder's traces. Pass the folder, or drop --ranks.")
     options = shared.options_of(flags)
     to = destination(output, None, sources([source], flags), ("", "json", "gz"))
-    from analyze.run.merging import MergedTrace, Part, parts_of_folder
+    from analyze.run.merging import Input, MergedTrace, inputs_of_folder
 
     if is_folder:
-        parts, warnings = parts_of_folder(source, ranks, options, shared.workers(jobs))
+        inputs, warnings = inputs_of_folder(source, ranks, options, shared.workers(jobs))
     else:
-        parts, warnings = [Part(source, files.label(source), options)], []
-    merged = MergedTrace(parts, not flags["no_cache"], watch_reading)
+        inputs, warnings = [Input(source, files.label(source), options)], []
+    merged = MergedTrace(inputs, not flags["no_cache"], watch_reading)
     to.write([(to.path, merged.content(is_gzipped=to.form == "gz"))])
     status = warn(warnings if is_folder else merged.notices, flags["strict"])
-    amounts = f"{counted(merged.events, 'event')} from {counted(len(parts), 'trace')}, {size(merged.bytes)} of JSON"
+    amounts = f"{counted(merged.events, 'event')} from {counted(len(inputs), 'trace')}, {size(merged.bytes)} of JSON"
     complain("wrote", f"{to.path}: {amounts}")
     return status

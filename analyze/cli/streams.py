@@ -23,7 +23,7 @@ _COLOURS = {"error": "red", "warning": "yellow", "gate failed": "red"}
 
 
 def stand_in_for_closed_streams() -> None:
-    """After `>&-`, Python has no such stream. A run with -o needs none, and `emit` tells the others."""
+    """After `>&-`, Python has no such stream. A run with -o needs none, and `emit` refuses the others."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115 (it stays open until the end)

@@ -36,7 +36,7 @@ def interpret(trace: Trace) -> NamedTrace:
         "gpu": interpret_gpu_events(trace.gpu, trace.names),
     }
     unchanged = {field.name: getattr(trace, field.name) for field in fields(trace)}
-    # Last, since a frame's folders tell whether it is a library's.
+    # Last, since a frame's folders show whether it is a library's.
     return without_private_paths(NamedTrace(**(unchanged | interpreted)))
 
 

@@ -10,7 +10,7 @@ from analyze.names.patterns import compiled, data_file, first_label
 
 _INDEX = "([0-9]{1,6})"  # a longer number is no layer's
 _ENDS_IN_INDEX = re.compile(rf"(.*?)[._]?{_INDEX}")
-_INDEX_PART = re.compile(rf"(?:^|\.){_INDEX}(?=\.|$)")
+_INDEX_SEGMENT = re.compile(rf"(?:^|\.){_INDEX}(?=\.|$)")
 # A part of a block in a stage. Blocks have parts of their own, which the `layers` of a plain MLP have not.
 _IN_STAGE = re.compile(rf"(?P<blocks>(?P<stages>.+?)\.{_INDEX}\.(?:blocks|layers))\.{_INDEX}\.")
 _ANY_INDEX = re.compile(r"([._])\d+")
@@ -33,8 +33,8 @@ class ModuleClass(NamedTuple):
 
 def category_and_path(range_names: pl.Series) -> tuple[pl.Series, pl.Series]:
     """From `module/<category>/<path>`."""
-    parts = range_names.str.splitn("/", 3).struct.unnest()
-    return parts.to_series(1), parts.to_series(2)
+    segments = range_names.str.splitn("/", 3).struct.unnest()
+    return segments.to_series(1), segments.to_series(2)
 
 
 def without_category(names: pl.Series) -> pl.Series:
@@ -83,8 +83,8 @@ def final_index(path: str) -> tuple[str, int] | None:
 
 
 def indices(path: str) -> list[tuple[str, int]]:
-    """Each part of the path that is a number, with the path before it."""
-    return [(path[: found.start()], int(found[1])) for found in _INDEX_PART.finditer(path)]
+    """Each segment of the path that is a number, with the path before it."""
+    return [(path[: found.start()], int(found[1])) for found in _INDEX_SEGMENT.finditer(path)]
 
 
 def blocks_and_stages(path: str) -> tuple[str, str] | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 HOME = "~"
 _PROJECT_DEPTH = 3  # as in /scratch/NAME/project; the folders above can be a site's or a user's
-_LONGEST_PATH = 64  # parts; those further out are dropped unseen
+_LONGEST_PATH = 64  # segments; those further out are dropped unseen
 
 _LETTERS = r"""[^\s/\\:;,=|"<>()\[\]{}]"""
 _WORD = rf"{_LETTERS}+"
@@ -40,7 +40,7 @@ _HOMES = re.compile(r"homes?\d*|[Uu]sers?|u|Documents and Settings")
 _PACKAGES = re.compile(r"(?:site|dist)-packages|python\d\.\d+t?")
 _INDUCTOR = re.compile(r"torchinductor_(.+)")
 
-Parts = tuple[str, ...]
+Segments = tuple[str, ...]
 
 
 class _Folder:
@@ -53,38 +53,38 @@ class ShortPaths:
     """Learns from all the texts of a trace where its projects begin."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        paths = {parts for text in texts for _, _, parts in _paths_in(text)}
-        self._users = {user for parts in paths for user in _users_in(parts)}
+        paths = {segments for text in texts for _, _, segments in _paths_in(text)}
+        self._users = {user for segments in paths for user in _users_in(segments)}
         self._top = _Folder()
-        for parts in paths:
+        for segments in paths:
             folder = self._top
-            for name in parts[:-1]:
+            for name in segments[:-1]:
                 folder = folder.inside.setdefault(name, _Folder())
-            folder.holds_file |= bool(_FILE.search(parts[-1]))
+            folder.holds_file |= bool(_FILE.search(segments[-1]))
 
     def shortened(self, text: str) -> str:
         """One of the texts that it learnt from."""
         pieces, done = [], 0
-        for start, end, parts in _paths_in(text):
-            pieces += [text[done:start], "/".join(self._kept(parts))]
+        for start, end, segments in _paths_in(text):
+            pieces += [text[done:start], "/".join(self._kept(segments))]
             done = end
         return "".join([*pieces, text[done:]])
 
-    def _kept(self, parts: Parts) -> Parts:
-        for depth, name in reversed(list(enumerate(parts, 1))):
+    def _kept(self, segments: Segments) -> Segments:
+        for depth, name in reversed(list(enumerate(segments, 1))):
             if _INDUCTOR.fullmatch(name):
-                return ("torchinductor", *parts[depth:])
-            if _PACKAGES.fullmatch(name) and depth < len(parts):
-                return parts[depth:]
-        home = max((depth for depth, name in enumerate(parts, 1) if name in self._users), default=0)
-        if home == len(parts) or (len(parts) < _PROJECT_DEPTH and not _FILE.search(parts[-1])):
+                return ("torchinductor", *segments[depth:])
+            if _PACKAGES.fullmatch(name) and depth < len(segments):
+                return segments[depth:]
+        home = max((depth for depth, name in enumerate(segments, 1) if name in self._users), default=0)
+        if home == len(segments) or (len(segments) < _PROJECT_DEPTH and not _FILE.search(segments[-1])):
             return (HOME,)
         folder = self._top
-        for depth, name in enumerate(parts[:-1], 1):
+        for depth, name in enumerate(segments[:-1], 1):
             folder = folder.inside[name]
             if depth >= max(home + 1, _PROJECT_DEPTH) and (folder.holds_file or len(folder.inside) > 1):
-                return parts[depth:]
-        return parts[-1:]
+                return segments[depth:]
+        return segments[-1:]
 
 
 def with_short_paths(text: str) -> str:
@@ -92,34 +92,34 @@ def with_short_paths(text: str) -> str:
     return ShortPaths([text]).shortened(text)
 
 
-def is_home(folder: Parts) -> bool:
+def is_home(folder: Segments) -> bool:
     return len(folder) > 1 and bool(_HOMES.fullmatch(folder[-2]))
 
 
-def _paths_in(text: str, offset: int = 0) -> list[tuple[int, int, Parts]]:
-    """The start, end and parts of each."""
+def _paths_in(text: str, offset: int = 0) -> list[tuple[int, int, Segments]]:
+    """The start, end and segments of each."""
     paths = []
-    if (frame := _FRAME.fullmatch(text)) and (parts := _parts(frame["file"])):
-        paths.append((0, offset := frame.end("file"), parts))
+    if (frame := _FRAME.fullmatch(text)) and (segments := _segments(frame["file"])):
+        paths.append((0, offset := frame.end("file"), segments))
     for found in _PATH.finditer(text, offset):
-        if (parts := _parts(found["rest"])) and _is_on_disk(found["start"], parts):
-            paths.append((*found.span(), parts))
+        if (segments := _segments(found["rest"])) and _is_on_disk(found["start"], segments):
+            paths.append((*found.span(), segments))
     return paths
 
 
-def _parts(path: str) -> Parts:
+def _segments(path: str) -> Segments:
     return tuple(filter(None, _SEPARATORS.split(path)))[-_LONGEST_PATH:]
 
 
-def _is_on_disk(start: str, parts: Parts) -> bool:
-    if len(parts) == 1:
-        return start.startswith("~") or bool(_INDUCTOR.fullmatch(parts[0]))
-    return start != "/" or bool(_FILE.search(parts[-1]) or _MOUNT.fullmatch(parts[0]) or _users_in(parts))
+def _is_on_disk(start: str, segments: Segments) -> bool:
+    if len(segments) == 1:
+        return start.startswith("~") or bool(_INDUCTOR.fullmatch(segments[0]))
+    return start != "/" or bool(_FILE.search(segments[-1]) or _MOUNT.fullmatch(segments[0]) or _users_in(segments))
 
 
-def _users_in(parts: Parts) -> list[str]:
-    in_homes = [parts[depth] for depth in range(1, len(parts)) if _HOMES.fullmatch(parts[depth - 1])]
+def _users_in(segments: Segments) -> list[str]:
+    in_homes = [segments[depth] for depth in range(1, len(segments)) if _HOMES.fullmatch(segments[depth - 1])]
     # Below a home, a folder called `users` is the project's own.
     first = next((name for name in in_homes if not _HOMES.fullmatch(name)), None)
-    in_caches = [found[1] for name in parts if (found := _INDUCTOR.fullmatch(name))]
+    in_caches = [found[1] for name in segments if (found := _INDUCTOR.fullmatch(name))]
     return [name for name in (first, *in_caches) if name and not _FILE.search(name)]

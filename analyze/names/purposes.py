@@ -1,6 +1,7 @@
 """What a piece of work is in a model: its purpose, by purposes.toml, and its part, by parts.toml."""
 
 import re
+from collections.abc import Sequence
 
 from analyze.names.patterns import compiled, data_file, first_label, searched
 
@@ -29,8 +30,14 @@ def family_of(name: str) -> str:
 
 def _label(kind: str, work_class: str, op: str | None, outer_op: str | None, kernel: str) -> str | None:
     """Of the first rule that fits. purposes.toml explains the keys."""
-    has_op, either = op is not None, [op, kernel]
-    names = {"op": [op], "outer_op": [outer_op], "kernel": [kernel], "name": either, "unless": either}
+    has_op, either = op is not None, (op, kernel)
+    names: dict[str, Sequence[str | None]] = {
+        "op": [op],
+        "outer_op": [outer_op],
+        "kernel": [kernel],
+        "name": either,
+        "unless": either,
+    }
 
     def holds(key: str, pattern: str | list[str]) -> bool:
         is_found = any(name and compiled(pattern).search(searched(name)) for name in names[key])

@@ -12,7 +12,7 @@ _MOST_DIGITS = 12  # a longer number is no count of tokens
 
 
 class Batch(NamedTuple):
-    """What one pass worked on. None is unknown."""
+    """What one iteration worked on. None is unknown."""
 
     kind: str | None = None
     requests: int | None = None
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 
 
 def batch_of(range_name: str, engine: str | None = None) -> Batch | None:
-    """None if this is no engine's range around a pass."""
+    """None if this is no engine's range around an iteration."""
     patterns = data_file("serving")["iteration"]
     for pattern in patterns["counted"]:
         if found := re.fullmatch(pattern, range_name):
@@ -37,7 +37,7 @@ def batch_of(range_name: str, engine: str | None = None) -> Batch | None:
             if kind is None:
                 return None
             batch = _listed(kind, found["figures"], is_one_token_each=found["mode"] == "DECODE")
-            return _sure_part(batch) if engine in patterns["partly_listed_by"] else batch
+            return _sure_figures(batch) if engine in patterns["partly_listed_by"] else batch
     return Batch() if re.fullmatch(patterns["bare"], range_name) else None
 
 
@@ -70,7 +70,7 @@ def _listed(kind: str, text: str, is_one_token_each: bool) -> Batch:
         return _sum(*(figures[key] for key in keys if key in figures)) or None
 
     requests = figures.get("bs")
-    if kind == "decode" and figures.get("p"):  # ATOM calls a pass with prompts in it a decode too
+    if kind == "decode" and figures.get("p"):  # ATOM calls an iteration with prompts in it a decode too
         kind = "mixed"
     tokens = total("c_sq", "g_sq") or total("toks", "tok") or (requests if is_one_token_each else None)
     padded = next((_count(digits) for key, _, digits in found if key == "bs"), None)
@@ -84,7 +84,7 @@ def _listed(kind: str, text: str, is_one_token_each: bool) -> Batch:
     )
 
 
-def _sure_part(listed: Batch) -> Batch:
+def _sure_figures(listed: Batch) -> Batch:
     if listed.kind == "prefill":
         return Batch(prompts=listed.requests, prompt_tokens=listed.tokens)
     return listed._replace(tokens=None, prompts=0, prompt_tokens=0) if listed.kind == "decode" else listed

@@ -32,13 +32,13 @@ def with_graph_times_in_order(trace: Trace) -> Trace:
     is_mixed_up = (pl.col("after").sum() < _SCATTER_LEFT * pl.col("before").sum()) & (
         pl.col("runs").median() >= _FEWEST_RUNS
     )
-    mended = both.filter(is_mixed_up.over(_REPLAY), pl.col("start") != pl.col("new_start"))
-    if mended.is_empty():
+    repaired = both.filter(is_mixed_up.over(_REPLAY), pl.col("start") != pl.col("new_start"))
+    if repaired.is_empty():
         return trace
     gpu = trace.gpu.with_columns(
-        trace.gpu[name].clone().scatter(mended["index"], mended[f"new_{name}"]) for name in _TIMES
+        trace.gpu[name].clone().scatter(repaired["index"], repaired[f"new_{name}"]) for name in _TIMES
     )
-    text = f"{counted(mended.height, 'replayed kernel')} had the times of others in the same graph."
+    text = f"{counted(repaired.height, 'replayed kernel')} had the times of others in the same graph."
     return replace(trace, gpu=gpu, notices=[*trace.notices, notice("mixed_up_times", text)])
 
 

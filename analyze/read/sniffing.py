@@ -1,4 +1,4 @@
-"""Tell by its content whether a file holds a trace, so that no output takes its place."""
+"""Detect by its content whether a file holds a trace, so that no output takes its place."""
 
 import re
 from pathlib import Path

@@ -20,7 +20,7 @@ _NO_WORKERS = "it has no workers. Waiting for one; press Ctrl-C to give up."
 
 
 def reduce_on_cluster(
-    paths: list[Path], options: Options, scheduler: str, tell: Callable[[str], None]
+    paths: list[Path], options: Options, scheduler: str, warn: Callable[[str], None]
 ) -> Generator[Rank, None, None]:
     try:
         import distributed
@@ -35,7 +35,7 @@ def reduce_on_cluster(
         pending = deque(client.map(reduce_rank, [path.absolute() for path in paths], options=options, pure=False))
         while pending:  # a future that is let go frees its result on the cluster
             try:
-                yield _result(pending[0], lambda: tell(f"--scheduler {scheduler}: {_NO_WORKERS}"))
+                yield _result(pending[0], lambda: warn(f"--scheduler {scheduler}: {_NO_WORKERS}"))
             except (dask.KilledWorker, ImportError) as error:
                 yield Rank(error=f"its worker failed ({error}). Check that workers have kinetoscope and enough memory.")
             except (CancelledError, OSError):

@@ -50,7 +50,7 @@ def labels(paths: list[Path]) -> list[str]:
 
 
 def names_in(folder: Path, paths: list[Path]) -> list[str]:
-    """As they are on disk. A host's name stays, as it tells ranks apart and says where a straggler runs."""
+    """As they are on disk. A host's name stays, as it distinguishes ranks and says where a straggler runs."""
     return [_as_text(path.relative_to(folder).as_posix()) for path in paths]
 
 

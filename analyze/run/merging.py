@@ -1,4 +1,4 @@
-"""`analyze merge`: one trace for a viewer, from a job's folder or from part of one trace."""
+"""`analyze merge`: one trace for a viewer, from a job's folder or from some steps of one trace."""
 
 import zlib
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _QUICK = 1  # gzip's level: the file is for one look, and higher levels would ta
 _ABOUT_THE_FILES = ("unreadable_trace", "duplicate_rank", "truncated", "invalid_json", "bad_time", "mixed_up_times")
 
 
-class Part(NamedTuple):
+class Input(NamedTuple):
     path: Path
     name: str
     options: Options
@@ -36,9 +36,9 @@ class Part(NamedTuple):
     clock_offset_ns: int | None = None
 
 
-def parts_of_folder(
+def inputs_of_folder(
     folder: Path, ranks: str | None, options: Options, workers: Workers
-) -> tuple[list[Part], list[Notice]]:
+) -> tuple[list[Input], list[Notice]]:
     """All ranks are read, since two that share no collective are aligned through others."""
     wanted, paths = number_spans("--ranks", ranks, "ranks"), files.candidates(folder)
     every_step = replace(options, steps=None, iterations=None)
@@ -53,17 +53,17 @@ def parts_of_folder(
     lacking = lacking.filter(~pl.col("member").is_in(steps["member"].drop_nulls().implode()).fill_null(False))
     traces = traces.join(steps.group_by("id").agg("step"), on="id", maintain_order="left")
 
-    parts = []
+    inputs = []
     for row in traces.rows(named=True):
         own = replace(options, steps=",".join(map(str, row["step"]))) if options.steps else options
         rank = None if row["member"] is None else row["rank"]
-        parts.append(Part(paths[row["id"]], row["trace"], own, rank, row["clock_offset_ns"]))
+        inputs.append(Input(paths[row["id"]], row["trace"], own, rank, row["clock_offset_ns"]))
     notices = [found for found in roster.notices if found.code in _ABOUT_THE_FILES]
     if lacking.height:
         notices.append(notice("missing_steps", f"None of those steps is in {some(lacking['trace'].to_list())}."))
-    if len(parts) > 1 and (unaligned := [part.name for part in parts if part.clock_offset_ns is None]):
+    if len(inputs) > 1 and (unaligned := [entry.name for entry in inputs if entry.clock_offset_ns is None]):
         notices.append(notice("unaligned_clock", f"No collective of {some(unaligned)} matches another rank's."))
-    return parts, notices
+    return inputs, notices
 
 
 def _chosen(table: pl.DataFrame, column: str, spans: list[tuple[int, float]], asked: str) -> pl.DataFrame:
@@ -77,8 +77,8 @@ def _chosen(table: pl.DataFrame, column: str, spans: list[tuple[int, float]], as
 class MergedTrace:
     """The counts and `notices` are complete once `content` is used up."""
 
-    def __init__(self, parts: list[Part], use_cache: bool, watch: Watch) -> None:
-        self._parts, self._use_cache, self._watch = parts, use_cache, watch
+    def __init__(self, inputs: list[Input], use_cache: bool, watch: Watch) -> None:
+        self._inputs, self._use_cache, self._watch = inputs, use_cache, watch
         self._copier = Copier()
         self.bytes = 0
         self.notices: list[Notice] = []
@@ -97,20 +97,21 @@ class MergedTrace:
 
     def _texts(self) -> Iterator[bytes]:
         sources = [
-            {"trace": part.name, "rank": part.rank, "clock_offset_ns": part.clock_offset_ns} for part in self._parts
+            {"trace": entry.name, "rank": entry.rank, "clock_offset_ns": entry.clock_offset_ns}
+            for entry in self._inputs
         ]
         yield files.MERGED_START + orjson.dumps(sources) + b',\n"traceEvents":[\n'
         origin = None
-        for part in self._parts:
-            source = TraceSource(part.path, part.options, use_cache=self._use_cache, watch=self._watch)
+        for entry in self._inputs:
+            source = TraceSource(entry.path, entry.options, use_cache=self._use_cache, watch=self._watch)
             excerpt = source.excerpt()
             self.notices += [found for found in source.tables().notices if found.code in _ABOUT_THE_FILES]
             del source  # its tables are not needed for the copying
-            own_origin = excerpt.base_time_ns - (part.clock_offset_ns or 0)
+            own_origin = excerpt.base_time_ns - (entry.clock_offset_ns or 0)
             origin = own_origin if origin is None else origin
-            placing = Placing(part.name if part.rank is None else f"rank {part.rank}", own_origin - origin)
-            with blocks_of(part.path) as blocks:
-                yield from self._copier.events(blocks, excerpt, placing if len(self._parts) > 1 else None)
+            placing = Placing(entry.name if entry.rank is None else f"rank {entry.rank}", own_origin - origin)
+            with blocks_of(entry.path) as blocks:
+                yield from self._copier.events(blocks, excerpt, placing if len(self._inputs) > 1 else None)
         header = {
             key: value for key, value in self._copier.header.items() if key not in ("traceEvents", files.MERGED_KEY)
         }

@@ -125,7 +125,7 @@ def test_bad_formulas(tmp_path, text, says):
 
 
 @pytest.mark.parametrize("version", ["version = 1\n", ""])
-def test_version_1_still_classes_and_is_told_how_to_get_costs(tmp_path, version):
+def test_version_1_still_classes_and_learns_how_to_get_costs(tmp_path, version):
     trace = run(TraceBuilder(), "mine::w4", ARGUMENTS, "kernel")
     summary = trace.load(tmp_path, rules=rules_file(tmp_path, version + GEMM)).summary
     assert (summary["gemm_share"], summary["gemm_flops"]) == (1, None)

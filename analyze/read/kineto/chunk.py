@@ -10,14 +10,14 @@ from analyze.read import limits
 from analyze.read.kineto.boundaries import BETWEEN_OBJECTS, IncompleteError, next_event, strict_value
 from analyze.read.kineto.events import Event, decode_event, decode_list
 from analyze.read.kineto.packing import PackedEvents, pack
-from analyze.read.kineto.repair import mend
+from analyze.read.kineto.repair import repair
 
 _BROKEN = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SEPARATORS = re.compile(rb"[\s,]*")
 _NEXT_KEY = rb'"[^"\n]*(?:\Z|"\s*(?::|\Z))'  # or as much of one as a file that was cut short holds
 _AFTER_EVENT = re.compile(rb'[\s,]*(?:\{\s*(?:"|\}|\Z)|\][\s,]*(?:\Z|\}|%s)|\Z)' % _NEXT_KEY)
 _LIST_END = re.compile(rb'\}[\s,]*(?=\][\s,]*(?:\Z|\}\s*\Z|"[^"\n]*"\s*:))')
-_MENDABLE_BYTES = 1 << 18  # mending is slow, and real events are far shorter
+_REPAIRABLE_BYTES = 1 << 18  # repairing is slow, and real events are far shorter
 _texts = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -93,11 +93,11 @@ class _Salvage:
             if found[1] == len(data) and not self._last:
                 raise IncompleteError  # a raw quote in a name can look like the event's end
             lacks_time = isinstance(found[0], dict) and found[0].get("ph") == "X" and "ts" not in found[0]
-            if lacks_time and (end := self._mended_event(start, b'"ts":')):
+            if lacks_time and (end := self._repaired_event(start, b'"ts":')):
                 return end
             if self._keep(data[start : found[1]]):
                 return found[1]
-        if end := self._mended_event(start, b'"ts":') or self._mended_event(start, b""):
+        if end := self._repaired_event(start, b'"ts":') or self._repaired_event(start, b""):
             return end
         resume = BETWEEN_OBJECTS.search(data, start) or _LIST_END.search(data, start)
         if resume is None:
@@ -105,20 +105,20 @@ class _Salvage:
         self._result.lost += 1
         return resume.start() + 1
 
-    def _mended_event(self, start: int, needed: bytes) -> int | None:
+    def _repaired_event(self, start: int, needed: bytes) -> int | None:
         data = self._data
         following = next_event(data, start)
-        if following is None and not self._last and len(data) - start < _MENDABLE_BYTES:
+        if following is None and not self._last and len(data) - start < _REPAIRABLE_BYTES:
             raise IncompleteError
-        piece = data[start : min(following or len(data), start + _MENDABLE_BYTES)]
+        piece = data[start : min(following or len(data), start + _REPAIRABLE_BYTES)]
 
         def is_event(text: bytes, end: int) -> bool:
             return text.startswith(b"{") and needed in text and bool(_AFTER_EVENT.match(data, start + end))
 
-        if not ((mended := mend(piece, is_event)) and self._keep(mended[0])):
+        if not ((repaired := repair(piece, is_event)) and self._keep(repaired[0])):
             return None
         self._result.repaired += 1
-        return start + mended[1]
+        return start + repaired[1]
 
     def _keep(self, text: bytes) -> bool:
         if len(text) > limits.EVENT_BYTES:

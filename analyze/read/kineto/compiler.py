@@ -1,4 +1,4 @@
-"""The part of capture's metadata that concerns torch.compile and CUDA graphs. docs/capture.md has the format."""
+"""What capture's metadata says of torch.compile and CUDA graphs. docs/capture.md has the format."""
 
 from typing import Any
 

@@ -11,7 +11,7 @@ from analyze.read.kineto.events import DRAWN_ON_GPU, GPU_WORK, KIND_OF, NO_ARGS,
 from analyze.read.kineto.packing import LONGEST_US
 from analyze.read.kineto.values import as_whole
 
-Piece = Span | None  # the part of an event that is kept; None for all of it
+Piece = Span | None  # the stretch of an event that is kept; None for all of it
 _WHOLE: list[Piece] = [None]
 _ARROWS = ("s", "t", "f")
 _LAUNCH_ARROWS = ("ac2g", "async_gpu", "async")  # their id is a correlation

@@ -46,7 +46,7 @@ class Document:
         return (decoded.events for decoded in self._decoded(keeps_text=False))
 
     def as_written(self) -> Iterator[list[tuple[Event, bytes]]]:
-        """Each event with its text, mended where that was broken."""
+        """Each event with its text, repaired where that was broken."""
         return (decoded.written for decoded in self._decoded(keeps_text=True))
 
     def _decoded(self, keeps_text: bool) -> Iterator[Decoded]:

@@ -7,7 +7,7 @@ import orjson
 
 from analyze.model.header import Device, Header, ProcessGroup
 from analyze.read.kineto.compiler import compiler_record
-from analyze.read.kineto.repair import mend
+from analyze.read.kineto.repair import repair
 from analyze.read.kineto.values import as_list, as_object, as_positive, as_text, as_whole
 
 CAPTURE_KEY = "kinetoscope"
@@ -35,9 +35,9 @@ def header_keys(head: bytes, tail: bytes) -> tuple[dict[str, Any], bool]:
 
 def _salvaged(text: bytes, key: str) -> Any:
     found = re.search(rb'"%s"\s*:' % key.encode(), text)
-    mended = found and mend(text[found.end() :], lambda *_: True)
+    repaired = found and repair(text[found.end() :], lambda *_: True)
     try:
-        return orjson.loads(mended[0]) if mended else None
+        return orjson.loads(repaired[0]) if repaired else None
     except orjson.JSONDecodeError:
         return None
 

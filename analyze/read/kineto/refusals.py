@@ -7,7 +7,7 @@ from analyze.model.errors import UnreadableError
 from analyze.read.foreign import HOW_TO_RECORD, NSIGHT
 from analyze.read.kineto.events import LEGACY_GPU
 
-_TELLING_BYTES = 1 << 16  # the keys that tell a format come early
+_EARLY_BYTES = 1 << 16  # the keys that identify a format come early
 _DEVICE_EVENTS_PER_OP = 0.02  # a device runs something for every few ops; far fewer events are some tool's notes
 _BY_CONTENT = (
     (rb'"(CudaEvent|NvtxEvent|TraceProcessEvent)"|"type"\s*:\s*"String"', NSIGHT),
@@ -23,7 +23,7 @@ _BY_CONTENT = (
 
 def without_events(data: bytes, otherwise: str | None = None) -> UnreadableError:
     for pattern, what in _BY_CONTENT:
-        if re.search(pattern, data[:_TELLING_BYTES]):
+        if re.search(pattern, data[:_EARLY_BYTES]):
             return UnreadableError(f"it seems to be {what}")
     return UnreadableError(otherwise or f"it has no traceEvents list, so it is not a profiler trace. {HOW_TO_RECORD}")
 

@@ -1,4 +1,4 @@
-"""Mend one JSON value as the profiler's string formatting breaks it."""
+"""Repair one JSON value as the profiler's string formatting breaks it."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ class _StuckError(Exception):
     pass
 
 
-def mend(data: bytes, accept: Callable[[bytes, int], bool]) -> tuple[bytes, int] | None:
+def repair(data: bytes, accept: Callable[[bytes, int], bool]) -> tuple[bytes, int] | None:
     """Valid JSON for the value that `data` starts with, and where it ends.
 
     A raw quote makes a string's end ambiguous. The nearest plausible end is tried first, then later ones,
@@ -32,21 +32,21 @@ def mend(data: bytes, accept: Callable[[bytes, int], bool]) -> tuple[bytes, int]
     """
     ends_to_skip: Counter[int] = Counter()
     for _ in range(_ATTEMPTS):
-        mender = _Mender(data, ends_to_skip)
+        repairer = _Repairer(data, ends_to_skip)
         try:
-            text = mender.value(_CLOSES_MEMBER, 0)
-            if accept(text, mender.at):
-                return text, mender.at
+            text = repairer.value(_CLOSES_MEMBER, 0)
+            if accept(text, repairer.at):
+                return text, repairer.at
         except _StuckError:
             pass
-        suspect = mender.last_raw_string if mender.last_raw_string is not None else mender.last_string
+        suspect = repairer.last_raw_string if repairer.last_raw_string is not None else repairer.last_string
         if suspect is None:
             return None
         ends_to_skip[suspect] += 1
     return None
 
 
-class _Mender:
+class _Repairer:
     def __init__(self, data: bytes, ends_to_skip: Counter[int]) -> None:
         self._data = data
         self._ends_to_skip = ends_to_skip

@@ -31,7 +31,7 @@ class _GrowingTable:
     def __init__(self, columns: tuple[str, ...]) -> None:
         self.height = 0
         self._columns = columns
-        self._parts: list[pl.DataFrame] = []
+        self._frames: list[pl.DataFrame] = []
         self._pending: list[Cells] = []
         self._pending_starts: list[bytes] = []
 
@@ -44,15 +44,15 @@ class _GrowingTable:
 
     def take(self) -> pl.DataFrame:
         """All rows. They are let go here, so that there is only one copy."""
-        if self._pending or not self._parts:
+        if self._pending or not self._frames:
             self._flush()
-        return joined(self._parts)
+        return joined(self._frames)
 
     def _flush(self) -> None:
         cells = np.concatenate(self._pending or [np.empty((0, len(self._columns)), np.int64)])
         starts = _nanoseconds(SEPARATOR.join(self._pending_starts)) if self._pending else np.empty(0, np.int64)
         columns = [_column(name, cells[:, index]) for index, name in enumerate(self._columns)]
-        self._parts.append(pl.DataFrame([*columns, _column("start", starts)]))
+        self._frames.append(pl.DataFrame([*columns, _column("start", starts)]))
         self._pending, self._pending_starts = [], []
 
 
