@@ -105,7 +105,7 @@ class MergedTrace:
         for entry in self._inputs:
             source = TraceSource(entry.path, entry.options, use_cache=self._use_cache, watch=self._watch)
             excerpt = source.excerpt()
-            self.notices += [found for found in source.tables().notices if found.code in _ABOUT_THE_FILES]
+            self.notices += [found for found in source.scope().linked.notices if found.code in _ABOUT_THE_FILES]
             del source  # its tables are not needed for the copying
             own_origin = excerpt.base_time_ns - (entry.clock_offset_ns or 0)
             origin = own_origin if origin is None else origin
