@@ -48,8 +48,10 @@ def test_a_wait_that_the_ranks_own_kernels_hide_costs_nothing(tmp_path):
     job = MadeJob(2)
     for _ in range(3):
         began = job.now[0]
-        job.data_parallel([1000, 1500])
+        job.all_compute([1000, 1500])
+        job.all_reduce()
         job.traces[0].kernel("sgemm", began + 1000, 600, launch=began + 10, stream=8)
+        job.data_parallel([1000, 1000])  # this transfer holds both, and is no wait
     result = ranks(job, tmp_path)
     assert by(result, "ranks", "rank", "wait_per_step_us") == {0: 0, 1: 0}
 
