@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 
-from analyze.analysis.findings.registry import RULES
+from analyze.analysis.findings.finding import all_codes
 from analyze.model.notices import CONSEQUENCES
 from analyze.model.vocabulary import IDLE_CAUSES
 from analyze.report.schema import Kind, schemas
@@ -61,7 +61,7 @@ def test_python_examples(checkout, monkeypatch):
 def test_every_code_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     tables = (name for kind in get_args(Kind) for name in schemas(kind))
-    names = (*CONSEQUENCES, *IDLE_CAUSES, *(rule.__name__ for rule in RULES), *tables)
+    names = (*CONSEQUENCES, *IDLE_CAUSES, *all_codes(), *tables)
     assert [name for name in names if f"`{name}`" not in manual] == []
 
 

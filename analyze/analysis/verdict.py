@@ -52,7 +52,7 @@ class _Waiting:
 
 @once_for_steps
 def verdict(scope: Scope) -> tuple[str | None, str]:
-    """The bound of the step without the profiler, and why. What the trace lacks comes first."""
+    """The bound of the unprofiled step, and why. What the trace lacks comes first."""
     lacks = lacks_of(scope)
     if lacks.missing:
         return None, lacks.missing

@@ -134,7 +134,8 @@ def with_cudagraph_frame(trace):
 )
 def test_graphs_that_were_asked_for_and_not_replayed(findings, step, compiler):
     found = findings(step, step, **compiler)
-    assert found["graphs_not_replayed"]["saving_us"] == pytest.approx(0.98 * 202, abs=3)
+    # Two launches of 100 µs become one call, which takes no more than 10.
+    assert 202 - 10 <= found["graphs_not_replayed"]["saving_us"] < 202
     assert "1 compiled graph as 2 separate launches" in found["graphs_not_replayed"]["evidence"]
     assert ("mutated inputs" in found["graphs_not_replayed"]["evidence"]) == bool(compiler)
     assert "reduce-overhead" not in found["launch_bound"]["fix"]

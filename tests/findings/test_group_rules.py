@@ -2,10 +2,9 @@
 
 import pytest
 
-from analyze.analysis.findings import group_rules
-from analyze.analysis.findings.registry import RULES
 from tests.builders import AUTOGRAD, MAIN, TraceBuilder, by
 from tests.compare.jobs import pipeline
+from tests.findings.test_rules import codes_in
 
 BIG = [[4096, 4096], [4096, 6400]]
 
@@ -30,36 +29,36 @@ def micro_batch(trace, number, reduces):
     trace.now += 20
 
 
-def small_collectives(trace, mended=False):
+def small_collectives(trace, fixed=False):
     gemm(trace)
-    for _ in range(1 if mended else 100):
+    for _ in range(1 if fixed else 100):
         collective(trace, "allreduce", 50, size=1000)
 
 
-def reduce_every_microbatch(trace, mended=False):
+def reduce_every_microbatch(trace, fixed=False):
     for number in range(4):
-        micro_batch(trace, number, reduces=not mended or number == 3)
+        micro_batch(trace, number, reduces=not fixed or number == 3)
 
 
-def fsdp_prefetch(trace, mended=False):
+def fsdp_prefetch(trace, fixed=False):
     for layer in range(4):
         with trace.inside(f"module/block/layers.{layer}"):
             collective(trace, "_allgather_base", 800)
-            if mended and layer:  # it runs beside the block before
+            if fixed and layer:  # it runs beside the block before
                 trace.events[-1] |= {"ts": trace.events[-1]["ts"] - 900, "tid": 20}
                 trace.events[-1]["args"]["stream"] = 20
                 trace._gpu_free -= 800
             gemm(trace)
 
 
-def last_bucket(trace, mended=False):
-    micro_batch(trace, 0, reduces=not mended)
+def last_bucket(trace, fixed=False):
+    micro_batch(trace, 0, reduces=not fixed)
 
 
-def tensor_parallel(trace, mended=False):
+def tensor_parallel(trace, fixed=False):
     for _ in range(4):
         gemm(trace)
-        collective(trace, "allreduce", 600, "ep" if mended else "tp")
+        collective(trace, "allreduce", 600, "ep" if fixed else "tp")
 
 
 def pipeline_bubble(trace):
@@ -67,8 +66,15 @@ def pipeline_bubble(trace):
     trace.header, trace.events = made.header, made.events
 
 
+def exposed_communication(trace, fixed=False):
+    if not fixed:
+        trace.run("record_param_comms", "ncclDevKernel_AllReduce", gpu=6000)
+    gemm(trace)
+
+
 SAVINGS = {
-    small_collectives: 99 * 50 - 1,  # one call stays, and 100 kB take 1 µs
+    exposed_communication: 6000,
+    small_collectives: 99 * 50,  # one call stays
     reduce_every_microbatch: 3 * 3000,
     fsdp_prefetch: 3 * 800,  # the first has nothing to hide behind
     last_bucket: 3000,
@@ -84,8 +90,7 @@ def savings(folder, plant, **how):
 
 
 def test_every_rule_has_a_planted_fault():
-    rules = {rule.__name__ for rule in RULES if rule.__module__ == group_rules.__name__}
-    assert rules == {plant.__name__ for plant in SAVINGS}
+    assert codes_in("communication") == {plant.__name__ for plant in SAVINGS}
 
 
 @pytest.mark.parametrize("plant", SAVINGS, ids=lambda plant: plant.__name__)
@@ -97,7 +102,12 @@ def test_planted_fault(tmp_path, plant):
     "plant", [plant for plant in SAVINGS if plant is not pipeline_bubble], ids=lambda plant: plant.__name__
 )
 def test_a_job_without_the_fault_is_not_advised(tmp_path, plant):
-    assert plant.__name__ not in savings(tmp_path, plant, mended=True)
+    assert plant.__name__ not in savings(tmp_path, plant, fixed=True)
+
+
+def test_a_gpu_that_mostly_waits_for_a_collective_is_bound_by_it(tmp_path):
+    exposed_communication(trace := TraceBuilder())
+    assert trace.load(tmp_path).summary["bound"] == "communication"
 
 
 def test_ops_between_backwards_nodes_begin_no_micro_batch(tmp_path):

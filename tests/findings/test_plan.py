@@ -42,14 +42,15 @@ def test_a_sure_gain_goes_before_a_somewhat_larger_upper_bound():
 
 @pytest.fixture
 def tangle(tmp_path):
-    """Loading takes 20 ms a step, and hides 16 ms of slow GEMMs that padding would bring to 4 × 688 / 0.7 µs."""
+    """Loading takes 20 ms a step, and hides 16 ms of GEMMs. Padded, each would take 1 ms, as one of them does."""
     trace = TraceBuilder()
     for step in range(3):
         with trace.inside(f"ProfilerStep#{step}"):
             trace.range(LOADER, trace.now, 20_000)
             trace.now += 20_000
+            trace.run("aten::mm", "gemm_bf16", gpu=1000, dims=BIG)
             for _ in range(4):
-                trace.run("aten::mm", "cutlass_tensorop_bf16_align1", gpu=4000, dims=[[4096, 4096], [4096, 6401]])
+                trace.run("aten::mm", "cutlass_tensorop_bf16_align1", gpu=3750, dims=[[4096, 4096], [4096, 6401]])
     return trace.load(tmp_path, steps="1-")
 
 
@@ -62,7 +63,7 @@ def test_the_plan_gives_the_step_after_each_fix_as_whatif_does(tangle):
     plan = by(tangle, "plan", "code", "step_us")
     assert list(plan.items()) == [
         ("dataloader", pytest.approx(16_000, rel=0.002)),
-        ("misaligned_gemm", pytest.approx(4 * 688 / 0.7, rel=0.002)),
+        ("misaligned_gemm", pytest.approx(5 * 1000, rel=0.002)),
     ]
     assert tangle.whatif(fix=plan).summary["predicted_step_us"] == plan["misaligned_gemm"]
     assert tangle.whatif(fix="dataloader").table("plan")["code"].to_list() == ["misaligned_gemm"]
@@ -82,7 +83,8 @@ def test_fixes_of_the_same_work_overlap(tmp_path):
 
 def test_a_fix_too_small_to_list_can_still_be_asked_for(tmp_path):
     trace = TraceBuilder()
-    trace.run("aten::mm", "cutlass_tensorop_bf16_align1", gpu=1983, dims=[[4096, 4096], [4096, 6401]])
+    trace.run("aten::mm", "cutlass_tensorop_bf16_align1", gpu=2000, dims=[[4096, 4096], [4096, 6401]])
+    trace.run("aten::mm", "gemm_bf16", gpu=1000, dims=BIG)
     trace.run("aten::cumsum", gpu=98_000)
     result = trace.load(tmp_path)
     assert result.table("findings").is_empty() and result.table("plan").is_empty()

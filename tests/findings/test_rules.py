@@ -1,13 +1,19 @@
-"""Each rule on a small planted fault. Kernels of 1000 µs keep the GPU the limit; of 5 µs, the host."""
+"""Each rule on a small planted fault. Kernels of 1000 µs keep the GPU the limit; of 5 µs, the host.
+
+A saving is checked against the same job built without the fault. Where no one can know how fast that would be, two such
+jobs bound it: one at the hardware's limit, and one with a poor fix.
+"""
 
 import pytest
 
-from analyze.analysis.findings import compile_rules, group_rules, serving_gpu_rules, serving_host_rules
-from analyze.analysis.findings.registry import RULES
-from tests.builders import AUTOGRAD, TraceBuilder, by
+from analyze.analysis.findings.finding import all_causes
+from tests.builders import AUTOGRAD, EPOCH, TraceBuilder, by
 
-BIG = [[4096, 4096], [4096, 6400]]  # 215 GFLOP: 688 us at the A100's peak
-QKV = [[4, 8, 1024, 64]] * 3
+BIG = [[4096, 4096], [4096, 6400]]
+BIG_AT_PEAK = 688  # µs: 215 GFLOP at the A100's 312 TFLOP/s. A sound GEMM of this size reaches over half of that rate
+QKV = [[16, 32, 4096, 64]] * 3
+QKV_AT_PEAK = 7048  # µs: 4 × 16 × 32 × 4096² × 64 FLOPs
+FLASH_BEST, FLASH_POOR = 0.73, 0.4  # of that peak: the most that FlashAttention 2 and 1 reach (Dao 2023, abstract)
 
 
 def healthy(trace):
@@ -15,103 +21,102 @@ def healthy(trace):
         trace.run("aten::mm", "gemm_bf16", gpu=1000, dims=BIG)
 
 
-def dataloader(trace):
-    trace.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 0, 6000)
-    trace.now = 6000
+def dataloader(trace, loading=6000):
+    trace.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 0, loading)
+    trace.now = loading
     healthy(trace)
 
 
-def allocator(trace):
-    trace.op("aten::empty", 0, 2000)
-    trace.call("cudaMalloc", 0, 2000)
-    trace.now = 2000
+def allocator(trace, allocating=2000):
+    trace.op("aten::empty", 0, allocating)
+    trace.call("cudaMalloc", 0, allocating)
+    trace.now = allocating
     healthy(trace)
 
 
-def pageable_copy(trace):
-    copy = trace.call("cudaMemcpyAsync", 0, 5010)
-    trace.kernel("Memcpy HtoD (Pageable -> Device)", 5, 5000, cat="gpu_memcpy", correlation=copy, bytes=1 << 26)
-    trace.now = 5010
+def pageable_copy(trace, exposed=5000):
+    copy = trace.call("cudaMemcpyAsync", 0, exposed + 10)
+    trace.kernel("Memcpy HtoD (Pageable -> Device)", 5, exposed, cat="gpu_memcpy", correlation=copy, bytes=1 << 26)
+    trace.now = exposed + 10
     healthy(trace)
 
 
-def launch_bound(trace):
+def launch_bound(trace, host=100):
     for _ in range(50):
-        trace.run("aten::mm", "gemm_bf16", host=100, dims=[[8, 8], [8, 8]])
+        trace.run("aten::mm", "gemm_bf16", host=host, dims=[[8, 8], [8, 8]])
 
 
-def sync(trace):
+def sync(trace, waits=True):
     for _ in range(5):
         trace.run("aten::mm", "gemm_bf16", gpu=1000, dims=BIG)
-        trace.op("aten::item", trace.now, 1000)
-        trace.call("cudaStreamSynchronize", trace.now + 1, 998)
-        trace.now += 1300
+        if waits:
+            trace.op("aten::item", trace.now, 1000)
+            trace.call("cudaStreamSynchronize", trace.now + 1, 998)
+            trace.now += 1000
+        trace.now += 300
 
 
-def host_pause(trace):
+def host_pause(trace, pause=20_000):
     trace.op("aten::empty", 0, 1)
-    trace.now = 20_000
+    trace.now = pause
     healthy(trace)
 
 
-def unfused_optimizer(trace):
+def unfused_optimizer(trace, launches=40):
     with trace.inside("Optimizer.step#Adam.step"):
-        for _ in range(40):
+        for _ in range(launches):
             trace.run("aten::mul_", "elementwise", host=100)
     healthy(trace)
 
 
-def expert_loop(trace):
+def expert_loop(trace, experts=16, other_ops=0):
     trace.run("aten::topk")
-    for op in ["aten::mm", "aten::silu", "aten::mm"] * 16:
+    for op in ["aten::mm", "aten::silu", "aten::mm"] * experts + ["aten::index"] * other_ops:
         trace.run(op, host=100)
 
 
-def warmup(trace):
-    for step, wait in enumerate([4500, 0, 0]):
+def warmup(trace, loading=4500):
+    for step, wait in enumerate([loading, 0, 0]):
         with trace.inside(f"ProfilerStep#{step}"):
             trace.event("overhead", "Lazy Function Loading", trace.now, wait, pid=-1)
             trace.now += wait
             trace.run("aten::mm", "gemm_bf16", gpu=1000, host=1000, dims=BIG)
 
 
-def no_tensor_cores(trace):
+def no_tensor_cores(trace, gpu=12_000):
     for _ in range(4):
-        trace.run("aten::mm", "ampere_sgemm_128x64_nn", gpu=12_000, dims=BIG, dtype="float")
+        trace.run("aten::mm", "ampere_sgemm_128x64_nn", gpu=gpu, dims=BIG, dtype="float")
 
 
-def misaligned_gemm(trace):
+def misaligned_gemm(trace, gpu=4000):
     for _ in range(4):
-        trace.run("aten::mm", "cutlass_tensorop_bf16_align1", gpu=4000, dims=[[4096, 4096], [4096, 6401]])
+        trace.run("aten::mm", "cutlass_tensorop_bf16_align1", gpu=gpu, dims=[[4096, 4096], [4096, 6401]])
 
 
-def unfused_attention(trace):
-    for op in ("aten::bmm", "aten::_softmax", "aten::bmm"):
+def unfused_attention(trace, fused=None):
+    """QKV's scores are 17 GB, which take 11 ms to write or to read at the A100's 1.55 TB/s."""
+    unfused = [("aten::bmm", 12_000), ("aten::_softmax", 24_000), ("aten::bmm", 12_000)]
+    for op, gpu in [("aten::_scaled_dot_product_flash_attention", fused)] if fused else unfused:
+        trace.run(op, gpu=gpu)
+
+
+def attention_mask(trace, gpu=4 * QKV_AT_PEAK):
+    trace.run("aten::_scaled_dot_product_efficient_attention", gpu=gpu, dims=[*QKV, [16, 32, 4096, 4096]])
+
+
+def elementwise_chain(trace, passes=10):
+    """Each kernel reads a tensor and writes one."""
+    for op in (["aten::mul", "aten::add"] * 5)[:passes]:
         trace.run(op, gpu=1000)
     healthy(trace)
 
 
-def attention_mask(trace):
-    trace.run("aten::_scaled_dot_product_efficient_attention", gpu=3000, dims=[*QKV, [4, 8, 1024, 1024]])
-    healthy(trace)
-
-
-def elementwise_chain(trace):
-    for op in ["aten::mul", "aten::add"] * 5:
-        trace.run(op, gpu=1000)
-    healthy(trace)
-
-
-def recompute(trace):
+def recompute(trace, reruns=True):
     trace.node("MmBackward0", 0, 20, seq=1)
     trace.now = 1
-    trace.run("aten::mm", "gemm_bf16", gpu=1000, dims=BIG, seq=9, tid=AUTOGRAD)
+    if reruns:
+        trace.run("aten::mm", "gemm_bf16", gpu=1000, dims=BIG, seq=9, tid=AUTOGRAD)
     trace.now = 20
-    healthy(trace)
-
-
-def exposed_communication(trace):
-    trace.run("record_param_comms", "ncclDevKernel_AllReduce", gpu=6000)
     healthy(trace)
 
 
@@ -121,25 +126,28 @@ def profiler_overhead(trace):
     healthy(trace)
 
 
-# The saving by hand, and the verdict.
+# The verdict, and the arguments that build the job without the fault: at best, and at worst if that is uncertain.
 PLANTED = {
-    dataloader: (6000 - 100, "input"),
-    allocator: (2000, "host"),
-    pageable_copy: (0.9 * 5000, "input"),
-    launch_bound: (50 * 95, "host"),
-    sync: (4 * 308 + 6, "compute"),
-    host_pause: (20_000, "host"),
-    unfused_optimizer: (0.8 * 39 * 100, "host"),
-    expert_loop: ((1 - 2 / 16) * 47 * 100, "host"),
-    warmup: (4500 / 3, "host"),
-    no_tensor_cores: (4 * (12_000 - 688 / 0.7), "compute"),
-    misaligned_gemm: (4 * (4000 - 688 / 0.7), "compute"),
-    unfused_attention: (1000 + 2 * 0.45 * 1000, "compute"),
-    attention_mask: (0.65 * 3000, "compute"),
-    elementwise_chain: (10_000 - 1.5 * 1000, "memory"),
-    recompute: (1000, "compute"),
-    exposed_communication: (6000, "communication"),
-    profiler_overhead: (None, "compute"),
+    dataloader: ("input", {"loading": 0}, {"loading": 500}),
+    allocator: ("host", {"allocating": 0}),
+    # Pinned, 64 MiB take 2.1 ms over PCIe 4, and a side stream can hide them.
+    pageable_copy: ("input", {"exposed": 0}, {"exposed": 2100}),
+    launch_bound: ("host", {"host": 0}),
+    sync: ("compute", {"waits": False}),
+    host_pause: ("host", {"pause": 0}),
+    unfused_optimizer: ("host", {"launches": 1}, {"launches": 20}),
+    # Grouped, they are launched as one expert is, with some ops to sort the tokens and put them back.
+    expert_loop: ("host", {"experts": 1}, {"experts": 1, "other_ops": 9}),
+    warmup: ("host", {"loading": 0}),
+    no_tensor_cores: ("compute", {"gpu": BIG_AT_PEAK}, {"gpu": 2 * BIG_AT_PEAK}),
+    misaligned_gemm: ("compute", {"gpu": BIG_AT_PEAK}, {"gpu": 2 * BIG_AT_PEAK}),
+    unfused_attention: ("compute", {"fused": QKV_AT_PEAK / FLASH_BEST}, {"fused": QKV_AT_PEAK / FLASH_POOR}),
+    # A causal kernel has half of the work: at the best rate, or at that of the masked one.
+    attention_mask: ("compute", {"gpu": QKV_AT_PEAK / 2 / FLASH_BEST}, {"gpu": 2 * QKV_AT_PEAK}),
+    # Fused, the chain reads and writes once, and may have two more tensors to read.
+    elementwise_chain: ("memory", {"passes": 1}, {"passes": 2}),
+    recompute: ("compute", {"reruns": False}),
+    profiler_overhead: ("compute",),
 }
 
 
@@ -149,28 +157,62 @@ def analyzed(plant, tmp_path):
     return trace.load(tmp_path)
 
 
+def step_of(plant, **how):
+    """By the builder's own clock."""
+    plant(trace := TraceBuilder(), **how)
+    steps = sum(event["name"].startswith("ProfilerStep") for event in trace.events) or 1
+    return (max(event["ts"] + event["dur"] for event in trace.events) - EPOCH) / steps
+
+
+def saving_of(trace, folder, code):
+    return by(trace.load(folder), "findings", "code", "saving_us")[code]
+
+
+def codes_in(*topics):
+    return {cause.code for cause in all_causes() if cause.rule.__module__.rpartition(".")[2] in topics}
+
+
 def test_every_rule_has_a_planted_fault():
-    elsewhere = {module.__name__ for module in (compile_rules, group_rules, serving_gpu_rules, serving_host_rules)}
-    rules = {rule.__name__ for rule in RULES if rule.__module__ not in elsewhere}
-    assert rules == {plant.__name__ for plant in PLANTED}
+    assert codes_in("host", "launches", "kernels") == {plant.__name__ for plant in PLANTED}
 
 
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)
 def test_planted_fault(plant, tmp_path):
-    result, (saving, bound) = analyzed(plant, tmp_path), PLANTED[plant]
-    assert by(result, "findings", "code", "saving_us")[plant.__name__] == (saving and pytest.approx(saving, rel=0.03))
+    result, (bound, *fixed) = analyzed(plant, tmp_path), PLANTED[plant]
+    saving = by(result, "findings", "code", "saving_us")[plant.__name__]
+    match [step_of(plant) - step_of(plant, **how) for how in fixed]:
+        case [most, least]:
+            assert least < saving < most
+        case [real]:
+            assert saving == pytest.approx(real, rel=0.03)
+        case _:
+            assert saving is None
     assert saving is None or result.table("findings")["code"][0] == plant.__name__
     assert result.summary["bound"] == bound
     assert set(result.table("findings")["evidence_table"]) <= set(result.tables)
 
 
+def test_a_fused_update_saves_the_passes_over_memory_that_it_does_not_make(tmp_path):
+    # The tensors that each op of Adam reads and writes. Fused, it reads four and writes three.
+    passes = {"lerp_": 3, "mul_": 2, "addcmul_": 3, "sqrt": 2, "div_": 2, "add_": 2, "addcdiv_": 4}
+    trace = TraceBuilder()
+    with trace.inside("Optimizer.step#Adam.step"):
+        for op, count in passes.items():
+            trace.run(f"aten::_foreach_{op}", "multi_tensor_apply_kernel", gpu=1000 * count)
+    assert saving_of(trace, tmp_path, "unfused_optimizer") == pytest.approx((18 - 7) * 1000, rel=0.05)
+
+
 @pytest.mark.parametrize("activation", ["aten::silu", "aten::mish", "aten::hardswish", "aten::tanh"])
 def test_an_expert_loop_that_keeps_the_gpu_busy_saves_the_start_of_each_kernel(tmp_path, activation):
-    trace = TraceBuilder()
-    trace.run("aten::topk", gpu=300)
-    for op in ["aten::mm", activation, "aten::mm"] * 8:
-        trace.run(op, gpu=20)
-    assert by(trace.load(tmp_path), "findings", "code", "saving_us")["expert_loop"] == pytest.approx(24 * 2.5)
+    def saving(gpu):
+        trace = TraceBuilder()
+        trace.run("aten::topk", gpu=300)
+        for op in ["aten::mm", activation, "aten::mm"] * 8:
+            trace.run(op, gpu=gpu)
+        return saving_of(trace, tmp_path, "expert_loop")
+
+    # The work itself stays, and a kernel with none takes a few microseconds.
+    assert saving(20) == pytest.approx(saving(30)) and 1 <= saving(20) / 24 <= 5
 
 
 @pytest.mark.parametrize(
@@ -231,7 +273,7 @@ def test_a_graph_is_no_sure_gain_while_the_model_has_syncs(tmp_path):
 
 def test_the_advice_says_how_many_workers_keep_up(tmp_path):
     fix = by(analyzed(dataloader, tmp_path), "findings", "code", "fix")["dataloader"]
-    assert "at least 2 " in fix  # 6 ms of loading for 4 ms of kernels
+    assert "(at least 2 to keep up)" in fix  # 6 ms of loading for 4 ms of kernels
 
 
 def test_padded_gemms_are_expected_to_match_the_jobs_other_gemms(tmp_path):
@@ -243,31 +285,31 @@ def test_padded_gemms_are_expected_to_match_the_jobs_other_gemms(tmp_path):
 
 
 def test_fused_attention_also_drops_the_copies_around_its_matmuls(tmp_path):
-    trace = TraceBuilder()
-    healthy(trace)
-    for op in ("aten::copy_", "aten::bmm", "aten::_softmax", "aten::bmm", "aten::copy_"):
-        trace.run(op, gpu=1000)
-    healthy(trace)
-    saving = by(trace.load(tmp_path), "findings", "code", "saving_us")["unfused_attention"]
-    assert saving == pytest.approx(3 * 1000 + 2 * 0.45 * 1000, rel=0.01)
+    def saving(copies):
+        healthy(trace := TraceBuilder())
+        for op in (*copies, "aten::bmm", "aten::_softmax", "aten::bmm", *copies):
+            trace.run(op, gpu=1000)
+        healthy(trace)
+        return saving_of(trace, tmp_path, "unfused_attention")
+
+    assert saving(["aten::copy_"]) - saving([]) == pytest.approx(2 * 1000, rel=0.01)
 
 
 def test_autocast_speeds_fp32_attention_up_too(tmp_path):
-    trace = TraceBuilder()
-    no_tensor_cores(trace)
-    trace.run("aten::_scaled_dot_product_efficient_attention", "fmha_f32", gpu=9000, dims=QKV, dtype="float")
-    attention_flops = 4 * 4 * 8 * 1024 * 1024 * 64
-    saving = by(trace.load(tmp_path), "findings", "code", "saving_us")["no_tensor_cores"]
-    assert saving == pytest.approx(4 * (12_000 - 688 / 0.7) + 9000 - attention_flops / (0.45 * 312e6), rel=0.002)
+    no_tensor_cores(trace := TraceBuilder())
+    of_gemms = saving_of(trace, tmp_path, "no_tensor_cores")
+    trace.run("aten::_scaled_dot_product_efficient_attention", "fmha_f32", gpu=150_000, dims=QKV, dtype="float")
+    left = 150_000 - (saving_of(trace, tmp_path, "no_tensor_cores") - of_gemms)
+    assert QKV_AT_PEAK / FLASH_BEST < left < QKV_AT_PEAK / FLASH_POOR
 
 
-@pytest.mark.parametrize(("plain_us", "tf32_saving"), [(12_000, 30_000 - 688 / 0.7), (2000, 0)])
-def test_autocast_covers_tf32_work_too_unless_fp32_is_a_stray(tmp_path, plain_us, tf32_saving):
-    trace = TraceBuilder()
-    trace.run("aten::mm", "ampere_sgemm_128x64_nn", gpu=plain_us, dims=BIG, dtype="float")
-    trace.run("aten::mm", "gemm_tf32", gpu=30_000, dims=BIG, dtype="float")
-    saving = by(trace.load(tmp_path), "findings", "code", "saving_us")["no_tensor_cores"]
-    assert saving == pytest.approx(plain_us - 688 / 0.7 + tf32_saving, rel=0.002)
+@pytest.mark.parametrize(("plain_us", "covered"), [(12_000, 2), (2000, 1)])
+def test_autocast_covers_tf32_work_too_unless_fp32_is_a_stray(tmp_path, plain_us, covered):
+    trace, times = TraceBuilder(), [plain_us, 30_000]
+    for kernel, gpu in zip(["ampere_sgemm_128x64_nn", "gemm_tf32"], times, strict=True):
+        trace.run("aten::mm", kernel, gpu=gpu, dims=BIG, dtype="float")
+    left = sum(times[:covered]) - saving_of(trace, tmp_path, "no_tensor_cores")
+    assert BIG_AT_PEAK < left / covered < 2 * BIG_AT_PEAK
 
 
 def test_a_busy_gpu_is_not_the_limit_if_faster_kernels_would_gain_nothing(tmp_path):

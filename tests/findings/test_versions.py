@@ -1,10 +1,14 @@
 import pytest
 
-from analyze.analysis.findings import versions
-from analyze.model.header import Header
 from tests.builders import TraceBuilder, by
 from tests.findings import test_group_rules, test_rules
 from tests.serving.test_advice import weight_bound
+
+
+def advice(folder, plant, version):
+    trace = TraceBuilder(**({"kinetoscope": {"format": 1, "torch_version": version}} if version else {}))
+    plant(trace)
+    return by(trace.load(folder), "findings", "code", "fix")[plant.__name__]
 
 
 @pytest.mark.parametrize(
@@ -16,9 +20,9 @@ from tests.serving.test_advice import weight_bound
         (None, "PYTORCH_CUDA_ALLOC_CONF", "F.grouped_mm in torch 2.10 or later, torch._grouped_mm from 2.8"),
     ],
 )
-def test_advice_fits_the_torch_that_recorded(version, variable, grouped):
-    header = Header(torch_version=version)
-    assert (versions.allocator_variable(header), versions.grouped_gemm(header)) == (variable, grouped)
+def test_advice_fits_the_torch_that_recorded(tmp_path, version, variable, grouped):
+    assert f" {variable}=" in advice(tmp_path, test_rules.allocator, version)
+    assert f"({grouped};" in advice(tmp_path, test_rules.expert_loop, version)
 
 
 # The releases are those in whose source each first appears.
@@ -32,16 +36,17 @@ def test_advice_fits_the_torch_that_recorded(version, variable, grouped):
     ],
 )
 def test_advice_names_only_what_that_torch_has(tmp_path, plant, named, last_without, first_with):
-    def fix(release):
-        trace = TraceBuilder(**({"kinetoscope": {"format": 1, "torch_version": f"{release}.1"}} if release else {}))
-        plant(trace)
-        return by(trace.load(tmp_path), "findings", "code", "fix")[plant.__name__]
-
-    assert named not in fix(last_without)
-    assert named in fix(first_with) and "or later" not in fix(first_with)
-    assert named in fix(None) and f"(torch {first_with} or later)" in fix(None)
+    old, new, unknown = (advice(tmp_path, plant, release) for release in (f"{last_without}.1", f"{first_with}.1", None))
+    assert named not in old
+    assert named in new and "or later" not in new
+    assert named in unknown and f"(torch {first_with} or later)" in unknown
 
 
-def test_vllm_is_told_to_quantise_by_the_name_that_is_not_deprecated(tmp_path):
+def test_flex_attention_is_named_with_the_upgrade_that_it_takes(tmp_path):
+    assert "(after an upgrade to torch 2.5)" in advice(tmp_path, test_rules.attention_mask, "2.4.1")
+    assert "use flex_attention with" in advice(tmp_path, test_rules.attention_mask, "2.5.1")
+
+
+def test_vllm_is_advised_to_quantise_by_the_name_that_is_not_deprecated(tmp_path):
     fixes = by(weight_bound(False).load(tmp_path), "findings", "code", "fix")
     assert "--quantization fp8_per_tensor" in fixes["weight_bound"]

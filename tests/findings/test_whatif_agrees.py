@@ -10,7 +10,7 @@ from tests.serving.server import Server, vllm
 DENIAL = "does not have"
 
 
-def stall_in_a_mixed_pass():
+def stall_in_a_mixed_iteration():
     server = Server()
     server.decode(8)
     server.iteration(vllm(1, 2048, 8), 2056, 9, gemm_us=4000)
@@ -37,7 +37,7 @@ def test_no_listed_fault_is_denied(tmp_path, plant):
 
 
 def test_a_fix_for_latency_alone_leaves_the_step_and_says_why(tmp_path):
-    result = stall_in_a_mixed_pass().load(tmp_path)
+    result = stall_in_a_mixed_iteration().load(tmp_path)
     assert "prefill_stall" in result.table("findings")["code"]
     after = result.whatif(fix=["prefill_stall", "dataloader"])
     effects = by(after, "changes", "what", "effect")

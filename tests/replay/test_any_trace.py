@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analyze.analysis.findings.registry import FIXES
+from analyze.analysis.findings.finding import all_codes
 from tests.builders import TraceBuilder
 
 pytestmark = pytest.mark.slow
@@ -47,7 +47,7 @@ def test_any_times(tmp_path_factory, work, calls, steps, measured):
         return
     assert result.table("critical_path")["per_step_us"].sum() == pytest.approx(result.summary["step_us"], abs=0.1)
 
-    after = result.whatif(fix=FIXES, gpu={"all": 0.5}, host={"all": 0.5})
+    after = result.whatif(fix=all_codes(), gpu={"all": 0.5}, host={"all": 0.5})
     before_us, after_us = (after.summary[f"{when}_step_us"] for when in ("baseline", "predicted"))
     assert math.isfinite(before_us) and 0 <= after_us <= before_us * 1.001
     assert after.table("critical_path")["per_step_us"].sum() == pytest.approx(after_us, abs=0.1)

@@ -1,78 +1,77 @@
-"""One planted fault for each rule about serving. Savings are as traced, and checked against the mended simulation."""
+"""One planted fault for each rule about serving. Savings are as traced, and checked against the fixed simulation."""
 
 import re
 
 import pytest
 from pytest import approx
 
-from analyze.analysis.findings import serving_gpu_rules, serving_host_rules
-from analyze.analysis.findings.registry import RULES
 from tests.builders import TraceBuilder, by
+from tests.findings.test_rules import codes_in
 from tests.serving.server import GPU_US, LAYERS, Server, mixed_load, vllm
 
-PASSES = 10
+ITERATIONS = 10
 FOR_TRAINING = re.compile("(?i)optimizer|DataLoader|num_workers|no_sync|bucket_cap|FSDP|gradient|loss|learning")
 LARGE = 512  # requests, so that weights are no limit
 
 
-def launch_bound(mended):
+def launch_bound(fixed):
     server = Server()
-    for _ in range(PASSES):
-        server.decode(LARGE, graph=mended, host=100, gemm_us=100, waits=False)
+    for _ in range(ITERATIONS):
+        server.decode(LARGE, graph=fixed, host=100, gemm_us=100, waits=False)
     return server
 
 
-def eager_prefill(mended):
+def eager_prefill(fixed):
     server = Server()
-    for _ in range(PASSES):
-        server.prefill(256, graph=mended, host=100, gemm_us=100, waits=False)
+    for _ in range(ITERATIONS):
+        server.prefill(256, graph=fixed, host=100, gemm_us=100, waits=False)
     return server
 
 
-def scheduler(mended):
+def scheduler(fixed):
     server = Server()
-    for _ in range(PASSES):
+    for _ in range(ITERATIONS):
         server.pause(200)
-        server.decode(LARGE, waits=not mended)
+        server.decode(LARGE, waits=not fixed)
     return server
 
 
-def sync(mended):
+def sync(fixed):
     server = Server()
-    for _ in range(PASSES):
-        server.decode(LARGE, waits=not mended)
+    for _ in range(ITERATIONS):
+        server.decode(LARGE, waits=not fixed)
         server.pause(200)
         server.launch("aten::multinomial", "sampleMultinomialOnce", 5)
     return server
 
 
-def weight_bound(mended):
+def weight_bound(fixed):
     server = Server()
-    for _ in range(PASSES):
-        server.decode(8, gemm_us=3 + (200 if mended else 400), waits=False)  # 3 µs is a kernel's fixed cost
+    for _ in range(ITERATIONS):
+        server.decode(8, gemm_us=200 if fixed else 400, waits=False)
     return server
 
 
-def graph_padding(mended):
+def graph_padding(fixed):
     server = Server()
-    for _ in range(PASSES):
-        server.decode(300, grid=300 if mended else 400, gemm_us=3 + (3000 if mended else 4000), waits=False)
+    for _ in range(ITERATIONS):
+        server.decode(300, grid=300 if fixed else 400, gemm_us=3000 if fixed else 4000, waits=False)
     return server
 
 
-def exposed_communication(mended):
+def exposed_communication(fixed):
     server = Server()
-    reduce = [] if mended else [("vllm::all_reduce", "cross_device_reduce_all_reduce_1stage", 30, None)]
-    for _ in range(PASSES):
+    reduce = [] if fixed else [("vllm::all_reduce", "cross_device_reduce_all_reduce_1stage", 30, None)]
+    for _ in range(ITERATIONS):
         server.decode(LARGE, extra=reduce, waits=False)
     return server
 
 
-def prefill_stall(mended):
+def prefill_stall(fixed):
     server = Server()
     server.decode(8, waits=False)
-    for _ in range(PASSES):
-        if mended:  # the decode's attention and small kernels remain, and its GEMMs ride along
+    for _ in range(ITERATIONS):
+        if fixed:  # the decode's attention and small kernels remain, and its GEMMs ride along
             server.iteration(vllm(1, 2048, 8), 2056, 9, gemm_us=400, waits=False)
             server.launch("attend", "rest_of_the_decode", GPU_US - 200)
         else:
@@ -94,22 +93,21 @@ PLANTED = {
 
 
 def test_every_rule_has_a_planted_fault():
-    modules = {serving_gpu_rules.__name__, serving_host_rules.__name__}
-    assert {rule.__name__ for rule in RULES if rule.__module__ in modules} == {plant.__name__ for plant in PLANTED}
+    assert codes_in("serving_gpu", "serving_host") == {plant.__name__ for plant in PLANTED}
 
 
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)
 def test_planted_fault(tmp_path, plant):
-    faulty, mended = plant(False), plant(True)
+    faulty, fixed = plant(False), plant(True)
     findings = {row["code"]: row for row in faulty.load(tmp_path).table("findings").rows(named=True)}
     found = findings[plant.__name__]
-    assert found["saving_us"] == approx(faulty.gpu_free - mended.gpu_free, rel=0.06)
+    assert found["saving_us"] == approx(faulty.gpu_free - fixed.gpu_free, rel=0.06)
     assert PLANTED[plant] in found["fix"]
     assert not any(FOR_TRAINING.search(f"{row['title']} {row['fix']}") for row in findings.values())
 
 
 @pytest.mark.parametrize("plant", [launch_bound, eager_prefill, scheduler, sync, graph_padding, exposed_communication])
-def test_the_mended_job_is_not_advised_again(tmp_path, plant):
+def test_the_fixed_job_is_not_advised_again(tmp_path, plant):
     assert plant.__name__ not in plant(True).load(tmp_path).table("findings")["code"]
 
 
@@ -158,7 +156,7 @@ def test_a_first_prefill_is_no_warm_up(tmp_path):
 
 def test_whatif_selects_a_part(tmp_path):
     summary = weight_bound(False).load(tmp_path).whatif(gpu={"part:attention": 0}).summary
-    assert summary["baseline_step_us"] - summary["predicted_step_us"] == approx(PASSES * LAYERS * 20, rel=0.01)
+    assert summary["baseline_step_us"] - summary["predicted_step_us"] == approx(ITERATIONS * LAYERS * 20, rel=0.01)
 
 
 def test_plain_inference_gets_no_advice_for_training(tmp_path):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import analyze
-from analyze.analysis.findings.registry import FIXES
+from analyze.analysis.findings.finding import all_codes
 from analyze.render.charts import charts
 from tests.builders import TraceBuilder
 from tests.serving.server import vllm
@@ -47,7 +47,7 @@ def test_any_times(tmp_path_factory, ranges, work, syncs):
     if result.summary["devices"]:
         assert result.table("idle")["idle_us"].sum() == pytest.approx(result.summary["gpu_idle_us"], abs=0.1)
     assert result._repr_markdown_() and charts(result._report) is not None
-    assert result.whatif(fix=FIXES).summary["predicted_step_us"] >= 0
+    assert result.whatif(fix=all_codes()).summary["predicted_step_us"] >= 0
     assert not analyze.diff(result, result).summary["change"]
     if iterations.height:
         last = trace.load(folder, iterations=iterations.height - 1)

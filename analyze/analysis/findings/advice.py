@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import polars as pl
 
 from analyze.analysis.common import LEAST_SHARE
-from analyze.analysis.findings.evidence import Finding
+from analyze.analysis.findings.finding import Finding, Place, findings_of
 from analyze.analysis.findings.plan import PlannedFix, make_plan
 from analyze.analysis.findings.proofs import Proof, first_shown, pointer
-from analyze.analysis.findings.registry import findings_of
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import Replays, StepModel, step_model
 from analyze.analysis.scope import Scope, once_for_steps
@@ -20,7 +18,7 @@ from analyze.report.model import Pointer
 
 _NEGLIGIBLE = 0.005  # of the step; a fix that takes less time than this out of all work cannot matter
 _OVERLAP = 0.25  # of the smaller saving; if two fixes together lose more, their savings do not add
-_TEXTS = ("code", "title", "estimate", "evidence", "fix", "overlaps")
+_TEXTS = ("code", "title", "estimate", "evidence", "fix", "overlaps", *Place().names)
 _SAVINGS = ("saving_ns", "saving_share", "saving_unprofiled_ns")
 _FINDINGS = dict.fromkeys(_TEXTS, pl.String) | dict.fromkeys(_SAVINGS, pl.Float64)
 _PLAN = dict.fromkeys(("code", "title", "estimate", "pays_with"), pl.String) | dict.fromkeys(
@@ -33,11 +31,11 @@ class Advisor:
         """`made` are changes that the step has had already."""
         self._findings, self._made = findings, made
         self._traced_ns = model.traced_ns
-        self._changes = {code: finding.change for code, finding in findings.items() if finding.change is not None}
+        self._changes = {code: found.action.change for code, found in findings.items() if found.action.change}
         self.replays = Replays(model, [*made, *self._changes.values()])
 
     def step(self, codes: Sequence[str] = ()) -> float:
-        """Without the profiler, after these fixes."""
+        """The unprofiled step after these fixes."""
         return self.replays.unprofiled([*self._made, *(self._changes[code] for code in codes)])
 
     def _saving(self, *codes: str) -> float:
@@ -47,24 +45,24 @@ class Advisor:
     def _candidates(self) -> dict[str, float]:
         """With the share of the step that each must save."""
         return {
-            code: self._findings[code].least_share
+            code: self._findings[code].action.least_share
             for code, change in self._changes.items()
             if self.replays.most_saved(change) > _NEGLIGIBLE * self.step()
         }
 
     @cached_property
     def _plan(self) -> list[PlannedFix]:
-        unsure = {code for code, finding in self._findings.items() if finding.is_upper_bound}
+        unsure = {code for code, finding in self._findings.items() if finding.action.is_upper_bound}
         return make_plan(self.step, self._candidates, unsure)
 
     def plan_table(self) -> pl.DataFrame:
         rows, is_upper_bound = [], False
         for stage in self._plan:
-            is_upper_bound |= self._findings[stage.code].is_upper_bound  # later steps rest on it
+            is_upper_bound |= self._findings[stage.code].action.is_upper_bound  # later steps rest on it
             rows.append(
                 {
                     "code": stage.code,
-                    "title": self._findings[stage.code].title,
+                    "title": self._findings[stage.code].title(),
                     "step_ns": stage.step_ns,
                     "saving_unprofiled_ns": stage.saving_ns,
                     "speedup": self.step() / stage.step_ns if stage.step_ns else None,
@@ -82,7 +80,7 @@ class Advisor:
             for code, least in self._candidates.items()
             if code in planned or self._saving(code) >= least * self.step() > 0
         ]
-        listed += [code for code in self._changes if self._findings[code].is_always_listed and code not in listed]
+        listed += [code for code in self._changes if self._findings[code].cause.is_always_listed and code not in listed]
         listed.sort(key=lambda code: -self._saving(code))
         overlapping = {frozenset(pair) for pair in combinations(listed, 2) if self._overlap(*pair)}
         as_traced = self.replays.traced() if listed else 0
@@ -90,14 +88,14 @@ class Advisor:
         for code in listed:
             saving = min(max(as_traced - self.replays.traced([self._changes[code]]), 0), self._traced_ns)
             figures = {
-                "estimate": UPPER_BOUND if self._findings[code].is_upper_bound else ESTIMATE,
+                "estimate": UPPER_BOUND if self._findings[code].action.is_upper_bound else ESTIMATE,
                 "saving_ns": saving,
                 "saving_share": saving / (self._traced_ns or 1),
                 "saving_unprofiled_ns": self._saving(code),
                 "overlaps": ", ".join(other for other in listed if frozenset((code, other)) in overlapping) or None,
             }
-            rows.append(self._texts(code) | figures)
-        rows += [self._texts(code) for code in self._findings if code not in self._changes]
+            rows.append(self._described(code) | figures)
+        rows += [self._described(code) for code in self._findings if code not in self._changes]
         return pl.DataFrame(rows, schema=_FINDINGS)
 
     def _overlap(self, one: str, other: str) -> bool:
@@ -106,9 +104,10 @@ class Advisor:
             return False
         return sum(savings) - self._saving(one, other) > _OVERLAP * min(savings)
 
-    def _texts(self, code: str) -> dict[str, Any]:
+    def _described(self, code: str) -> dict[str, str | None]:
         finding = self._findings[code]
-        return {"code": code, "title": finding.title, "evidence": finding.evidence, "fix": finding.fix}
+        texts = {"code": code, "title": finding.title(), "evidence": finding.explanation(), "fix": finding.advice()}
+        return finding.place.names | texts
 
 
 @once_for_steps

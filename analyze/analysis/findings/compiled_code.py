@@ -5,10 +5,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from analyze.analysis.scope import Scope
+from analyze.analysis.common import total
+from analyze.analysis.replay.work import step_work
+from analyze.analysis.scope import Scope, once
 from analyze.model.forest import Forest
 from analyze.model.indices import Mask, as_index, exists, is_marked, take
 from analyze.model.intervals import Intervals
+from analyze.model.vocabulary import MATRIX_CLASSES
 
 
 class CompiledCode:
@@ -28,8 +31,8 @@ class CompiledCode:
     def time(self, marked: Mask) -> Intervals:
         return Intervals.of(self.rows(marked))
 
-    def is_kind(self, part: str) -> Mask:
-        found: Mask = (self._spans.spans["compiler_kind"] == part).to_numpy()
+    def is_kind(self, kind: str) -> Mask:
+        found: Mask = (self._spans.spans["compiler_kind"] == kind).to_numpy()
         return found
 
     @cached_property
@@ -66,19 +69,41 @@ class CompiledCode:
         return found | self._holds(found)
 
     @cached_property
-    def is_preparing(self) -> Mask:
-        """Spans that compile or record a graph, or hold one that does."""
-        found = self.is_kind("compilation") | self.is_kind("graph_recording")
-        return found | self._holds(found)
+    def is_most_work(self) -> bool:
+        """By matrix time, or by all time in a model that has no matrix work."""
+        launches = step_work(self._scope).launches.select("class", "is_compiled", "dur")
+        matrix = launches.filter(pl.col("class").is_in(MATRIX_CLASSES))
+        work = matrix if matrix.height else launches
+        return total(work.filter("is_compiled")) > total(work) / 2
 
-    def repeats(self, part: str, first_use: Mask) -> Mask:
-        """The outermost spans of this part, in steps after one in which their product was already in use."""
+    @cached_property
+    def recompilations(self) -> pl.DataFrame:
+        """Spans that compile, or record a graph, though an earlier step had done so."""
+        if not self:
+            return self._spans.spans.clear()
+        compiles = self._repeats("compilation", self.is_kind("frame"))
+        return self.rows(compiles | self._repeats("graph_recording", self.replays))
+
+    @cached_property
+    def unreplayed_runs(self) -> pl.DataFrame:
+        """Runs of generated code that should be graph replays. Before the last step, they may be warm-up."""
+        if not self or not (self._scope.linked.wants_graphs or self.replays.any()):
+            return self._spans.spans.clear()
+        prepares = self.is_kind("compilation") | self.is_kind("graph_recording")
+        runs = self.rows(self.is_generated_code & ~(self.replays | prepares | self._holds(prepares)))
+        return runs if self._scope.slots["step"][-1] in runs["step"] else runs.clear()
+
+    def _repeats(self, kind: str, first_use: Mask) -> Mask:
+        """The outermost spans of this kind, in steps after one in which their product was already in use."""
         steps = as_index(self._spans.spans["step"])
         used_in = steps[first_use & exists(steps)]
-        is_outermost = ~exists(take(self._spans.nearest(self.is_kind(part)), self._spans.parent))
-        found: Mask = self.is_kind(part) & is_outermost & (steps > used_in.min(initial=steps.max(initial=0)))
+        is_outermost = ~exists(take(self._spans.nearest(self.is_kind(kind)), self._spans.parent))
+        found: Mask = self.is_kind(kind) & is_outermost & (steps > used_in.min(initial=steps.max(initial=0)))
         return found
 
     def _holds(self, marked: Mask) -> Mask:
         found: Mask = self._spans.inclusive(marked.astype(np.int64)) > marked
         return found
+
+
+compiled_code = once(CompiledCode)

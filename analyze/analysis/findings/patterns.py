@@ -1,19 +1,50 @@
-"""Patterns in the order of launches, each as stretches of host time."""
+"""Launches, stalls and patterns of them that the rules of several topics look for."""
 
+import numpy as np
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL
+from analyze.analysis.metrics.idle import steady_pieces
+from analyze.analysis.replay.work import StepWork, calls_of
+from analyze.analysis.scope import Scope, once
+from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
 
 _FEWEST_EXPERTS = 4  # fewer MLPs in a row may be a dense model's
 _GEMMS_IN_EXPERT = 2  # at least: up and down
 _ROUTER_KERNELS = 6  # some routers take the softmax last, within this many kernels of their top-k
+_TIMING_SYNCS = 2  # a bare synchronize before and after a step is how people time it
+IS_BARE_SYNC = pl.col("op").is_null() & pl.col("call_kind").eq_missing("device_sync")
 _launched = pl.col("launch_start")
 
 
-def forward_kernels(launches: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+def is_made_in(spans: Intervals, rows: pl.DataFrame) -> Mask:
+    """Rows launched within these stretches of host time, or that are the backward of an op within them."""
+    is_backward = rows["phase"].eq_missing("backward").to_numpy()
+    return spans.contains(np.where(is_backward, as_index(rows["origin_time"]), as_index(rows["launch_start"])))
+
+
+def idle(scope: Scope, *causes: str) -> pl.DataFrame:
+    return steady_pieces(scope).filter(pl.col("cause").is_in(causes))
+
+
+def pageable_uploads(work: StepWork) -> Intervals:
+    return calls_of(work.launches.filter("is_pageable", ~pl.col("graph"), direction="host_to_device"))
+
+
+def avoidable_syncs(work: StepWork) -> pl.DataFrame:
+    syncs = work.stalls("sync")
+    if syncs.filter(IS_BARE_SYNC).height <= _TIMING_SYNCS * work.scope.steps:
+        syncs = syncs.filter(~IS_BARE_SYNC)
+    # A large upload from pageable memory blocks however it is asked for, and is a cause of its own.
+    return syncs.filter(~pageable_uploads(work).contains(as_index(syncs["start"]))) if syncs.height else syncs
+
+
+@once
+def _forward_kernels(scope: Scope) -> pl.DataFrame:
     """Those launched one by one, with `op_start`: just after the launch before, which is when their op can begin."""
+    launches, ops = scope.launches, scope.linked.ops
     is_forward = pl.col("phase").is_in(["forward", "recompute"]) | pl.col("phase").is_null()
     in_op = look_up(ops["is_aten"], "op_id"), look_up(ops["start"], "op_id").alias("own_start")
     after_last = (_launched.shift() + 1).fill_null(_launched)
@@ -29,14 +60,17 @@ def _has_purpose(*purposes: str) -> pl.Expr:
     return pl.col("purpose").is_in(purposes).fill_null(False)
 
 
-def expert_loops(kernels: pl.DataFrame) -> pl.DataFrame:
+@once
+def expert_loops(scope: Scope) -> pl.DataFrame:
     """After a router's top-k and before the next attention: many GEMM-activation-GEMM groups, one per expert."""
     routes = _has_purpose("routing", "choice")  # not a sort, which each expert's indexing may run too
+    if not scope.launches.select(routes.any()).item():
+        return Intervals.none().frame()
     leaves_experts = _has_purpose(
         "attention", "convolution", "sequence_convolution", "softmax", "log_softmax", "embedding"
     )
     changes_phase = (pl.col("phase") != pl.col("phase").shift()).fill_null(False)
-    kernels = kernels.with_columns(
+    kernels = _forward_kernels(scope).with_columns(
         block=(routes | leaves_experts | changes_phase).cum_sum(),
         follows_router=routes.cast(pl.Int8).rolling_max(_ROUTER_KERNELS, min_samples=1) > 0,
         gemms_so_far=IS_GEMM.cum_sum(),
@@ -58,13 +92,15 @@ def expert_loops(kernels: pl.DataFrame) -> pl.DataFrame:
     return blocks.filter("follows_router", is_loop, ~pl.col("is_grouped"))
 
 
-def unfused_attentions(kernels: pl.DataFrame) -> Intervals:
+def unfused_attentions(scope: Scope) -> Intervals:
     """From a batched matmul over an eager softmax to the next batched matmul, with the copies that lay them out."""
+    if not scope.launches.select(_has_purpose("softmax").any()).item():
+        return Intervals.none()
     is_batched = pl.when(IS_GEMM).then(_has_purpose("batched_gemm"))
     is_copy = (pl.col("class") == "memory") & pl.col("is_aten")
     first_copy = pl.when(~is_copy.shift().fill_null(False)).then("own_start").forward_fill()
     last_copy = pl.when(~is_copy.shift(-1).fill_null(False)).then(_launched + 1).backward_fill()
-    found = kernels.with_columns(
+    found = _forward_kernels(scope).with_columns(
         after_bmm=is_batched.forward_fill(),
         before_bmm=is_batched.backward_fill(),
         start=pl.when(IS_GEMM).then(pl.min_horizontal(first_copy, "op_start")).forward_fill(),

@@ -1,18 +1,17 @@
 """The order of fixes that gains most."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 from analyze.analysis.common import LEAST_SHARE
 
 Step = Callable[[Sequence[str]], float]  # the step's time after these fixes
 _UNSURE_WEIGHT = 0.5  # an upper bound counts for this much of its gain, so that sure fixes come first
-_SAME_GAIN = 0.002  # of the step; gains that differ by less are a tie, which the earlier rule wins
+_SAME_GAIN = 0.002  # of the step; gains that differ by less are a tie, which the earlier code wins
 
 
-@dataclass(frozen=True)
-class PlannedFix:
+class PlannedFix(NamedTuple):
     code: str
     step_ns: float  # after this fix and those before it
     saving_ns: float

@@ -1,7 +1,7 @@
 """Which rows and columns of the report show a finding's evidence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,8 +11,7 @@ from analyze.report.model import Pointer
 from analyze.report.schema import schemas
 
 
-@dataclass(frozen=True)
-class Proof:
+class Proof(NamedTuple):
     table: str
     columns: tuple[str, ...]  # those that decide it
     rows: pl.Expr | None = None  # None for all

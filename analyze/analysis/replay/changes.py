@@ -10,6 +10,7 @@ import polars as pl
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.network import Durations
 from analyze.analysis.replay.queues import Floats
+from analyze.model.fitted import KERNEL_FIXED_NS
 from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, no_rows
 from analyze.model.intervals import Intervals
 
@@ -31,6 +32,12 @@ def on_gpu(launches: pl.DataFrame, time: pl.Expr | float, count: float = 1) -> C
     """`launches` has their row numbers as `launch`. `count` is the share of them that is still launched."""
     left = launches.select(time.cast(pl.Float64)).to_series().to_numpy() if isinstance(time, pl.Expr) else time
     return Change(gpu=((as_index(launches["launch"]), left, count),))
+
+
+def beyond_fixed_cost(launches: pl.DataFrame, time: pl.Expr | float) -> Change:
+    """`on_gpu` for a change in the amount or the speed of work, which leaves each kernel's fixed cost."""
+    fixed = (KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(0, 1)
+    return on_gpu(launches, fixed + (1 - fixed) * time)
 
 
 def on_host(spans: Intervals, time: float) -> Change:

@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from math import exp, log
 
-# A measured step can differ from the estimate for three reasons. These are their usual sizes, as logarithms.
-_SLOWED_ERROR = 0.15  # of our estimate for host time that the profiler slows
-_OWN_ERROR = 0.05  # of the host's other time, such as loading, between two runs
-_DRIFT = 0.025  # of all times between two runs, as when the GPU's clock follows its power
+from analyze.model.fitted import DRIFT, OWN_HOST_ERROR, SLOWED_HOST_ERROR
 
 _FARTHEST = 3.0  # as a logarithm: no fit makes the host over 20 times as fast or as slow
 _CLOSE_ENOUGH = 0.002  # of the step
@@ -24,7 +21,7 @@ def fitted_factors(step_at: Callable[[Factors], float], slowed: float, own: floa
     """
     estimate = step_at(AS_ESTIMATED)
     # As in least squares, each kind takes a part of the difference that grows with its time and its error.
-    pulls = slowed * _SLOWED_ERROR**2, own * _OWN_ERROR**2
+    pulls = slowed * SLOWED_HOST_ERROR**2, own * OWN_HOST_ERROR**2
     if not estimate or not max(pulls):
         return AS_ESTIMATED
 
@@ -32,8 +29,8 @@ def fitted_factors(step_at: Callable[[Factors], float], slowed: float, own: floa
         return exp(amount * pulls[0] / max(pulls)), exp(amount * pulls[1] / max(pulls))
 
     def surprise(found: Factors) -> float:
-        errors = log(found[0]) / _SLOWED_ERROR, log(found[1]) / _OWN_ERROR, log(measured / step_at(found)) / _DRIFT
-        return sum(error**2 for error in errors)
+        errors = log(found[0]) / SLOWED_HOST_ERROR, log(found[1]) / OWN_HOST_ERROR
+        return sum(error**2 for error in (*errors, log(measured / step_at(found)) / DRIFT))
 
     fitted = factors(_closest(lambda amount: step_at(factors(amount)), estimate, measured))
     return min(AS_ESTIMATED, fitted, key=surprise)

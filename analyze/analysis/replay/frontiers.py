@@ -18,7 +18,7 @@ class Awaited(NamedTuple):
 
 
 class Frontiers:
-    """A stream's frontier is its last event, and whatever it has since been told to wait for."""
+    """A stream's frontier is its last event, and whatever it has since been made to wait for."""
 
     def __init__(self, queues: Queues, sample: Sample) -> None:
         self._sample = sample

@@ -8,10 +8,10 @@ import polars as pl
 from analyze.analysis.common import LAUNCH_CALL_NS
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.scope import Scope
+from analyze.model.fitted import LAUNCH_QUEUE_DEPTH
 from analyze.model.indices import NO_ROW, as_index
 from analyze.model.intervals import Intervals
 
-_USUAL_DEPTH = 1024  # launches of one stream, as measured with CUDA 13 on an H100
 _LEAST_DEPTH = 256  # kernels with many arguments fill the queue sooner, but not before this
 _NEARLY_FULL = 0.9  # of the most that was ever queued
 _SLOW_CALL = 3  # times a call's own cost; short of the usual depth, only such a call shows that it waited for room
@@ -35,14 +35,14 @@ def launch_queue(scope: Scope, sample: Sample) -> LaunchQueue:
     is_sampled = (start >= sample.host_start) & (start < sample.host_end)
     most = int(queued[is_sampled].max(initial=0))
     if most < _LEAST_DEPTH:
-        return LaunchQueue(_USUAL_DEPTH, Intervals.none())
+        return LaunchQueue(LAUNCH_QUEUE_DEPTH, Intervals.none())
 
     is_full = queued >= _NEARLY_FULL * most
     unhindered = (end - start)[~is_full & (start != NO_ROW)]
     own_cost = int(np.median(unhindered)) if len(unhindered) else LAUNCH_CALL_NS
-    slow = own_cost if most >= _NEARLY_FULL * _USUAL_DEPTH else _SLOW_CALL * own_cost
+    slow = own_cost if most >= _NEARLY_FULL * LAUNCH_QUEUE_DEPTH else _SLOW_CALL * own_cost
     is_blocked = is_sampled & is_full & (end - start > slow)
     blocked = Intervals.union(start[is_blocked] + own_cost, end[is_blocked])
     if blocked.length < _NOTABLE_WAIT * (sample.host_end - sample.host_start):
-        return LaunchQueue(max(_USUAL_DEPTH, most), Intervals.none())
+        return LaunchQueue(max(LAUNCH_QUEUE_DEPTH, most), Intervals.none())
     return LaunchQueue(int(np.median(queued[is_blocked])), blocked)

@@ -52,7 +52,7 @@ class StepModel:
 
     @cached_property
     def needs_faster_gpu(self) -> bool:
-        """Whether the step without the profiler would gain more from half the GPU's time than from half the host's."""
+        """Whether the unprofiled step would gain more from half the GPU's time than from half the host's."""
         now = self._plain.durations(self._work(self.own_shares))
         faster_gpu, faster_host = replace(now, gpu=now.gpu / 2), replace(now, host=now.host / 2)
         return self.network.period(faster_gpu) <= self.network.period(faster_host)

@@ -8,6 +8,7 @@ import polars as pl
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.host_events import HostEvents
 from analyze.analysis.replay.queues import Floats
+from analyze.model import fitted
 from analyze.model.indices import Index, Mask, as_index
 from analyze.model.vocabulary import OWN_PACE
 
@@ -16,14 +17,6 @@ _TRIVIAL_OPS, _TRIVIAL_FRAMES = 0.1, 0.25  # quantiles of the views' time, and o
 _FEWEST_TRIVIAL = 20  # events; a few that run once a step are slow for their cold caches
 _LONGEST_TRIVIAL_OP_NS = 25_000  # with the slowest clock that we have seen; whatever takes longer does real work
 _LONGEST_TRIVIAL_FRAME_NS = 600  # any Python call may do real work, so these are trusted less
-_OP_COST = 2  # half of it is inside the op, and half before its start
-_FRAME_COST = 5  # most of it is outside the call
-
-# Code that drives the GPU also runs slower as a whole. These shares of what is left are fitted to host-bound steps.
-_WITH_CALLS_ALONE = 0.27
-_WITH_OPS = 0.35
-_IN_COMPILED_CODE = 0.5
-_IN_GRAPH_LAUNCH = 0.97  # CUPTI prepares each node; without it, 300 nodes were launched in 5 µs
 _MOST = 0.9  # of any other stretch; some of it is always the job's own
 
 
@@ -48,16 +41,17 @@ def profiler_cost(host: HostEvents, graph: StepGraph) -> ProfilerCost:
     starts = np.unique(np.concatenate([graph.moments, *cuts]).clip(host.start, host.end))
     ends = np.append(starts[1:], host.end)
 
-    op_ns = _OP_COST * _trivial(host.ops.filter("is_leaf", "is_view"), _TRIVIAL_OPS, _LONGEST_TRIVIAL_OP_NS)
-    frame_ns = _FRAME_COST * _trivial(host.frames, _TRIVIAL_FRAMES, _LONGEST_TRIVIAL_FRAME_NS) * host.calls_per_frame
-    recording = op_ns * _counts(host.ops, starts) + frame_ns * _counts(host.frames, starts)
+    op_ns = fitted.PROFILED_OP * _trivial(host.ops.filter("is_leaf", "is_view"), _TRIVIAL_OPS, _LONGEST_TRIVIAL_OP_NS)
+    frame_ns = fitted.PROFILED_FRAME * _trivial(host.frames, _TRIVIAL_FRAMES, _LONGEST_TRIVIAL_FRAME_NS)
+    recording = op_ns * _counts(host.ops, starts) + frame_ns * host.calls_per_frame * _counts(host.frames, starts)
     recorded = recording / np.maximum(ends - starts - graph.blocked.within(starts, ends), 1)
-    slowed = np.where(compiled.contains(starts), _IN_COMPILED_CODE, _WITH_OPS if host.ops.height else _WITH_CALLS_ALONE)
+    eager = fitted.PROFILER_WITH_OPS if host.ops.height else fitted.PROFILER_WITH_CALLS_ALONE
+    slowed = np.where(compiled.contains(starts), fitted.PROFILER_IN_COMPILED_CODE, eager)
     slowed *= ~unslowed.contains(starts) & bool(len(graph.queues))
     starting, share = host.starting_up
     slowed[starting.contains(starts)] = share
     shares = np.minimum(recorded + (1 - recorded) * slowed, _MOST)
-    shares[graph_launches.contains(starts)] = _IN_GRAPH_LAUNCH
+    shares[graph_launches.contains(starts)] = fitted.PROFILER_IN_GRAPH_LAUNCH
     shares[flushing.contains(starts)] = 1
     return ProfilerCost(starts, shares, ~unslowed.contains(starts))
 

@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 from analyze.analysis.common import LAUNCH_CALL_NS, LONGEST_DELAY_NS
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.scope import Scope
+from analyze.model.fitted import KERNEL_GAP_NS, LAUNCH_LATENCY_NS
 from analyze.model.indices import Index, Mask, as_index
 
 Floats = NDArray[np.float64]
 
-# Where the trace never shows them. Both are as an H100 has them.
-_USUAL_LATENCY_NS = 2000
-_USUAL_GAP_NS = 1300
 _COLUMNS = ("device", "stream", "start", "end", "call_id", "launch_start", "launch_end", "is_pageable", "graph")
 
 
@@ -74,14 +72,14 @@ class Queues:
     def usual_latency(self) -> float:
         """From a launch to its start on a free stream."""
         seen = self.since_launch[(self.since_launch < self.since_previous) & (self.since_launch < LONGEST_DELAY_NS)]
-        return max(float(np.median(seen)), 0) if len(seen) else _USUAL_LATENCY_NS
+        return max(float(np.median(seen)), 0) if len(seen) else LAUNCH_LATENCY_NS
 
     @cached_property
     def usual_gap(self) -> float:
         """Between two events of a stream, when the second was long queued."""
         was_queued = self.since_launch > self.since_previous + LONGEST_DELAY_NS
         seen = self.since_previous[was_queued & (self.since_previous < LONGEST_DELAY_NS)]
-        return float(np.median(seen)) if len(seen) else _USUAL_GAP_NS
+        return float(np.median(seen)) if len(seen) else KERNEL_GAP_NS
 
     @cached_property
     def lateness(self) -> Floats:

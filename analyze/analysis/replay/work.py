@@ -5,14 +5,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from analyze.analysis.common import total
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.sample import host_end, joined_steps
 from analyze.analysis.scope import Scope, once_for_steps
+from analyze.model.fitted import PAUSE_NS
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import OWN_PACE
-
-PAUSE_NS = 5_000_000  # far more than launching any one op takes
 
 
 class StepWork:
@@ -52,9 +52,26 @@ class StepWork:
         return Intervals.of(launches.select(start="lead_start", end="launch_end")) - self.not_launching
 
     def stalls(self, cause: str) -> pl.DataFrame:
-        stalls = self.scope.stalls.filter(pl.col("cause") == cause)
+        return self._stalls.filter(cause=cause)
+
+    @cached_property
+    def _stalls(self) -> pl.DataFrame:
+        stalls = self.scope.stalls
         inside = (self.scope.window | self.host_time).within(stalls["start"].to_numpy(), stalls["end"].to_numpy())
-        return stalls.with_columns(dur=inside).filter(pl.col("dur") > 0)
+        return stalls.with_columns(dur=inside).filter(inside > 0)
+
+    def per_step(self, device_ns: float) -> float:
+        return device_ns / self.scope.device_steps
+
+    def host_per_step(self, spans: Intervals) -> float:
+        return (spans & self.host_time).length / self.scope.steps
+
+    def count(self, rows: pl.DataFrame) -> float:
+        return rows.height / self.scope.steps
+
+    def load(self, launches: pl.DataFrame) -> dict[str, float]:
+        """How many these are in a step, and their time."""
+        return {"launches": self.count(launches), "gpu_ns": self.per_step(total(launches))}
 
 
 step_work = once_for_steps(StepWork)

@@ -39,7 +39,7 @@ def named_device(name: str) -> Hardware:
 
 
 def _as_reported(name: str) -> Hardware | None:
-    """A name alone may leave several entries, which its memory size tells apart."""
+    """A name alone may leave several entries, of which its memory size identifies one."""
     sizes = [
         int(word.removesuffix("GB")) for word in _words(name) if word.removesuffix("GB").isdecimal() and "GB" in word
     ]

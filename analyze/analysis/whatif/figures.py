@@ -63,22 +63,22 @@ def _ideal_ratio(usage: Utilization, target: Hardware | None, recasts: dict[str,
 
 
 def limit(path: pl.DataFrame, column: str) -> str | None:
-    """The side that has most of the critical path, and its largest part."""
+    """The side that has most of the critical path, and its largest activity."""
     if not (step_ns := path[column].sum()):
         return None
-    shares = path.group_by("side", "activity", maintain_order=True).agg(part=pl.col(column).sum() / step_ns)
-    shares = shares.with_columns(whole=pl.col("part").sum().over("side"))
-    side, activity, part, whole = shares.sort("whole", "part", descending=True, maintain_order=True).row(0)
+    shares = path.group_by("side", "activity", maintain_order=True).agg(share=pl.col(column).sum() / step_ns)
+    shares = shares.with_columns(whole=pl.col("share").sum().over("side"))
+    side, activity, share, whole = shares.sort("whole", "share", descending=True, maintain_order=True).row(0)
     if side == "wait":
-        return f"{_WAITS.get(activity, 'waiting that the trace does not explain')}, {part:.0%} of the step"
-    return f"{'the GPU' if side == 'gpu' else 'the host'}, {whole:.0%} of the step ({activity} {part:.0%})"
+        return f"{_WAITS.get(activity, 'waiting that the trace does not explain')}, {share:.0%} of the step"
+    return f"{'the GPU' if side == 'gpu' else 'the host'}, {whole:.0%} of the step ({activity} {share:.0%})"
 
 
 def verdict(values: dict[str, Any]) -> str:
     before, after = duration(values["baseline_step_us"]), duration(values["predicted_step_us"])
     is_same = abs(values["change"] or 0) < _NO_CHANGE
     if values["changes"] is None:
-        outcome = f"With nothing changed, the step without the profiler is {before}."
+        outcome = f"With nothing changed, the unprofiled step is {before}."
     elif is_same:
         outcome = f"The step would stay at {before}."
     else:

@@ -1,15 +1,13 @@
 """Assemble the report of `whatif`."""
 
 import difflib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from analyze.analysis.common import ratio
 from analyze.analysis.findings.advice import Advisor
-from analyze.analysis.findings.evidence import Finding
-from analyze.analysis.findings.registry import FIXES, findings_of
+from analyze.analysis.findings.finding import Finding, all_codes, findings_of
 from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
@@ -34,8 +32,7 @@ _CHANGES = dict.fromkeys(("what", "effect"), pl.String) | dict.fromkeys(
 )
 
 
-@dataclass(frozen=True)
-class _Asked:
+class _Asked(NamedTuple):
     what: str
     change: Change
     effect: str
@@ -45,8 +42,8 @@ class _Asked:
 def check_wishes(wishes: Wishes) -> Hardware | None:
     """What can be checked before a trace is read. Returns the GPU that is asked for."""
     for code in wishes.fixes:
-        if code not in FIXES:
-            raise AnalyzeError(f"--fix: {no_such('fix', code, FIXES)}")
+        if code not in all_codes():
+            raise AnalyzeError(f"--fix: {no_such('fix', code, all_codes())}")
     return None if wishes.device is None else named_device(wishes.device)
 
 
@@ -57,7 +54,8 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
         return empty_report("whatif", title, missing, known, scope.linked.notices, Figure("Predicted step", UNKNOWN))
     model, findings, work = step_model(scope), dict(findings_of(scope)), step_work(scope)
     fixed = {code: findings.pop(code, None) for code in dict.fromkeys(wishes.fixes)}
-    recasts = {old: new for found in fixed.values() if found for old, new in found.recasts.items()}
+    actions = [found.action for found in fixed.values() if found]
+    recasts = {old: new for action in actions for old, new in action.recasts.items()}
 
     asked = [*(_fix(*item) for item in fixed.items()), *(_rescaling(work, wish) for wish in wishes.rescalings)]
     if target:
@@ -69,7 +67,7 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
     path = Paths(scope, changes).after_changes(after_ns)
     change_table, unused = _change_table(advice, asked, before_ns)
 
-    is_upper_bound = any(found and found.change and found.is_upper_bound for found in fixed.values())
+    is_upper_bound = any(action.change and action.is_upper_bound for action in actions)
     values = figures(scope, (before_ns, after_ns), target, recasts) | {
         "trace": title,
         "missing": None,
@@ -102,8 +100,8 @@ def _fix(code: str, finding: Finding | None) -> _Asked:
     """Only the rule says whether the trace has the fault. A fix can be for latency, or have nothing to replay."""
     if finding is None:
         return _Asked(f"--fix {code}", Change(), "", "The trace does not have that fault.")
-    why_idle = f"The trace has this: {finding.title}. But its fix takes no work out of the replayed step."
-    return _Asked(f"--fix {code}", finding.change or Change(), f"Fixes this: {finding.title}.", why_idle)
+    why_idle = f"The trace has this: {finding.title()}. But its fix takes no work out of the replayed step."
+    return _Asked(f"--fix {code}", finding.action.change or Change(), f"Fixes this: {finding.title()}.", why_idle)
 
 
 def _rescaling(work: StepWork, wish: Rescaling) -> _Asked:

@@ -1,0 +1,49 @@
+"""What a user does about a finding, and the actions that the causes of several topics share."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import polars as pl
+
+from analyze.analysis.common import IS_COMMUNICATION, LEAST_SHARE
+from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
+from analyze.analysis.replay.work import StepWork, calls_of
+from analyze.model import fitted
+from analyze.model.intervals import Intervals
+
+Settings = Mapping[str | None, str]  # by engine, with None for none. The flags are those of vLLM 0.36 and SGLang 1.0
+_WORTH_A_GRAPH = 0.1  # of the step; every step has some small gaps, and a graph needs fixed shapes and addresses
+
+
+class Advice:
+    """A template for `wording` with its values. `{setting}` is that of the job's engine."""
+
+    def __init__(self, template: str, settings: Settings | None = None, **values: float | str | None) -> None:
+        self.template, self.settings, self.values = template, settings or {}, values
+
+
+class Action(NamedTuple):
+    name: str
+    advice: Advice
+    change: Change | None  # to the replayed step; None if it takes no work out of that
+    is_upper_bound: bool = False
+    least_share: float = LEAST_SHARE  # of the step; a smaller saving is not worth the work
+    recasts: Mapping[str, str] = {}  # precisions that it turns into others
+
+
+def cuda_graphs(advice: Advice, launching: Intervals, launches: pl.DataFrame, is_upper_bound: bool = False) -> Action:
+    """A graph replays these launches, in place of the host's time in `launching`."""
+    change = on_host(launching, fitted.GRAPH_HOST) + on_gpu(launches.filter(~pl.col("graph")), 1, fitted.GRAPH_GAP)
+    return Action("cuda_graphs", advice, change, is_upper_bound, _WORTH_A_GRAPH)
+
+
+def remove_syncs(work: StepWork, advice: Advice, syncs: pl.DataFrame) -> Action:
+    """A wait for work that is not in the file would only move to the GPU."""
+    calls, reads = Intervals.of(syncs), work.launches.filter(direction="device_to_host")
+    waiting = (calls | calls_of(reads)) - Intervals.of(work.scope.linked.unrecorded)
+    return Action("remove_syncs", advice, without_waits(calls) + on_host(waiting, 0))
+
+
+def hide_communication(work: StepWork, advice: Advice, host_waits: Intervals) -> Action:
+    change = on_gpu(work.launches.filter(IS_COMMUNICATION), 0) + on_host(host_waits, 0)
+    return Action("hide_communication", advice, change, is_upper_bound=True)

@@ -1,0 +1,1 @@
+"""The causes, by topic. Every module here is discovered."""

@@ -1,0 +1,137 @@
+"""Work that takes too many launches."""
+
+import polars as pl
+
+from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, total
+from analyze.analysis.findings.actions import Action, Advice, cuda_graphs
+from analyze.analysis.findings.compiled_code import compiled_code
+from analyze.analysis.findings.finding import LOOP, ON_GPU, Found, cause
+from analyze.analysis.findings.patterns import expert_loops, idle, is_made_in
+from analyze.analysis.findings.proofs import ON_HOST, in_idle, in_kernels
+from analyze.analysis.findings.wording import since
+from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
+from analyze.analysis.replay.work import StepWork, calls_of
+from analyze.analysis.scope import Scope, once
+from analyze.model import fitted
+from analyze.model.indices import as_index
+from analyze.model.intervals import Intervals
+
+_FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
+_SMALL_KERNEL_NS = 2500  # what starting and draining add to each kernel, and grouping saves
+_IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > fitted.PAUSE_NS)
+
+
+@once
+def _optimizer_is_unfused(scope: Scope) -> bool:
+    update = scope.launches.filter(IS_OPTIMIZER, IS_KERNEL, ~pl.col("graph"))
+    fused = update.filter(pl.col("is_fused_kernel") | pl.col("is_update_kernel"))
+    if total(update.filter(IS_GEMM)) > total(update) / 2:
+        return False  # an optimizer such as Muon, which has no fused form
+    return update.height >= _FUSED_UPDATE_LAUNCHES * scope.steps and total(fused) < total(update) / 2
+
+
+@cause(
+    140,
+    "The optimizer is not fused",
+    "It makes {launches:launch/launches} a step, [{is_foreach}one pass over the weights per operation|several per "
+    "parameter], with {gpu_ns} of GPU time.",
+    jobs=ON_GPU + LOOP,
+)
+def unfused_optimizer(work: StepWork) -> Found | None:
+    if not _optimizer_is_unfused(work.scope):
+        return None
+    update = work.launches.filter(IS_OPTIMIZER, pl.col("class") == "optimizer")
+    is_foreach = update["is_multi_tensor_kernel"].sum() > update.height / 2
+    advice = Advice(
+        "Pass fused=True to the optimizer, or compile its step. These take it: Adam, AdamW, SGD[, Adagrad{adagrad}].",
+        adagrad=since(work.scope, 2, 9),
+    )
+    launches_left = min(_FUSED_UPDATE_LAUNCHES * work.scope.steps / (update.height or 1), 1)
+    change = on_gpu(update, fitted.FUSED_UPDATE_GPU, launches_left)
+    change += on_host(work.leading_to(update), fitted.FUSED_FOREACH_HOST if is_foreach else fitted.FUSED_LOOP_HOST)
+    evidence = work.load(update) | {"is_foreach": is_foreach}
+    return Found(evidence, [in_kernels(update)], Action("fused_optimizer", advice, change), update)
+
+
+@cause(
+    150,
+    "Experts run one at a time",
+    "Each forward pass through an expert layer launches {gemms} GEMMs for about {experts} experts; with backward, the "
+    "loops make {launches:launch/launches} a step.",
+)
+def expert_loop(work: StepWork) -> Found | None:
+    loops = expert_loops(work.scope)
+    if loops.is_empty():
+        return None
+    looped = work.launches.filter(is_made_in(Intervals.of(loops), work.launches))
+    release = work.scope.linked.header.torch_release
+    experts, gemms = loops.select(pl.col("experts", "gemms").median()).row(0)
+    advice = Advice(
+        "Sort tokens by expert and run all experts in one grouped GEMM ([{is_public}F.grouped_mm|{is_private}"
+        "torch._grouped_mm|{is_known}torch._grouped_mm, after an upgrade to torch 2.8|F.grouped_mm in torch 2.10 or "
+        'later, torch._grouped_mm from 2.8]; in transformers 5, experts_implementation="grouped_mm").',
+        is_public=(release or ()) >= (2, 10),
+        is_private=(release or ()) >= (2, 8),
+        is_known=release is not None,
+    )
+    # With the pauses in it: the loop's many small objects are what sets the garbage collector off.
+    launching, left = Intervals.of(looped.select(start="lead_start", end="launch_end")), fitted.FUSED_LAUNCHES / experts
+    gpu_left = (1 - _SMALL_KERNEL_NS / pl.col("dur").clip(1)).clip(fitted.GROUPED_GPU)
+    change = on_gpu(looped, gpu_left, left) + on_host(launching, left) + without_waits(launching)
+    evidence = {"gemms": gemms, "experts": experts, "launches": work.count(looped)}
+    return Found(evidence, [in_kernels(looped)], Action("grouped_gemm", advice, change), looped)
+
+
+@cause(
+    210,
+    "Launching kernels one by one holds the step up",
+    "As traced, the GPU waits {idle_ns} a step between {launches:launch/launches}, whose median runs for {median_ns}.",
+    jobs=ON_GPU + LOOP,
+)
+def launch_bound(work: StepWork) -> Found | None:
+    scope, launches = work.scope, work.launches.select("launch", "launch_start", "launch_end", "graph", "dur", "phase")
+    if launches["launch_start"].is_null().all():
+        return None
+    remedy, covered, is_sure = _graph_remedy(work)
+    # Pauses, expert loops and an unfused optimizer are causes of their own.
+    covered = covered - work.not_launching - calls_of(launches.filter("graph"))
+    reasons = ["host", "launch_latency"]
+    if _optimizer_is_unfused(scope):
+        covered -= scope.stalled("optimizer")
+    else:
+        reasons.append("optimizer")
+    late = idle(scope, *reasons).filter(~_IS_PAUSE)
+    if (loops := Intervals.of(expert_loops(scope))).length:
+        covered -= work.leading_to(work.launches.filter(is_made_in(loops, work.launches)))
+        late = late.filter(~is_made_in(loops, late))
+    has_syncs = work.stalls("sync")["module_id"].count() > 0  # a graph cannot hold one
+    advice = Advice(
+        remedy + ", or raise the batch size so that each launch does more."
+        "[{has_syncs} The syncs inside the model have to go first.]",
+        has_syncs=has_syncs,
+        updates_eagerly=launches.select((IS_OPTIMIZER & ~pl.col("graph")).any()).item(),
+    )
+    median_ns = launches.select(pl.col("dur").median()).item()
+    evidence = {"idle_ns": work.per_step(total(late)), "launches": work.count(launches), "median_ns": median_ns}
+    captured = launches.filter(covered.contains(as_index(launches["launch_start"])))
+    action = cuda_graphs(advice, covered, captured, is_upper_bound=has_syncs or not is_sure)
+    return Found(evidence, [in_idle(*reasons), ON_HOST], action, late)
+
+
+def _graph_remedy(work: StepWork) -> tuple[str, Intervals, bool]:
+    """The advice, the host's time that the graph would take over, and whether it is known to hold only launches."""
+    code = compiled_code(work.scope)
+    if code.unreplayed_runs.height:
+        return "Have the compiled code replayed (see graphs_not_replayed)", Intervals.of(code.unreplayed_runs), True
+    if work.launches["graph"].sum() > work.launches.height / 2:
+        remedy = "Graphs are already in use: capture the rest of the step too"
+        return remedy + "[{updates_eagerly} (the optimizer with capturable=True)]", work.host_time, False
+    if code.is_most_work:
+        remedy = 'The model is compiled already: have it replayed as a CUDA graph with mode="reduce-overhead"'
+        generated = code.time(code.is_generated_code)
+        return (remedy, generated, True) if generated.length else (remedy, work.host_time, False)
+    remedy = (
+        "Replay the whole step as a CUDA graph with torch.cuda.graph "
+        '(torch.compile with mode="reduce-overhead" replays the model alone, and fuses it too)'
+    )
+    return remedy, work.host_time, True

@@ -1,0 +1,49 @@
+"""The constants that estimates rest on, each with where it came from. Plain thresholds stay beside their code.
+
+*Pairs* are the small models of benchmarks/advice_record.py, each timed with one fault and again without it, on H100 and
+H200 GPUs with torch 2.11. A *rule of thumb* was not measured, though the pairs check the savings that it gives.
+"""
+
+KERNEL_FIXED_NS = 3000  # starting and draining a GPU take this long, however little the work
+PAUSE_NS = 5_000_000  # far more than launching any one op takes
+
+# Shares of a GPU's peak that a well-formed kernel attains in a real step.
+ATTAINABLE_COMPUTE = {"gemm": 0.7, "attention": 0.45, "convolution": 0.4}  # set by steps timed again under autocast
+ATTAINABLE_BANDWIDTH = 0.8  # as for a plain copy: a rule of thumb
+
+# Shares of a time that a fix leaves. Set from the pairs.
+PINNED_COPY = 0.1  # a pinned copy is several times faster, and most of the rest overlaps
+WITH_TENSOR_CORES, PADDED_GEMM = 0.3, 0.4  # only where FLOPs and a peak do not say
+FUSED_MATMULS = 0.55  # attention's no longer write and read the score matrix, and all the work between them goes
+FUSED_FP32_MATMULS = 0.95  # arithmetic limits these, and not memory
+FUSED_ATTENTION_LAUNCHES = 0.3  # one op in place of five or more
+CAUSAL_ATTENTION = 0.35  # it visits half of the blocks, and reads no mask
+FUSED_UPDATE_GPU = 0.4  # one pass over the state, where an unfused update makes three or more
+FUSED_FOREACH_HOST, FUSED_LOOP_HOST = 0.5, 0.2  # gathering the tensors remains
+GROUPED_GPU = 0.15  # at least, however small the experts' kernels were
+GRAPH_HOST = 0.02  # one call launches it all
+GRAPH_GAP = 0.4  # the nodes of a graph follow each other more closely
+# Multiples, from the same.
+FUSED_CHAIN_PASSES = 1.5  # of its longest kernel: fused, a chain still reads and writes its largest tensors
+FUSED_LAUNCHES = 2  # a generated kernel, or a grouped layer, takes as long to launch as this many kernels, or experts
+
+# Rules of thumb that no pair checks by itself.
+FUSED_ACROSS_BREAK = 0.5  # of the eager elementwise time at a graph break is left without the break
+PREFETCHED_BATCH_NS = 100_000  # to take a finished batch from a loader's queue
+LINK_BYTES_PER_NS = 100  # for a bucket of gradients, where the trace's own messages do not show a slower rate
+
+# As an H100 has them, with CUDA 13. They serve only where a trace does not show its own.
+LAUNCH_LATENCY_NS, KERNEL_GAP_NS = 2000, 1300
+LAUNCH_QUEUE_DEPTH = 1024  # launches of one stream
+
+# The profiler's cost, fitted to host-bound steps of small models on those GPUs. benchmarks/estimate.py gives the error.
+PROFILED_OP = 2  # times a trivial op of the trace: half of it is inside the op, and half before its start
+PROFILED_FRAME = 5  # times a trivial Python call: most of it is outside the call
+# Code that drives the GPU also runs slower as a whole. These shares of the time that is left are the profiler's.
+PROFILER_WITH_CALLS_ALONE, PROFILER_WITH_OPS, PROFILER_IN_COMPILED_CODE = 0.27, 0.35, 0.5
+PROFILER_IN_GRAPH_LAUNCH = 0.97  # CUPTI prepares each node; without it, 300 nodes were launched in 5 µs
+
+# The usual sizes, as logarithms, of the three reasons why a measured step differs from the estimate. Rules of thumb.
+SLOWED_HOST_ERROR = 0.15  # of our estimate for host time that the profiler slows
+OWN_HOST_ERROR = 0.05  # of the host's other time, such as loading, between two runs
+DRIFT = 0.025  # of all times between two runs, as when the GPU's clock follows its power
