@@ -1,7 +1,6 @@
 """FLOPs of one fused attention op, from its input shapes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from math import prod
 
 from analyze.costs.matrix import LEAST_OUTPUT_BYTES, MatrixCost, MatrixFormula, in_bytes
@@ -54,8 +53,7 @@ def packings(
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Attention(MatrixFormula):
+class Attention(MatrixFormula, kw_only=True, frozen=True):
     """Tensors are [batch, heads, tokens, dim], [batch, tokens, heads, dim] with `heads_last`, or packed."""
 
     work_class = "attention"
@@ -104,7 +102,7 @@ class Attention(MatrixFormula):
         moved = attention_bytes(query, value, inputs.dtype(self.query), stored)
         cost = attention_cost(pairs, heads, (query[-1], value[-1]), moved, self.backward)
         masked = bool(inputs.shape(self.mask))
-        return replace(cost, masked=masked, rows=rows, stored=stored, sequences=sequences, keys=all_keys)
+        return cost._replace(masked=masked, rows=rows, stored=stored, sequences=sequences, keys=all_keys)
 
     def precision(self, inputs: Inputs) -> str | None:
         return short_name(inputs.dtype(self.query))

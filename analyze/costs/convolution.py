@@ -1,14 +1,12 @@
 """FLOPs of one convolution, from its input shapes."""
 
-from dataclasses import dataclass
 from math import prod
 
 from analyze.costs.matrix import MatrixCost, MatrixFormula, in_bytes
 from analyze.model.inputs import Inputs
 
 
-@dataclass(frozen=True, kw_only=True)
-class Convolution(MatrixFormula):
+class Convolution(MatrixFormula, kw_only=True, frozen=True):
     """The image is [batch, channels, *sides] and the weight [out, in per group, *kernel]."""
 
     work_class = "convolution"
@@ -44,8 +42,7 @@ class Convolution(MatrixFormula):
         return MatrixCost(flops, flops, moved, width=width)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ConvolutionBackward(MatrixFormula):
+class ConvolutionBackward(MatrixFormula, kw_only=True, frozen=True):
     """The gradient of the image and that of the weight each cost as much as forward."""
 
     work_class = "convolution"

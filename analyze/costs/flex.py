@@ -5,7 +5,6 @@ output. Q, K and V come in whatever view their producer had, and a buffer that h
 The statistics and the output always have their own shapes.
 """
 
-from dataclasses import replace
 from math import prod
 
 from analyze.costs.attention import attention_cost
@@ -54,7 +53,7 @@ def flex_cost(inputs: Inputs, mask: int) -> MatrixCost | None:
     cost = attention_cost(
         pairs.under_hidden_mask() if has_mask else pairs, heads, (key_dim, value_dim), moved, backward
     )
-    return replace(cost, work_class="attention", precision=short_name(inputs.dtype(0)))
+    return cost._replace(work_class="attention", precision=short_name(inputs.dtype(0)))
 
 
 def _keys(

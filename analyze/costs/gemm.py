@@ -1,7 +1,6 @@
 """FLOPs of one matrix product, from its input shapes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from math import prod
 
 from analyze.costs.matrix import LEAST_OUTPUT_BYTES, MatrixCost, MatrixFormula, in_bytes
@@ -17,11 +16,9 @@ def is_aligned(*sizes: int) -> bool:
     return all(size % _ALIGNMENT == 0 or size == 1 for size in sizes)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Gemm(MatrixFormula):
+class _Gemm(MatrixFormula, kw_only=True, frozen=True):
     """The trace has no outputs, so their type comes from an argument, or else from what the op always writes."""
 
-    work_class = "gemm"
     output: int | None = None  # a buffer that it is given to write to
     out_type: Sequence[int] = ()  # where a dtype may be; releases move it
     writes: str | None = None  # the short name of its type without either
@@ -33,8 +30,7 @@ class _Gemm(MatrixFormula):
         return stored_bytes(short) if short else usual
 
 
-@dataclass(frozen=True, kw_only=True)
-class Matmul(_Gemm):
+class Matmul(_Gemm, kw_only=True, frozen=True):
     """Any of [K], [M,K] or [G,M,K] times [K], [K,N] or [G,K,N]. Groups multiply the work only if both have them."""
 
     left: int
@@ -59,9 +55,9 @@ class Matmul(_Gemm):
         moved = self._bytes(inputs, rows * columns * (1 if self.sums_batch else groups))
         cost = MatrixCost(flops, flops, moved, aligned=is_aligned(rows, inner, columns), width=inner)
         if len(left) == 2 and len(right) == 1:  # a weight times one token
-            return replace(cost, rows=1, stored=in_bytes(prod(left), dtype))
+            return cost._replace(rows=1, stored=in_bytes(prod(left), dtype))
         if len(right) == 2 and not offsets:
-            return replace(cost, rows=rows, stored=in_bytes(prod(right), inputs.dtype(self.right)))
+            return cost._replace(rows=rows, stored=in_bytes(prod(right), inputs.dtype(self.right)))
         return cost  # a stack of matrices is no weight, or else that of experts, of which some may get no token
 
     def precision(self, inputs: Inputs) -> str | None:
@@ -82,15 +78,12 @@ class Matmul(_Gemm):
         return sum(map(inputs.size, read)) + outputs * written
 
 
-class UnknownGemm(MatrixFormula):
-    work_class = "gemm"
-
+class UnknownGemm(MatrixFormula, frozen=True):
     def cost(self, inputs: Inputs) -> None:
         return None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Linear(_Gemm):
+class Linear(_Gemm, kw_only=True, frozen=True):
     """Activations [..., K] times a weight of K·N values in any layout, computed in the activations' type.
 
     Libraries reorder their arguments between releases, so a weight of another size makes the cost unknown.
@@ -130,7 +123,7 @@ class Linear(_Gemm):
         return MatrixCost(flops, flops, moved, is_aligned(inner, columns), width=inner, rows=rows, stored=stored)
 
 
-class Marlin(Linear):
+class Marlin(Linear, frozen=True):
     """Nearly every release moves its arguments. M, N and K stay in a row, and the weight is the first int32 matrix."""
 
     def cost(self, inputs: Inputs) -> MatrixCost | None:

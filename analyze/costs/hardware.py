@@ -1,11 +1,12 @@
 """Identify a GPU and give its peaks. An unknown or ambiguous one has none: we never guess."""
 
 import re
-from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from analyze.model import toml
+import tomli
+
 from analyze.model.header import Device
 
 _VARIANTS = {"LAPTOP", "MOBILE", "TI", "D", "PCIE", "NVL", "SUPER"}  # the same number on another chip or clock
@@ -16,8 +17,7 @@ _LEAST_MEMORY_SHARE, _MOST_MEMORY_SHARE = 0.88, 1.02
 _SAME_PEAK = 1.01  # candidates whose peaks differ by less than this factor count as the same
 
 
-@dataclass(frozen=True)
-class Hardware:
+class Hardware(NamedTuple):
     """An entry of hardware.toml."""
 
     name: str
@@ -42,7 +42,7 @@ class Hardware:
 
 @cache
 def catalogue() -> list[Hardware]:
-    document = toml.loads(Path(__file__).with_name("hardware.toml").read_text(encoding="utf-8"))
+    document = tomli.loads(Path(__file__).with_name("hardware.toml").read_text(encoding="utf-8"))
     return [
         Hardware(
             name=entry["name"],
@@ -103,8 +103,7 @@ def _memory_fits(entry: Hardware, device: Device) -> bool:
 
 def _partition(whole: Hardware, processors: int) -> Hardware:
     share = processors / whole.processors
-    return replace(
-        whole,
+    return whole._replace(
         tflops={precision: round(peak * share, 1) for precision, peak in whole.tflops.items()},
         gbps=round(whole.gbps * share, 1),
         caveat=f"estimate: scaled to {processors} of {whole.processors} processors, as for a partition",
@@ -126,4 +125,4 @@ def _by_fingerprint(device: Device) -> Hardware | None:
     peaks = [entry.tflops["fp16"] for entry in fitting]
     if not fitting or max(peaks) > _SAME_PEAK * min(peaks):
         return None
-    return replace(fitting[0], caveat="inferred from its processor count and memory")
+    return fitting[0]._replace(caveat="inferred from its processor count and memory")

@@ -4,8 +4,10 @@ A multiply-add is 2; bias, scaling and softmax count as 0. A formula's integer f
 unless it says otherwise.
 """
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from abc import abstractmethod
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from analyze.model.dtypes import element_bytes, short_name
 from analyze.model.inputs import Inputs
@@ -13,8 +15,7 @@ from analyze.model.inputs import Inputs
 LEAST_OUTPUT_BYTES = 2  # a product of narrower types is written in half precision
 
 
-@dataclass(frozen=True)
-class MatrixCost:
+class MatrixCost(NamedTuple):
     flops: int  # as MFU counts them
     executed: int | None  # as the kernel runs them; None if a mask that the trace does not show decides that
     bytes: int | None  # read and written, if each element is touched once
@@ -32,15 +33,17 @@ class MatrixCost:
     precision: str | None = None
 
 
-class MatrixFormula(ABC):
-    work_class: str
-    is_building_block: bool = False  # inside an op of another name, it does not say what that one did
-    defers: bool = False  # matrix ops inside it say better what ran
-    does_more: bool = False  # it launches other work too, so only kernels of its class are its time
-    is_overruling: bool = False  # it counts, whatever ops are inside it
-    is_function: bool = False  # an autograd function, which costs/functions.py settles
-    is_generated: bool = False  # a kernel of Inductor's, whose name does not show its precision
-    backward: bool = False
+class MatrixFormula(Struct, frozen=True):
+    """A formula's fields are what names/formulas.toml can set. One may take the place of an attribute here."""
+
+    work_class = "gemm"
+    is_building_block = False  # inside an op of another name, it does not say what that one did
+    defers = False  # matrix ops inside it say better what ran
+    does_more = False  # it launches other work too, so only kernels of its class are its time
+    is_overruling = False  # it counts, whatever ops are inside it
+    is_function = False  # an autograd function, which costs/functions.py settles
+    is_generated = False  # a kernel of Inductor's, whose name does not show its precision
+    backward = False
 
     @abstractmethod
     def cost(self, inputs: Inputs) -> MatrixCost | None:

@@ -9,9 +9,9 @@ from analyze.costs.matrix import MatrixFormula
 from analyze.costs.own import own_formula
 from analyze.costs.registry import formula_for
 from analyze.model.forest import Forest
-from analyze.model.indices import Index, Mask, exists, take
+from analyze.model.indices import Index, Mask, as_index, exists, take
 from analyze.model.inputs import Inputs
-from analyze.model.layout import LARGEST, Layout, look_up
+from analyze.model.layout import LARGEST, Layout
 from analyze.model.named import CLASS
 from analyze.names.arithmetic import MisfitError
 from analyze.names.rules import ClassRule
@@ -40,9 +40,8 @@ class Formulas:
     """The matrix formulas of a trace's ops, by name."""
 
     def __init__(self, ops: Forest, names: pl.Series, rules: Sequence[ClassRule]) -> None:
-        used = ops.spans["name_id"].unique()
-        found = zip(used, (_matrix_formula(op, rules) for op in names.gather(used)), strict=True)
-        self._by_name = {name_id: formula for name_id, formula in found if formula}
+        used = ops.spans["name_id"].unique().to_list()
+        self._by_name = {name_id: formula for name_id in used if (formula := _matrix_formula(names[name_id], rules))}
         self._name_count = len(names)
 
     def __getitem__(self, name_id: int) -> MatrixFormula:
@@ -84,13 +83,13 @@ def _wrappers(
 ) -> Index:
     """An op enters the dispatcher again under DTensor, autocast, vmap or a float8 tensor. The inner one is what ran."""
 
-    def described(rows: Index) -> pl.DataFrame:
-        costs = with_costs(ops.spans.select("name_id", "inputs_id")[rows], names, inputs, rules)
-        return costs.select("name_id", "class", "dtype", pl.col("flops").cast(pl.Float64))
+    def described(rows: Index, prefix: str) -> list[pl.Series]:
+        costs = with_costs(ops.spans["name_id", "inputs_id"][rows], names, inputs, rules)
+        return [costs[name].alias(prefix + name) for name in ("name_id", "class", "dtype", "flops")]
 
-    pairs = described(outer).hstack(described(inner).select(pl.all().name.prefix("inner_"))).with_columns(op=outer)
-    inner_flops = pl.col("inner_flops")
-    differs = inner_flops.sum().ne_missing(pl.col("flops").first()) | (pl.col("inner_dtype") != pl.col("dtype")).any()
+    pairs = pl.DataFrame([pl.Series("op", outer), *described(outer, ""), *described(inner, "inner_")])
+    flops, inner_flops = pl.col("flops").cast(pl.Float64), pl.col("inner_flops").cast(pl.Float64)
+    differs = inner_flops.sum().ne_missing(flops.first()) | (pl.col("inner_dtype") != pl.col("dtype")).any()
     verdicts = (
         pairs.filter(pl.col("inner_class") == pl.col("class"))  # the GEMMs inside a convolution are how it is done
         .group_by("op")
@@ -99,8 +98,7 @@ def _wrappers(
             | (inner_flops.is_not_null().all() & differs)
         )
     )
-    rows: Index = verdicts.filter("is_wrapper")["op"].to_numpy()
-    return rows
+    return as_index(verdicts["op"].filter(verdicts["is_wrapper"]))
 
 
 def with_costs(
@@ -114,21 +112,21 @@ def with_costs(
 
     With `compiled`, the trace's compiled kernels, the ops need their `compiled_id`.
     """
-    keys = ["name_id", "inputs_id"]
-    described = [look_up(names, "name_id"), look_up(inputs, "inputs_id")]
-    if compiled is not None and compiled.height:
-        keys.append("compiled_id")
-        described += [look_up(compiled[column], "compiled_id") for column in ("flops", "bytes")]
-    distinct = counted.select(keys).unique()
-    costs = MATRIX_COSTS.from_rows(_costs(rules, *row) for row in distinct.select(described).rows())
-    return counted.join(distinct.hstack(costs), on=keys, nulls_equal=True, maintain_order="left")
+    stated = [] if compiled is None else compiled["flops", "bytes"].rows()
+
+    def costs(name_id: int, inputs_id: int | None, compiled_id: int | None = None) -> tuple[object, ...]:
+        arguments = Inputs.at(inputs, inputs_id)
+        return _costs(rules, names[name_id], arguments, *(() if compiled_id is None else stated[compiled_id]))
+
+    keys = ["name_id", "inputs_id", "compiled_id"] if stated else ["name_id", "inputs_id"]
+    return counted.hstack(MATRIX_COSTS.for_rows(counted[keys], costs))
 
 
-def costs_of(op: str, arguments: str | None) -> tuple[object, ...]:
+def costs_of(op: str, inputs: Inputs) -> tuple[object, ...]:
     """A row of `MATRIX_COSTS` for any op, by the built-in formulas."""
-    if _matrix_formula(op, (), len(Inputs.from_json(arguments).dims)) is None:
+    if _matrix_formula(op, (), len(inputs.dims)) is None:
         return (None,) * len(MATRIX_COSTS.fields)
-    return _costs((), op, arguments)
+    return _costs((), op, inputs)
 
 
 def _matrix_formula(op: str, rules: Sequence[ClassRule], input_count: int | None = None) -> MatrixFormula | None:
@@ -139,11 +137,10 @@ def _matrix_formula(op: str, rules: Sequence[ClassRule], input_count: int | None
 def _costs(
     rules: Sequence[ClassRule],
     op: str,
-    arguments: str | None,
+    inputs: Inputs,
     stated_flops: float | None = None,
     stated_bytes: float | None = None,
 ) -> tuple[object, ...]:
-    inputs = Inputs.from_json(arguments)
     formula = _matrix_formula(op, rules, len(inputs.dims))
     assert formula is not None
     if stated_flops and stated_flops < LARGEST:

@@ -8,15 +8,13 @@ from analyze.model.inputs import Inputs
 from analyze.names.rules import ClassRule, costing_rule
 
 
-class OwnFormula(MatrixFormula):
+class OwnFormula(MatrixFormula, frozen=True):
     """Its `cost` raises `MisfitError` where the rule's arithmetic does not fit the inputs."""
 
     is_overruling = True
-
-    def __init__(self, rule: ClassRule) -> None:
-        self.rule = rule
-        self.work_class = rule.label
-        self.does_more = rule.kernel is not None
+    rule: ClassRule
+    work_class: str = "gemm"
+    does_more: bool = False
 
     def cost(self, inputs: Inputs) -> MatrixCost | None:
         if self.rule.flops is None:
@@ -30,4 +28,4 @@ class OwnFormula(MatrixFormula):
 
 def own_formula(op: str, rules: Sequence[ClassRule]) -> OwnFormula | None:
     rule = costing_rule(op, rules)
-    return OwnFormula(rule) if rule and rule.flops else None
+    return OwnFormula(rule, rule.label, rule.kernel is not None) if rule and rule.flops else None

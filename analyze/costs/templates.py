@@ -5,9 +5,11 @@ operands, whatever was fused in, and the output. Each comes in the view that its
 buffer, and one that is used twice only once. The last three numbers are the grid.
 """
 
-from dataclasses import dataclass, replace
 from itertools import combinations
 from math import prod
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from analyze.costs.flex import block_mask_position, flex_cost
 from analyze.costs.gemm import is_aligned
@@ -23,8 +25,7 @@ _GRID_AXES = 3
 Shape = list[int]
 
 
-@dataclass(frozen=True)
-class _Product:
+class _Product(NamedTuple):
     batch: int
     rows: int
     inner: int
@@ -36,8 +37,7 @@ class _Product:
         return 2 * self.batch * self.rows * self.inner * self.columns
 
 
-@dataclass(frozen=True, kw_only=True)
-class Template(MatrixFormula):
+class Template(MatrixFormula, kw_only=True, frozen=True):
     is_generated = True
     work_class: str = "gemm"  # as its name suggests
     may_be_batched: bool = False
@@ -173,7 +173,7 @@ def _sum_of_two(first: _Product, second: _Product, shapes: dict[int, Shape], out
     """Inductor has a template for a·b + c·d. Buffers of the output's size may instead be what an epilogue adds."""
     if all(prod(shapes[position]) == prod(output) for position in second.operands):
         return None
-    return replace(first, inner=first.inner + second.inner, operands=first.operands + second.operands)
+    return first._replace(inner=first.inner + second.inner, operands=first.operands + second.operands)
 
 
 def _arithmetic(inputs: Inputs, operands: tuple[int, ...]) -> str | None:

@@ -3,10 +3,11 @@
 The trace lacks outputs, so the formulas differ in how they infer them.
 """
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from abc import abstractmethod
 from itertools import zip_longest
 from math import prod
+
+from msgspec import Struct
 
 from analyze.model.dtypes import element_bytes
 from analyze.model.inputs import Inputs
@@ -14,8 +15,8 @@ from analyze.model.inputs import Inputs
 Tensor = tuple[list[int], int]  # its shape, and the bytes of one element
 
 
-class TrafficFormula(ABC):
-    is_generated: bool = False  # for a kernel of Inductor's, which may touch only some of each buffer
+class TrafficFormula(Struct, frozen=True):
+    is_generated = False  # for a kernel of Inductor's, which may touch only some of each buffer
 
     def bytes_moved(self, inputs: Inputs) -> int | None:
         """None without tensors, or with lists of them, which the profiler cuts short."""
@@ -32,15 +33,14 @@ class TrafficFormula(ABC):
     def _output_bytes(self, tensors: list[Tensor]) -> int: ...
 
 
-class InputsOnly(TrafficFormula):
+class InputsOnly(TrafficFormula, frozen=True):
     """The output is among the inputs, or too small to count."""
 
     def _output_bytes(self, tensors: list[Tensor]) -> int:
         return 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Generated(InputsOnly):
+class Generated(InputsOnly, kw_only=True, frozen=True):
     """Inductor passes every buffer, and then the sizes of the loops."""
 
     is_generated = True
@@ -56,7 +56,7 @@ class Generated(InputsOnly):
         )
 
 
-class SameShape(TrafficFormula):
+class SameShape(TrafficFormula, frozen=True):
     """The output is like the first input."""
 
     def _output_bytes(self, tensors: list[Tensor]) -> int:
@@ -64,14 +64,14 @@ class SameShape(TrafficFormula):
         return prod(shape) * size
 
 
-class Broadcast(TrafficFormula):
+class Broadcast(TrafficFormula, frozen=True):
     """The output has the inputs' broadcast shape, and their widest type."""
 
     def _output_bytes(self, tensors: list[Tensor]) -> int:
         return _broadcast_elements(tensors) * max(size for _, size in tensors)
 
 
-class Comparison(TrafficFormula):
+class Comparison(TrafficFormula, frozen=True):
     """The output has the inputs' broadcast shape, and one byte for each element."""
 
     def _output_bytes(self, tensors: list[Tensor]) -> int:

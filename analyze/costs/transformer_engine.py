@@ -4,7 +4,6 @@ The profiler leaves out a function's arguments that are objects, and releases re
 their order and rank, and not by position. A backward is given its forward's inputs.
 """
 
-from dataclasses import dataclass
 from math import prod
 
 from analyze.costs.attention import attention_bytes, attention_cost, packings
@@ -37,11 +36,9 @@ def _experts(inputs: Inputs, matrices: list[list[int]]) -> list[list[int]]:
     return (matrices[:-1] if has_biases else matrices)[-experts:]
 
 
-@dataclass(frozen=True, kw_only=True)
-class EngineLinear(MatrixFormula):
+class EngineLinear(MatrixFormula, kw_only=True, frozen=True):
     """Forward's cost: an input [..., K] through one weight [N, K], two in a row, or one of several experts'."""
 
-    work_class = "gemm"
     defers = does_more = is_function = True
     is_weight_first: bool = False
     is_mlp: bool = False
@@ -75,8 +72,7 @@ class EngineLinear(MatrixFormula):
         return next((short_name(inputs.dtype(position)) for position in _matrices(inputs)), None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class EngineAttention(MatrixFormula):
+class EngineAttention(MatrixFormula, kw_only=True, frozen=True):
     """Its layout and its kind of mask are strings, and its window a tuple, none of which is recorded."""
 
     work_class = "attention"
@@ -107,11 +103,9 @@ class EngineAttention(MatrixFormula):
         return next((short_name(inputs.dtype(position)) for position in _matrices(inputs, 3)), None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class EngineGemm(MatrixFormula):
+class EngineGemm(MatrixFormula, kw_only=True, frozen=True):
     """The op of older releases. It follows cuBLAS, so the weight comes first and is [N, K] if transposed."""
 
-    work_class = "gemm"
     weight: int
     transposed: int
     activation: int

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -46,7 +47,7 @@ STREAMING_WORK = Layout(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Work:
     matrix_op: pl.Series  # for each launch, the op whose FLOPs it runs
     matrix: Annotated[pl.DataFrame, MATRIX_WORK]  # each GEMM, convolution or attention op that ran
@@ -76,7 +77,7 @@ def _without_other_work(launches: pl.DataFrame, linked: Linked, formulas: Formul
 def _ran_on_gpu(launches: pl.DataFrame) -> pl.DataFrame:
     """An op that launched nothing did no work."""
     return (
-        launches.select("matrix_op", "dur", "precision", "is_sparse_kernel")
+        launches["matrix_op", "dur", "precision", "is_sparse_kernel"]
         .drop_nulls("matrix_op")
         .group_by("matrix_op")
         .agg(
@@ -163,31 +164,28 @@ def _streaming_work(linked: Linked, launches: pl.DataFrame, rules: OwnRules) -> 
     if not any(rule.bytes for rule in rules):  # a user's formula must say so if it finds no shapes
         has_own_inputs &= pl.col("inputs_id").is_not_null()
     work = (
-        launches.lazy()
+        launches["op_id", "op", "inputs_id", "step", "class", "dur", "direction", "matrix_op", "graph"]
         .filter(has_own_inputs & in_device_memory & pl.col("op_id").is_not_null())
         .group_by("op_id")
         .agg(pl.col("op", "inputs_id", "step").first(), pl.col("class").last(), gpu_ns=pl.col("dur").sum())
-        .collect()
     )
     stated = pl.lit(None, pl.Float64)
     if linked.compiled_kernels["bytes"].count():
         stated = pl.lit(linked.compiled_kernels["bytes"]).gather(look_up(linked.ops["compiled_id"], "op_id"))
-    work = work.with_columns(stated=stated)
-    keys = ["op", "inputs_id", "class", "stated"]
-    distinct = work.select(keys).unique()
-    texts = distinct.select("op", "class", look_up(linked.inputs, "inputs_id"), "stated")
-    traffic = distinct.hstack(_TRAFFIC.from_rows(_traffic(rules, *row) for row in texts.rows()))
+    described = work.select("op", "class", "inputs_id", stated=stated)
+    traffic = _TRAFFIC.for_rows(described, partial(_traffic, rules, linked.inputs))
     is_known = pl.col("bytes").is_not_null() | pl.col("misfit").is_not_null()
-    return STREAMING_WORK.select(work.join(traffic.filter(is_known), on=keys, nulls_equal=True))
+    return STREAMING_WORK.select(work.hstack(traffic).filter(is_known))
 
 
 def _traffic(
-    rules: OwnRules, op: str, work_class: str, arguments: str | None, stated: float | None
+    rules: OwnRules, inputs: pl.Series, op: str, work_class: str, inputs_id: int | None, stated: float | None
 ) -> tuple[str | None, int | None, bool]:
     """A row of `_TRAFFIC`. `stated` is Inductor's own estimate, which knows of slices."""
+    arguments = Inputs.at(inputs, inputs_id)
     if (rule := costing_rule(op, rules)) and rule.bytes and not rule.flops:
         try:
-            return None, rule.bytes.of(Inputs.from_json(arguments)), False
+            return None, rule.bytes.of(arguments), False
         except MisfitError as error:
             return str(error), None, False
     if stated:
@@ -195,5 +193,5 @@ def _traffic(
     formula = formula_for(op, work_class)
     if not isinstance(formula, TrafficFormula):
         return None, None, False
-    moved = formula.bytes_moved(Inputs.from_json(arguments))
+    moved = formula.bytes_moved(arguments)
     return None, moved if moved and moved < LARGEST else None, formula.is_generated

@@ -4,7 +4,7 @@ The autograd engine runs a node as a wrapper op around a function op. The functi
 forward op that made the node, and a forward thread above 0. Forward ops carry a number and a forward thread of 0.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,8 +20,7 @@ _GRAPH_CREATING_SHARE = 2 / 3
 _FEW_NODES = 3
 
 
-@dataclass(frozen=True)
-class Autograd:
+class Autograd(NamedTuple):
     """Every array has one entry per op; all but `node` are filled in for nodes only."""
 
     node: Index  # the innermost backward node around the op
@@ -48,12 +47,9 @@ def trace_autograd(ops: Forest) -> Autograd:
     numbered_by[ops.parent[functions]] = functions
 
     def described(rows: Index) -> pl.DataFrame:
-        return ops.spans.select("process", "thread", "start")[rows].with_columns(
-            row=rows,
-            sequence=sequence[numbered_by[rows]],
-            forward_thread=forward_thread[numbered_by[rows]],
-            nested=exists(take(node, ops.parent[rows])),
-        )
+        numbers = {"sequence": sequence[numbered_by[rows]], "forward_thread": forward_thread[numbered_by[rows]]}
+        place = {"process": ops.spans["process"][rows], "thread": ops.thread[rows], "start": ops.start[rows]}
+        return pl.DataFrame({"row": rows, **place, **numbers, "nested": exists(take(node, ops.parent[rows]))})
 
     nodes = np.flatnonzero(is_node)
     pairs = _origins(described(nodes[is_numbered[numbered_by[nodes]]]), described(np.flatnonzero(makes_graph)))
@@ -85,7 +81,7 @@ def _origins(nodes: pl.DataFrame, forward: pl.DataFrame) -> pl.DataFrame:
     key = ["process", "forward_thread", "nested"]
     offered = forward.select("process", "sequence", maker="thread", rerun="nested").unique()
     makers = (
-        nodes.select(*key, "sequence")
+        nodes[[*key, "sequence"]]
         .unique()
         .join(offered, on=["process", "sequence"])
         .group_by(*key, "maker")

@@ -9,5 +9,5 @@ from analyze.model.trace import SPANS
 
 def compiler_spans(trace: NamedTrace) -> Forest:
     """Releases of torch differ in which of them are ops and which are ranges."""
-    tables = (table.select(*SPANS.fields, "compiler_kind") for table in (trace.ops, trace.ranges))
+    tables = (table[[*SPANS.fields, "compiler_kind"]] for table in (trace.ops, trace.ranges))
     return Forest.of(pl.concat(table.drop_nulls("compiler_kind") for table in tables))

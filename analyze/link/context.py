@@ -1,9 +1,9 @@
 """What the host was in the middle of at a moment on a thread."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from analyze.link.modules.tree import Tree
 from analyze.link.optimizer import optimizer_time
 from analyze.link.steps import HostWork, find_steps
 from analyze.model.forest import Forest
-from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, first_of, is_marked, nullable, only_where, take
+from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, first_of, is_marked, only_where, pick, take
 from analyze.model.linked import PHASE
 from analyze.model.named import NamedTrace
 from analyze.model.trace import SPANS
@@ -34,8 +34,7 @@ class Phase(IntEnum):
 _PHASE_LABELS = pl.Series("phase", [phase.name.lower() for phase in Phase], dtype=PHASE)
 
 
-@dataclass(frozen=True)
-class Moments:
+class Moments(NamedTuple):
     """One entry per moment asked about; `NO_ROW` where there is none."""
 
     thread: Index
@@ -52,7 +51,7 @@ class Moments:
         return found
 
     def phase_labels(self) -> pl.Series:
-        return _PHASE_LABELS.gather(nullable(self.phase))
+        return pick(_PHASE_LABELS, self.phase)
 
 
 def nest_ops(ops: pl.DataFrame) -> Forest:
@@ -63,7 +62,8 @@ def nest_ops(ops: pl.DataFrame) -> Forest:
 
 def middles(start: pl.Series, end: pl.Series) -> Index:
     """A span's middle is inside the right op even where times were rounded."""
-    return as_index(start + (end - start) // 2)
+    first = as_index(start)
+    return first + (as_index(end) - first) // 2
 
 
 def outer_ops(ops: Forest) -> Index:
@@ -140,39 +140,31 @@ class Host:
         return np.where(begun_in_node, own, inherited)
 
     def op_name(self, op: Index) -> pl.Series:
-        return self.trace.names.gather(self.ops.spans["name_id"].gather(nullable(op)))
+        return self.trace.names[pick(self.ops.spans["name_id"], op)]
 
     def place(self, moments: Moments) -> pl.DataFrame:
         """`step`, `phase` and `module_id`."""
         calls = self.modules.calls
-        return pl.DataFrame(
-            {
-                "step": self.steps.at(moments.thread, moments.time),
-                "phase": moments.phase_labels(),
-                "module_id": calls.spans["module_id"].gather(
-                    nullable(self.owner(calls, moments, self.modules.reruns_inherit))
-                ),
-            }
-        )
+        module_id = pick(calls.spans["module_id"], self.owner(calls, moments, self.modules.reruns_inherit))
+        return pl.DataFrame([self.steps.at(moments.thread, moments.time), moments.phase_labels(), module_id])
 
     def line(self, moments: Moments) -> pl.Series:
         """The innermost Python function that is the user's own."""
-        frame = nullable(self.owner(self._own_code, moments))
-        return self.trace.names.gather(self._own_code.spans["name_id"].gather(frame))
+        return self.trace.names[pick(self._own_code.spans["name_id"], self.owner(self._own_code, moments))]
 
     def _work(self, launches: pl.DataFrame) -> HostWork:
         ops, roots = self.ops, self.ops.roots
-        kernels = launches.with_columns(phase=self.launched.phase_labels()).filter(pl.col("kind") == "kernel")
-        kernels = kernels.select(
-            "thread", "name_id", "phase", "is_update_kernel", start="launch_start", end="launch_end"
+        phase = self.launched.phase_labels()
+        launched = launches.select(
+            "thread", "name_id", "is_update_kernel", phase, start="launch_start", end="launch_end"
         )
-        outermost = ops.spans.select("thread", "start", "end", "name_id", "inputs_id")[roots]
+        outermost = ops.spans["thread", "start", "end", "name_id", "inputs_id"][roots]
         origins = self.autograd.origin[exists(self.autograd.origin)]
         return HostWork(
-            kernels=kernels.drop_nulls("start"),
+            kernels=launched.filter((launches["kind"] == "kernel") & pl.col("start").is_not_null()),
             outermost_ops=outermost,
             phased_ops=lambda: outermost.with_columns(
                 self.at(ops.thread[roots], ops.start[roots], roots).phase_labels()
             ),
-            graph_makers=ops.spans.select("thread", "start")[np.unique(origins[~exists(self.autograd.node[origins])])],
+            graph_makers=ops.spans["thread", "start"][np.unique(origins[~exists(self.autograd.node[origins])])],
         )

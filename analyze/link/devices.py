@@ -10,12 +10,13 @@ _STRAY_SHARE = 0.01  # of the busiest GPU's time; even a pipeline's lightest sta
 
 def stray_devices(gpu: pl.DataFrame) -> tuple[list[int], list[Notice]]:
     """GPUs with next to none of the work, as when every rank copies a number to GPU 0."""
+    if gpu["device"].n_unique() == 1:
+        return [], []
     times = gpu.group_by("device").agg(pl.col("dur").sum()).sort("device")
     strays = times.filter(pl.col("dur") < _STRAY_SHARE * pl.col("dur").max()).rows()
-    if not strays:
-        return [], []
     listed = ", ".join(f"GPU {device} ({duration(time / 1000)})" for device, time in strays)
-    return [device for device, _ in strays], [notice("stray_device", f"Next to no work ran on {listed}.")]
+    notices = [notice("stray_device", f"Next to no work ran on {listed}.")] if strays else []
+    return [device for device, _ in strays], notices
 
 
 def process_of_devices(gpu: pl.DataFrame, launch_calls: pl.DataFrame) -> dict[int, int]:

@@ -8,7 +8,7 @@ from analyze.link.layers import Layers, layers_at
 from analyze.model import linked
 from analyze.model.forest import Forest
 from analyze.model.indices import as_index, exists, no_rows, nullable, only_where, take
-from analyze.model.layout import joined
+from analyze.model.layout import Layout, joined
 from analyze.model.named import NamedTrace
 from analyze.model.trace import SPANS
 from analyze.model.vocabulary import RECORDER_RANGES
@@ -16,9 +16,10 @@ from analyze.model.vocabulary import RECORDER_RANGES
 
 def call_stack(trace: NamedTrace) -> Forest:
     """What a flame graph shows above the ops: Python frames if the trace has them, else modules and ranges."""
-    frames = trace.frames.filter(~pl.col("is_plumbing"))
-    ranges = trace.ranges.filter(~pl.col("kind").is_in(["step", *RECORDER_RANGES]).fill_null(False))
-    return Forest.of(SPANS.select(frames if frames.height else ranges))
+    if not trace.frames["is_plumbing"].all():
+        return Forest.of(SPANS.select(trace.frames).filter(~trace.frames["is_plumbing"]))
+    is_shown = ~pl.col("kind").is_in(["step", *RECORDER_RANGES]).fill_null(False)
+    return Forest.of(SPANS.select(trace.ranges.filter(is_shown)))
 
 
 def op_table(host: Host, layers: Layers, frames: Forest, classes: pl.Series | pl.Expr) -> pl.DataFrame:
@@ -41,27 +42,22 @@ def op_table(host: Host, layers: Layers, frames: Forest, classes: pl.Series | pl
 
 
 def call_table(host: Host, calls: pl.DataFrame) -> pl.DataFrame:
-    middle = middles(calls["start"], calls["end"])
-    op = host.ops.innermost(as_index(calls["thread"]), middle)
-    return linked.CALLS.select(
-        calls.with_columns(op_id=nullable(op), step=host.steps.at(as_index(calls["thread"]), middle))
-    )
+    moments = as_index(calls["thread"]), middles(calls["start"], calls["end"])
+    op_id = nullable(host.ops.innermost(*moments)).alias("op_id")
+    return linked.CALLS.select(calls.hstack([op_id, host.steps.at(*moments)]))
 
 
-def range_table(host: Host, ranges: Forest) -> pl.DataFrame:
-    return linked.RANGES.select(
-        _with_ids(ranges, "range_id").with_columns(step=host.steps.at(ranges.thread, ranges.start))
-    )
-
-
-def frame_table(host: Host, frames: Forest) -> pl.DataFrame:
-    return linked.FRAMES.select(
-        _with_ids(frames, "frame_id").with_columns(step=host.steps.at(frames.thread, frames.start))
-    )
+def span_table(host: Host, spans: Forest, layout: Layout, id_column: str = "row") -> pl.DataFrame:
+    """Of ranges, frames or the compiler's spans, each in its step."""
+    if not len(spans):
+        return layout.from_rows([])
+    return layout.select(_with_ids(spans, id_column).hstack([host.steps.at(spans.thread, spans.start)]))
 
 
 def module_call_table(host: Host, layers: Layers) -> pl.DataFrame:
     ops, calls = host.ops, host.modules.calls
+    if not len(calls):
+        return linked.MODULE_CALLS.from_rows([])
     roots = calls.roots
     before = ops.innermost(calls.thread[roots], calls.start[roots] - 1)  # an op that starts with the call is inside it
     holder = no_rows(len(calls))
@@ -77,11 +73,6 @@ def module_call_table(host: Host, layers: Layers) -> pl.DataFrame:
     )
 
 
-def compiler_span_table(host: Host, spans: Forest) -> pl.DataFrame:
-    table = spans.spans.with_columns(parent_id=nullable(spans.parent), step=host.steps.at(spans.thread, spans.start))
-    return linked.COMPILER_SPANS.select(table)
-
-
 def rerun_table(host: Host) -> pl.DataFrame:
     autograd = host.autograd
     nodes = np.flatnonzero(exists(autograd.rerun_end))
@@ -91,9 +82,11 @@ def rerun_table(host: Host) -> pl.DataFrame:
 
 
 def memory_table(host: Host) -> pl.DataFrame:
+    if host.trace.memory.is_empty():
+        return linked.MEMORY.from_rows([])
     events = host.trace.memory.sort("start", "change", "address")
     slices = []
-    for first in range(0, max(events.height, 1), MOMENTS_AT_ONCE):
+    for first in range(0, events.height, MOMENTS_AT_ONCE):
         some = events.slice(first, MOMENTS_AT_ONCE)
         moments = host.at(as_index(some["thread"]), as_index(some["start"]))
         slices.append(host.place(moments).with_columns(op=host.op_name(host.outer_op(moments.op))))
@@ -101,4 +94,4 @@ def memory_table(host: Host) -> pl.DataFrame:
 
 
 def _with_ids(spans: Forest, id_column: str) -> pl.DataFrame:
-    return spans.spans.with_row_index(id_column).with_columns(parent_id=nullable(spans.parent))
+    return spans.spans.with_row_index(id_column).hstack([nullable(spans.parent).alias("parent_id")])

@@ -29,13 +29,15 @@ def join_launches(
         )
         .sort("launch_start", "thread")
     )
-    # An id is unique within its process. Which process that is for a GPU event matters only if ranks were merged.
-    candidates = candidates.with_columns(look_up(processes, "thread"))
-    if owners := process_of_devices(gpu, candidates):
-        gpu = gpu.with_columns(process=pl.col("device").replace_strict(owners, return_dtype=processes.dtype))
-    keys = ["correlation", "process"] if owners else ["correlation"]
-    repeats = candidates.filter(pl.len().over(keys) > 1)
-    ambiguous = gpu.join(repeats, on=keys, how="semi") if repeats.height else gpu.clear()
+    keys, repeats = ["correlation"], candidates.clear()
+    if candidates["correlation"].n_unique() < candidates.height:
+        # An id is unique within its process. Which process that is for a GPU event matters only if ranks were merged.
+        candidates = candidates.with_columns(look_up(processes, "thread"))
+        if owners := process_of_devices(gpu, candidates):
+            gpu = gpu.with_columns(process=pl.col("device").replace_strict(owners, return_dtype=processes.dtype))
+            keys.append("process")
+        repeats = candidates.filter(pl.len().over(keys) > 1)
+    ambiguous = gpu.join(repeats, on=keys, how="semi") if repeats.height else repeats
     joined = (gpu.join(repeats, on=keys, how="anti") if ambiguous.height else gpu).join(candidates, on=keys, how="left")
     if ambiguous.height:
         joined = pl.concat([joined, _join_repeats(ambiguous, repeats, keys).select(joined.columns)])
@@ -56,7 +58,7 @@ def _join_repeats(gpu: pl.DataFrame, calls: pl.DataFrame, keys: list[str]) -> pl
 
 def _link_notices(launches: pl.DataFrame, calls: pl.DataFrame, ambiguous: int) -> list[Notice]:
     # One call can start several kernels (a graph, a batch of copies); the same id twice from a kernel launch cannot.
-    single = calls.filter(_kind == "kernel_launch")["call_id"]
+    single = calls["call_id"].filter(calls["kind"] == "kernel_launch")
     is_orphan = pl.col("launch_start").is_null()
     counts = launches.select(
         shared=pl.col("call_id")
@@ -78,24 +80,24 @@ def _link_notices(launches: pl.DataFrame, calls: pl.DataFrame, ambiguous: int) -
         notices.append(notice("missing_launch", text))
     if early := counts["early"]:
         notices.append(notice("kernel_before_launch", f"{counted(early, 'GPU event')} that start before their launch."))
-    if lost := calls.filter("is_lost").height:
+    if lost := int(calls["is_lost"].sum()):
         notices.append(notice("missing_kernel", f"{counted(lost, 'launch', 'launches')} with no kernel."))
     return notices
 
 
 def replay_notices(launches: pl.DataFrame) -> list[Notice]:
     """Needs `has_reference`. A stray memset in a graph whose kernels are all known is not worth a warning."""
+    if not launches["graph"].any():
+        return []
     replayed = launches.select("graph", "has_reference", "kind", "is_copy_kernel", "dur").filter("graph")
     unknown = replayed.filter(~pl.col("has_reference"))
     if unknown.height == replayed.height:
-        text = f"{counted(unknown.height, 'GPU event')} replayed from graphs."
-        return [notice("graph_replay", text)] if unknown.height else []
+        return [notice("graph_replay", f"{counted(unknown.height, 'GPU event')} replayed from graphs.")]
     if unknown.filter(IS_JOBS_KERNEL).is_empty():
         return []
-    share = percent(unknown.select(pl.col("dur").sum()).item() / (replayed.select(pl.col("dur").sum()).item() or 1))
-    return [
-        notice("graph_replay", f"{counted(unknown.height, 'GPU event')}, {share} of replayed time, found no match.")
-    ]
+    share = percent(int(unknown["dur"].sum()) / (int(replayed["dur"].sum()) or 1))
+    text = f"{counted(unknown.height, 'GPU event')}, {share} of replayed time, found no match."
+    return [notice("graph_replay", text)]
 
 
 def _lost_launches(launches: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:

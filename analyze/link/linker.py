@@ -12,9 +12,8 @@ from analyze.link.classes import op_classes, with_labels
 from analyze.link.compiler import compiler_spans
 from analyze.link.context import Host, Moments, nest_ops
 from analyze.link.devices import stray_devices
-from analyze.link.exchanges import find_exchanges
-from analyze.link.exchanges.calls import collective_calls
-from analyze.link.iterations import Iterations, find_iterations
+from analyze.link.exchanges import collective_calls, find_exchanges
+from analyze.link.iterations import Iterations
 from analyze.link.launches import join_launches, replay_notices
 from analyze.link.layers import Layers, find_layers
 from analyze.link.parts import settled_parts
@@ -30,7 +29,7 @@ from analyze.model.indices import exists, is_marked, nullable, take
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import ID
-from analyze.model.linked import LAUNCHES, MODULES, OPS, Linked
+from analyze.model.linked import COMPILER_SPANS, FRAMES, LAUNCHES, MODULES, OPS, RANGES, Linked
 from analyze.model.named import CLASS, NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.names.modules import without_category
@@ -68,7 +67,7 @@ def link(
     strays, stray_notices = stray_devices(trace.gpu)
     unrecorded = unrecorded_work(trace, launches)
     slots, step = place_in_slots(host.steps, launches, calls, strays, unrecorded)
-    launches = launches.with_columns(step=step, is_steady=step.is_not_null() & ~launches["device"].is_in(strays))
+    launches = launches.with_columns(step=step, is_steady=pl.lit(step).is_not_null() & ~pl.col("device").is_in(strays))
     layers = find_layers(host, launches, matches, rules, layer_pattern)
     launches = launches.with_columns(layer_id=nullable(layers.of_launches))
     workload, launches, iterations = _with_workload(host, launches, layers, unrecorded)
@@ -107,10 +106,10 @@ def link(
             modules=MODULES.select(host.modules.table),
             layers=layers.table,
             calls=host_tables.call_table(host, calls),
-            ranges=host_tables.range_table(host, ranges),
+            ranges=host_tables.span_table(host, ranges, RANGES, "range_id"),
             module_calls=host_tables.module_call_table(host, layers),
-            frames=host_tables.frame_table(host, frames),
-            compiler_spans=host_tables.compiler_span_table(host, compiled),
+            frames=host_tables.span_table(host, frames, FRAMES, "frame_id"),
+            compiler_spans=host_tables.span_table(host, compiled, COMPILER_SPANS),
             reference_ops=matches.op_table(launches) if matches else OPS.from_rows([]),
             reruns=host_tables.rerun_table(host),
             launches=_launch_table(host, launches, launched, ranges, frames),
@@ -148,10 +147,10 @@ def _with_context(host: Host, launches: pl.DataFrame, launched: Moments, compile
         op_id=op_id,
         op=host.op_name(launched.op),
         outer_op=host.op_name(host.outer_op(launched.op)),
-        inputs_id=host.ops.spans["inputs_id"].gather(op_id),
+        inputs_id=host.ops.spans["inputs_id"][op_id],
         line=host.line(launched),
         compiler_span=span,
-        compiler_kind=compiled.spans["compiler_kind"].gather(span),
+        compiler_kind=compiled.spans["compiler_kind"][span],
         is_across_modules=is_across,
         has_reference=False,
         has_own_module=pl.col("module_id").is_not_null() & ~is_hidden,
@@ -172,6 +171,8 @@ def _with_workload(
     elif is_training:
         workload = "training"
     else:
+        from analyze.link.iterations.find import find_iterations
+
         iterations = find_iterations(host, launches, layers.table, unrecorded)
         workload = "serving" if iterations.is_serving else "inference"
     return workload, launches.with_columns(iteration=iterations.of_launches), iterations
@@ -187,8 +188,8 @@ def _without_buckets_places(host: Host, launches: pl.DataFrame, launched: Moment
 def _launch_table(
     host: Host, launches: pl.DataFrame, launched: Moments, ranges: Forest, frames: Forest
 ) -> pl.DataFrame:
-    linked = launches.hstack(range_links(host, ranges, launched))
-    return LAUNCHES.select(linked.with_columns(frame_id=nullable(host.owner(frames, launched))))
+    frame_id = nullable(host.owner(frames, launched)).alias("frame_id")
+    return LAUNCHES.select(launches.hstack([*range_links(host, ranges, launched), frame_id]))
 
 
 def _unfinished(host: Host) -> list[Notice]:

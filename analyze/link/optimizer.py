@@ -1,6 +1,6 @@
 """When the optimizer itself runs. Its range can hold more: `step(closure)` runs forward and backward inside it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,8 +13,7 @@ from analyze.model.named import NamedTrace
 from analyze.model.trace import SPANS
 
 
-@dataclass(frozen=True)
-class OptimizerTime:
+class OptimizerTime(NamedTuple):
     spans: Forest  # the optimizer's ranges, without what a closure does in them
     before_update: Intervals  # where gradients are clipped and unscaled: after backward, until the update
 

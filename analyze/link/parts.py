@@ -7,17 +7,8 @@ from analyze.model.named import PART
 from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.names.purposes import parts_of_modules
 
-_COLUMNS = (
-    "part",
-    "class",
-    "purpose",
-    "is_helper_kernel",
-    "phase",
-    "module_id",
-    "layer_id",
-    "launch_start",
-    "origin_time",
-)
+_LABELS = ("part", "class", "purpose", "is_helper_kernel")
+_PLACE = ("phase", "module_id", "layer_id", "launch_start", "origin_time")
 _part, _purpose, _layer = pl.col("part"), pl.col("purpose"), pl.col("layer_id")
 _IS_GEMM, _IS_MATRIX = pl.col("class") == "gemm", pl.col("class").is_in(MATRIX_CLASSES)
 _IS_GENERIC = _part.is_in(["dense", "activation", "elementwise", "copies", "other"])  # any part may have such work
@@ -27,17 +18,17 @@ _IS_NORM = _purpose.eq_missing("norm")
 
 def settled_parts(launches: pl.DataFrame, modules: pl.DataFrame, is_training: bool) -> pl.Series:
     """The launches are in launch order, with `part` as their names give it."""
-    work = launches.select(_COLUMNS)
+    work = launches[_LABELS + _PLACE]
     purposes = set(work["purpose"].unique())
     if {"batched_gemm", "softmax"} <= purposes:
         work = _with_unfused_attention(work)
-    by_module = look_up(_parts_by_module(modules), "module_id")
-    work = work.with_columns(by_module=by_module)
     if "routing" in purposes or (work["part"] == "routing").any():
         work = _with_experts(work)
     # A module that is called experts may hold their router too, so the order of the work has gone first.
-    is_settled = pl.col("by_module").is_not_null() & (_IS_GENERIC | (pl.col("by_module") == "routing"))
-    work = work.with_columns(part=pl.when(is_settled & (_part != "communication")).then("by_module").otherwise(_part))
+    if modules.height:
+        by_module = look_up(_parts_by_module(modules), "module_id")
+        wins = by_module.is_not_null() & (_IS_GENERIC | (by_module == "routing")) & (_part != "communication")
+        work = work.with_columns(part=pl.when(wins).then(by_module).otherwise(_part))
     return (work if is_training else _with_sampling(work))["part"]
 
 

@@ -11,9 +11,9 @@ _start, _end = pl.col("start"), pl.col("end")
 
 def without_recorder(trace: NamedTrace) -> NamedTrace:
     """It waits for the GPU and sleeps before its first step and after its last, on the thread that marks them."""
-    marks = trace.ranges.filter(pl.col("kind").is_in(["step", "unfinished_step"]))
-    if not trace.header.from_capture or marks.is_empty():
+    if not trace.header.from_capture or not (trace.has_ranges("step") or trace.has_unfinished_step):
         return trace
+    marks = trace.ranges.filter(pl.col("kind").is_in(["step", "unfinished_step"]))
     first, last = marks.select(_start.min(), _end.max()).row(0)
     is_outside = (_end <= first) | (_start >= last)
     is_own_sync = pl.col("kind").eq_missing("device_sync") & pl.col("thread").is_in(marks["thread"].implode())

@@ -27,8 +27,7 @@ def with_stop(trace: NamedTrace) -> NamedTrace:
 
 def _fatal_allocation(trace: NamedTrace) -> int | None:
     """When one failed after the last launch. A job that recovers, as cuDNN does with less workspace, launches again."""
-    failed_at: int | None = trace.out_of_memory.select(pl.col("start").max()).item()
-    if failed_at is None:
+    if (failed_at := max(trace.out_of_memory["start"].to_list(), default=None)) is None:
         return None
     launches = trace.calls.filter(pl.col("kind").is_in(KERNEL_LAUNCHES))["start"]
-    return failed_at if launches.len() and (launches < failed_at).all() else None
+    return int(failed_at) if launches.len() and (launches < failed_at).all() else None

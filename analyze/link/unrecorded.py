@@ -20,6 +20,8 @@ _start = pl.col("start")
 
 def main_stream(work: pl.DataFrame) -> pl.DataFrame:
     """The work on the stream that has the most kernels that compute."""
+    if work["device"].n_unique() == work["stream"].n_unique() == 1:
+        return work
     computes = (pl.col("kind") == "kernel") & (pl.col("class") != "communication")
     streams = work.group_by("device", "stream").agg(kernels=computes.sum())
     main = streams.sort("kernels", "device", "stream", descending=[True, False, False]).head(1)
@@ -27,9 +29,8 @@ def main_stream(work: pl.DataFrame) -> pl.DataFrame:
 
 
 def unrecorded_work(trace: NamedTrace, launches: pl.DataFrame) -> Intervals:
-    work = launches.select(
-        "device", "stream", "kind", "class", "bytes", "start", "end", "thread", "launch_start", "launch_end"
-    ).drop_nulls("start")
+    columns = ["device", "stream", "kind", "class", "bytes", "start", "end", "thread", "launch_start", "launch_end"]
+    work = launches[columns].drop_nulls("start")
     if work.is_empty():
         return Intervals.none()
     busy = Intervals.of(work)
@@ -53,5 +54,5 @@ def unrecorded_work(trace: NamedTrace, launches: pl.DataFrame) -> Intervals:
 def after_waiting(unrecorded: Intervals, starts: pl.Series, first_work: pl.Series) -> pl.Series:
     """Each start, or the end of the last such wait between it and its first work: that belongs to what came before."""
     ends = pl.Series(np.append(0, unrecorded.ends))
-    last_wait = ends.gather(unrecorded.ends.searchsorted(as_index(first_work), side="right"))
+    last_wait = ends[unrecorded.ends.searchsorted(as_index(first_work), side="right")]
     return last_wait.zip_with(last_wait > starts, starts)

@@ -7,8 +7,7 @@ from analyze.link.context import Host
 
 def records_graphs(calls: pl.DataFrame) -> bool:
     """Graphs are recorded, and none is replayed."""
-    kinds = set(calls["kind"].unique())
-    return "begin_capture" in kinds and "graph_launch" not in kinds
+    return bool((calls["kind"] == "begin_capture").any() and not (calls["kind"] == "graph_launch").any())
 
 
 def trains(host: Host, launches: pl.DataFrame) -> bool:

@@ -9,6 +9,7 @@ import polars as pl
 from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, first_of, no_rows, only_where, total_by
 
 _LEVELS_CLIMBED = 32  # one by one, which is quickest for the usual few; a search finds what lies further up
+_OUTER_FIRST = [pl.col("thread"), pl.col("start"), -pl.col("end")]
 
 
 class Forest:
@@ -25,12 +26,10 @@ class Forest:
     @classmethod
     def of(cls, spans: pl.DataFrame, tie_break: pl.Expr | None = None) -> "Forest":
         """Of two spans with the same start and end, the one with the lower `tie_break` is the outer."""
-        keys = [pl.col("thread"), pl.col("start"), -pl.col("end")]
-        if tie_break is not None:
-            keys.append(tie_break)
-        return cls(spans.sort(keys, maintain_order=True))
+        keys = _OUTER_FIRST if tie_break is None else [*_OUTER_FIRST, tie_break]
+        return cls(spans.sort(keys, maintain_order=True) if spans.height else spans)
 
-    def with_columns(self, **columns: pl.Series) -> "Forest":
+    def with_columns(self, **columns: pl.Series | pl.Expr) -> "Forest":
         """The same spans with more columns."""
         wider = copy(self)
         wider.spans = self.spans.with_columns(**columns)

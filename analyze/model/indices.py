@@ -3,6 +3,7 @@
 Numpy has no null, so `NO_ROW` stands for it. It is below every row number and every time.
 """
 
+from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
@@ -67,6 +68,17 @@ def total_by(rows: Index, values: Index, count: int) -> Index:
 def nullable(rows: Index) -> pl.Series:
     """Rows as a polars column of ids."""
     return pl.Series(rows).cast(pl.UInt32, strict=False)
+
+
+def pick(values: pl.Series, rows: Index) -> pl.Series:
+    """`values[rows]`, and null where there is no row."""
+    return values[nullable(rows)]
+
+
+def median_low(values: Iterable[int]) -> int:
+    """As in `statistics`, whose import takes longer than finding a small trace's steps."""
+    ordered = sorted(values)
+    return ordered[(len(ordered) - 1) // 2]
 
 
 def as_index(column: pl.Series) -> Index:

@@ -1,19 +1,18 @@
 """The arguments of an op, as far as the profiler records them."""
 
 import re
-from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
+import polars as pl
 
 from analyze.model.dtypes import element_bytes, short_name
 
 _LONGEST_TEXT = 240  # a foreach op lists hundreds of tensors
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     """Arguments by position. A position that is not there reads as empty."""
 
     dims: list[Any]
@@ -23,6 +22,11 @@ class Inputs:
     @classmethod
     def from_json(cls, text: str | None) -> "Inputs":
         return cls([], [], []) if text is None else cls(*orjson.loads(text))
+
+    @classmethod
+    def at(cls, texts: pl.Series, inputs_id: int | None) -> "Inputs":
+        """From a trace's `inputs`."""
+        return cls.from_json(None if inputs_id is None else texts[inputs_id])
 
     def to_json(self) -> str:
         return orjson.dumps([self.dims, self.types, self.values]).decode()

@@ -1,6 +1,6 @@
 """Sets of half-open time intervals."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,8 +10,7 @@ Times = NDArray[np.int64]
 _EVER = np.iinfo(np.int64)
 
 
-@dataclass(frozen=True)
-class Intervals:
+class Intervals(NamedTuple):
     """Sorted, not empty and not touching."""
 
     starts: Times

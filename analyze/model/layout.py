@@ -1,8 +1,10 @@
 """Declare the columns of a table of events."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import starmap
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 DataType = pl.DataType | type[pl.DataType]
@@ -39,6 +41,17 @@ class Layout:
                 for (name, (dtype, _)), values in zip(self.fields.items(), columns, strict=True)
             ]
         )
+
+    def for_rows(self, table: pl.DataFrame, describe: Callable[..., Sequence[Any]], *keys: str) -> pl.DataFrame:
+        """A row for each of the table's. `describe` is called with the values of each distinct one, once.
+
+        If some of its columns decide the rest, only those `keys` need comparing.
+        """
+        first_alike = pl.col("index").first().over(keys or table.columns)
+        firsts = table.with_row_index().select(first_alike).to_series().to_numpy()
+        is_first = firsts == np.arange(table.height, dtype=np.uint32)
+        described = self.from_rows(starmap(describe, table[np.flatnonzero(is_first)].rows()))
+        return described[pl.Series(np.cumsum(is_first, dtype=np.uint32)[firsts] - 1)]
 
 
 def joined(tables: list[pl.DataFrame]) -> pl.DataFrame:

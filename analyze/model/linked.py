@@ -173,7 +173,7 @@ STALLS = Layout(
 MEMORY = Layout(trace.MEMORY, _CONTEXT.only("step", "phase", "module_id", "op"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Linked:
     header: Header
     notices: list[Notice]

@@ -97,7 +97,7 @@ GPU_EVENTS = Layout(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class NamedTrace(trace.Trace):
     ops: Annotated[pl.DataFrame, Layout(trace.OPS, OP_TRAITS)]
     ranges: Annotated[pl.DataFrame, Layout(trace.RANGES, RANGE_TRAITS)]
@@ -109,4 +109,7 @@ class NamedTrace(trace.Trace):
 
     @property
     def has_unfinished_step(self) -> bool:
-        return bool((self.ranges["kind"] == "unfinished_step").any())
+        return self.has_ranges("unfinished_step")
+
+    def has_ranges(self, kind: str) -> bool:
+        return bool((self.ranges["kind"] == kind).any())

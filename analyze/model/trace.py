@@ -88,7 +88,7 @@ COMPILED_KERNELS = Layout(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Trace:
     header: Header
     notices: list[Notice]

@@ -1,5 +1,7 @@
 """The host's calls to collectives. One call is an op with the records and the backend's range inside it."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
@@ -8,7 +10,7 @@ from analyze.model.indices import Index, exists, first_of, nullable, take
 from analyze.model.inputs import Inputs
 from analyze.model.layout import LARGEST, Layout, look_up
 from analyze.model.named import NamedTrace
-from analyze.model.trace import OPS, SPANS
+from analyze.model.trace import SPANS
 from analyze.names.collectives import is_message, read_call
 
 SHOWN = Layout(
@@ -40,7 +42,8 @@ class CollectiveCalls:
         ranges = with_shown(self._ranges.spans, trace, is_range=True).with_columns(call=nullable(self._call_of_range))
         self.table = _merged(ops, ranges)
         messages = pl.Series([is_message(name) for name in trace.collectives["collective"]], dtype=pl.Boolean)
-        self.records = ops.filter(look_up(messages, "collective_id")).select("call", "collective_id")
+        self.states_message = look_up(messages, "collective_id")
+        self.records = ops.filter(self.states_message).select("call", "collective_id")
 
     def at(self, thread: Index, time: Index) -> pl.Series:
         """The call around each moment."""
@@ -50,27 +53,15 @@ class CollectiveCalls:
         return nullable(call)
 
 
-def collective_calls(trace: NamedTrace) -> CollectiveCalls | None:
-    """None in a trace with no sign of any, which is then spared the work."""
-    has_any = (
-        trace.collectives.height or trace.ops["starts_collective"].any() or trace.ranges["starts_collective"].any()
-    )
-    return CollectiveCalls(trace) if has_any else None
-
-
 def with_shown(events: pl.DataFrame, trace: NamedTrace, is_range: bool) -> pl.DataFrame:
     """Adds what each one's name and inputs show."""
-    distinct = OPS.only("name_id", "inputs_id").select(events).unique()
-    rows = []
-    for name_id, inputs_id in distinct.rows():
-        rows.append(shown_by(trace.names[name_id], is_range, None if inputs_id is None else trace.inputs[inputs_id]))
-    shown = distinct.hstack(SHOWN.from_rows(rows))
-    return events.join(shown, on=distinct.columns, nulls_equal=True, maintain_order="left")
+    described = events.select(trace.name(), "inputs_id")
+    return events.hstack(SHOWN.for_rows(described, partial(shown_by, trace, is_range)))
 
 
-def shown_by(name: str, is_range: bool, inputs: str | None) -> tuple[object, ...]:
+def shown_by(trace: NamedTrace, is_range: bool, name: str, inputs_id: int | None) -> tuple[object, ...]:
     """A row of `SHOWN`."""
-    call = read_call(name, is_range, Inputs.from_json(inputs))
+    call = read_call(name, is_range, Inputs.at(trace.inputs, inputs_id))
     size, elements = (count if count and count < LARGEST else None for count in (call.bytes, call.elements))
     return call.collective, size, call.is_whole, call.peer, elements
 

@@ -1,7 +1,7 @@
 """The process groups of a trace's exchanges: as their records state them, or else inferred from the job's list."""
 
 from collections import Counter
-from dataclasses import astuple, dataclass, replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,8 +15,7 @@ from analyze.names.collectives import can_run, role_of_group
 _KEYS = ("group", "group_size", "group_description", "group_ranks", "is_on_host", "used_as")
 
 
-@dataclass(frozen=True)
-class _Group:
+class _Group(NamedTuple):
     """A row of `GROUPS`."""
 
     name: str | None = None
@@ -44,7 +43,7 @@ def find_groups(exchanges: pl.DataFrame, header: Header) -> tuple[pl.DataFrame, 
         group = next((known for known in votes if group.name is not None and known.name == group.name), group)
         votes.setdefault(group, Counter())[used_as] += weight
         ids.append(list(votes).index(group))
-    table = GROUPS.from_rows(astuple(_with_role(group, used)) for group, used in votes.items())
+    table = GROUPS.from_rows(_with_role(group, used) for group, used in votes.items())
     keyed = uses.with_columns(group_id=pl.Series(ids, dtype=ID))
     return table, exchanges.join(keyed, on=_KEYS, nulls_equal=True, maintain_order="left")["group_id"]
 
@@ -86,4 +85,4 @@ def _with_role(group: _Group, used: Counter[str | None]) -> _Group:
     described = role_of_group(group.description)
     use = described or used.most_common(1)[0][0]
     source = "description" if described else "inferred" if use else None
-    return replace(group, role=use if use in GROUP_ROLES else None, role_source=source)
+    return group._replace(role=use if use in GROUP_ROLES else None, role_source=source)

@@ -10,25 +10,24 @@ from analyze.model.layout import look_up
 from analyze.model.linked import GROUP_ROLE
 from analyze.model.named import NamedTrace
 from analyze.model.vocabulary import MATRIX_CLASSES
-from analyze.names.collectives import collective_in, is_message, role_of_kernel
+from analyze.names.collectives import collective_in, role_of_kernel
 
 _call = pl.col("call")
 
 
-def numbered(launches: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
+def numbered(launches: pl.DataFrame, calls: CollectiveCalls) -> pl.DataFrame:
     """The launches that communicate, with their row as `launch`, `exchange_id` and `is_beside_attention`.
 
     The kernels and copies of one call are one exchange, unless their arguments differ. One is beside
     attention if no projection lies between the two.
     """
-    messages = pl.Series([is_message(name) for name in trace.collectives["collective"]], dtype=pl.Boolean)
     in_attention = pl.when(pl.col("class").is_in(MATRIX_CLASSES)).then(pl.col("part").eq_missing("attention"))
     beside = (in_attention.forward_fill() | in_attention.backward_fill()).fill_null(False)
     events = launches.with_row_index("launch").with_columns(is_beside_attention=beside)
     events = events.filter(pl.col("class") == "communication")
     events = events.with_columns(
         call=pl.when(~pl.col("graph")).then("collective_call"),
-        collective_id=pl.when(look_up(messages, "collective_id")).then("collective_id"),
+        collective_id=pl.when(calls.states_message).then("collective_id"),
     )
     first = pl.when(_call.is_null()).then("launch").otherwise(pl.col("launch").min().over("call", "collective_id"))
     return events.with_columns(exchange_id=(first.rank("dense") - 1).cast(pl.UInt32))
@@ -97,9 +96,8 @@ def _coalesced(
 def _from_kernels(exchanges: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
     """Where there is no call, as in a graph: from a kernel's op in a reference trace, or else from its name."""
     ops = exchanges.filter("has_reference").select("op", "inputs_id", "has_reference").drop_nulls("op").unique()
-    rows = [shown_by(op, False, None if inputs is None else trace.inputs[inputs]) for op, inputs, _ in ops.rows()]
+    rows = [shown_by(trace, False, op, inputs) for op, inputs, _ in ops.rows()]
     shown = ops.hstack(SHOWN.from_rows(rows)).drop_nulls("collective")
     known = exchanges.join(shown, on=ops.columns, how="left", nulls_equal=True)
-    return known.with_columns(collective=pl.coalesce("collective", "kernel_collective")).select(
-        "exchange_id", *SHOWN.fields
-    )
+    known = known.with_columns(collective=pl.coalesce("collective", "kernel_collective"))
+    return known.select("exchange_id", *SHOWN.fields)

@@ -1,6 +1,6 @@
 """What replayed kernels take from the launches that they match, in terms of the trace's own tables."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -31,8 +31,7 @@ _MATCH = Layout(
 )
 
 
-@dataclass(frozen=True)
-class Matches:
+class Matches(NamedTuple):
     trace: NamedTrace  # with the names, inputs and compiled kernels that the references' ops need
     launches: pl.DataFrame  # `_MATCH`, a row for each of the trace's launches
     ops: pl.DataFrame  # `OPS` but for `step`, and with the `launch` row that begins each one's replay
@@ -91,12 +90,8 @@ def match_graphs(
     every = pl.DataFrame({"row": pl.int_range(launches.height, dtype=ID, eager=True)})
     matches = every.join(pl.concat(tables), on="row", how="left", maintain_order="left").drop("row")
     matches = matches.with_columns(pl.col("has_reference").fill_null(False))
-    wider = replace(
-        trace, names=reference_ops.names, inputs=reference_ops.inputs, compiled_kernels=reference_ops.compiled_kernels
-    )
-    return Matches(
-        wider, matches, reference_ops.table(), tree, module_source, layer_source, _notices(replays, fits, references)
-    )
+    notices = _notices(replays, fits, references)
+    return Matches(reference_ops.trace, matches, reference_ops.table(), tree, module_source, layer_source, notices)
 
 
 def _phase(matched: pl.Expr, of_launch: pl.Expr) -> pl.Expr:

@@ -1,11 +1,13 @@
 """A copy of a reference's ops for each replay, so that FLOPs and bytes are counted as for any other op."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from analyze.link.context import outer_ops
 from analyze.model.forest import Forest
-from analyze.model.indices import as_index, nullable, take
+from analyze.model.indices import as_index, pick, take
 from analyze.model.layout import ID, TIME, look_up
 from analyze.model.linked import OPS, Linked
 from analyze.model.named import NamedTrace
@@ -19,7 +21,7 @@ class ReferenceOps:
     """Collects the ops of several references, and widens the trace's tables that they point into."""
 
     def __init__(self, trace: NamedTrace) -> None:
-        self.names, self.inputs, self.compiled_kernels = trace.names, trace.inputs, trace.compiled_kernels
+        self.trace = trace
         self._count = 0
         self._tables = [OPS.from_rows([]).drop("step").with_columns(launch=pl.lit(None, ID))]
 
@@ -34,25 +36,23 @@ class ReferenceOps:
             return keys.join(ids, on=_KEY, how="left", maintain_order="left")["new_id"].alias(column)
 
         ops = reference.ops[copies["op_id"]].with_columns(copies["launch"])
-        self.names, name_ids = _widened(self.names, reference.names, ops["name_id"])
-        self.inputs, inputs_ids = _widened(self.inputs, reference.inputs, ops["inputs_id"])
+        names, name_ids = _widened(self.trace.names, reference.names, ops["name_id"])
+        inputs, inputs_ids = _widened(self.trace.inputs, reference.inputs, ops["inputs_id"])
         ops = ops.with_columns(
             *(renumbered(ops, column) for column in ("op_id", *_LINKS)),
             *(pl.lit(None, ID).alias(column) for column in _OF_REFERENCE_ALONE),
-            pl.when(copies["has_shapes"]).then(pl.col("compiled_id") + self.compiled_kernels.height).name.keep(),
+            pl.when(copies["has_shapes"]).then(pl.col("compiled_id") + self.trace.compiled_kernels.height).name.keep(),
             name_id=name_ids,
             inputs_id=pl.when(copies["has_shapes"]).then(inputs_ids),
             start=pl.lit(0, TIME),  # they take no time on the host
             end=pl.lit(0, TIME),
         )
-        self.compiled_kernels = pl.concat([self.compiled_kernels, reference.compiled_kernels])
+        kernels = pl.concat([self.trace.compiled_kernels, reference.compiled_kernels])
+        self.trace = replace(self.trace, names=names, inputs=inputs, compiled_kernels=kernels)
         self._tables.append(ops.drop("step"))
         reference_op_id = renumbered(pairs, "op_id").alias("reference_op_id")
-        return [
-            reference_op_id,
-            ops["inputs_id"].gather(reference_op_id - first_id),
-            _outer_op_names(reference, pairs["op_id"]),
-        ]
+        inputs_id = ops["inputs_id"].gather(reference_op_id - first_id)
+        return [reference_op_id, inputs_id, _outer_op_names(reference, pairs["op_id"])]
 
     def table(self) -> pl.DataFrame:
         return pl.concat(self._tables)
@@ -72,7 +72,7 @@ def _with_ancestors(reference: Linked, launching: pl.DataFrame) -> pl.DataFrame:
 
 def _outer_op_names(reference: Linked, op_ids: pl.Series) -> pl.Series:
     outer = take(outer_ops(Forest(reference.ops)), as_index(op_ids))
-    return reference.names.gather(reference.ops["name_id"].gather(nullable(outer))).alias("outer_op")
+    return reference.names[pick(reference.ops["name_id"], outer)].alias("outer_op")
 
 
 def _widened(own: pl.Series, other: pl.Series, ids: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -80,6 +80,4 @@ def _widened(own: pl.Series, other: pl.Series, ids: pl.Series) -> tuple[pl.Serie
     used = other.gather(np.unique(ids.drop_nulls().to_numpy()))
     wider = pl.concat([own, used.filter(~used.is_in(own.implode()))])
     places = pl.DataFrame({"value": wider}).with_row_index()
-    return wider, pl.DataFrame({"value": other.gather(ids)}).join(
-        places, on="value", how="left", maintain_order="left"
-    )["index"]
+    return wider, other[ids].to_frame("value").join(places, on="value", how="left", maintain_order="left")["index"]

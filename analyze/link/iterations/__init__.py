@@ -1,4 +1,4 @@
-"""The iterations of a generating model. `find_iterations` is the one way in.
+"""The iterations of a generating model. `find.find_iterations` is the one way in.
 
 1. `annotated` or else `inferred` finds each iteration's *core*: a stretch of host time that surely belongs to it.
 2. `extents` widens the cores until they meet, so that each launch between two of them belongs to one.
@@ -6,88 +6,26 @@
 4. `slots` gives each its time: from when earlier work is done until its own is.
 """
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
-from analyze.link.context import Host
-from analyze.link.iterations.annotated import annotated_cores
-from analyze.link.iterations.extents import iteration_of, with_ends
-from analyze.link.iterations.inferred import inferred_cores
-from analyze.link.iterations.sizes import with_sizes
-from analyze.link.iterations.slots import waits_for_requests, with_slots
-from analyze.link.steps.slots import with_orphans
 from analyze.model.intervals import Intervals
 from analyze.model.layout import ID
 from analyze.model.linked import ITERATIONS
-from analyze.model.notices import Notice, notice
-from analyze.model.vocabulary import FROM_ANNOTATIONS, FROM_PASSES
-from analyze.model.words import counted
-from analyze.names.serving import engine_of
-
-__all__ = ["Iterations", "find_iterations"]
+from analyze.model.notices import Notice
 
 
-@dataclass(frozen=True)
-class Iterations:
+class Iterations(NamedTuple):
     table: pl.DataFrame
     of_launches: pl.Series
     source: str | None = None
     engine: str | None = None
     is_serving: bool = False
-    notices: list[Notice] = field(default_factory=list)
-    no_requests: Intervals = field(default_factory=Intervals.none)
+    notices: Sequence[Notice] = ()
+    no_requests: Intervals = Intervals.none()
 
     @classmethod
     def none(cls, launches: pl.DataFrame) -> "Iterations":
-        return cls(ITERATIONS.from_rows([]), pl.repeat(None, launches.height, dtype=ID, eager=True))
-
-
-def find_iterations(host: Host, launches: pl.DataFrame, layers: pl.DataFrame, unrecorded: Intervals) -> Iterations:
-    """The launches need their `part` and `layer_id`."""
-    trace, launched = host.trace, launches.drop_nulls("launch_start")
-    engine = engine_of(trace.names)
-    cores = annotated_cores(trace, engine)
-    is_annotated, is_denoising = cores.height > 0, False
-    notices: list[Notice] = []
-    if is_annotated:
-        cores, notices = _with_work(cores, launched, has_gpu=launches.height > 0)
-    else:
-        cores, is_denoising = inferred_cores(host, launched, layers)
-    if cores.is_empty():
-        none = Iterations.none(launches)
-        return replace(none, engine=engine, is_serving=True, notices=notices) if is_annotated else none
-
-    cores = with_ends(cores, launched, is_denoising)
-    work = launched.with_columns(iteration=iteration_of(launched["launch_start"], cores["core_start"], cores["end"]))
-    cores = with_sizes(cores, work, trace.inputs, is_denoising)
-    is_serving = not is_denoising and bool(is_annotated or engine or (cores["kind"] == "decode").any())
-    if not (is_serving or is_denoising):
-        return Iterations.none(launches)  # a loop over batches, which generates nothing
-
-    table = with_slots(cores, launches, unrecorded)
-    table = table.with_columns(step=host.steps.at(table["thread"].to_numpy(), table["model_start"].to_numpy()))
-    own = launches.select("start", "launch_start").with_columns(
-        iteration=iteration_of(launches["launch_start"], table["start"], table["end"])
-    )
-    source = FROM_ANNOTATIONS if is_annotated else FROM_PASSES
-    of_launches = with_orphans(own, table, "iteration")
-    found = Iterations(ITERATIONS.select(table), of_launches, source, None, is_serving, notices)
-    if not (engine and is_serving):
-        return found
-    steps = host.steps.steps
-    return replace(found, engine=engine, no_requests=waits_for_requests(table, steps[0].start, steps[-1].end))
-
-
-def _with_work(cores: pl.DataFrame, launched: pl.DataFrame, has_gpu: bool) -> tuple[pl.DataFrame, list[Notice]]:
-    """An engine also marks the turns in which it has nothing to run."""
-    cores = cores.filter(pl.col("requests").ne_missing(0))
-    if not has_gpu or cores.is_empty():
-        return cores, []
-    next_start = cores["core_start"].shift(-1).fill_null(cores["core_end"])
-    times = launched["launch_start"]
-    kept = cores.filter(times.search_sorted(next_start) > times.search_sorted(cores["core_start"]))
-    if kept.height == cores.height:
-        return kept, []
-    text = f"{counted(cores.height - kept.height, 'annotated iteration')} launched no GPU work."
-    return kept, [notice("empty_iteration", text)]
+        return cls(ITERATIONS.from_rows([]), pl.Series(dtype=ID).clear(launches.height))

@@ -1,10 +1,12 @@
 """What an iteration worked on, from the shapes of its ops or else the names of its kernels."""
 
+from functools import partial
+
 import polars as pl
 
 from analyze.costs.ops import MATRIX_COSTS, costs_of
 from analyze.model.inputs import Inputs
-from analyze.model.layout import LARGEST, Layout, look_up
+from analyze.model.layout import LARGEST, Layout
 from analyze.model.linked import BATCH
 
 _SIZES = Layout(
@@ -77,12 +79,9 @@ def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
 def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
     has_own_op = ~pl.col("graph") | pl.col("has_reference")
     shows_sizes = has_own_op & (_ATTENDS | _IS_DENSE | (_part == "sampling"))
-    keys = ["op", "inputs_id", "part"]
-    work = work.drop_nulls("iteration").with_columns(pl.when(shows_sizes).then("inputs_id"))
-    distinct = work.select(keys).drop_nulls().unique()
-    described = distinct.select("op", look_up(inputs, "inputs_id"), "part")
-    sizes = distinct.hstack(_SIZES.from_rows(_sizes(*row) for row in described.rows()))
-    work = work.join(sizes, on=keys, how="left", maintain_order="left")
+    work = work.drop_nulls("iteration")
+    described = work.select("op", pl.when(shows_sizes).then("inputs_id"), "part")
+    work = work.hstack(_SIZES.for_rows(described, partial(_sizes, inputs)))
 
     def mostly(holds: pl.Expr, among: pl.Expr) -> pl.Expr:
         return _dur.filter(among & holds).sum() > _dur.filter(among).sum() / 2
@@ -105,9 +104,12 @@ def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
     )
 
 
-def _sizes(op: str, arguments: str | None, part: str) -> tuple[object, ...]:
+def _sizes(inputs: pl.Series, op: str | None, inputs_id: int | None, part: str) -> tuple[object, ...]:
+    if op is None or inputs_id is None:
+        return None, None, None, None
+    arguments = Inputs.at(inputs, inputs_id)
     if part == "sampling":
-        logits = Inputs.from_json(arguments).shape(0)
+        logits = arguments.shape(0)
         is_logits = len(logits) == 2 and logits[1] >= _SMALLEST_VOCABULARY and logits[0] < LARGEST
         return None, None, None, logits[0] if is_logits else None
     costs = dict(zip(MATRIX_COSTS.fields, costs_of(op, arguments), strict=True))

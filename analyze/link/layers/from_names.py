@@ -25,14 +25,18 @@ def layers_from_pattern(host: Host, pattern: str) -> Layers:
     matched = _LAYER_OF_NAME.from_rows(
         (name_id, place[0] or DEFAULT_STACK, place[1]) for name_id, place in zip(name_ids, places, strict=True) if place
     )
-    return _from_spans(host, spans.join(matched, on="name_id"), FROM_LAYER_PATTERN, "no range matches the pattern")
+    if matched.is_empty():
+        return _none(host, "no range matches the pattern")
+    return _from_spans(host, spans.join(matched, on="name_id"), FROM_LAYER_PATTERN)
 
 
 def layers_from_modules(host: Host) -> Layers:
     modules = host.modules
+    if not modules.table["layer"].count():
+        return _none(host, "no module repeats")
     places = modules.table.select("stack", "layer").with_row_index("module_id")
     spans = modules.calls.spans.join(places, on="module_id", maintain_order="left")
-    return _from_spans(host, spans, modules.source, "no module repeats")
+    return _from_spans(host, spans, modules.source)
 
 
 def layers_from_matches(matched: pl.DataFrame, source: str) -> Layers:
@@ -54,9 +58,11 @@ def _numbered(places: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return table, places.join(ids, on=["stack", "layer"], how="left", maintain_order="left")
 
 
-def _from_spans(host: Host, spans: pl.DataFrame, source: str | None, why_none: str) -> Layers:
+def _none(host: Host, why: str) -> Layers:
+    return Layers(LAYERS.from_rows([]), [], no_rows(len(host.launched.time)), None, why)
+
+
+def _from_spans(host: Host, spans: pl.DataFrame, source: str | None) -> Layers:
     table, spans = _numbered(spans)
-    if table.is_empty():
-        return Layers(table, [], no_rows(len(host.launched.time)), None, why_none)
     nested = [Forest.of(spans.select("thread", "start", "end", "layer_id"))]
     return Layers(table, nested, layers_at(nested, host, host.launched), source, None)

@@ -7,7 +7,7 @@ from analyze.costs.ops import counted_ops, with_costs
 from analyze.link.classes import with_op_labels
 from analyze.link.context import Host, Moments
 from analyze.link.landmarks import time_embeddings, token_choices
-from analyze.link.layers.order.infer import infer_layers
+from analyze.link.layers.order.infer import WORK, infer_layers
 from analyze.link.layers.result import Layers, layers_at
 from analyze.link.workload import trains
 from analyze.model.forest import Forest
@@ -30,17 +30,17 @@ def layers_from_order(
         if launches.height
         else _cpu_work(host, counted, rules)
     )
-    whole = _described(host, work.select(_OF_LAUNCHES), moments, counted)
+    whole = _described(host, work[_OF_LAUNCHES], moments, counted)
     is_generating = launches.height and not trains(host, launches)
     whole = whole.with_columns(choices=np.cumsum(token_choices(launches)) if is_generating else 0)
     rows = np.arange(whole.height) if among is None else np.flatnonzero(among)
     work = whole if among is None else whole[rows]
-    work = work.with_columns(is_structural=_is_structural(work))
+    work = work.with_columns(is_structural=_is_structural(), row=rows)
 
-    inference = infer_layers(work.filter("is_structural"), host.steps.source is not None)
+    inference = infer_layers(WORK.select(work).filter(work["is_structural"]), host.steps.source is not None)
     layer_ids = no_rows(work.height)
     layer_ids[work["is_structural"].to_numpy()] = inference.layer_ids
-    placed = _with_every_layer(work.with_columns(row=rows), layer_ids)
+    placed = _with_every_layer(work, layer_ids)
 
     spans = Forest.of(_host_spans(placed))
     of_launches = layers_at([spans], host, host.launched)
@@ -92,11 +92,11 @@ def _cpu_work(host: Host, counted: Index, rules: list[ClassRule]) -> tuple[pl.Da
 
 def _described(host: Host, work: pl.DataFrame, moments: Moments, counted: Index) -> pl.DataFrame:
     """With the rest of `order.infer.WORK`, and where on the host each row's outer op is."""
-    ops = host.ops
+    ops, calls = host.ops, host.trace.calls
     op = only_where(~work["graph"].to_numpy(), moments.op)  # the op around a graph's launch did not make its kernels
     outer_op = host.outer_op(op)
     origin = take(host.autograd.origin, take(host.autograd.node, moments.op))
-    device_syncs = host.trace.calls.filter(pl.col("kind") == "device_sync")["start"].sort().to_numpy()
+    device_syncs = np.sort(calls["start"].filter(calls["kind"] == "device_sync").to_numpy())
     is_aten = is_marked(ops.mask("is_aten"), op)
     return work.with_columns(
         name=pl.coalesce(host.op_name(op), "kernel"),
@@ -106,7 +106,7 @@ def _described(host: Host, work: pl.DataFrame, moments: Moments, counted: Index)
         origin_end=take(ops.end, origin),
         syncs=device_syncs.searchsorted(moments.time),
         thread=nullable(moments.thread),
-        op_id=nullable(moments.op),
+        op_id=moments.op,
         is_aten=is_aten,
         is_helper=pl.col("is_helper_kernel") & pl.Series(~is_aten),
         in_convolution=is_marked(ops.mask("is_convolution"), outer_op),
@@ -117,23 +117,20 @@ def _described(host: Host, work: pl.DataFrame, moments: Moments, counted: Index)
 
 
 def _widths(host: Host, matrix_op: Index) -> pl.Series:
-    rows, place = np.unique(matrix_op, return_inverse=True)
-    known = host.ops.spans.select("name_id", "inputs_id")[rows[exists(rows)]]
-    widths = np.zeros(len(rows), dtype=np.int64)
-    widths[exists(rows)] = with_costs(known, host.trace.names, host.trace.inputs)["width"].fill_null(0).to_numpy()
-    return pl.Series(widths[place])
+    known = host.ops.spans["name_id", "inputs_id"][matrix_op[exists(matrix_op)]]
+    widths = np.zeros(len(matrix_op), dtype=np.int64)
+    widths[exists(matrix_op)] = with_costs(known, host.trace.names, host.trace.inputs)["width"].fill_null(0).to_numpy()
+    return pl.Series(widths)
 
 
-def _is_structural(work: pl.DataFrame) -> Mask:
+def _is_structural() -> pl.Expr:
     """The rows that show a model's structure: one for each op, and no copies, collectives or helper kernels."""
     work_class = pl.col("class")
     prepares_convolution = pl.col("in_convolution") & (work_class != "convolution")
     computes = ~work_class.is_in(["memory", "communication"]) & ~prepares_convolution & (pl.col("start") >= 0)
-    repeats_op = pl.col("is_aten") & pl.col("op_id").eq_missing(pl.col("op_id").shift())
-    rows = work.with_row_index().filter(computes).filter(~repeats_op & ~pl.col("is_helper"))["index"]
-    structural = np.zeros(work.height, dtype=bool)
-    structural[rows.to_numpy()] = True
-    return structural
+    previous_op = pl.when(computes).then("op_id").shift().forward_fill()
+    repeats_op = pl.col("is_aten") & pl.col("op_id").eq_missing(previous_op)
+    return computes & ~repeats_op & ~pl.col("is_helper")
 
 
 def _with_every_layer(work: pl.DataFrame, layer_ids: Index) -> pl.DataFrame:

@@ -1,6 +1,5 @@
 """Put together the layers that two sources found in different stretches of the work."""
 
-from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -44,7 +43,7 @@ def with_gaps_filled(layers: Layers, launches: pl.DataFrame) -> Layers:
     work = launches.select("has_reference", "has_own_module", known=known, stretch=stretch)
     is_unexplained = ~pl.col("has_reference") & ~pl.col("has_own_module")
     between = work.select(pl.when(is_unexplained).then(between_equals("known", "stretch"))).to_series()
-    return replace(layers, of_launches=first_of(layers.of_launches, as_index(between)))
+    return layers._replace(of_launches=first_of(layers.of_launches, as_index(between)))
 
 
 def _source(first: str, second: str) -> str:

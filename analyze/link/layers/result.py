@@ -1,6 +1,6 @@
 """A trace's layers, however they were detected."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -9,8 +9,7 @@ from analyze.model.forest import Forest
 from analyze.model.indices import Index, as_index, first_of, no_rows, take
 
 
-@dataclass(frozen=True)
-class Layers:
+class Layers(NamedTuple):
     table: pl.DataFrame  # `LAYERS`; a layer's id is its row
     spans: list[Forest]  # the host's time in each layer, with `layer_id`; one for each source, the best first
     of_launches: Index

@@ -1,6 +1,6 @@
 """The module tree and its calls, from module ranges and compiled code, else stack frames, else a framework's ranges."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -20,8 +20,7 @@ from analyze.names.modules import category_and_path, generic_path
 _MODULES_IN_LAYERS = Layout(MODULES, LAYERS)
 
 
-@dataclass(frozen=True)
-class Modules:
+class Modules(NamedTuple):
     calls: Forest  # with `module_id`, a row of `table`, and `is_compiled`
     table: pl.DataFrame  # `MODULES`, with the stack and layer that each is in
     source: str | None
@@ -39,7 +38,7 @@ def find_modules(trace: NamedTrace, ops: Forest, replayed: Tree) -> Modules:
     source, calls, paths, own = _from_best_source(trace, origins)
     tree = own | {path: module for path, module in replayed.items() if path not in own}
     if "is_compiled" not in calls.spans.columns:
-        calls = calls.with_columns(is_compiled=pl.repeat(False, len(calls), eager=True))
+        calls = calls.with_columns(is_compiled=pl.lit(False))
     order = in_tree_order(tree)
     table = _MODULES_IN_LAYERS.from_rows(
         (path, tree[path].category, tree[path].parent, generic_path(path), tree[path].stack, tree[path].layer)
@@ -49,21 +48,23 @@ def find_modules(trace: NamedTrace, ops: Forest, replayed: Tree) -> Modules:
     return Modules(calls.with_columns(module_id=module_id), table, source if own else None, origins)
 
 
-def _from_best_source(trace: NamedTrace, origins: Origins | None) -> tuple[str, Forest, pl.Series, Tree]:
-    ranges = SPANS.select(trace.ranges.filter(pl.col("kind") == "module"))
-    frames = Forest.of(SPANS.select(trace.frames.filter("is_module")))
+def _from_best_source(trace: NamedTrace, origins: Origins | None) -> tuple[str | None, Forest, pl.Series, Tree]:
     source: str
-    if ranges.height or (origins and origins.calls.height):
+    if trace.has_ranges("module") or (origins and origins.calls.height):
+        ranges = SPANS.select(trace.ranges.filter(kind="module"))
         categories, paths = category_and_path(trace.names.gather(ranges["name_id"]))
         source, named = FROM_MODULE_RANGES, ranges.with_columns(category=categories, path=paths, is_compiled=False)
         if origins:
             named = pl.concat([named, origins.calls.with_columns(is_compiled=True)])
-    elif len(frames):
+    elif trace.frames["is_module"].any():
+        frames = Forest.of(SPANS.select(trace.frames.filter("is_module")))
         check_depth(len(frames.levels))
         return FROM_STACK_FRAMES, frames, *tree_from_frames(frames, trace.names.gather(frames.spans["name_id"]))
-    elif (named := lightning_calls(trace)).height:
-        source = FROM_LIGHTNING
-    else:
+    elif trace.has_ranges("lightning_module"):
+        source, named = FROM_LIGHTNING, lightning_calls(trace)
+    elif trace.has_ranges("fsdp_post_forward"):
         source, named = FROM_FSDP, fsdp_calls(trace)
+    else:
+        return None, Forest(SPANS.from_rows([])), pl.Series(dtype=pl.String), {}
     calls = Forest.of(named, tie_break=pl.col("path").str.len_bytes())  # a parent's path is the shorter
     return source, calls, *tree_from_ranges(calls)

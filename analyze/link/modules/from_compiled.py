@@ -1,7 +1,7 @@
 """Module calls inside compiled code, from what `capture` recorded of each kernel's origin."""
 
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,8 +15,7 @@ from analyze.model.named import NamedTrace
 from analyze.names.ranges import run_numbers
 
 
-@dataclass(frozen=True)
-class Origins:
+class Origins(NamedTuple):
     calls: pl.DataFrame  # `CALLS`: each stretch of kernel calls that one module made
     # For each op, whether it is or is inside a kernel call of this kind.
     is_across_modules: Mask

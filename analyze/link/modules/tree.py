@@ -1,6 +1,6 @@
 """The tree of a model's modules, keyed by dotted path."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from analyze.model.errors import UnreadableError
 
@@ -10,8 +10,7 @@ DEFAULT_STACK = "layers"  # the name of a run of layers that has none of its own
 MOST_DEPTH = 400
 
 
-@dataclass
-class Module:
+class Module(Struct):
     category: str
     parent: str | None = None
     stack: str | None = None  # with `layer`: the layer that it is, or is in

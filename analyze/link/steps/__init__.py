@@ -1,7 +1,7 @@
 """The steps of a trace: on the host from `find_steps`, and then with the GPU's time from `slots.place_in_slots`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ from analyze.link.steps.merged import merge_processes
 from analyze.link.steps.partial import without_partial_steps
 from analyze.link.steps.process import CUT_SHORT, HostWork, Process, Step
 from analyze.link.steps.updates import steps_from_updates
-from analyze.model.indices import Index, nullable, only_where, stretch_at, take
+from analyze.model.indices import NO_ROW, Index, pick, stretch_at, take
 from analyze.model.named import NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import FROM_MARKERS, FROM_STEP_PATTERN, FROM_UPDATES
@@ -19,8 +19,7 @@ from analyze.model.vocabulary import FROM_MARKERS, FROM_STEP_PATTERN, FROM_UPDAT
 __all__ = ["HostSteps", "HostWork", "find_steps"]
 
 
-@dataclass(frozen=True)
-class HostSteps:
+class HostSteps(NamedTuple):
     steps: list[Step]  # in order
     source: str | None  # None if no steps are detected, and the whole trace is step 0
     notices: list[Notice]
@@ -39,15 +38,17 @@ class HostSteps:
 
 def find_steps(trace: NamedTrace, work: HostWork, pattern: str | None) -> HostSteps:
     """By the user's pattern, else by the profiler's markers, else by the optimizer's updates."""
-    threads = pl.concat([table["thread"].unique() for table in (trace.ops, trace.ranges, trace.frames, trace.calls)])
-    processes = {number: Process(trace, work, number) for number in trace.processes.gather(threads).unique().sort()}
+    of_threads, earlier_work, notices = trace.processes.to_numpy(), trace.header.earlier_work, []
+    is_used = np.zeros(len(of_threads), dtype=bool)
+    for table in (trace.ops, trace.ranges, trace.frames, trace.calls):
+        is_used[table["thread"].to_numpy()] = True
+    processes = {number: Process(trace, work, number) for number in sorted(set(of_threads[is_used].tolist()))}
     finders: dict[str, Callable[[Process], list[Step]]] = {FROM_MARKERS: marked_steps, FROM_UPDATES: steps_from_updates}
     if trace.has_unfinished_step:  # the job marked its own steps, so updates inside that one are no steps
         del finders[FROM_UPDATES]
     if pattern is not None:
         finders = {FROM_STEP_PATTERN: lambda process: steps_by_pattern(process, pattern), **finders}
 
-    of_threads, earlier_work, notices = trace.processes.to_numpy(), trace.header.earlier_work, []
     for source, find in finders.items():
         if found := {number: steps for number, process in processes.items() if (steps := find(process))}:
             break
@@ -73,6 +74,6 @@ def _whole_trace(trace: NamedTrace) -> Step:
 def _numbers_at(steps: list[Step], time: Index) -> pl.Series:
     numbers = pl.Series("step", [step.number for step in steps], dtype=pl.Int64)
     if steps[0].covers_all:
-        return numbers.gather(nullable(only_where(time >= 0, np.zeros(len(time), dtype=np.int64))))
+        return pick(numbers, np.where(time >= 0, 0, NO_ROW))
     starts, ends = np.array([step.start for step in steps]), np.array([step.end for step in steps])
-    return numbers.gather(nullable(stretch_at(time, starts, ends)))
+    return pick(numbers, stretch_at(time, starts, ends))

@@ -1,7 +1,6 @@
 """Steps that ranges mark: the profiler's, or the user's own."""
 
-from statistics import median
-
+import numpy as np
 import polars as pl
 
 from analyze.link.steps.process import Process, Step
@@ -11,13 +10,13 @@ from analyze.names.ranges import matching_names, step_numbers
 
 def marked_steps(process: Process) -> list[Step]:
     """From `ProfilerStep#N` ranges."""
-    markers = process.own(process.trace.ranges.filter(pl.col("kind") == "step")).sort("start", "end")
+    markers = process.own(process.trace.ranges.filter(kind="step").sort("end", maintain_order=True))
     if markers.is_empty():
         return []
-    numbers = step_numbers(process.trace.names.gather(markers["name_id"])).to_list()
+    numbers = step_numbers(process.trace.names[markers["name_id"]]).to_list()
     spans = markers.select("start", "end").rows()
     # Markers of one run of the profiler abut. A longer pause than a step is time between two runs.
-    longest_pause = median(end - start for start, end in spans)
+    longest_pause = float(np.median([end - start for start, end in spans]))
     are_unique = len(set(numbers)) == len(numbers)  # if not, the file holds several runs, and they count from 0
     steps = []
     for index, (number, (start, end)) in enumerate(zip(numbers, spans, strict=True)):

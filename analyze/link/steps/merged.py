@@ -1,7 +1,6 @@
 """One list of whole steps from those of each process. Several have steps where ranks were merged into one file."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 from analyze.link.steps.process import CUT_SHORT, EMPTY, Step
 from analyze.model.notices import Notice, notice
@@ -27,7 +26,7 @@ def merge_processes(found: dict[int, list[Step]]) -> tuple[list[Step], dict[int,
         copies[step.number].append(step)
     steps = [_together(copies[number], len(found)) for number in sorted(copies)]
     if all(step.flaw for step in steps):
-        steps = [replace(step, flaw=None) for step in steps]
+        steps = [step._replace(flaw=None) for step in steps]
     numbers = {step.number for step in steps if not step.flaw}
     by_process = {process: [step for step in own if step.number in numbers] for process, own in found.items()}
     several = notice("several_processes", f"{counted(len(found), 'process', 'processes')} in this file each run steps.")
@@ -42,14 +41,14 @@ def _together(copies: list[Step], processes: int) -> Step:
 
 
 def _renumbered(steps: list[Step]) -> list[Step]:
-    return [replace(step, number=index) for index, step in enumerate(steps)]
+    return [step._replace(number=index) for index, step in enumerate(steps)]
 
 
 def _whole(steps: list[Step]) -> list[Step]:
     whole = []
     for index, step in enumerate(steps):
         if not step.flaw:
-            whole.append(replace(step, follows=step.follows and index > 0 and not steps[index - 1].flaw))
+            whole.append(step._replace(follows=step.follows and index > 0 and not steps[index - 1].flaw))
     return sorted(whole, key=lambda step: step.start)
 
 
@@ -61,6 +60,4 @@ def _flaw_notices(steps: list[Step]) -> list[Notice]:
     if len(flawed) > _MOST_LISTED:
         text += f", and {len(flawed) - _MOST_LISTED} more are not whole"
     found = notice("partial_step", f"{text}.")
-    if steps[-1].flaw == EMPTY:
-        found = replace(found, message=f"{found.message} {_LET_THE_LOOP_RUN}")
-    return [found]
+    return [Notice(found.code, f"{found.message} {_LET_THE_LOOP_RUN}") if steps[-1].flaw == EMPTY else found]

@@ -1,7 +1,7 @@
 """Detect the steps that are not whole: empty ones, and a last one that the end of the recording cut short."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,8 +13,7 @@ _NEXT_TO_NONE = 0.1  # of the work that every other step has in a phase
 _ALIKE = 0.9  # two amounts of work within this ratio are the same, but for logging and the like
 
 
-@dataclass(frozen=True)
-class _Content:
+class _Content(NamedTuple):
     names: Index  # of its work, in order
     phases: Counter[str | None]
     ops: int
@@ -40,7 +39,7 @@ def without_partial_steps(steps: list[Step], process: Process) -> list[Step]:
         flaws[-1] = steps[-1].flaw  # the host did it all, so at most its kernels were lost
     elif others and not flaws[-1] and _is_cut(contents[-1], others):
         flaws[-1] = CUT_SHORT
-    return steps if all(flaws) else [replace(step, flaw=flaw) for step, flaw in zip(steps, flaws, strict=True)]
+    return steps if all(flaws) else [step._replace(flaw=flaw) for step, flaw in zip(steps, flaws, strict=True)]
 
 
 def _content(step: Step, process: Process) -> _Content:

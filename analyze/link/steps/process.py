@@ -1,19 +1,19 @@
 """What steps are detected from: one host process's ranges, ops and launches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from analyze.model.indices import Index
+from analyze.model.indices import Index, as_index
 from analyze.model.named import NamedTrace
 
 EMPTY, CUT_SHORT = "empty", "cut short"
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """On the host."""
 
     number: int
@@ -24,8 +24,7 @@ class Step:
     covers_all: bool = False  # it stands for a whole trace in which no steps are detected
 
 
-@dataclass(frozen=True)
-class HostWork:
+class HostWork(NamedTuple):
     """Each table has `thread`, `start` and `end` on the host."""
 
     kernels: pl.DataFrame  # their launches, with `name_id`, `phase` and `is_update_kernel`
@@ -40,10 +39,11 @@ class Process:
     def __init__(self, trace: NamedTrace, host: HostWork, number: int) -> None:
         self.trace = trace
         self._host = host
-        self._threads = (trace.processes == number).arg_true()
+        self._is_own_thread = trace.processes.to_numpy() == number
 
     def own(self, events: pl.DataFrame) -> pl.DataFrame:
-        return events.filter(pl.col("thread").is_in(self._threads.implode())).sort("start", maintain_order=True)
+        rows = np.flatnonzero(self._is_own_thread[events["thread"].to_numpy()])
+        return events[rows[events["start"].to_numpy()[rows].argsort(kind="stable")]]
 
     @cached_property
     def kernels(self) -> pl.DataFrame:
@@ -60,5 +60,4 @@ class Process:
 
     @cached_property
     def graph_making_times(self) -> Index:
-        times: Index = self.own(self._host.graph_makers)["start"].to_numpy()
-        return times
+        return as_index(self.own(self._host.graph_makers)["start"])

@@ -5,13 +5,13 @@ left it and its GPU work has ended. For a step with none before it in the trace,
 """
 
 from itertools import accumulate
-from statistics import median_low
 
 import polars as pl
 
 from analyze.link.steps import HostSteps
 from analyze.link.steps.process import Step
 from analyze.link.unrecorded import LONGEST_LAUNCH_NS, after_waiting, main_stream
+from analyze.model.indices import median_low
 from analyze.model.intervals import Intervals
 from analyze.model.linked import STEPS
 
@@ -22,11 +22,11 @@ def place_in_slots(
     host: HostSteps, launches: pl.DataFrame, calls: pl.DataFrame, stray_devices: list[int], unrecorded: Intervals
 ) -> tuple[pl.DataFrame, pl.Series]:
     """`STEPS`, and each launch's step. Work whose launch record was lost goes to the step in which it ran."""
-    first_call = calls.filter(_start >= host.steps[0].start, pl.col("correlation") > 0)["correlation"].min()
+    first_call = calls["correlation"].filter((calls["start"] >= host.steps[0].start) & (calls["correlation"] > 0)).min()
     # Correlation ids count up, so a lower one than any recorded call's was launched before.
     is_lost = pl.col("launch_start").is_null() & (pl.col("correlation") >= pl.lit(first_call, pl.Int64)).fill_null(True)
     work = launches.select("step", "device", "stream", "kind", "class", "start", "end", "launch_end", is_lost=is_lost)
-    work = work.filter(~pl.col("device").is_in(stray_devices)).drop_nulls("start")
+    work = work.filter(~pl.col("device").is_in(stray_devices), _start.is_not_null())
 
     gpu_ends = dict(work.drop_nulls("step").group_by("step").agg(_end.max()).rows())
     ends = list(accumulate((max(step.end, gpu_ends.get(step.number, 0)) for step in host.steps), max))
@@ -58,7 +58,7 @@ def place_in_slots(
 def _openings(work: pl.DataFrame) -> dict[int, tuple[int, int]]:
     """For each step, when its first work on the busiest compute stream began, and when that had been launched."""
     firsts = main_stream(work.drop_nulls(["step", "launch_end"])).sort("start").unique("step", keep="first")
-    return {step: (start, launched) for step, start, launched in firsts.select("step", "start", "launch_end").rows()}
+    return {step: (start, launched) for step, start, launched in firsts["step", "start", "launch_end"].rows()}
 
 
 def _stated_start(step: Step, earlier_work: list[tuple[int, int]], previous_start: int) -> int | None:

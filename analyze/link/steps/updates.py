@@ -1,6 +1,5 @@
 """Infer steps from the optimizer's updates."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +7,7 @@ import polars as pl
 
 from analyze.link.steps.process import CUT_SHORT, Process, Step
 from analyze.link.steps.widen import Core, widened
-from analyze.model.indices import Index, rows_between
+from analyze.model.indices import Index, as_index, rows_between
 
 _FEWEST_STEPS = 2  # one update is no repeat
 _MOST_OPTIMIZERS = 8  # updates in one step, each after a forward pass of its own; WGAN has six
@@ -41,7 +40,7 @@ def steps_from_updates(process: Process) -> list[Step]:
         previous_end = ends[last - 1]
     steps = widened(cores, process, updates["thread"][0])
     if amounts[0] < _WHOLE_FORWARD * min(amounts[1:]):
-        steps[0] = replace(steps[0], flaw=CUT_SHORT)
+        steps[0] = steps[0]._replace(flaw=CUT_SHORT)
     if len(forward) - forward.searchsorted(steps[-1].end) > _STRAY_WORK * min(amounts[1:]):
         steps.append(Step(len(steps), steps[-1].end, int(forward[-1]) + 1, follows=True, flaw=CUT_SHORT))
     return steps
@@ -62,8 +61,7 @@ def _forward_times(process: Process) -> Index:
     work = process.work.filter(pl.col("phase").ne_missing("optimizer"))
     if process.kernels.height:
         work = work.filter(~pl.col("is_update_kernel"))
-    times: Index = work["start"].to_numpy()
-    return times
+    return as_index(work["start"])
 
 
 def _signature(process: Process, update: dict[str, int]) -> tuple[int, int | None]:

@@ -5,12 +5,12 @@ What follows the last core shows how much is the end: only that is still there.
 """
 
 from itertools import pairwise
-from statistics import median_low
 from typing import NamedTuple
 
 import polars as pl
 
 from analyze.link.steps.process import Process, Step
+from analyze.model.indices import median_low
 from analyze.model.vocabulary import BLOCKING_CALLS
 
 

@@ -41,8 +41,8 @@ _MLP_OUTPUT = one_of(ACTIVATION + ROUTER) + _NEXT_PRODUCT
 # What surely is tail: up to the first MLP's output or, with no MLP, the mixer's own output projection.
 _SURELY_TAIL = re.compile(f".*?{_MLP_OUTPUT}|{_NEXT_PRODUCT}", re.DOTALL)
 # Up to the add that follows the last MLP and leads to a norm.
-_WHOLE_TAIL = re.compile(f".*{_MLP_OUTPUT}.*?{one_of(ADD)}{followed_by(run_without(HEAVY) + NORM)}", re.DOTALL)
-_NORM_THEN_PRODUCT = re.compile(NORM + one_of(PRODUCTS))
+_WHOLE_TAIL = f".*{_MLP_OUTPUT}.*?{one_of(ADD)}{followed_by(run_without(HEAVY) + NORM)}"
+_NORM_THEN_PRODUCT = NORM + one_of(PRODUCTS)
 _NORM_THEN_OTHER_WORK = re.compile(f"{NORM}{none_of(PRODUCTS + NORM)}+{one_of(PRODUCTS)}")
 
 
@@ -85,7 +85,7 @@ def _in_agreement(text: str, gaps: list[tuple[int, int]], cuts: list[int]) -> li
 def _without_embedding_norm(prefix: str, layers: str) -> str:
     """A first norm that is followed by ops which no other norm has, such as dropout, belongs to the embedding."""
     normed = _NORM_THEN_OTHER_WORK.search(prefix)
-    if normed and not _NORM_THEN_PRODUCT.search(prefix) and normed[0] not in layers:
+    if normed and not re.search(_NORM_THEN_PRODUCT, prefix) and normed[0] not in layers:
         return prefix[normed.end() - 1 :]
     return prefix
 
@@ -93,7 +93,7 @@ def _without_embedding_norm(prefix: str, layers: str) -> str:
 @lru_cache(maxsize=_GAPS_REMEMBERED)
 def _head_length(gap: str, prefix: str) -> int:
     """How much of the gap's end belongs to the next layer."""
-    if not prefix and (whole_tail := _WHOLE_TAIL.match(gap)):
+    if not prefix and (whole_tail := re.match(_WHOLE_TAIL, gap, re.DOTALL)):
         return len(gap) - whole_tail.end()
     tail = _SURELY_TAIL.match(gap)
     undecided = gap[tail.end() if tail else 0 :][-_LONGEST_HEAD:]

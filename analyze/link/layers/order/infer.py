@@ -1,8 +1,8 @@
 """The steps of inference, in order."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import polars as pl
 
@@ -30,8 +30,7 @@ _SEPARATORS = ["phase", "step", "choices"]
 _NOTHING_REPEATS = "no attention, scan or residual block repeats"
 
 
-@dataclass(frozen=True)
-class Inference:
+class Inference(NamedTuple):
     layers: list[tuple[str, int]]  # stack and index
     layer_ids: Index  # each row's place in `layers`; none for eager backward, which sequence numbers place exactly
     why_none: str | None
@@ -39,7 +38,6 @@ class Inference:
 
 def infer_layers(work: pl.DataFrame, has_steps: bool) -> Inference:
     """`work` has the columns of `WORK`, a row for each op, in launch order."""
-    work = WORK.select(work)
     try:
         return _infer(work, find_stretches(work, _SEPARATORS), is_whole=has_steps)
     except UnsureError as error:
@@ -88,7 +86,7 @@ def _with_widths_filled(runs: list[tuple[Stretch, Run]]) -> list[tuple[Stretch, 
     filled = []
     for stretch, run in runs:
         alike = [signature for signature in sized if signature._replace(width=0) == run.signature]
-        filled.append((stretch, replace(run, signature=alike[0]) if len(alike) == 1 else run))
+        filled.append((stretch, run._replace(signature=alike[0]) if len(alike) == 1 else run))
     return filled
 
 

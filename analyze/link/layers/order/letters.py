@@ -77,17 +77,13 @@ def run_without(letters: str) -> str:
     return f"{none_of(letters)}*"
 
 
-def shortest_run_without(letters: str) -> str:
-    return f"{none_of(letters)}*?"
-
-
 def followed_by(pattern: str) -> str:
     return f"(?={pattern})"
 
 
 def only(text: str, letters: str) -> str:
     """The text with all other letters left out."""
-    return re.sub(none_of(letters), "", text)
+    return "".join([letter for letter in text if letter in letters])
 
 
 def count(text: str, letters: str) -> int:

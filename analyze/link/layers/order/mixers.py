@@ -57,7 +57,7 @@ _STATE_SPACE = re.compile(
 )
 _BETWEEN_NORMS = re.compile(f"{none_of(NORM)}+")
 _MLP = re.compile(f"{_PRODUCT}{ACTIVATION}+{_PRODUCT}")  # among products, activations and softmaxes alone
-_CONV_MLP = re.compile(CONV + ACTIVATION + CONV)  # as some vision models write theirs
+_CONV_MLP = CONV + ACTIVATION + CONV  # as some vision models write theirs
 _CONV_STRUCTURE = HEAVY + NORM + ACTIVATION
 _END_OF_SUBLAYER = re.compile(one_of(ADD) + followed_by(run_without(PRODUCTS + ACTIVATION + ADD + NORM) + NORM))
 
@@ -115,7 +115,7 @@ def explains_all(text: str, groups: list[Group]) -> bool:
 
 
 def _mlp_sublayers(text: str) -> int:
-    return sum(bool(_mlps(one) or _CONV_MLP.search(only(one, _CONV_STRUCTURE))) for one in _END_OF_SUBLAYER.split(text))
+    return sum(bool(_mlps(one) or _CONV_MLP in only(one, _CONV_STRUCTURE)) for one in _END_OF_SUBLAYER.split(text))
 
 
 def _mlps(text: str) -> list[re.Match[str]]:

@@ -2,12 +2,12 @@
 
 import re
 from itertools import pairwise
-from statistics import median_low
 
 from analyze.link.layers.order.letters import ACTIVATION, ADD, ATTENTION, CONV, HEAVY, POOL, count, one_of, run_without
 from analyze.link.layers.order.mixers import Group
+from analyze.model.indices import median_low
 
-_ADD_AFTER_MATRIX_WORK = re.compile(one_of(HEAVY) + run_without(HEAVY + ADD) + one_of(ADD))
+_ADD_AFTER_MATRIX_WORK = one_of(HEAVY) + run_without(HEAVY + ADD) + one_of(ADD)
 # Sizes are counts of matrix ops.
 _SMALLEST_BLOCK = 2  # with one, the add is a bias
 _SHORTCUT = 1  # a block that changes the width has a projection beside it
@@ -15,7 +15,7 @@ _STEM_AND_SHORTCUT = 4  # a deep stem has three convolutions
 
 
 def residual_groups(text: str) -> list[Group]:
-    return [[found.end() - 1] for found in _ADD_AFTER_MATRIX_WORK.finditer(text)]
+    return [[found.end() - 1] for found in re.finditer(_ADD_AFTER_MATRIX_WORK, text)]
 
 
 def are_residual_blocks(text: str, groups: list[Group], widths: list[int]) -> bool:

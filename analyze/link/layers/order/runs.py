@@ -2,9 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
-from statistics import mode
 from typing import NamedTuple
 
 from analyze.link.layers.order.cuts import cut_between_mixers
@@ -19,10 +17,10 @@ from analyze.link.layers.order.letters import (
     PRODUCTS,
     ROUTER,
     count,
+    none_of,
     one_of,
     only,
     run_without,
-    shortest_run_without,
 )
 from analyze.link.layers.order.mixers import Group, explains_all, mixer_groups, mixings
 from analyze.link.layers.order.residual import are_residual_blocks, cut_residual_blocks, residual_groups
@@ -39,11 +37,11 @@ _MOST_FORMS = 8  # a U-Net has the most: down, middle and up, with and without a
 _ALIKE_SHARE = 0.4
 # In a vision or audio tower, a convolutional stem comes before the lookup of positions.
 _CONV_STEM = f"(?:{one_of(CONVS)}{run_without(HEAVY + NORM + EMBEDDING)})*"
-_STEM_OR_OPENING = re.compile(f"{_CONV_STEM}(?P<lookup>{EMBEDDING})?")
+_STEM_OR_OPENING = f"{_CONV_STEM}(?P<lookup>{EMBEDDING})?"
 # By kernel name a lookup is any gather. Those of experts or position biases lie inside a sublayer; an embedding lies
 # between one forward pass's last norm and the next one's first.
-_PASS_OPENING_BY_KERNEL = re.compile(
-    NORM + shortest_run_without(NORM + ACTIVATION + ROUTER) + f"(?P<opening>{EMBEDDING})" + run_without(HEAVY) + NORM
+_PASS_OPENING_BY_KERNEL = (
+    NORM + f"{none_of(NORM + ACTIVATION + ROUTER)}*?(?P<opening>{EMBEDDING})" + run_without(HEAVY) + NORM
 )
 
 
@@ -56,15 +54,13 @@ class Signature(NamedTuple):
     layers: int
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     cuts: list[int]  # layer i is text[cuts[i]:cuts[i + 1]]
     signature: Signature
     has_seams: bool = False  # more lies between some layers than between others, as it would between two runs
 
 
-@dataclass(frozen=True)
-class _Section:
+class _Section(NamedTuple):
     """Some of the text, with the landmarks in it."""
 
     start: int
@@ -114,7 +110,7 @@ def _run(whole_text: str, all_widths: list[int], section: _Section, has_mixers: 
         raise UnsureError("the blocks that the order of ops suggests are not alike")
     second_layer = range(cuts[1], cuts[2])  # the first may hold some of the stem
     signature = Signature(
-        mixers=mode(mixings(text, group) for group in groups) if has_mixers else 0,
+        mixers=Counter(mixings(text, group) for group in groups).most_common(1)[0][0] if has_mixers else 0,
         width=next((widths[at] for at in second_layer if text[at] in PRODUCTS), 0),
         has_conv_stem=count(text[: cuts[0]], CONVS) > 0,
         layers=len(groups),
@@ -155,12 +151,12 @@ def _split_at_embeddings(text: str, section: _Section) -> list[_Section]:
 
 
 def _pass_opening(text: str, start: int, end: int, has_ops: bool) -> int | None:
-    if text.find(EMBEDDING, start, end) < 0:
+    if EMBEDDING not in (gap := text[start:end]):
         return None
     if has_ops:
-        return next(found.start() for found in _STEM_OR_OPENING.finditer(text, start, end) if found["lookup"])
-    found = _PASS_OPENING_BY_KERNEL.search(text, start, end)
-    return found.start("opening") if found else None
+        return start + next(found.start() for found in re.finditer(_STEM_OR_OPENING, gap) if found["lookup"])
+    found = re.search(_PASS_OPENING_BY_KERNEL, gap)
+    return start + found.start("opening") if found else None
 
 
 def _split_encoder_from_decoder(text: str, section: _Section) -> list[_Section]:

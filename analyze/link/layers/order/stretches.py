@@ -1,19 +1,20 @@
 """Spell the work in launch order, and split it where its phase or step changes."""
 
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from analyze.link.layers.order.letters import ADD, CONV, COUNTER, EMBEDDING, HEAVY, NORM, PRODUCTS, Alphabet, count
 from analyze.model.indices import Index
+from analyze.model.layout import Layout
 
+_SPELLING = Layout(letters=(pl.String, "one or two of the legend's"))
 _OPENING = 12  # ops that identify the start of a forward pass: enough to reach into the first layer
 
 
-@dataclass(frozen=True)
-class Stretch:
+class Stretch(NamedTuple):
     """Consecutive work of one phase."""
 
     phase: str
@@ -27,12 +28,8 @@ class Stretch:
 
 def find_stretches(work: pl.DataFrame, separators: list[str]) -> list[Stretch]:
     """A stretch ends where any of the `separators` columns changes."""
-    alphabet, keys = Alphabet(), ["purpose", "name"]
-    distinct = work.select(keys).unique(maintain_order=True)
-    distinct = distinct.with_columns(
-        letters=pl.Series([alphabet.spell(*row) for row in distinct.rows()], dtype=pl.String)
-    )
-    work = work.join(distinct, on=keys, how="left", nulls_equal=True, maintain_order="left")
+    alphabet = Alphabet()
+    work = work.hstack(_SPELLING.for_rows(work["purpose", "name"], lambda *names: [alphabet.spell(*names)]))
     if work["phase"].null_count() == work.height:
         work = work.with_columns(phase=_phases_from_kernels(work))
 
