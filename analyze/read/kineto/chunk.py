@@ -1,7 +1,6 @@
 """Decode one chunk of the event list: whole if it is sound, else event by event."""
 
 import re
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -21,14 +20,14 @@ _REPAIRABLE_BYTES = 1 << 18  # repairing is slow, and real events are far shorte
 _texts = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-@dataclass
-class Decoded:
-    events: PackedEvents = field(default_factory=PackedEvents)
+class Decoded(msgspec.Struct):
+    events: PackedEvents = msgspec.field(default_factory=PackedEvents)
     rest: bytes = b""  # an unfinished event, or what follows the list
     closed: bool = False
     repaired: int = 0
     lost: int = 0
-    written: list[tuple[Event, bytes]] = field(default_factory=list)  # in place of `events`, if their text is kept
+    # In place of `events`, if their text is kept.
+    written: list[tuple[Event, bytes]] = msgspec.field(default_factory=list)
 
 
 def decode_chunk(data: bytes, last: bool = False, keeps_text: bool = False) -> Decoded:

@@ -2,8 +2,9 @@
 
 import struct
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from analyze.read.kineto.events import (
     ABSENT,
@@ -75,14 +76,13 @@ class Pool(dict[Any, int]):
         return index
 
 
-@dataclass
-class PackedEvents:
-    cells: dict[str, bytes] = field(default_factory=dict)  # by table
+class PackedEvents(msgspec.Struct):
+    cells: dict[str, bytes] = msgspec.field(default_factory=dict)  # by table
     # As written, since epoch microseconds with three decimals are more than a float holds.
-    starts: dict[str, bytes] = field(default_factory=dict)
-    pools: dict[str, list[Any]] = field(default_factory=dict)
-    unknown: Counter[str] = field(default_factory=Counter)  # events of categories that we do not read
-    unknown_by_process: Counter[str] = field(default_factory=Counter)  # the same by pid
+    starts: dict[str, bytes] = msgspec.field(default_factory=dict)
+    pools: dict[str, list[Any]] = msgspec.field(default_factory=dict)
+    unknown: Counter[str] = msgspec.field(default_factory=Counter)  # events of categories that we do not read
+    unknown_by_process: Counter[str] = msgspec.field(default_factory=Counter)  # the same by pid
 
 
 def pack(events: list[Event]) -> PackedEvents:
