@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from analyze.model.fitted import RUN_TO_RUN
+
 IS_COMMUNICATION = pl.col("class") == "communication"
 IS_GEMM = pl.col("class") == "gemm"
 IS_KERNEL = pl.col("kind") == "kernel"
@@ -12,7 +14,7 @@ IS_MODEL_WORK = ~IS_RERUN & ~IS_OPTIMIZER  # what MFU counts
 BLOCKS_HOST = pl.col("cause").is_in(["sync", "queue_full"])
 LAUNCH_TOTALS = {"launches": pl.len(), "gemm_launches": IS_GEMM.sum(), "gpu_ns": pl.col("dur").sum()}
 
-LEAST_SHARE = 0.02  # of the step; runs differ by as much, so a smaller difference could not be seen
+LEAST_SHARE = RUN_TO_RUN  # of the step; a smaller difference could not be seen
 LAUNCH_CALL_NS = 10_000  # a launch call has queued its work within this; what it takes beyond is something else
 LONGEST_DELAY_NS = 50_000  # work that could start, and has not after this long, waits for something
 _TICKS_PER_NS = 1024  # a float holds any whole number of these exactly, up to two hours

@@ -7,12 +7,13 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION, total
 from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.idle import idle_ns, steady_pieces
-from analyze.analysis.metrics.rates import RIDGE_SHARE, at_peak
+from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.work import step_work
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.analysis.serving.limits import has_many_rows
+from analyze.model.fitted import RIDGE_SHARE
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
 from analyze.model.words import counted, percent, sentences

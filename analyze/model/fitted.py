@@ -1,15 +1,25 @@
 """The constants that estimates rest on, each with where it came from. Plain thresholds stay beside their code.
 
 *Pairs* are the small models of benchmarks/advice_record.py, each timed with one fault and again without it, on H100 and
-H200 GPUs with torch 2.11. A *rule of thumb* was not measured, though the pairs check the savings that it gives.
+H200 GPUs with torch 2.11. A *rule of thumb* was not measured.
 """
 
-KERNEL_FIXED_NS = 3000  # starting and draining a GPU take this long, however little the work
-PAUSE_NS = 5_000_000  # far more than launching any one op takes
+# What starting and draining a GPU add to any kernel. In 121 real traces, most of an H100 or H200, the median trace's
+# shortest tenth of kernels end within this. On an MI300X or a B200 that takes 3 to 4 µs.
+KERNEL_FIXED_NS = 2000
+# The host pauses if it launches nothing for this long. A quarter of the same traces have gaps of 2 to 5 ms, as compiled
+# models do once in an ordinary step.
+PAUSE_NS = 5_000_000
+RUN_TO_RUN = 0.02  # of the step; two runs of one job differ by about this much. A rule of thumb
 
 # Shares of a GPU's peak that a well-formed kernel attains in a real step.
 ATTAINABLE_COMPUTE = {"gemm": 0.7, "attention": 0.45, "convolution": 0.4}  # set by steps timed again under autocast
 ATTAINABLE_BANDWIDTH = 0.8  # as for a plain copy: a rule of thumb
+RIDGE_SHARE = 0.5  # kernels get closer to the memory's peak than to the tensor cores', which lowers the ridge: likewise
+
+# For generation, where the trace does not show them. Rules of thumb.
+USUAL_RIDGE_ROWS = 128  # for a GPU that we do not know; current ones have 75 to 150
+TOKENS_PER_EXPERT_ROW = 16  # a token goes to between a quarter and a fiftieth of the experts
 
 # Shares of a time that a fix leaves. Set from the pairs.
 PINNED_COPY = 0.1  # a pinned copy is several times faster, and most of the rest overlaps
@@ -27,7 +37,7 @@ GRAPH_GAP = 0.4  # the nodes of a graph follow each other more closely
 FUSED_CHAIN_PASSES = 1.5  # of its longest kernel: fused, a chain still reads and writes its largest tensors
 FUSED_LAUNCHES = 2  # a generated kernel, or a grouped layer, takes as long to launch as this many kernels, or experts
 
-# Rules of thumb that no pair checks by itself.
+# Rules of thumb for other fixes.
 FUSED_ACROSS_BREAK = 0.5  # of the eager elementwise time at a graph break is left without the break
 PREFETCHED_BATCH_NS = 100_000  # to take a finished batch from a loader's queue
 LINK_BYTES_PER_NS = 100  # for a bucket of gradients, where the trace's own messages do not show a slower rate

@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION
 from analyze.analysis.metrics.utilization import utilization
-from analyze.analysis.replay.changes import Change, on_gpu
+from analyze.analysis.replay.changes import Change, beyond_fixed_cost
 from analyze.analysis.replay.work import step_work
 from analyze.analysis.scope import Scope
 from analyze.costs.hardware import Hardware, catalogue, identify
@@ -15,7 +15,6 @@ from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.header import Device
 from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
 
-_FIXED_NS = 2000  # of every kernel: starting and draining take about this long on any GPU
 # What work runs in on a GPU that lacks its precision.
 _FALLBACKS = {"fp4": "fp8", "fp8": "bf16", "int8": "fp16", "bf16": "fp16", "tf32": "fp32", "fp16": "fp32"}
 USUAL_PRECISION = "bf16"  # of a matrix kernel that does not show its own
@@ -86,6 +85,5 @@ def on_device(scope: Scope, target: Hardware, recasts: dict[str, str]) -> Change
         )
 
     ratio = (least_time(target) / least_time(traced)).fill_null(1)
-    fixed = (_FIXED_NS / pl.col("dur").clip(1)).clip(0, 1)
     is_on_device = ~IS_COMMUNICATION & ~pl.col("direction").is_in([*HOST_COPIES, "peer"]).fill_null(False)
-    return on_gpu(launches.filter(is_on_device), fixed + (1 - fixed) * ratio)
+    return beyond_fixed_cost(launches.filter(is_on_device), ratio)

@@ -17,7 +17,6 @@ from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 
 _FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
-_SMALL_KERNEL_NS = 2500  # what starting and draining add to each kernel, and grouping saves
 _IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > fitted.PAUSE_NS)
 
 
@@ -76,7 +75,7 @@ def expert_loop(work: StepWork) -> Found | None:
     )
     # With the pauses in it: the loop's many small objects are what sets the garbage collector off.
     launching, left = Intervals.of(looped.select(start="lead_start", end="launch_end")), fitted.FUSED_LAUNCHES / experts
-    gpu_left = (1 - _SMALL_KERNEL_NS / pl.col("dur").clip(1)).clip(fitted.GROUPED_GPU)
+    gpu_left = (1 - fitted.KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(fitted.GROUPED_GPU)
     change = on_gpu(looped, gpu_left, left) + on_host(launching, left) + without_waits(launching)
     evidence = {"gemms": gemms, "experts": experts, "launches": work.count(looped)}
     return Found(evidence, [in_kernels(looped)], Action("grouped_gemm", advice, change), looped)
