@@ -43,21 +43,23 @@ def _headline(scope: Scope, summary: dict[str, Any], of_iterations: list[Figure]
     steps, is_serving = summary["steps"], not scope.workload.has_like_steps and bool(of_iterations)
     figures = [*of_iterations, Figure("Step", duration(summary["step_us"]), _step_detail(summary))]
     if summary["unprofiled_step_us"]:
-        overhead = f"the profiler changed it by {percent(summary['profiler_overhead'], signed=True)}"
-        figures.append(Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), overhead))
+        detail = f"the profiler changed it by {percent(summary['profiler_overhead'], signed=True)}"
+        if (model := step_model(scope)).outliers_ns:
+            detail = f"a usual one; with the slow steps, as in the plan, {duration(model.unprofiled_ns / 1000)}"
+        figures.append(Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), detail))
     elif summary["estimated_step_us"] < (1 - LEAST_SHARE) * summary["step_us"]:
         estimate = f"≈ {duration(summary['estimated_step_us'])}"
         figures.append(Figure("Unprofiled step", estimate, "an estimate: replayed without the profiler's cost"))
     if summary["devices"]:
         steady = totals(scope.steady)
         per_step = steps * steady["devices"]
-        idle = f"{duration(steady['gpu_idle_us'] / per_step)} a step"
+        idle = f"of the step: {duration(steady['gpu_idle_us'] / per_step)}"
         if blocked_us := steady["host_blocked_us"]:
             idle += f"; host blocked on the GPU for {duration(blocked_us / steps)}"
         launches = f"of kernel time; {counted(round(steady['gpu_events'] / steps), 'launch', 'launches')} a step"
         if not is_serving:  # the host gap and the parts say it better
             figures += [
-                Figure("GPU idle", percent(steady["gpu_idle_share"]), idle),
+                Figure("GPU idle", percent(summary["step_idle_share"]), idle),
                 Figure("GEMM share", percent(summary["gemm_share"]), launches),
             ]
         if exposed := steady["exposed_comm_us"]:
@@ -67,7 +69,7 @@ def _headline(scope: Scope, summary: dict[str, Any], of_iterations: list[Figure]
         figures.append(_mfu(summary, utilization(scope).mfu_kind))
     for unit in ("tokens", "samples"):
         if rate := summary[f"{unit}_per_s"]:
-            basis = "without the profiler" if summary["unprofiled_step_us"] else "as traced"
+            basis = "for the unprofiled step" if summary["unprofiled_step_us"] else "as traced"
             figures.append(Figure(f"{unit.capitalize()}/s", number(rate), basis))
     return [*figures, *_peak_memory(summary), _layers(summary)]
 
@@ -201,7 +203,7 @@ def replay_notes(scope: Scope) -> list[str]:
     header, steps, found = scope.linked.header, model.graph.sample.steps, []
     if not header.unprofiled_step_us:
         found.append(
-            "The profiler slows the host, so its traced times are too long. The step without it, which the verdict "
+            "The profiler slows the host, so its traced times are too long. The unprofiled step, which the verdict "
             "and predictions describe, is an estimate; `capture` measures it."
         )
     elif header.unprofiled_after_profiler:
@@ -209,7 +211,8 @@ def replay_notes(scope: Scope) -> list[str]:
     if model.outliers_ns:
         found.append(
             f"Some traced steps are much slower than the rest, which adds {duration(model.outliers_ns / 1000)} to the "
-            "mean. Predictions start from the measured step plus that; leave them out with --steps."
+            "mean. The plan, the critical path and predictions add that to the measured step; "
+            "leave them out with --steps."
         )
     if not model.fits_measurement:
         found.append(

@@ -16,6 +16,7 @@ from analyze.analysis.verdict import verdict
 from analyze.analysis.withheld import OF_ITERATIONS, known_values
 from analyze.model.vocabulary import FROM_MODULE_RANGES
 from analyze.model.words import sentences
+from analyze.report.model import in_us
 from analyze.report.schema import schemas
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def _judgement(scope: Scope) -> dict[str, Any]:
     """These need the replay."""
     lacks, (bound, sentence) = lacks_of(scope), verdict(scope)
     iterations = None if lacks.missing else iteration_figures(scope)
-    estimate = None if lacks.missing else _us(step_model(scope).unprofiled_ns)
+    estimate = None if lacks.missing else in_us(step_model(scope).unprofiled_ns)
     return {
         "bound": bound,
         "verdict": sentences(sentence, iterations.sentence() if iterations else None),
@@ -74,27 +75,23 @@ def _compiled(scope: Scope) -> dict[str, Any]:
     }
 
 
-def _us(ns: float | None) -> float | None:
-    return None if ns is None else round(ns / 1000, 3)
-
-
 @once
 def totals(scope: Scope) -> dict[str, Any]:
     launches = scope.launches.select("kind", "class", "dur")
     only_kernels = launches.filter(IS_KERNEL)
     busy = sum(gpu.busy.length for gpu in scope.devices)
     return {
-        "window_us": _us(scope.window.length),
+        "window_us": in_us(scope.window.length),
         "devices": len(scope.devices),
         "gpu_events": launches.height,
-        "gpu_time_us": _us(total(launches)),
+        "gpu_time_us": in_us(total(launches)),
         "kernels": only_kernels.height,
-        "kernel_time_us": _us(total(only_kernels)),
-        "gpu_busy_us": _us(busy),
-        "gpu_idle_us": _us(scope.device_ns - busy),
+        "kernel_time_us": in_us(total(only_kernels)),
+        "gpu_busy_us": in_us(busy),
+        "gpu_idle_us": in_us(scope.device_ns - busy),
         "gpu_idle_share": ratio(scope.device_ns - busy, scope.device_ns),
-        "exposed_comm_us": _us(sum(gpu.exposed_comm.length for gpu in scope.devices)),
-        "host_blocked_us": _us(scope.blocked.length),
+        "exposed_comm_us": in_us(sum(gpu.exposed_comm.length for gpu in scope.devices)),
+        "host_blocked_us": in_us(scope.blocked.length),
         "gemm_share": ratio(total(only_kernels.filter(IS_GEMM)), total(only_kernels)),
     }
 
@@ -105,9 +102,10 @@ def _step(steady: Scope) -> dict[str, Any]:
     return {
         "steps": 0 if lacks_of(steady).whole_step else steady.steps,
         "step_source": steady.linked.step_source,
-        "step_us": _us(steady.window.length / steady.steps),
-        "step_median_us": _us(median),
-        "step_spread_us": _us(spread),
+        "step_us": in_us(steady.window.length / steady.steps),
+        "step_median_us": in_us(median),
+        "step_spread_us": in_us(spread),
+        "step_idle_share": totals(steady)["gpu_idle_share"],
     }
 
 
@@ -149,7 +147,7 @@ def _job(scope: Scope) -> dict[str, Any]:
         "module ranges": linked.module_source == FROM_MODULE_RANGES,
     }
     return {
-        "launch_latency_us": _us(launches.select(LAUNCH_LATENCY.median()).item()),
+        "launch_latency_us": in_us(launches.select(LAUNCH_LATENCY.median()).item()),
         "layers": None if may_lack_layers else linked.layers.height or None,
         "layer_source": linked.layer_source,
         "no_layers_reason": linked.no_layers_reason,

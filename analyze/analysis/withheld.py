@@ -10,7 +10,7 @@ from analyze.analysis.lacks import Lacks
 _OF_WHOLE_STEPS = {"step_us", "step_median_us", "step_spread_us"}
 _OF_STEPS_ON_GPU = {
     *("bound", "mfu", "hfu", "mfu_unprofiled", "profiler_overhead", "gpu_idle_us", "gpu_idle_share"),
-    *("gpu_step_share", "cpu_step_share"),
+    *("step_idle_share", "gpu_step_share", "cpu_step_share"),
 }
 OF_ITERATIONS = (
     *("decode_us", "decode_p99_us", "prefill_us", "per_token_us", "output_tokens_per_s"),
@@ -24,7 +24,7 @@ _OF_GPU_WORK = {
 }
 _REPLAY_TABLES = ("plan", "findings", "critical_path", "path_timeline")
 _VERDICT_TABLES = ("budget", "idle", "idle_sources", "longest_gaps", "gaps")
-_ITERATION_TABLES = ("iterations", "iteration_kinds", "iteration_batches", "iteration_parts")
+_ITERATION_TABLES = ("iterations", "iteration_batches", "iteration_parts")
 
 
 def unknown_figures(lacks: Lacks) -> set[str]:

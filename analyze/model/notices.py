@@ -27,7 +27,7 @@ CONSEQUENCES = {
     "stray_device": "That counts in the totals, but not in MFU, the verdict, findings or other figures per step.",
     "several_processes": "Their steps are taken as the same steps, and totals are summed over them. "
     "To compare ranks, keep one file for each and use `analyze ranks`.",
-    "no_step_match": "Steps are told as without it. See the range names with --table ranges.",
+    "no_step_match": "Steps are detected as without it. See the range names with --table ranges.",
     "no_host_ops": "Kernels are classed by name; ops, modules, phases and FLOPs are unknown. "
     "Record with ProfilerActivity.CPU too.",
     "no_gpu_events": "Tables show CPU time, and shares of GPU time are unknown. "
@@ -36,7 +36,7 @@ CONSEQUENCES = {
     "or --params with --tokens-per-step.",
     "unknown_device": "MFU and HFU need it. Pass --peak-tflops.",
     "partial_flops": "MFU and HFU are lower bounds. Pass --flops-per-step for the whole figure.",
-    "rule_misfit": "The FLOPs and bytes of those calls are unknown. Mend the formula, or narrow the rule's op pattern; "
+    "rule_misfit": "The FLOPs and bytes of those calls are unknown. Fix the formula, or narrow the rule's op pattern; "
     "--table op_shapes shows the inputs.",
     "above_peak": "MFU, HFU and kernel efficiency may be too high.",
     "implausible_option": "MFU and HFU rest on it.",

@@ -180,12 +180,11 @@ ESTIMATE: Final = "estimate"
 UPPER_BOUND: Final = "upper bound"
 ROUGH: Final = "rough"
 
-# Parts of the `budget` table, which a chart colours.
-KERNELS_OF = {"gemm": "GEMM kernels", "attention": "attention kernels", "convolution": "convolution kernels"}
-INEFFICIENCY_OF = {
-    "gemm": "GEMM inefficiency",
-    "attention": "attention inefficiency",
-    "convolution": "convolution inefficiency",
-}
+# Activities of `budget`, of a diff and of a straggler, beside the classes.
+IDLE_PREFIX = "idle: "  # before a cause
+FOR_THE_HOST = "waiting for the host"  # across ranks: a GPU is idle for that, or in a collective that holds nothing up
+OTHER_STEPS, OUTSIDE_OPS = "work of other steps", "outside ops"
+KERNELS_OF = {label: f"{label.replace('gemm', 'GEMM')} kernels" for label in MATRIX_CLASSES}
+INEFFICIENCY_OF = {label: f"{label.replace('gemm', 'GEMM')} inefficiency" for label in MATRIX_CLASSES}
 MATRIX_INEFFICIENCY: Final = "matrix inefficiency"
 UNKNOWN_MATRIX_WORK: Final = "matrix work of unknown FLOPs"

@@ -5,7 +5,6 @@ from typing import Any
 
 from analyze.model.vocabulary import UPPER_BOUND
 from analyze.model.words import duration, sentences
-from analyze.render.extent import is_whole
 from analyze.render.plan import pays_only_with, step_before_fixes
 from analyze.report.model import Report
 
@@ -25,7 +24,7 @@ class Advice:
 
 
 def advice_of(report: Report) -> list[Advice]:
-    if report.kind != "trace" or not is_whole(report) or report.summary["missing"]:
+    if report.kind != "trace" or not report.is_whole or report.summary["missing"]:
         return []
     stages = {row["code"]: row | {"place": place} for place, row in enumerate(report.frame("plan").rows(named=True), 1)}
     step_us = step_before_fixes(report)

@@ -15,7 +15,10 @@ _SPELLINGS |= {"kv": "KV"}
 _HEADERS = {"limit_us": "Time at limit", "is_straggler": "Straggler"}
 _HEADERS |= {"tokens_per_s": "Tokens/s", "output_tokens_per_s": "Output tokens/s", "samples_per_s": "Samples/s"}
 _LONGEST_CELL = 8000  # characters; no one reads more, and data formats have it whole
-_IDENTIFIERS = ("correlation", "step", "iteration", "layer", "rank", "straggler", "stream", "device_id")
+IDENTIFIERS = (
+    *("correlation", "step", "iteration", "layer", "stream", "device_id", "stage", "match"),
+    *("rank", "straggler", "waits_for", "last_rank", "peer"),
+)
 _BESIDE_BANDWIDTH = ("read_bytes", "weight_bytes", "kv_bytes")  # in powers of ten, as GB/s is
 _CODE = re.compile(r"`([\w .,:=()-]+)`")  # only what is inert in every format
 # Control characters, and the marks that reorder text around them.
@@ -58,7 +61,7 @@ def cell(value: Any, column: Column, is_label: bool = False) -> str:
         return "yes" if value else "no"
     if not isinstance(value, int | float) or not math.isfinite(value):
         return visible(words.shortened(str(value), _LONGEST_CELL))
-    if column.name in _IDENTIFIERS:
+    if column.name in IDENTIFIERS:
         return str(value)
     if column.unit == "share":
         return words.percent(value, signed=column.name.endswith("change"))

@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 
 from analyze.model.words import number, percent
-from analyze.render.cells import cell, header
-from analyze.render.kernel_labels import told_apart
-from analyze.render.views import View, views_of
+from analyze.render.cells import IDENTIFIERS, cell, header
+from analyze.render.kernel_labels import distinct_labels
+from analyze.render.views import View, contents_of
 from analyze.report.model import Report, Table
 from analyze.report.schema import Column
 
-_LABELS = ("module", "category", "op", "range", "layer", "step", "phase", "rank")  # where null means none
+_LABELS = ("module", "category", "op", "range", "stack", "layer", "step", "phase", "rank")  # where null means none
 _PROSE = ("meaning", "evidence", "fix", "verdict", "text", "shapes", "base_shapes", "new_shapes")
 _SHORT_PROSE = ("what", "effect")
 _WEIGHTS = ("self_gpu_us", "gpu_us", "idle_us")
@@ -24,7 +24,6 @@ _BLANK_WHEN: dict[str, float | None] = {
     **dict.fromkeys(("touched_gpu_us", "touched_host_us"), 0),
     "slack_us": None,
 }
-_ONLY_IF_ANY = ("cycle", "is_straggler")
 _MAIN_TABLES = 2  # with more, the verdict leaves the screen
 _SLACK = "Slack is how much longer the work off the path could take before the step grows."
 
@@ -46,38 +45,50 @@ class Excerpt:
 
 
 def excerpts(report: Report, top: int) -> list[Excerpt]:
-    views = views_of(report)
+    views = contents_of(report).views
     report.prepare([report.table(view.table).for_people for view in views])
     return [shown for view in views if (shown := viewed(report, view, top))]
 
 
 def main_excerpts(report: Report, top: int) -> list[Excerpt]:
-    parts = (viewed(report, view.briefly(), top) for view in views_of(report) if view.is_main)
+    parts = (viewed(report, view.briefly(), top) for view in contents_of(report).views if view.is_main)
     return list(islice(filter(None, parts), _MAIN_TABLES))
 
 
 def viewed(report: Report, view: View, top: int) -> Excerpt | None:
     table, names = report.table(view.table).for_people, list(view.columns)
-    if table.frame[names[0]].count() == 0:
+    frame = view.source(table.frame) if view.source else table.frame
+    if frame[names[0]].count() == 0:
         return None
-    if view.group:
-        grouped = view.group(table.frame)
-        table = Table(table.schema, lambda: grouped)
-    if "stack" in names and table.frame["stack"].drop_nulls().n_unique() <= 1:
+    if "stack" in names and frame["stack"].drop_nulls().n_unique() <= 1:
         names.remove("stack")
-    names = [name for name in names if name not in _ONLY_IF_ANY or table.frame[name].cast(pl.Boolean).any()]
-    shown = view.rows(table.frame, top)
-    if shown.height:
-        names = [name for name in names if not all(_is_blank(table, name, value) for value in shown[name])]
+    columns = tuple(replace(one, header=view.headers.get(one.name, one.header)) for one in table.schema.columns)
+    table = Table(replace(table.schema, title=view.title or table.schema.title, columns=columns), lambda: frame)
+    shown = view.rows(frame, top)
+    names = filled_columns(table, shown.select(names))
     part = excerpt(table, shown, names, view.weight)
-    remarks = ". ".join(filter(None, (part.left_out, _SLACK if "slack_us" in names else "")))
-    return replace(part, title=view.title or part.title, left_out=remarks)
+    return replace(part, left_out=". ".join(filter(None, (part.left_out, _SLACK if "slack_us" in names else ""))))
+
+
+def is_empty(table: Table) -> bool:
+    """It has no rows, or only the one for the work that belongs to none."""
+    frame, first = table.frame, table.frame.columns[0]
+    return frame.is_empty() or (frame.height == 1 and first in _LABELS and first != "rank" and not frame[first].count())
+
+
+def filled_columns(table: Table, rows: pl.DataFrame) -> list[str]:
+    """People see no column that is zero or unknown in all of these rows, unless it is the first or a query asked."""
+
+    def is_filled(column: pl.Series) -> bool:
+        is_amount = column.name not in IDENTIFIERS and (column.dtype.is_numeric() or column.dtype == pl.Boolean)
+        return bool(column.cast(pl.Boolean).any() if is_amount else column.count())
+
+    keeps_all = table.schema.name == "query" or rows.is_empty()
+    return [column.name for place, column in enumerate(rows) if keeps_all or place == 0 or is_filled(column)]
 
 
 def excerpt(table: Table, shown: pl.DataFrame, names: list[str], weight: str | None = None) -> Excerpt:
-    columns = [next(column for column in table.schema.columns if column.name == name) for name in names]
-    if "per_step_us" in names and "unprofiled_us" not in names:  # there is no before, so no after
-        columns = [replace(column, header="") for column in columns]
+    columns = [table.schema.column(name) for name in names]
 
     def heading(column: Column) -> Heading:
         is_number, is_short = shown.schema[column.name].is_numeric(), column.name in _SHORT_PROSE
@@ -92,7 +103,7 @@ def excerpt(table: Table, shown: pl.DataFrame, names: list[str], weight: str | N
         return _figure_row(dict(zip(columns, row, strict=True)))
 
     if "kernel" in names and "name" in shown.columns:
-        shown = shown.with_columns(told_apart(table.frame))
+        shown = shown.with_columns(distinct_labels(table.frame))
     return Excerpt(
         title=table.schema.title,
         headings=list(map(heading, columns)),
@@ -120,28 +131,27 @@ def _is_blank(table: Table, name: str, value: Any) -> bool:
 
 
 def _left_out(table: Table, shown: pl.DataFrame, weight: str | None) -> str:
-    remarks = []
-    if shown.height < table.frame.height:
-        coverage = f"{number(shown.height)} of {number(table.frame.height)} rows"
-        if weight and (everything := table.frame[weight].sum()):
-            coverage += f", {percent(float(shown[weight].sum()) / float(everything))} of {weight}"
-        remarks.append(f"{coverage}; all with --table {table.schema.name}")
-    return ". ".join(remarks)
+    if shown.height == table.frame.height:
+        return ""
+    coverage = f"{number(shown.height)} of {number(table.frame.height)} rows"
+    if weight and (everything := table.frame[weight].sum()):
+        coverage += f", {percent(float(shown[weight].sum()) / float(everything))} of {weight}"
+    return f"{coverage}; all with --table {table.schema.name}"
+
+
+def known_figures(table: Table) -> dict[Column, Any]:
+    """The one row of a summary. There a zero is an answer, so only what is unknown is left out."""
+    row = zip(table.schema.columns, table.frame.row(0), strict=True)
+    return {column: value for column, value in row if value is not None}
 
 
 def whole(table: Table, top: int | None) -> Excerpt:
-    """The rows' names, and every column that holds something. A single wide row is turned on its side."""
+    """A single wide row is turned on its side."""
     frame = table.frame
     if table.schema.name == "summary" and frame.height == 1:
-        rows = [
-            [column.name, cell(value, column)] for column, value in zip(table.schema.columns, frame.row(0), strict=True)
-        ]
+        rows = [[column.name, cell(value, column)] for column, value in known_figures(table).items()]
         return Excerpt(table.schema.title, [Heading("Key"), Heading("Value", is_prose=True)], rows)
-    hidden = (*table.schema.unshown, *(["name"] if "kernel" in frame.columns else []))
-    names = [
-        name
-        for place, name in enumerate(frame.columns)
-        if name not in hidden and (frame[name].count() or not frame.height or (place < 2 and name in _LABELS))
-    ]
+    shown = frame if top is None else frame.head(top)
+    names = [name for name in filled_columns(table, shown) if name != "name" or "kernel" not in frame.columns]
     weight = next((name for name in _WEIGHTS if name in names and frame[name].dtype.is_numeric()), None)
-    return excerpt(table, frame if top is None else frame.head(top), names or frame.columns, weight)
+    return excerpt(table, shown, names, weight)

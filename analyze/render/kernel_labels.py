@@ -12,7 +12,7 @@ _MOST_WORDS = 2  # a type and a size, say; more would crowd out the name
 _LONGEST_WORD = 24
 
 
-def told_apart(kernels: pl.DataFrame) -> pl.Expr:
+def distinct_labels(kernels: pl.DataFrame) -> pl.Expr:
     """`kernel`, with a few words of its full `name` where other kernels of this table have that short name too."""
     names = kernels.select("kernel", "name").drop_nulls().unique().sort("name")
     labels: dict[str, str] = {}
@@ -30,8 +30,8 @@ def _marks(names: list[str]) -> list[str]:
     holders = Counter(word for own in words for word in own)
     marks = []
     for own in words:
-        telling = sorted((word for word in own if holders[word] < len(names)), key=holders.__getitem__)
-        is_enough = bool(telling) and holders[telling[0]] == 1
-        marks.append(" ".join(shortened(word, _LONGEST_WORD) for word in telling[: 1 if is_enough else _MOST_WORDS]))
+        rarest = sorted((word for word in own if holders[word] < len(names)), key=holders.__getitem__)
+        is_enough = bool(rarest) and holders[rarest[0]] == 1
+        marks.append(" ".join(shortened(word, _LONGEST_WORD) for word in rarest[: 1 if is_enough else _MOST_WORDS]))
     uses = Counter(marks)
     return [mark if mark and uses[mark] == 1 else f"{mark} #{place}".strip() for place, mark in enumerate(marks, 1)]

@@ -1,5 +1,7 @@
 """The colours of every picture, from Paul Tol's and Okabe and Ito's schemes for colour-blind readers."""
 
+from analyze.model.vocabulary import FOR_THE_HOST, IDLE_PREFIX
+
 INK = "#1C2330"
 MUTED = "#586174"
 RULE = "#E1E5EC"
@@ -59,8 +61,13 @@ def of_class(name: str | None) -> str:
     return CLASS.get(name or "", REST)
 
 
+def of_activity(name: str) -> str:
+    """Of a diff or a straggler."""
+    return IDLE if name.startswith((IDLE_PREFIX, FOR_THE_HOST)) else of_class(name)
+
+
 def of_path(side: str, activity: str | None) -> str:
-    """A part of the critical path has the colour of that work in its own lane, and waiting that of idle time."""
+    """An activity on the critical path has the colour of that work in its own lane, and waiting that of idle time."""
     if side == "gpu":
         return of_class(activity)
     return _ON_HOST.get(activity or "other", STALL) if side == "host" else IDLE
@@ -72,7 +79,7 @@ def paler(colour: str) -> str:
 
 
 def of_categories(names: list[str]) -> dict[str, str]:
-    """Colours for as many of the first names as can be told apart. One that is also a class keeps that colour."""
+    """Colours for as many of the first names as can be distinguished. One that is also a class keeps that colour."""
     spare = iter(CATEGORIES)
     return {name: CLASS.get(name) or next(spare) for name in names[: len(CATEGORIES)]}
 

@@ -2,26 +2,16 @@
 
 import polars as pl
 
+from analyze.model.vocabulary import IDLE_CAUSES, PHASES
+
 SIDES = {"host": "host", "gpu": "GPU", "wait": "waiting"}
-# A phase or a class speaks for itself.
+# A phase or a class speaks for itself, and the other causes of waiting mean what they do for idle time.
 _MEANINGS = {
-    "host": {
-        "dataloader": "loading data",
-        "compile": "compiling or loading kernels",
-        "allocator": "in cudaMalloc, cudaFree or the like",
-        "profiler": "the profiler flushing its buffers",
-        "sync": "in a sync with the GPU",
-        "communication": "in a collective that runs on the CPU",
-        "scheduler": "forming a batch or handing out results",
-        "no_requests": "waiting for a request, it seems",
-        "pause": "a long stretch between launches that no op explains",
-    },
-    "wait": {
-        "launch_latency": "launched work on its way to the GPU",
-        "between_kernels": "the gaps between queued kernels",
-        "unknown": "the trace does not show why",
-        "not_steady": "what the traced step takes beyond a steady one",
-    },
+    ("host", "sync"): "the host was in a sync with the GPU",
+    ("host", "pause"): "a long stretch between launches that no op explains",
+    ("wait", "between_kernels"): "the gaps between queued kernels",
+    ("wait", "unknown"): "the trace does not show why",
+    ("wait", "not_steady"): "what the traced step takes beyond a steady one",
 }
 
 
@@ -34,9 +24,10 @@ def by_activity(path: pl.DataFrame) -> pl.DataFrame:
     return sums.sort(times, descending=True, maintain_order=True)
 
 
-def part_name(side: str, activity: str | None) -> str:
+def activity_name(side: str, activity: str | None) -> str:
     return f"{SIDES[side]}: {activity or 'unknown'}"
 
 
-def part_meaning(side: str, activity: str) -> str | None:
-    return _MEANINGS.get(side, {}).get(activity)
+def activity_meaning(side: str, activity: str) -> str | None:
+    is_work = side == "gpu" or activity in PHASES
+    return None if is_work else _MEANINGS.get((side, activity)) or IDLE_CAUSES.get(activity)

@@ -7,11 +7,12 @@ from analyze.model.vocabulary import ROUGH, UPPER_BOUND
 from analyze.model.words import duration, sentences
 from analyze.render.cells import UNKNOWN, visible
 from analyze.render.excerpts import Excerpt, Heading
-from analyze.render.extent import is_whole
+from analyze.render.views import contents_of
 from analyze.report.model import Report
 
-BASIS = "estimates for the step without the profiler"
+BASIS = "estimates for the unprofiled step"
 HOW_TO_TRY = "Try any combination: analyze whatif TRACE --fix CODE"
+_ROUNDING_US = 0.01  # tables keep three decimals
 _HEADINGS = [
     Heading("Fix", is_prose=True),
     Heading("Code"),
@@ -58,16 +59,17 @@ class Plan:
 
 def plan_of(report: Report) -> Plan | None:
     """None for a report of a kind that has no plan, for a capture, and for a trace that cannot be judged."""
-    if report.kind not in ("trace", "whatif") or not is_whole(report):
+    if report.kind not in ("trace", "whatif") or not report.is_whole:
         return None
     summary = report.summary
-    if summary["missing"] or (report.kind == "trace" and not report.workload.runs):
+    if summary["missing"] or not contents_of(report).has_times:
         return None
+    start_us = step_before_fixes(report)
     if report.kind == "whatif" and summary["changes"]:
         title, start, noun = "What to fix next", "After the changes", "further change"
     else:
-        title, start, noun = "Plan", "Now", "change"
-    start_us = step_before_fixes(report)
+        has_slow_steps = report.kind == "trace" and start_us > summary["estimated_step_us"] + _ROUNDING_US
+        title, start, noun = "Plan", "Now, with the slow steps" if has_slow_steps else "Now", "change"
     how_sure = summary.get("estimate")  # of the changes that the plan builds on
     stages = [_stage(place, row, how_sure) for place, row in enumerate(report.frame("plan").rows(named=True), 1)]
     if_empty = f"No rule found a {noun} worth 2% of the step."

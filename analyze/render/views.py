@@ -1,12 +1,13 @@
-"""Which tables and columns the terminal and Markdown show unasked. The rest is shown on request."""
+"""What people see of a report unasked: the tables and columns of text and Markdown, and the page's charts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Literal
 
 import polars as pl
 
+from analyze.model.vocabulary import MODEL_PHASES
 from analyze.render.path_words import by_activity
 from analyze.report.model import Report
 
@@ -25,9 +26,10 @@ class View:
     # `--top` rows; twice that where an entry takes several; or all, for a short table that is meant to add up.
     # A critical path has `--top` rows that are on it, and a few that are not.
     length: Literal["top", "double", "whole", "path"] = "top"
-    group: Arrange | None = None  # sums the table's rows into fewer
+    source: Arrange | None = None  # for a view of some rows, or of their sums: what stands in for the table
     arrange: Arrange | None = None
     title: str = ""  # in place of the table's own
+    headers: Mapping[str, str] = field(default_factory=dict)  # in place of its columns' own
     is_main: bool = False  # the brief report has it too
 
     def briefly(self) -> "View":
@@ -45,20 +47,30 @@ class View:
         return frame.head({"top": top, "double": 2 * top, "whole": frame.height}[self.length])
 
 
-def views_of(report: Report) -> tuple[View, ...]:
-    if report.kind == "trace":
-        if not report.workload.runs:
-            return _CAPTURE
-        if not report.workload.has_like_steps and report.summary["iterations"]:
-            return _SERVING
-        if report.summary["iterations"]:
-            return (_KINDS, _ITERATION_PARTS, *_WITH_GPU)
-        return _WITH_GPU if report.summary["devices"] else _CPU_ONLY
+@dataclass(frozen=True)
+class Contents:
+    views: tuple[View, ...]
+    without_charts: tuple[str, ...] = ()  # those that are beside the point; they are still drawn on request
+    has_times: bool = True  # if not, there is no plan, module tree or flame graph, and no chart but the timeline
+
+
+def contents_of(report: Report) -> Contents:
+    """The one place where the kind of job shapes a report."""
+    summary = report.summary
     if report.kind == "whatif":
-        return (CHANGES, _PATH_BEFORE_AND_AFTER) if report.summary["changes"] else (_PATH_UNCHANGED,)
-    if report.kind == "diff" and report.summary["basis"] == "iterations":
-        return _LIKE_ITERATIONS
-    return {"diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind]
+        return Contents((CHANGES, _PATH_BEFORE_AND_AFTER) if summary["changes"] else (_PATH_UNCHANGED,))
+    if report.kind == "diff" and summary["basis"] == "iterations":  # two servers' steps hold different work
+        return Contents(_LIKE_ITERATIONS, ("waterfall", "module_changes", "op_changes", "kernel_changes"))
+    if report.kind != "trace":
+        return Contents({"diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind])
+    workload, of_steps = report.workload, _of_steps("gpu" if summary["devices"] else "cpu")
+    if not workload.runs:
+        return Contents(_CAPTURE, has_times=False)
+    if workload.has_like_steps:
+        return Contents((replace(_BATCHES, is_main=False), _PARTS, *of_steps) if summary["iterations"] else of_steps)
+    if summary["iterations"]:
+        of_steps = (_BATCHES, _PARTS, *(view for view in of_steps if view.table in _FOR_SERVERS))
+    return Contents(of_steps, ("budget", "category_phases", "step_time", "step_mfu"))  # no decode is judged by FLOPs
 
 
 def _stragglers_first(frame: pl.DataFrame) -> pl.DataFrame:
@@ -90,18 +102,52 @@ def _on_and_off_the_path(frame: pl.DataFrame, top: int) -> pl.DataFrame:
     return pl.concat([largest, with_slack.head(ceil(top / _ROWS_ON_PATH_FOR_ONE_OFF))])
 
 
+def _of_steps(side: str) -> tuple[View, ...]:
+    """By GPU time, or else by CPU time."""
+    on_gpu, own, total = side == "gpu", f"self_{side}_us", f"total_{side}_us"
+    phases = tuple(f"{phase}_{side}_us" for phase in MODEL_PHASES)
+    of_class = (*_OF_WORK, "kernel_share") if on_gpu else (own,)
+    of_step = ("gpu_busy_us", "gpu_idle_us", "host_blocked_us", "mfu", "hfu") if on_gpu else ("model_flops",)
+    of_op = ("self_cpu_us", own, total) if on_gpu else (own, total, "flops")
+    group = ("calls", "process_group", "role", "group_size", "bytes", "bus_gbps")
+    per_layer = ("launches_per_layer", "gemm_launches_per_layer", "gpu_per_layer_us")
+    return (
+        _PATH,
+        View("classes", ("class", *of_class), weight="gpu_us" if on_gpu else own, length="whole"),
+        View("budget", ("activity", "per_step_us", "step_share"), length="whole"),
+        View("idle", ("cause", "idle_us", "idle_share", "meaning"), length="whole"),
+        View("groups", (*group, *_WAITS, "module", "phase"), weight="exposed_us" if on_gpu else "host_wait_us"),
+        View("steps", ("step", "wall_us", "launches", *of_step)),
+        View("kernels", ("kernel", "class", *_OF_WORK, "tflops"), weight="gpu_us", is_main=True),
+        View("ops", ("op", "calls", *of_op, "tflops"), weight=own, is_main=not on_gpu),
+        View("categories", ("category", own, total, *phases), weight=own),
+        View("modules", ("module", "calls", own, total, *phases[:2]), weight=own, arrange=_heaviest_first(own)),
+        View("ranges", ("range", "calls", *_OF_RANGE), weight="self_gpu_us"),
+        View("layers", ("layer", "stack", "launches", "gemm_launches", f"{side}_us"), weight=f"{side}_us"),
+        View("layer_profile", ("category", "phase", "stack", *per_layer), weight="gpu_per_layer_us", length="double"),
+        View("longest_gaps", ("dur_us", "step", "cause", "op", "before", "after")),
+        View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
+    )
+
+
+_OF_WORK = ("launches", "gpu_us", "gpu_share")
+_WAITS = ("exposed_us", "host_wait_us")
+_OF_RANGE = ("total_gpu_us", "gpu_step_share", "total_cpu_us", "cpu_step_share")
 _ON_PATH, _OFF_PATH = ("per_step_us", "step_share"), ("off_path_us", "slack_us")
 _PATH = View(
     "critical_path",
     ("side", "activity", *_ON_PATH, "unprofiled_us", *_OFF_PATH),
     weight="per_step_us",
     length="path",
-    group=by_activity,
-    title="Critical path of a step, as traced and (an estimate) unprofiled",
+    source=by_activity,
+    title="Critical path of the traced step, and (an estimate) of the unprofiled step",
     is_main=True,
 )
 _PATH_UNCHANGED = replace(
-    _PATH, columns=("side", "activity", *_ON_PATH, *_OFF_PATH), title="Critical path of the unprofiled step"
+    _PATH,
+    columns=("side", "activity", *_ON_PATH, *_OFF_PATH),
+    title="Critical path of the unprofiled step",
+    headers=dict.fromkeys((*_ON_PATH, *_OFF_PATH), ""),  # there is no before, so no after
 )
 _PATH_BEFORE_AND_AFTER = replace(_PATH, columns=("side", "activity", "unprofiled_us", *_ON_PATH, *_OFF_PATH), title="")
 CHANGES = View(
@@ -111,99 +157,23 @@ CHANGES = View(
     title="Changes, and what each saves alone",
     is_main=True,
 )
-_GROUPS = View(
-    "groups",
-    (
-        "calls",
-        "process_group",
-        "role",
-        "group_size",
-        "bytes",
-        "bus_gbps",
-        "exposed_us",
-        "host_wait_us",
-        "module",
-        "phase",
-    ),
-    weight="exposed_us",
+_TIMES = ("time_share", "median_us", "p99_us", "host_gap_us", "tokens_per_s", "limit_share")
+_BATCHES = View(
+    "iteration_batches",
+    ("iterations", "kind", "requests", "tokens", *_TIMES),
+    length="double",
+    arrange=_most_time_first,
+    is_main=True,
 )
-_WITH_GPU = (
-    _PATH,
-    View("classes", ("class", "launches", "gpu_us", "gpu_share", "kernel_share"), weight="gpu_us", length="whole"),
-    View("budget", ("part", "per_step_us", "step_share"), length="whole"),
-    View("idle", ("cause", "per_step_us", "idle_share", "meaning"), weight="idle_us", length="whole"),
-    _GROUPS,
-    View("steps", ("step", "wall_us", "launches", "gpu_busy_us", "gpu_idle_us", "host_blocked_us", "mfu", "hfu")),
-    View("kernels", ("kernel", "class", "launches", "gpu_us", "gpu_share", "tflops"), weight="gpu_us", is_main=True),
-    View("ops", ("op", "calls", "self_cpu_us", "self_gpu_us", "total_gpu_us", "tflops"), weight="self_gpu_us"),
-    View(
-        "categories",
-        ("category", "self_gpu_us", "total_gpu_us", "forward_gpu_us", "backward_gpu_us", "recompute_gpu_us"),
-        weight="self_gpu_us",
-    ),
-    View(
-        "modules",
-        ("module", "calls", "self_gpu_us", "total_gpu_us", "forward_gpu_us", "backward_gpu_us"),
-        weight="self_gpu_us",
-        arrange=_heaviest_first("self_gpu_us"),
-    ),
-    View(
-        "ranges",
-        ("range", "calls", "total_gpu_us", "gpu_step_share", "total_cpu_us", "cpu_step_share"),
-        weight="self_gpu_us",
-    ),
-    View("layers", ("layer", "stack", "launches", "gemm_launches", "gpu_us"), weight="gpu_us"),
-    View(
-        "layer_profile",
-        ("category", "phase", "stack", "launches_per_layer", "gemm_launches_per_layer", "gpu_per_layer_us"),
-        weight="gpu_per_layer_us",
-        length="double",
-    ),
-    View("longest_gaps", ("dur_us", "step", "cause", "op", "before", "after")),
-    View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
-)
-_TIMES = ("iterations", "median_us", "p99_us", "host_gap_us", "tokens_per_s", "limit_share")
-_KINDS = View("iteration_kinds", ("iterations", "kind", "time_share", "tokens", *_TIMES[1:]), length="whole")
-_ITERATION_PARTS = View(
+_PARTS = View(
     "iteration_parts",
     ("part", "kind", "per_iteration_us", "gpu_share", "read_bytes", "gbps", "tflops", "limit_share"),
     length="whole",
     arrange=lambda frame: frame.filter(pl.col("gpu_share") >= _VISIBLE_PART),
     is_main=True,
 )
-_SERVING = (
-    View(
-        "iteration_batches",
-        ("kind", "requests", "tokens", *_TIMES),
-        length="double",
-        arrange=_most_time_first,
-        is_main=True,
-    ),
-    _ITERATION_PARTS,
-    *(view for view in _WITH_GPU if view.table in ("critical_path", "idle", "groups", "kernels", "ranges")),
-)
+_FOR_SERVERS = ("critical_path", "idle", "groups", "kernels", "ranges")
 _CAPTURE = (View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us"), weight="self_cpu_us", is_main=True),)
-_CPU_ONLY = (
-    _PATH,
-    View("classes", ("class", "self_cpu_us"), weight="self_cpu_us", length="whole"),
-    replace(_GROUPS, weight="host_wait_us"),
-    View("steps", ("step", "wall_us", "model_flops")),
-    View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us", "flops", "tflops"), weight="self_cpu_us", is_main=True),
-    View(
-        "categories",
-        ("category", "self_cpu_us", "total_cpu_us", "forward_cpu_us", "backward_cpu_us", "recompute_cpu_us"),
-        weight="self_cpu_us",
-    ),
-    View(
-        "modules",
-        ("module", "calls", "self_cpu_us", "total_cpu_us"),
-        weight="self_cpu_us",
-        arrange=_heaviest_first("self_cpu_us"),
-    ),
-    View("layers", ("layer", "stack", "cpu_us")),
-    View("ranges", ("range", "calls", "total_cpu_us", "cpu_step_share")),
-    View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
-)
 _COMPARED = ("base_us", "new_us", "delta_us", "change", "within_noise")
 _LIKE_ITERATIONS = (
     View(
@@ -216,7 +186,7 @@ _LIKE_ITERATIONS = (
     View("iteration_parts", ("part", "kind", "base_us", "new_us", "delta_us", "change"), length="double", is_main=True),
 )
 _DIFF = (
-    View("waterfall", ("part", "base_us", "new_us", "delta_us"), length="whole", is_main=True),
+    View("waterfall", ("activity", "base_us", "new_us", "delta_us"), length="whole", is_main=True),
     *_LIKE_ITERATIONS,
     View("parts", ("part", *_COMPARED)),
     View("modules", ("module", *_COMPARED), is_main=True),
@@ -236,14 +206,16 @@ _SCALING = (
     ),
     View(
         "growth",
-        ("group", "part", "size", "per_step_us", "ratio", "exponent"),
+        ("group", "name", "size", "per_step_us", "ratio", "exponent"),
         length="double",
         arrange=_at_largest_size,
         is_main=True,
     ),
 )
+_OF_RANK = tuple(f"{time}_per_step_us" for time in ("compute", "exposed_comm", "idle", "own", "wait"))
+_AGAINST_OTHERS = ("rank", "per_step_us", "others_us", "delta_us")
 _RANKS = (
-    View("stragglers", ("cost_us", "rank", "late_steps", "cause", "part", "excess_us", "place"), is_main=True),
+    View("stragglers", ("cost_us", "rank", "late_steps", "cause", "activity", "excess_us", "place"), is_main=True),
     View(
         "stages",
         ("stage", "ranks", "forward_us", "backward_us", "other_us", "bubble_us", "bubble_share", "imbalance"),
@@ -252,25 +224,23 @@ _RANKS = (
     ),
     View(
         "ranks",
-        (
-            "rank",
-            "is_straggler",
-            "cycle",
-            "steps",
-            "step_us",
-            "compute_per_step_us",
-            "exposed_comm_per_step_us",
-            "idle_per_step_us",
-            "own_per_step_us",
-            "wait_per_step_us",
-            "waits_for",
-            "mfu",
-        ),
+        ("rank", "is_straggler", "cycle", "steps", "step_us", *_OF_RANK, "waits_for", "mfu"),
         length="double",
         arrange=_stragglers_first,
+        title="Ranks, per step",
         is_main=True,
     ),
-    View("straggler", ("part", "per_step_us", "others_us", "delta_us")),
-    View("straggler_places", ("place", "kind", "rank", "per_step_us", "others_us", "delta_us")),
+    View(
+        "straggler_places",
+        ("place", *_AGAINST_OTHERS),
+        source=lambda frame: frame.filter(kind="activity"),
+        headers={"place": "Activity"},
+    ),
+    View(
+        "straggler_places",
+        ("place", "kind", *_AGAINST_OTHERS),
+        source=lambda frame: frame.filter(pl.col("kind") != "activity"),
+        title="Where in the code",
+    ),
     View("collectives", ("collective", "message_bytes", "calls", "min_us", "max_us", "bus_gbps")),
 )

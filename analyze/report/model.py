@@ -108,6 +108,11 @@ class Report:
         """A hint that the whole report is about to be read, with these tables."""
 
     @property
+    def is_whole(self) -> bool:
+        """False after `--table`, a query or several traces: there is then nothing to draw."""
+        return all(name in self.tables for name in schemas(self.kind) if name != "summary")
+
+    @property
     def workload(self) -> Workload:
         """Of one trace."""
         return WORKLOADS[self.summary["workload"]]
@@ -139,7 +144,7 @@ def tables_of(kind: Kind, frames: Mapping[str, TableSource]) -> dict[str, Table]
 
 
 def in_schema(schema: TableSchema, rows: TableSource) -> pl.DataFrame:
-    """Cut to the schema's columns. Nanoseconds become microseconds here and nowhere else."""
+    """Cut to the schema's columns. Nanoseconds become microseconds."""
     frame = rows() if callable(rows) else rows
     dtypes = frame.schema
 
@@ -151,6 +156,11 @@ def in_schema(schema: TableSchema, rows: TableSource) -> pl.DataFrame:
         return pl.col(name).cast(pl.Int64) if dtypes[name].is_unsigned_integer() else pl.col(name)
 
     return frame.select(column(entry.name) for entry in schema.columns)
+
+
+def in_us(ns: float | None) -> float | None:
+    """The same for a figure of a summary."""
+    return None if ns is None else round(ns / 1000, 3)
 
 
 def no_rows(kind: Kind, name: str) -> pl.DataFrame:

@@ -9,12 +9,7 @@ from analyze.report.model import Report, Table
 from analyze.report.schema import Column
 
 _COUNTS = ("calls", "launches", "occurrences", "allocations")  # a column's last word
-_NOT_SUMS = ("mean_us", "max_us", "launch_latency_us", "queue_wait_us", "per_step_us")
-# Each says the same as a column that is per step already.
-_REPEATS = {"idle": ("idle_us",)} | dict.fromkeys(
-    ("layers", "layer_categories"), ("launches_per_step", "gemm_launches_per_step")
-)
-_RANK_TOTALS = ("compute_us", "gpu_busy_us", "comm_us", "exposed_comm_us", "gpu_idle_us")
+_NOT_SUMS = ("mean_us", "max_us", "launch_latency_us", "queue_wait_us")
 
 
 def is_sum(column: Column) -> bool:
@@ -35,14 +30,6 @@ def with_per_step(report: Report) -> Report:
     return report.changed(tables=report.tables | both)
 
 
-def with_ranks_per_step(report: Report) -> Report:
-    """The table of ranks has its figures both ways, so its form per step only leaves the totals out."""
-    table = report.table("ranks")
-    schema = replace(table.schema, title=f"{table.schema.title}, per step", unshown=_RANK_TOTALS)
-    both = Table(table.schema, lambda: table.frame, Table(schema, lambda: table.frame))
-    return report.changed(tables=report.tables | {"ranks": both})
-
-
 def in_totals(report: Report) -> Report:
     """The opposite: people see the whole trace's totals."""
     tables = {name: _in_totals(table) if table.per_step else table for name, table in report.tables.items()}
@@ -61,5 +48,5 @@ def _in_totals(table: Table) -> Table:
 def _per_step(report: Report, table: Table) -> Table:
     schema, steps = table.schema, report.steps
     sums = pl.col([column.name for column in schema.columns if is_sum(column)])
-    titled = replace(schema, title=f"{schema.title}, per step", unshown=_REPEATS.get(schema.name, ()))
+    titled = replace(schema, title=f"{schema.title}, per step")
     return Table(titled, lambda: report.in_steps(schema.name).with_columns((sums / steps).round(3)))

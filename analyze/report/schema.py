@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from analyze.model import toml
+import tomli
 
 Kind = Literal["trace", "whatif", "diff", "scaling", "ranks"]
 Unit = Literal["us", "bytes", "share", "flops", "tflops", "gbps", ""]
@@ -42,16 +42,19 @@ class TableSchema:
     per_event: bool = False
     has_totals: bool = False
     function: str = ""  # for a table of one trace: what computes it, as "module:name" under analyze.analysis
-    unshown: tuple[str, ...] = ()  # columns that would tell people nothing new
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
 
 
 @cache
 def schemas(kind: Kind) -> dict[str, TableSchema]:
-    document = toml.loads(Path(__file__).with_name("schema.toml").read_text(encoding="utf-8"))
+    document = tomli.loads(Path(__file__).with_name("schema.toml").read_text(encoding="utf-8"))
     found = {}
     for name, entry in document[kind].items():
         headers = entry.pop("headers", {})
-        columns = tuple(Column(key, document["columns"][key], headers.get(key, "")) for key in entry["columns"])
+        keys = (key for listed in entry["columns"] for key in document["shared"].get(listed, [listed]))
+        columns = tuple(Column(key, document["columns"][key], headers.get(key, "")) for key in keys)
         found[name] = TableSchema(name, **entry | {"columns": columns})
     return found
 

@@ -29,7 +29,7 @@ def test_a_damaged_rank_is_named_first_and_counts_nowhere(tmp_path, is_cut):
     assert result.summary["verdict"].startswith(f"rank0.json: The {'file is cut' if is_cut else 'job'}")
     assert (result.summary["straggler"], result.summary["straggler_cost_us"]) == (2, 500)
     assert by(result, "ranks", "rank", "is_straggler") == {0: None, 1: False, 2: True, 3: False}
-    assert [by(result, "ranks", "rank", column)[0] for column in ("step_us", "gpu_idle_us", "mfu")] == 3 * [None]
+    assert [by(result, "ranks", "rank", column)[0] for column in ("step_us", "idle_per_step_us", "mfu")] == 3 * [None]
     assert 0 not in result.table("rank_steps")["rank"]
     assert not {"not_a_worker", "missing_rank"} & set(codes(result))
 

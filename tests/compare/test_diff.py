@@ -21,7 +21,7 @@ def run(tmp_path, name, mlp_times, op="aten::mm", kernel="sgemm", dims=None, **h
 def test_a_change_is_per_step_and_adds_up(tmp_path):
     result = analyze.diff(run(tmp_path, "a.json", [880] * 5), run(tmp_path, "b.json", [1080] * 2))
     assert (result.summary["verdict"], result.summary["change"]) == ("slower", pytest.approx(0.2))
-    assert result.table("waterfall").select("part", "delta_us").row(0) == ("gemm", 200)
+    assert result.table("waterfall").select("activity", "delta_us").row(0) == ("gemm", 200)
     assert result.table("waterfall")["delta_us"].sum() == 200
     assert result.table("modules").select("module", "delta_us", "within_noise").rows() == [
         ("mlp", 200, False),
@@ -96,7 +96,7 @@ def test_cpu_only_traces_compare_by_cpu_time(tmp_path):
         paths.append(trace.write(tmp_path / f"{time}.json"))
     result = analyze.diff(*paths)
     assert by(result, "ops", "op", "delta_us") == {"aten::mm": 200}
-    assert by(result, "waterfall", "part", "delta_us") == {"gemm": 200}
+    assert by(result, "waterfall", "activity", "delta_us") == {"gemm": 200}
 
 
 @pytest.mark.parametrize(
@@ -106,3 +106,11 @@ def test_cpu_only_traces_compare_by_cpu_time(tmp_path):
 def test_gate(tmp_path, run_analyze, flags, status):
     paths = run(tmp_path, "a.json", [880]), run(tmp_path, "b.json", [930])
     assert run_analyze("diff", *paths, "--fail-above", *flags).returncode == status
+
+
+def test_sums_do_not_depend_on_the_order_of_the_work(tmp_path):
+    """In floats, 10.1 + 20.2 + 30.3 is not 30.3 + 20.2 + 10.1."""
+    times = [10.1, 20.2, 30.3]
+    result = analyze.diff(run(tmp_path, "a.json", times), run(tmp_path, "b.json", times[::-1]))
+    assert result.table("modules").select("delta_us", "change").rows() == [(0, 0), (0, 0)]
+    assert "-0.0" not in result.table("modules").write_csv()

@@ -19,7 +19,7 @@ def sweep(tmp_path, cost, with_sizes=True):
 def test_regimes(tmp_path, power, regime):
     result = analyze.scaling(sweep(tmp_path, lambda size: 1000 * size**power))
     assert (result.summary["regime"], result.summary["exponent"]) == (regime, pytest.approx(power))
-    assert result.summary["fastest_part"] == "attention"
+    assert result.summary["fastest_growing"] == "attention"
     assert result.table("sizes")["ratio"].to_list() == [None, 2**power, 4**power]
     assert result.table("growth").filter(group="memory")["exponent"].to_list() == [None, 1, 1]
 
@@ -47,4 +47,4 @@ def test_work_too_small_to_matter_is_not_named_as_growing_fastest(tmp_path):
         trace.run("aten::_flash_attention_forward", "flash_fwd", gpu=size**3)
         trace.write(tmp_path / f"{size}.json")
     summary = analyze.scaling(tmp_path).summary
-    assert (summary["fastest_part"], summary["fastest_exponent"]) == ("gemm", pytest.approx(1))
+    assert (summary["fastest_growing"], summary["fastest_exponent"]) == ("gemm", pytest.approx(1))

@@ -25,7 +25,7 @@ def test_a_rank_that_only_passes_a_delay_on_is_not_to_blame(tmp_path, clocks):
     summary = result.summary
     assert stragglers(result) == [2]
     assert (summary["straggler_cost_us"], summary["straggler_place"]) == (700, "slow_check")
-    assert (summary["step_us"], summary["predicted_step_us"]) == (2400, 1700)
+    assert (summary["step_us"], summary["step_without_stragglers_us"]) == (2400, 1700)
     assert by(result, "ranks", "rank", "waits_for") == {0: 2, 1: 3, 2: None, 3: 2}
     assert by(result, "ranks", "rank", "wait_per_step_us") == {0: 700, 1: 700, 2: 0, 3: 700}
     assert by(result, "ranks", "rank", "clock_offset_us") == {rank: clocks.get(rank, 0) for rank in range(4)}
@@ -83,7 +83,7 @@ def test_a_step_is_own_time_waiting_and_transfer(tmp_path):
 )
 def test_every_straggler_is_named(tmp_path, times, late, predicted):
     result = ranks(MadeJob(4).data_parallel(times, times, times), tmp_path)
-    assert (stragglers(result), result.summary["predicted_step_us"]) == (late, predicted)
+    assert (stragglers(result), result.summary["step_without_stragglers_us"]) == (late, predicted)
     assert result.summary["verdict"].startswith("No straggler") == (not late)
 
 
@@ -99,7 +99,7 @@ def test_a_straggler_that_changes_from_step_to_step(tmp_path):
     steps = [[1800 if rank == step else 1000 for rank in range(4)] for step in range(4)]
     result = ranks(MadeJob(4).data_parallel(*steps), tmp_path)
     assert result.table("stragglers").select("late_steps", "cost_us").rows() == [(1, 200)] * 4
-    assert (result.summary["step_us"], result.summary["predicted_step_us"]) == (1900, 1100)
+    assert (result.summary["step_us"], result.summary["step_without_stragglers_us"]) == (1900, 1100)
     assert "late in different steps" in result.summary["verdict"]
 
 
@@ -129,7 +129,7 @@ def test_a_late_start_of_the_only_step(tmp_path):
     job = MadeJob(3)
     job.pause([0, 400, 0])
     row = ranks(job.data_parallel([1000] * 3), tmp_path).table("stragglers").row(0, named=True)
-    assert (row["rank"], row["cause"], row["part"], row["excess_us"]) == (
+    assert (row["rank"], row["cause"], row["activity"], row["excess_us"]) == (
         1,
         "late_start",
         "entering the step late",
@@ -196,7 +196,7 @@ def test_a_slow_stage_whatever_its_rank(tmp_path):
     assert by(result, "ranks", "rank", "stage") == {2: 0, 0: 1, 1: 2}
     assert (stragglers(result), result.summary["straggler_cost_us"]) == ([0], 2 * 1500)
     even = ranks(pipeline([1000] * 3, order=[2, 0, 1]), tmp_path)
-    assert result.summary["predicted_step_us"] == even.summary["step_us"]
+    assert result.summary["step_without_stragglers_us"] == even.summary["step_us"]
 
 
 def test_the_stages_over_time(tmp_path):
@@ -207,3 +207,11 @@ def test_the_stages_over_time(tmp_path):
     assert long.filter(activity="backward").unique("stage", keep="first", maintain_order=True)[
         "start_us"
     ].to_list() == [5300, 3200]
+
+
+def test_each_straggler_has_activities_that_add_up_to_its_step(tmp_path):
+    result = analyze.ranks(MadeJob(4).data_parallel(*[[1000, 1000, 1800, 2000]] * 3).write(tmp_path))
+    activities = result.table("straggler_places").filter(kind="activity")
+    assert activities.filter(place="gemm").select("rank", "delta_us").rows() == [(3, 1000), (2, 800)]
+    assert [activities.filter(rank=rank)["per_step_us"].sum() for rank in (2, 3)] == pytest.approx([2100, 2100])
+    assert "waiting for the host" in activities["place"] and "idle: host" not in activities["place"]

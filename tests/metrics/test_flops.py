@@ -55,7 +55,7 @@ def test_each_precision_has_its_own_peak(tmp_path):
     trace.run("aten::mm", "sgemm", dims=square, dtype="float", gpu=10, host=80)
     result = trace.load(tmp_path)
     assert (result.summary["mfu"], result.summary["kernel_efficiency"]) == pytest.approx((9.5 / 100, 9.5 / 20))
-    assert by(result, "budget", "part", "per_step_us")["GEMM inefficiency"] == 10.5
+    assert by(result, "budget", "activity", "per_step_us")["GEMM inefficiency"] == 10.5
 
 
 def test_a_short_helper_kernel_gets_none_of_its_ops_flops(tmp_path):

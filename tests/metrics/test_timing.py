@@ -17,6 +17,7 @@ def test_busy_time_is_a_union_and_exposed_time_ignores_copies(tmp_path):
     assert {key: result.summary[key] for key in expected} == expected
     assert (result.summary["steps"], result.summary["gemm_share"]) == (1, 4 / 7)
     assert by(result, "devices", "device_id", "stream_overlap_us") == {0: 20, 1: 0}
+    assert result.table("steps").select("stream_overlap_us", "comm_us", "gpu_idle_us").rows() == [(20, 30, 130)]
     assert by(result, "classes", "class", "wall_us") == {"gemm": 40, "communication": 20, "memory": 10}
 
 
@@ -151,3 +152,15 @@ def test_call_stacks_put_backward_under_its_forward(tmp_path):
     trace.run("aten::mm", "k", gpu=7, tid=2)
     stacks = {stack: time for stack, time in by(trace.load(tmp_path), "flame", "call_stack", "gpu_us").items() if time}
     assert stacks == {"train.py(1): step;aten::mm;a b": 5, "train.py(1): step;[backward];aten::mm;k": 7}
+
+
+def test_the_headlines_idle_share_is_that_of_the_steps_alone(tmp_path):
+    """Two steps of 100 µs are half idle. Work that is launched after them keeps the GPU busy for 180 µs of 200."""
+    trace = TraceBuilder()
+    for step in range(2):
+        trace.step(step, 100 * step, 100)
+        trace.kernel("k", 10 + 100 * step, 50, launch=1 + 100 * step)
+    trace.kernel("later", 220, 180, launch=210)
+    result = trace.load(tmp_path)
+    assert (result.summary["step_idle_share"], result.summary["gpu_idle_share"]) == (0.5, 120 / 400)
+    assert "| GPU idle | 50.0% | of the step: 50.0 µs |" in result._repr_markdown_()

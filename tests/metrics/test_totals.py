@@ -10,10 +10,11 @@ from tests.builders import SAMPLES, TraceBuilder
 SUMS = {
     "gpu_time_us": "classes.gpu_us phases.gpu_us kernels.gpu_us ops.self_gpu_us op_shapes.self_gpu_us steps.gpu_us "
     "modules.self_gpu_us categories.self_gpu_us ranges.self_gpu_us layers.gpu_us layer_categories.gpu_us "
-    "layer_steps.gpu_us launches.dur_us flame.gpu_us",
+    "launches.dur_us flame.gpu_us",
     "gpu_events": "classes.launches kernels.launches ops.launches modules.launches layers.launches steps.launches",
-    "gpu_busy_us": "devices.gpu_busy_us device_steps.gpu_busy_us steps.gpu_busy_us",
+    "gpu_busy_us": "devices.gpu_busy_us steps.gpu_busy_us",
     "gpu_idle_us": "devices.gpu_idle_us steps.gpu_idle_us idle.idle_us idle_sources.idle_us gaps.dur_us",
+    "exposed_comm_us": "devices.exposed_comm_us steps.exposed_comm_us",
     "kernel_time_us": "classes.kernel_us",
     "window_us": "steps.wall_us",
 }

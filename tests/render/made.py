@@ -62,6 +62,11 @@ def report_of(result):
     return result._report
 
 
+def filled_tables(result):
+    """The names of those that have rows, other than the one for work in no range."""
+    return [name for name in result.tables if result.table(name).height > (name == "ranges")]
+
+
 def with_frames(report, **frames):
     tables = {name: Table(report.tables[name].schema, lambda frame=frame: frame) for name, frame in frames.items()}
     return report.changed(tables=report.tables | tables)

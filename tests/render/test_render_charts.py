@@ -39,7 +39,7 @@ def test_layers_and_steps(small):
 def test_the_budget_falls_from_100_to_the_mfu_even_with_a_negative_row(small):
     rows = [("ideal model time", "ideal", 0.5), ("attention inefficiency", "inefficiency", -0.1)]
     rows.append(("idle: optimizer", "idle", 0.6))
-    frame = pl.DataFrame(rows, schema=["part", "group", "step_share"], orient="row")
+    frame = pl.DataFrame(rows, schema=["activity", "group", "step_share"], orient="row")
     chart = charts(with_frames(report_of(small), budget=frame.with_columns(per_step_us=pl.col("step_share") * 1000)))
     budget = chart["budget"]
     assert budget.labels == ["whole step", "idle: optimizer", "attention inefficiency", "ideal model time"]
@@ -64,7 +64,7 @@ def test_an_unknown_mfu_is_not_drawn_as_zero(tmp_path):
     trace = small_trace()
     trace.header["deviceProperties"] = [{"id": 0, "name": "Some Future GPU"}]
     found = charts(report_of(trace.load(tmp_path)))
-    assert "step_mfu" not in found and found["budget"].title == "Parts of the step"
+    assert "step_mfu" not in found and found["budget"].title == "Activities of the step"
     assert [curve.style for curve in found["roofline"].curves] == ["dots"]
 
 

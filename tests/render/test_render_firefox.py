@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 from analyze.render.charts import CHARTS
 from analyze.render.html import page
 from tests.render.conftest import program
-from tests.render.made import report_of
+from tests.render.made import filled_tables, report_of
 
 PATIENCE_S = 120
 UNTIL_BUILT = """new Promise(function look(done) {
@@ -67,7 +67,7 @@ def test_every_kind_of_page_is_drawn_and_answers(firefox, samples, tmp_path):
         (tmp_path / f"{kind}.html").write_bytes(page(report_of(samples[kind])))
         firefox.open(tmp_path / f"{kind}.html")
         assert firefox.count(".drawing > svg") == len(set(samples[kind].plots) - {"timeline"})
-        assert firefox.count(".table") == len(samples[kind].tables)
+        assert firefox.count(".table") == len(filled_tables(samples[kind]))
 
     inked = "(c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.some(Boolean))"
     assert firefox.evaluate(f"{inked}(document.querySelector('canvas'))")

@@ -4,7 +4,6 @@ import base64
 import gzip
 import json
 import re
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -56,7 +55,7 @@ def test_a_million_launches_fit(small):
     launches = report.frame("launches").head(1).select(pl.exclude("start_us", "dur_us"))
     times = pl.DataFrame({"start_us": np.sort(random.uniform(0, 1e8, count)), "dur_us": random.uniform(1, 90, count)})
     large = with_frames(report, launches=times.join(launches, how="cross").select(report.frame("launches").columns))
-    page = html.page(replace(large, summary=report.summary | {"window_us": 1e8}))
+    page = html.page(large.changed(summary=report.summary | {"window_us": 1e8}))
     data = unpacked(page)
     assert len(page) < 5e6
     assert sum(sum(lane["count"]) for lane in data["timeline"]["lanes"] if lane["side"] == "gpu") == count

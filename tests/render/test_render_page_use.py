@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from analyze.render.html import page
 from tests.builders import TraceBuilder
-from tests.render.made import alone, downloaded, first_column, opened, report_of, table_of
+from tests.render.made import alone, downloaded, filled_tables, first_column, opened, report_of, table_of
 
 GPU_LANE_Y = 162  # pixels from the top of the timeline
 
@@ -191,5 +191,5 @@ def test_code_in_a_sentence_is_set_as_code(visit, samples):
     tab = visit(page(report_of(samples["trace"]).changed(notes=["Record with `capture`."])))
     expect(tab.locator(".notes code")).to_have_text("capture")
     tab.evaluate("document.querySelectorAll('.table').forEach((table) => (table.open = true))")
-    expect(tab.locator(".table > div")).to_have_count(len(samples["trace"].tables))
+    expect(tab.locator(".table > div")).to_have_count(len(filled_tables(samples["trace"])))
     assert "`" not in tab.locator("main").text_content()

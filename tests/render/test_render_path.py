@@ -52,7 +52,7 @@ def test_with_nothing_off_the_path_slack_is_not_mentioned(tmp_path):
 
 def test_the_chart_has_what_is_on_the_path_in_its_own_colour(report):
     chart = charts(report)["critical_path"]
-    assert chart.labels == ["GPU: gemm", "host: pause", "waiting: launch_latency", "1 smaller part"]
+    assert chart.labels == ["GPU: gemm", "host: pause", "waiting: launch_latency", "1 smaller activity"]
     assert (chart.series[0].values, chart.texts[0]) == ([600, 300, 96, 4], "600 µs · 60.0%")
     assert chart.series[0].colours == [palette.CLASS["gemm"], palette.STALL, palette.IDLE, palette.REST]
 

@@ -40,6 +40,7 @@ def test_no_figure_that_is_per_step_or_per_layer_already_is_divided_again():
 
 def test_ranks_are_per_step(run_analyze, tmp_path):
     folder = MadeJob(2).data_parallel(*[[1000, 1000]] * 3).write(tmp_path)
-    text = as_text(report_of(analyze.ranks(folder, jobs=1)), "md", "ranks")
+    text = as_text(report_of(analyze.ranks(folder, jobs=1)), "md")
     assert "Ranks, per step" in text and "3.00 ms" not in text and "2.99 ms" not in text
-    assert "2.99 ms" in run_analyze("ranks", folder, "-j1", "--table", "ranks", "--totals").stdout
+    table = run_analyze("ranks", folder, "-j1", "--table", "ranks", "--format", "md").stdout
+    assert "GPU busy, whole trace" in table and "3.29 ms" in table  # 3 × (998 + 100) µs

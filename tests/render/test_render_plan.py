@@ -11,7 +11,8 @@ FORMS = ("text", "md", "html", "xlsx")
 
 
 def finding(code, title, alone_us, estimate="estimate", overlaps=None):
-    return (code, title, 777.0, 0.777, alone_us, estimate, f"Seen {code}.", f"Mend {code}.", overlaps, "classes")
+    texts = f"Seen {code}.", f"Repair {code}."
+    return (code, title, 777.0, 0.777, alone_us, estimate, *texts, overlaps, "classes", None, None, None)
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def planned(small):
 
 def test_the_plan_goes_from_the_estimated_step_fix_by_fix(planned):
     lines = on_terminal(planned)
-    start = lines.index("Plan: estimates for the step without the profiler")
+    start = lines.index("Plan: estimates for the unprofiled step")
     assert lines[start + 1 : start + 8] == [
         "Fix Code Step Saving Speed-up",
         "Now 800 µs",
@@ -59,7 +60,7 @@ def test_the_plan_stands_between_the_verdict_and_the_figures(planned, form):
         "at best 200 µs",
         "GEMM share",
         "What to fix",
-        "Mend sync.",
+        "Repair sync.",
     ]
     places = [text.index(mark, text.index("-bound")) for mark in marks]
     assert places == sorted(places)
@@ -86,8 +87,8 @@ def test_findings_follow_the_plan_and_give_what_each_saves_alone(planned):
 
 
 def test_the_terminal_says_how_to_do_the_first_three_fixes(planned):
-    fixes = [line for line in on_terminal(planned) if line.startswith("Mend")]
-    assert fixes == ["Mend sync.", "Mend dataloader.", "Mend host_pause."]
+    fixes = [line for line in on_terminal(planned) if line.startswith("Repair")]
+    assert fixes == ["Repair sync.", "Repair dataloader.", "Repair host_pause."]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -111,7 +112,11 @@ def test_the_chart_has_the_step_after_each_fix(planned):
 def test_names_in_findings_stay_text(small, form):
     name = f"[red]{MARKUP}\x1b"
     plan = [("sync", name, 500.0, 100.0, 1.2, "estimate", None)]
-    findings = [("sync", name, 100.0, 0.1, 100.0, "estimate", name, name, None, "classes")]
+    findings = [("sync", name, 100.0, 0.1, 100.0, "estimate", name, name, None, "classes", None, None, None)]
     text = as_text(with_rows(report_of(small), plan=plan, findings=findings), form)
     assert "\x1b" not in text and text.count(r"\x1b") == 4
     assert text.count(f"[red]{MARKUP}") == (0 if form in ("md", "html") else 4)
+
+
+def test_a_plan_that_starts_above_the_measured_step_says_why(planned):
+    assert "Now, with the slow steps 800 µs" in on_terminal(with_summary(planned, estimated_step_us=500.0))

@@ -28,7 +28,7 @@ def test_the_last_rank_is_on_every_chart_and_in_the_table(visit, printed, many_r
     opened(tab, "ranks")
     text = printed(tab)
     assert len(re.findall(r"\b37 .* 63$", text, re.MULTILINE)) == 4  # two charts of columns, two heat maps
-    assert "rank63.json" in text and "offset" in text  # the last row, and the last column
+    assert "rank63.json" in text and "Transfer" in text  # the last row, and one of the last columns
     assert tab.locator(".printed").count() == 0  # the page is as it was
 
 

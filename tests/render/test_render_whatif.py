@@ -72,7 +72,7 @@ def test_the_chart_stacks_both_steps_in_colours_that_differ(changed):
         "GPU: optimizer": [0, 0.49],
         "host: optimizer": [0.2, 0.1],
         "host: dataloader": [0.8, 0],
-        "smaller parts": [0, 0.01],
+        "smaller activities": [0, 0.01],
     }
     colours = [part.colours[0] for part in chart.series]
     assert colours[0] == palette.CLASS["optimizer"] and len(set(colours)) == 4

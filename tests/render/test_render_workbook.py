@@ -13,7 +13,7 @@ from analyze.render.charts import CHARTS
 from analyze.render.xlsx import tables, workbook
 from analyze.report.query import stacked
 from tests.builders import TraceBuilder
-from tests.render.made import HOSTILE, SERVING_PLOTS, alone, hostile_trace, report_of, table_of
+from tests.render.made import HOSTILE, SERVING_PLOTS, alone, filled_tables, hostile_trace, report_of, table_of
 
 SHOWN = {*HOSTILE[:-1], r"bell\x07"}
 
@@ -38,7 +38,7 @@ def live_cells(book):
 
 def test_a_table_has_real_numbers_units_a_frozen_header_and_a_filter(small):
     book = read(report_of(small))
-    assert book.sheetnames == ["Summary", "Charts", *small.tables[1:], "Chart data", "Columns"]
+    assert book.sheetnames == ["Summary", "Charts", *filled_tables(small)[1:], "Chart data", "Columns"]
     sheet = book["classes"]
     gemm = records(sheet)[0]
     assert (gemm["Class"].value, gemm["Launches"].value, gemm["GPU (µs)"].value) == ("gemm", 4, 600)
@@ -53,7 +53,7 @@ def test_the_summary_has_the_warnings_notes_and_figures(small):
     changed = {"notes": ["A note."], "warnings": [Notice("odd", "Look out.")]}
     rows = front(read(report.changed(summary=report.summary | {"model_flops": 10**21}, **changed))["Summary"])
     assert {report.verdict, "A note.", "Warning (odd): Look out."} <= set(rows)
-    assert (rows["Step (µs)"][0], rows["Model FLOPs"][0], rows["Rank"][0]) == (1000, 1e21, None)
+    assert (rows["Step (µs)"][0], rows["Model FLOPs"][0]) == (1000, 1e21) and "Rank" not in rows
 
 
 def test_a_chart_draws_on_cells(small):

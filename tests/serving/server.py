@@ -62,7 +62,7 @@ class Server(TraceBuilder):
         return [("aten::embedding", "indexSelectLargeIndex", SMALL_US, None), *LAYERS * layer, head]
 
     def iteration(self, name, rows=1, requests=1, graph=False, host=1, waits=True, grid=None, **model):
-        """One pass inside the range `name`, then its sampling, and then a wait for the tokens."""
+        """One iteration inside the range `name`, then its sampling, and then a wait for the tokens."""
         with self.marked(name):
             if graph:
                 correlation = self.call("cudaGraphLaunch", self.now, 0.5)
@@ -99,7 +99,7 @@ class Server(TraceBuilder):
 
 
 def mixed_load(rounds):
-    """Each round is a prefill, a mixed pass, six decodes of 8 and two of 16, after 100 µs of scheduling each."""
+    """Each round is a prefill, a mixed iteration, six decodes of 8 and two of 16, after 100 µs of scheduling each."""
     server = Server()
     for _ in range(rounds):
         server.pause(100)

@@ -69,7 +69,7 @@ def test_an_iteration_runs_from_when_the_one_before_is_done(tmp_path):
     server = Server()
     server.prefill(512, gemm_us=100)  # 300 more than a decode
     server.pause(70)
-    server.launch("aten::copy_", "direct_copy_kernel", 10)  # prepares the next pass, so it is that one's
+    server.launch("aten::copy_", "direct_copy_kernel", 10)  # prepares the next iteration, so it is that one's
     server.decode(4)
     assert rows(server.load(tmp_path), "iterations", "wall_us", "gpu_us", "host_gap_us") == [
         (GPU_US + 300, GPU_US + 300, 0),

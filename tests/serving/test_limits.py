@@ -41,7 +41,7 @@ def test_two_thousand_mixed_iterations(tmp_path):
     whole_us, tokens = 200 * round_us - 100, 200 * (8 + 6 * 8 + 2 * 16)  # nothing comes before the first prefill
     assert result.table("iterations")["wall_us"].sum() == whole_us
     assert summary["output_tokens_per_s"] == approx(tokens / whole_us * 1e6)
-    # Of the 8 that decode in a mixed pass, one has just had its prefill, and 7 waited for that.
+    # Of the 8 that decode in a mixed iteration, one has just had its prefill, and 7 waited for that.
     waited_us = 200 * (8 * MIXED_US + 48 * SMALL_DECODE_US + 32 * LARGE_DECODE_US + 7 * PREFILL_US) - 7 * 100
     assert summary["per_token_us"] == approx(waited_us / tokens, abs=0.001)
     assert by(result, "iteration_batches", "requests", "tokens_per_s")[16] == approx(16e6 / LARGE_DECODE_US)
@@ -279,4 +279,4 @@ def test_under_speculative_decoding_the_rate_of_output_tokens_is_unknown(tmp_pat
     server.iteration("execute_context_0(0)_generation_8(32)", 32, 8)
     result = server.load(tmp_path)
     assert [result.summary[key] for key in ("decode_us", "per_token_us", "output_tokens_per_s")] == [GPU_US, None, None]
-    assert rows(result, "iteration_kinds", "per_token_us") == [(None,)]
+    assert rows(result, "iteration_batches", "per_token_us") == [(None,)]

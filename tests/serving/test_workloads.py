@@ -1,4 +1,4 @@
-"""What kind of job a trace is, and the passes of one that nothing marks."""
+"""What kind of job a trace is, and the iterations of one that nothing marks."""
 
 import pytest
 

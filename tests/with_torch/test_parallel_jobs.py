@@ -51,4 +51,4 @@ def test_a_delay_in_a_pipeline_and_the_step_without_it(tmp_path):
 
     slow, even = result.summary, recorded(tmp_path / "even", "pipeline").summary
     gain = slow["step_us"] - even["step_us"]
-    assert slow["step_us"] - slow["predicted_step_us"] == pytest.approx(gain, rel=0.2)
+    assert slow["step_us"] - slow["step_without_stragglers_us"] == pytest.approx(gain, rel=0.2)

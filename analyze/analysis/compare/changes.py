@@ -4,7 +4,7 @@ import polars as pl
 
 from analyze.analysis.common import outer_join, share
 from analyze.analysis.compare.noise import SMALLEST_CHANGE, half_width_of
-from analyze.analysis.compare.parts import steady_launches
+from analyze.analysis.compare.sides import steady_launches
 from analyze.report.model import Report
 
 _SMALLEST_OF_STEP = 0.001  # a smaller change is of no use to anyone, however steady
@@ -23,6 +23,8 @@ _CPU_TABLES = {
 _MAY_BE_UNKNOWN = ("module", "category", "stack", "phase", "op")  # all work has a class
 _HARDLY_NAMED = 0.2  # of the share of time that has a name in the other trace; no change to a model does that
 _time = pl.col("dur_us")
+# Sums of whole numbers are exact, so they do not depend on the order in which threads add.
+_total_ns = (_time * 1000).round().sum()
 
 
 class Changes:
@@ -44,14 +46,14 @@ class Changes:
             tables.setdefault(why, []).append(table)
         notes = [f"{_joined(these).capitalize()} are not compared: {why}." for why, these in tables.items()]
         if self._on_gpu and self._obstacles.keys() & {"module", "op"}:
-            notes.append("Parts are told from those too, so work can seem to move between parts.")
+            notes.append("Parts are detected from those too, so work can seem to move between parts.")
         return notes
 
     def _rows(self, key: str) -> list[pl.DataFrame]:
         return self._launches if self._on_gpu else [_cpu_rows(report, key) for report in self._reports]
 
     def _obstacle(self, key: str) -> str | None:
-        """Where one trace cannot tell whose its time is, every row would seem to have come or gone."""
+        """Where one trace does not show whose its time is, every row would seem to have come or gone."""
         sides = self._rows(key)
         base, new = (
             rows.select(share(_time.filter(pl.col(key).is_not_null()).sum(), _time.sum())).item() or 0 for rows in sides
@@ -113,7 +115,7 @@ class Changes:
         base, new = (
             rows.drop_nulls("shapes")
             .group_by(keys)
-            .agg(pl.col("shapes").unique().alias(side), (_time.sum() / steps).alias(f"{side}_us"))
+            .agg(pl.col("shapes").unique().alias(side), (_total_ns / 1000 / steps).alias(f"{side}_us"))
             for side, rows, steps in zip(("base", "new"), self._comparable(), self._steps, strict=True)
         )
         only = {
@@ -171,11 +173,13 @@ def _cpu_rows(report: Report, key: str) -> pl.DataFrame:
 
 def _per_step(rows: pl.DataFrame, keys: list[str], steps: int, side: str) -> pl.DataFrame:
     """A step in which a row's work does not occur counts as 0."""
-    variance = ((_time**2).sum() - _time.sum() ** 2 / steps).clip(0) / max(steps - 1, 1)
-    figures = {"us": _time.sum() / steps, "launches": pl.col("count").sum() / steps, "variance": variance}
+    ns = pl.col("ns")
+    mean, squares = ns.sum() / 1000 / steps, ((ns / 1000) ** 2).sort().sum()
+    variance = (squares - steps * mean**2).clip(0) / max(steps - 1, 1)
+    figures = {"us": mean, "launches": pl.col("count").sum() / steps, "variance": variance}
     return (
         rows.group_by(*keys, "step")
-        .agg(_time.sum(), count=pl.len())
+        .agg(ns=_total_ns, count=pl.len())
         .group_by(keys)
         .agg(figure.alias(f"{side}_{name}") for name, figure in figures.items())
     )

@@ -9,7 +9,7 @@ from analyze.analysis.common import outer_join
 from analyze.analysis.compare.changes import Changes
 from analyze.analysis.compare.comparison import TracePair, change_of, figure_values, unprofiled_us
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
-from analyze.analysis.compare.parts import per_step, step_parts, stops
+from analyze.analysis.compare.sides import per_step, step_activities, stops
 from analyze.analysis.compare.verdict import verdict_sentence
 from analyze.model.notices import Notice, notice
 from analyze.model.words import duration, number, percent, sentences, size
@@ -90,7 +90,7 @@ def _notes(comparison: TracePair) -> list[str]:
     if comparison.per:
         notes[0] = notes[0].replace("Everything is", f"The verdict is per {comparison.per}, and the tables are")
     if comparison.basis == "unprofiled":
-        notes.append("The verdict is about the mean step without the profiler; the tables explain the traced ones.")
+        notes.append("The verdict is about the mean unprofiled step; the tables explain the traced ones.")
     if sum(bool(side.summary["tokens_per_step"]) for side in comparison.sides) == 1:
         notes.append("Only one trace knows its tokens. Give both to `capture` to compare per token.")
     return notes
@@ -116,12 +116,14 @@ def _figure_table(pairs: dict[str, tuple[float | None, float | None]]) -> pl.Dat
 
 
 def _waterfall(base: Report, new: Report) -> pl.DataFrame:
-    sides = (step_parts(report).rename({"per_step_us": name}) for report, name in ((base, "base_us"), (new, "new_us")))
+    sides = (
+        step_activities(report).rename({"per_step_us": name}) for report, name in ((base, "base_us"), (new, "new_us"))
+    )
     return (
-        outer_join(["part", "group"], *sides)
+        outer_join(["activity", "group"], *sides)
         .with_columns(pl.col("base_us", "new_us").fill_null(0).round(3))
         .with_columns(delta_us=(pl.col("new_us") - pl.col("base_us")).round(3))
-        .sort(-pl.col("delta_us").abs(), "part")
+        .sort(-pl.col("delta_us").abs(), "activity")
     )
 
 

@@ -28,5 +28,5 @@ FIGURES = (
     *PER_UNIT.values(),
 )
 LIKE_ITERATION = "like_iteration_us"
-# What the verdict judges, and the gate unless it is told, by the diff's basis; but see `PER_UNIT`.
+# What the verdict judges, and the gate without --fail-on, by the diff's basis; but see `PER_UNIT`.
 JUDGED = {"traced": "step_us", "unprofiled": "unprofiled_step_us", "iterations": LIKE_ITERATION}

@@ -3,7 +3,7 @@
 from analyze.analysis.compare.comparison import TracePair, change_of, figure_values
 from analyze.analysis.compare.figures import HIGHER_IS_BETTER, OF_A_STEP, OF_THE_GPU
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
-from analyze.analysis.compare.parts import stops
+from analyze.analysis.compare.sides import stops
 from analyze.model.errors import AnalyzeError
 from analyze.model.words import percent
 from analyze.report.model import Report

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from analyze.analysis.common import outer_join, ratio, share
+from analyze.analysis.common import outer_join, ratio, share, summable
 from analyze.analysis.serving.figures import NOUNS
 from analyze.analysis.serving.tables import KIND_ORDER
 from analyze.model.vocabulary import HOST_GAP
@@ -26,7 +26,7 @@ class LikeIterations:
         before, after = (_with_size(report.frame("iterations")) for report in self._reports)
         self._rows = [before.with_columns(scale=1.0), _at_the_tokens_of(before, after)]
         groups = outer_join(_ALIKE, *(_by_size(rows, side) for rows, side in zip(self._rows, _SIDES, strict=True)))
-        self._groups = groups.with_columns(
+        self._groups = groups.sort(KIND_ORDER, "size", nulls_last=True).with_columns(
             pl.col("base_iterations", "new_iterations").fill_null(0),
             **{name: pl.coalesce(f"base_{name}", f"new_{name}") for name in ("requests", "tokens")},
         )
@@ -74,7 +74,7 @@ class LikeIterations:
         return base, [(ratio(after, before) or 1) * one for one in new]
 
     def table(self) -> pl.DataFrame:
-        return _with_change(self._groups).sort(KIND_ORDER, "size", nulls_last=True)
+        return _with_change(self._groups)
 
     def parts(self) -> pl.DataFrame:
         """With `weighted_us`: what each adds to the change of the mean like iteration."""
@@ -95,11 +95,12 @@ class LikeIterations:
         work = report.frame("launches").select("iteration", "part", "dur_us") if rows.height else _NO_WORK
         gaps = rows.select("iteration", part=pl.lit(HOST_GAP), dur_us=pl.col("host_gap_us").cast(pl.Float64))
         timed = pl.concat([work, gaps]).join(rows.select("iteration", "kind", "weight"), on="iteration")
-        return timed.group_by("kind", "part").agg((pl.col("dur_us") * pl.col("weight")).sum().alias(f"{side}_us"))
+        total_us = summable(pl.col("dur_us") * 1000 * pl.col("weight")).sum() / 1000
+        return timed.group_by("kind", "part").agg(total_us.alias(f"{side}_us"))
 
 
 def _with_size(iterations: pl.DataFrame) -> pl.DataFrame:
-    """A decode's size is its batch, and any other pass's its tokens."""
+    """A decode's size is its batch, and any other iteration's its tokens."""
     by_tokens = (pl.col("tokens").clip(1).log(2) * _SIZES_IN_OCTAVE).round().cast(pl.Int64)
     return iterations.with_columns(size=pl.when(pl.col("kind") == "decode").then("requests").otherwise(by_tokens))
 
@@ -109,13 +110,14 @@ def _at_the_tokens_of(base: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     tokens = pl.col("tokens").mean()
     wanted = base.filter(pl.col("kind").ne_missing("decode")).group_by(_ALIKE).agg(wanted=tokens)
     scale = share("wanted", tokens.over(_ALIKE)).fill_null(1.0)
-    return new.join(wanted, on=_ALIKE, how="left", nulls_equal=True).with_columns(scale=scale).drop("wanted")
+    new = new.join(wanted, on=_ALIKE, how="left", nulls_equal=True, maintain_order="left")
+    return new.with_columns(scale=scale).drop("wanted")
 
 
 def _by_size(rows: pl.DataFrame, side: str) -> pl.DataFrame:
     sums = (
         pl.col("requests", "tokens", "context_length").median(),
-        (_wall * pl.col("scale")).mean().round(3).alias("us"),
+        (summable(_wall * 1000 * pl.col("scale")).mean() / 1000).round(3).alias("us"),
         pl.len().alias("iterations"),
     )
     grouped = rows.group_by(_ALIKE).agg(sums)

@@ -1,4 +1,4 @@
-"""Tell a change from the spread between steps."""
+"""Distinguish a change from the spread between steps."""
 
 import math
 from statistics import variance

@@ -5,13 +5,13 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import rank_in, share
-from analyze.analysis.compare.parts import lacks, per_step, step_parts
+from analyze.analysis.compare.sides import lacks, per_step, step_activities
 from analyze.model.errors import AnalyzeError
 from analyze.model.words import duration, number
 from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
 from analyze.report.query import named_warnings
 
-_LEAST_SHARE = 0.05  # of the step; a smaller part's growth is mostly noise
+_LEAST_SHARE = 0.05  # of the step; the growth of less is mostly noise
 # Each regime reaches halfway to the next one's exponent: 0, 1 and 2.
 _LINEAR_FROM, _QUADRATIC_FROM = 0.5, 1.5
 _REGIMES = {
@@ -49,7 +49,7 @@ def scaling_report(reports: list[Report], sizes: list[float] | None) -> Report:
     )
     table = (
         pl.DataFrame([_size_row(size, report, basis) for size, report in by_size], infer_schema_length=None)
-        .cast({"mfu": pl.Float64, "gpu_idle_share": pl.Float64, "peak_allocated_bytes": pl.Int64})
+        .cast({"mfu": pl.Float64, "step_idle_share": pl.Float64, "peak_allocated_bytes": pl.Int64})
         .with_columns(_growth(pl.col("step_us")))
         .with_columns(regime=regime.when(_exponent.is_not_null()).then(pl.lit("quadratic")))
     )
@@ -58,7 +58,7 @@ def scaling_report(reports: list[Report], sizes: list[float] | None) -> Report:
     fastest = _fastest(growth.filter(_size == last["size"]))
     verdict = _sentence(last, fastest)
     values = {"traces": len(reports), "regime": last["regime"], "exponent": last["exponent"], "basis": basis}
-    values |= {"fastest_part": fastest[0], "fastest_exponent": fastest[1], "verdict": verdict}
+    values |= {"fastest_growing": fastest[0], "fastest_exponent": fastest[1], "verdict": verdict}
     return Report(
         kind="scaling",
         title=f"Scaling from size {number(table['size'][0])} to {number(last['size'])}",
@@ -68,7 +68,7 @@ def scaling_report(reports: list[Report], sizes: list[float] | None) -> Report:
             for row in table.rows(named=True)
         ],
         notes=[
-            f"Step times are {basis}; parts are always as traced.",
+            f"Step times are {basis}; classes and categories are always as traced.",
             "8 times the size costs about 1 time as much when launch-bound, 8 when linear and 64 when quadratic.",
         ],
         summary=summary_of("scaling", values),
@@ -84,7 +84,7 @@ def _size_row(size: float, report: Report, basis: str) -> dict[str, Any]:
         "trace": report.title,
         "step_us": float(summary["unprofiled_step_us" if basis == "unprofiled" else "step_us"]),
         "gpu_per_step_us": per_step(report, "gpu_time_us"),
-        "gpu_idle_share": report.details.steady_totals["gpu_idle_share"],
+        "step_idle_share": summary["step_idle_share"],
         "mfu": summary["mfu"],
         "peak_allocated_bytes": summary["peak_allocated_bytes"],
     }
@@ -97,32 +97,30 @@ def _growth(value: pl.Expr) -> list[pl.Expr]:
 
 
 def _growth_table(by_size: list[tuple[float, Report]], table: pl.DataFrame) -> pl.DataFrame:
-    parts = [table.select("size", group=pl.lit("step"), part=pl.lit("step"), per_step_us="step_us")]
+    rows = [table.select("size", group=pl.lit("step"), name=pl.lit("step"), per_step_us="step_us")]
     for size, report in by_size:
         time = pl.col("self_gpu_us" if report.summary["devices"] else "self_cpu_us") / report.summary["steps"]
         categories = report.in_steps("categories").drop_nulls("category")
-        parts += [
-            step_parts(report).filter(group="class").with_columns(size=size),
-            categories.select(size=pl.lit(size), group=pl.lit("category"), part="category", per_step_us=time),
+        rows += [
+            step_activities(report).filter(group="class").rename({"activity": "name"}).with_columns(size=size),
+            categories.select(size=pl.lit(size), group=pl.lit("category"), name="category", per_step_us=time),
         ]
     memory = table.drop_nulls("peak_allocated_bytes")
-    parts.append(memory.select("size", "peak_allocated_bytes", group=pl.lit("memory"), part=pl.lit("peak memory")))
+    rows.append(memory.select("size", "peak_allocated_bytes", group=pl.lit("memory"), name=pl.lit("peak memory")))
     value = pl.coalesce("per_step_us", "peak_allocated_bytes")
     group_order = rank_in("group", ("step", "class", "category", "memory"))
     return (
-        pl.concat(parts, how="diagonal_relaxed")
-        .sort(group_order, -value.max().over("group", "part"), "part", "size")
-        .with_columns(column.over("group", "part") for column in _growth(value))
+        pl.concat(rows, how="diagonal_relaxed")
+        .sort(group_order, -value.max().over("group", "name"), "name", "size")
+        .with_columns(column.over("group", "name") for column in _growth(value))
     )
 
 
 def _fastest(largest: pl.DataFrame) -> tuple[str | None, float | None]:
     time = pl.col("per_step_us")
-    parts = largest.filter(
-        pl.col("group").is_in(["class", "category"]), time >= _LEAST_SHARE * time.sum().over("group")
-    )
-    parts = parts.drop_nulls("exponent").sort("exponent", descending=True, maintain_order=True)
-    return (parts["part"][0], parts["exponent"][0]) if parts.height else (None, None)
+    rows = largest.filter(pl.col("group").is_in(["class", "category"]), time >= _LEAST_SHARE * time.sum().over("group"))
+    rows = rows.drop_nulls("exponent").sort("exponent", descending=True, maintain_order=True)
+    return (rows["name"][0], rows["exponent"][0]) if rows.height else (None, None)
 
 
 def _growth_in_words(row: dict[str, Any]) -> str:
@@ -134,5 +132,5 @@ def _growth_in_words(row: dict[str, Any]) -> str:
 def _sentence(last: dict[str, Any], fastest: tuple[str | None, float | None]) -> str:
     if last["regime"] is None:
         return "Unknown: a step takes no time."
-    part = f" The fastest-growing part is {fastest[0]} (exponent {fastest[1]:.2f})." if fastest[0] else ""
-    return f"{_REGIMES[last['regime']]}. At the largest sizes, {_growth_in_words(last)}.{part}"
+    which = f" The fastest growth is in {fastest[0]} (exponent {fastest[1]:.2f})." if fastest[0] else ""
+    return f"{_REGIMES[last['regime']]}. At the largest sizes, {_growth_in_words(last)}.{which}"

@@ -8,8 +8,8 @@ import polars as pl
 from analyze.analysis.common import outer_join
 from analyze.analysis.compare import noise
 from analyze.analysis.compare.comparison import TracePair, change_of
-from analyze.analysis.compare.parts import in_words
-from analyze.analysis.serving.figures import NOUNS
+from analyze.analysis.compare.sides import in_words
+from analyze.analysis.serving.figures import one_of
 from analyze.model.words import duration, number, percent, sentences, signed_duration
 from analyze.report.model import Report
 
@@ -31,11 +31,11 @@ def verdict_sentence(comparison: TracePair, summary: dict[str, Any], frames: dic
         return f"{text}, which is within the noise or under {noise.SMALLEST_CHANGE:.0%}."
     if summary["verdict"] == "unsure":
         few = "of them" if summary["basis"] == "iterations" else "steps"
-        return f"{text}, and there are too few {few} to tell that from noise."
+        return f"{text}, and there are too few {few} to distinguish that from noise."
     if summary["basis"] == "iterations":
         main = frames["iteration_parts"].filter(_delta * summary["change"] > 0).head(1)
         for kind, part, before, after in main.select("kind", "part", "base_us", "new_us").rows():
-            text += f", most of all through {part}: {duration(after)} a {NOUNS[kind]} against {duration(before)}"
+            text += f", most of all through {part}: {duration(after)} {one_of(kind)} against {duration(before)}"
         return f"{text}."
 
     if comparison.per:  # what follows is about the step, which may have changed the other way
@@ -43,14 +43,16 @@ def verdict_sentence(comparison: TracePair, summary: dict[str, Any], frames: dic
         of_step = percent(change_of(*map(comparison.step_us, sides)), signed=True)
         text += f". A step has {after} {comparison.per}s against {before}, and changed by {of_step}"
     on_gpu = all(side.summary["devices"] for side in sides)
-    parts, change_us = _parts(frames["waterfall"]), summary["new_step_us"] - summary["base_step_us"]
+    activities, change_us = _activities(frames["waterfall"]), summary["new_step_us"] - summary["base_step_us"]
     if summary["basis"] == "unprofiled" and on_gpu:
         change_us = summary["new_unprofiled_us"] - summary["base_unprofiled_us"]
-        parts = _without_profiler(parts, change_us)
+        activities = _without_profiler(activities, change_us)
     elif summary["basis"] == "unprofiled":  # the profiler slows every op, and by how much is unknown
         text += f". As traced, it changed by {signed_duration(change_us)}"
     culprit = _culprit(frames, sides, change_us, "gpu" if on_gpu else "cpu")
-    return sentences(f"{text}{_causes(parts, change_us, summary['base_step_us'])}.", culprit, _unevenness(comparison))
+    return sentences(
+        f"{text}{_causes(activities, change_us, summary['base_step_us'])}.", culprit, _unevenness(comparison)
+    )
 
 
 def _unevenness(comparison: TracePair) -> str | None:
@@ -62,34 +64,34 @@ def _unevenness(comparison: TracePair) -> str | None:
     return f"A few slow steps make the difference: the median changed by {percent(usual, True)}." if is_uneven else None
 
 
-def _parts(waterfall: pl.DataFrame) -> pl.DataFrame:
-    names = [in_words(part, group) for part, group in waterfall.select("part", "group").rows()]
+def _activities(waterfall: pl.DataFrame) -> pl.DataFrame:
+    names = [in_words(activity) for activity in waterfall["activity"]]
     return waterfall.select("group", "delta_us", name=pl.Series(names, dtype=pl.String), is_estimate=False)
 
 
-def _without_profiler(parts: pl.DataFrame, change_us: float) -> pl.DataFrame:
+def _without_profiler(activities: pl.DataFrame, change_us: float) -> pl.DataFrame:
     """The profiler leaves kernels as they are. So what they do not explain of the change is idle time."""
-    work = parts.filter(group="class")
+    work = activities.filter(group="class")
     idle_us = change_us - float(work["delta_us"].sum())
-    causes = parts.filter(pl.col("group") == "idle", _delta * idle_us > 0)
+    causes = activities.filter(pl.col("group") == "idle", _delta * idle_us > 0)
     has_one_cause = causes.height and causes["delta_us"][0] / causes["delta_us"].sum() >= _EXPLAINS
     idle = {"group": "idle", "delta_us": idle_us, "name": causes["name"][0] if has_one_cause else "idle time"}
     return pl.concat([work, pl.DataFrame(idle | {"is_estimate": True})]).sort(-_delta.abs(), "name")
 
 
-def _causes(parts: pl.DataFrame, change_us: float, step_us: float) -> str:
+def _causes(activities: pl.DataFrame, change_us: float, step_us: float) -> str:
     """A cause that is larger than the change always comes with what offsets it."""
 
-    def named(part: dict[str, Any]) -> str:
-        return f"{part['name']} ({'about ' if part['is_estimate'] else ''}{signed_duration(part['delta_us'])})"
+    def named(row: dict[str, Any]) -> str:
+        return f"{row['name']} ({'about ' if row['is_estimate'] else ''}{signed_duration(row['delta_us'])})"
 
-    with_it, against = (parts.filter(_delta * change_us * sign > 0).rows(named=True) for sign in (1, -1))
+    with_it, against = (activities.filter(_delta * change_us * sign > 0).rows(named=True) for sign in (1, -1))
     if not with_it:
         return ""
     text, excess_us = f", most of all through {named(with_it[0])}", abs(with_it[0]["delta_us"]) - abs(change_us)
     largest_offset_us = abs(against[0]["delta_us"]) if against else 0
     if largest_offset_us < excess_us - _ROUNDING * abs(change_us):
-        return f"{text}, partly offset by other parts ({signed_duration(change_us - with_it[0]['delta_us'])})"
+        return f"{text}, partly offset by other activities ({signed_duration(change_us - with_it[0]['delta_us'])})"
     if largest_offset_us > _NOTABLE_OFFSET * step_us or excess_us > _ROUNDING * abs(change_us):
         return f"{text}, partly offset by {named(against[0])}"
     return text

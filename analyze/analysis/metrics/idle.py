@@ -134,12 +134,9 @@ def idle_ns(scope: Scope, *causes: str) -> int:
 
 @once
 def idle_table(scope: Scope) -> pl.DataFrame:
-    steady_ns = _cause.replace_strict(_idle_by_cause(scope), default=0, return_dtype=pl.Int64)
     causes = idle_pieces(scope).group_by("cause").agg(idle_ns=pl.col("dur").sum())
     causes = causes.with_columns(
-        steady_ns=steady_ns,
         idle_share=share("idle_ns", total(causes, "idle_ns")),
-        per_step_ns=steady_ns / scope.steady.device_steps,
         meaning=_cause.replace_strict(IDLE_CAUSES, return_dtype=pl.String),
     )
     return largest_first(causes, "idle_ns", ties=("cause",))
@@ -186,7 +183,7 @@ def _gap_rows(scope: Scope, pieces: pl.DataFrame) -> pl.DataFrame:
             *(look_up(scope.linked.launches["kernel"], side).alias(side) for side in ("before", "after")),
             step=pl.when(pl.col("gap_start") < pl.col("slot_end")).then("step"),
             device_id="device",
-            host_activity="what",
+            call="what",
             start_ns=pl.col("gap_start") - scope.origin,
             dur_ns=pl.col("gap_end") - pl.col("gap_start"),
         )

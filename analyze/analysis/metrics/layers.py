@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM, LAUNCH_TOTALS, outer_join, rank_in, share, total
+from analyze.analysis.common import IS_COMMUNICATION, LAUNCH_TOTALS, outer_join, rank_in, share, total
 from analyze.analysis.scope import Scope, once
 from analyze.analysis.sums.places import place_totals
 from analyze.model.vocabulary import MODEL_PHASES, PHASES
@@ -33,7 +33,7 @@ def layer_table(scope: Scope) -> pl.DataFrame:
     layers = outer_join(
         ["layer_id"],
         scope.linked.layers.with_row_index("layer_id").select("layer_id"),
-        scope.launches.group_by("layer_id").agg(**_totals(scope), **by_phase),
+        scope.launches.group_by("layer_id").agg(**LAUNCH_TOTALS, **by_phase),
         place_totals(scope).group_by("layer_id").agg(pl.col("cpu_ns").sum()),
     ).with_columns(pl.exclude("layer_id").fill_null(0))
     return _labelled(scope, layers.with_columns(gpu_share=share("gpu_ns", total(scope.launches))))
@@ -42,38 +42,29 @@ def layer_table(scope: Scope) -> pl.DataFrame:
 @once
 def layer_category_table(scope: Scope) -> pl.DataFrame:
     category = pl.col("class").cast(pl.String) if layers_go_by_class(scope) else scope.linked.module("category")
-    table = scope.launches.group_by("layer_id", "phase", category=category).agg(**_totals(scope))
+    table = scope.launches.group_by("layer_id", "phase", category=category).agg(**LAUNCH_TOTALS)
     return _labelled(scope, table, "category", _PHASE_ORDER)
 
 
 def layer_profile_table(scope: Scope) -> pl.DataFrame:
-    depths = scope.linked.layers.group_by("stack", maintain_order=True).agg(divisor=pl.len()).with_row_index()
+    depths = scope.linked.layers.group_by("stack", maintain_order=True).agg(depth=pl.len()).with_row_index()
+
+    def per_layer(column: str) -> pl.Expr:
+        return pl.col(column) / scope.steps / pl.col("depth")
+
     return (
-        layer_category_table(scope)
+        layer_category_table(scope.steady)
         .group_by("stack", "category", "phase")
-        .agg(pl.col("launches_per_step", "gemm_launches_per_step", "gpu_per_step_ns").sum())
+        .agg(pl.col(list(LAUNCH_TOTALS)).sum())
         .join(depths, on="stack")
+        .sort("index", -pl.col("gpu_ns").sum().over("stack", "category"), "category", _PHASE_ORDER)
         .with_columns(
-            launches_per_layer=pl.col("launches_per_step") / pl.col("divisor"),
-            gemm_launches_per_layer=pl.col("gemm_launches_per_step") / pl.col("divisor"),
-            gpu_per_layer_ns=pl.col("gpu_per_step_ns") / pl.col("divisor"),
+            launches_per_layer=per_layer("launches"),
+            gemm_launches_per_layer=per_layer("gemm_launches"),
+            gpu_per_layer_ns=per_layer("gpu_ns"),
         )
-        .sort("index", -pl.col("gpu_per_step_ns").sum().over("stack", "category"), "category", _PHASE_ORDER)
     )
-
-
-def layer_step_table(scope: Scope) -> pl.DataFrame:
-    return _labelled(scope, scope.launches.group_by("layer_id", "step").agg(**LAUNCH_TOTALS), "step")
 
 
 def _labelled(scope: Scope, table: pl.DataFrame, *order: pl.Expr | str) -> pl.DataFrame:
     return table.sort(_layer_id, *order, nulls_last=True).with_columns(*scope.linked.layer())
-
-
-def _totals(scope: Scope) -> dict[str, pl.Expr]:
-    is_steady = pl.col("is_steady")
-    return LAUNCH_TOTALS | {
-        "launches_per_step": is_steady.sum() / scope.steps,
-        "gemm_launches_per_step": (is_steady & IS_GEMM).sum() / scope.steps,
-        "gpu_per_step_ns": pl.col("dur").filter(is_steady).sum() / scope.steps,
-    }

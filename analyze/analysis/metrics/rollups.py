@@ -2,14 +2,7 @@
 
 import polars as pl
 
-from analyze.analysis.common import (
-    LAUNCH_TOTALS,
-    in_phase,
-    largest_first,
-    outer_join,
-    share,
-    total,
-)
+from analyze.analysis.common import LAUNCH_TOTALS, in_phase, largest_first, outer_join, share, total
 from analyze.analysis.scope import Scope
 from analyze.analysis.sums.places import place_totals
 from analyze.analysis.sums.ranges import range_totals

@@ -10,26 +10,16 @@ from analyze.model.intervals import Intervals
 from analyze.model.linked import PHASE
 from analyze.model.vocabulary import PHASES
 
-_TIMES = (
-    "gpu_busy_ns",
-    "gpu_idle_ns",
-    "stream_overlap_ns",
-    "host_overlap_ns",
-    "compute_ns",
-    "comm_ns",
-    "exposed_comm_ns",
-)
+_TIMES = ("gpu_busy_ns", "gpu_idle_ns", "stream_overlap_ns", "host_overlap_ns", "comm_ns", "exposed_comm_ns")
 _wait = (pl.col("start") - pl.col("launch_start")).clip(0)
 # Kernels of a graph wait for each other, not for their launch.
 LAUNCH_LATENCY = _wait.filter((pl.col("launch_start") >= pl.col("end").cum_max().shift()) & ~pl.col("graph"))
 
 
 @once
-def device_step_table(scope: Scope) -> pl.DataFrame:
-    steps = scope.step_rows().select("step")
-    parts = [steps.clear().with_columns(pl.lit(0, pl.Int64).alias(name) for name in ("device_id", *_TIMES))]
-    for gpu in scope.devices:
-        spans = {
+def _device_times(scope: Scope) -> list[dict[str, Intervals]]:
+    return [
+        {
             "gpu_busy_ns": gpu.busy,
             "gpu_idle_ns": gpu.idle,
             "stream_overlap_ns": gpu.overlap,
@@ -38,9 +28,8 @@ def device_step_table(scope: Scope) -> pl.DataFrame:
             "comm_ns": gpu.comm,
             "exposed_comm_ns": gpu.exposed_comm,
         }
-        times = {name: scope.by_step(spans[name]) for name in _TIMES}
-        parts.append(steps.with_columns(device_id=pl.lit(gpu.device, pl.Int64), **times))
-    return pl.concat(parts).filter(pl.col("step").is_not_null() | (pl.col("gpu_busy_ns") + pl.col("gpu_idle_ns") > 0))
+        for gpu in scope.devices
+    ]
 
 
 def device_table(scope: Scope) -> pl.DataFrame:
@@ -50,14 +39,10 @@ def device_table(scope: Scope) -> pl.DataFrame:
         .group_by(device_id="device")
         .agg(launch_latency_ns=LAUNCH_LATENCY.median(), queue_wait_ns=_wait.median())
     )
-    return (
-        device_step_table(scope)
-        .group_by("device_id")
-        .agg(pl.col(_TIMES).sum())
-        .join(waits, on="device_id", how="left")
-        .with_columns(gpu_idle_share=share("gpu_idle_ns", scope.window.length))
-        .sort("device_id")
-    )
+    lengths = {name: [times[name].length for times in _device_times(scope)] for name in (*_TIMES, "compute_ns")}
+    table = pl.DataFrame({"device_id": [gpu.device for gpu in scope.devices], **lengths}).cast(pl.Int64)
+    table = table.join(waits, on="device_id", how="left", maintain_order="left")
+    return table.with_columns(gpu_idle_share=share("gpu_idle_ns", scope.window.length))
 
 
 def step_table(scope: Scope) -> pl.DataFrame:
@@ -68,14 +53,12 @@ def step_table(scope: Scope) -> pl.DataFrame:
         rerun_flops=flops.filter(IS_RERUN).sum(),
     )
     table = scope.step_rows().with_columns(
-        wall_ns=scope.by_step(scope.window), host_blocked_ns=scope.by_step(scope.blocked)
+        wall_ns=scope.by_step(scope.window),
+        host_blocked_ns=scope.by_step(scope.blocked),
+        **{name: sum(scope.by_step(times[name]) for times in _device_times(scope)) for name in _TIMES},
     )
-    for part in (
-        scope.launches.group_by("step").agg(**LAUNCH_TOTALS),
-        device_step_table(scope).group_by("step").agg(pl.col(_TIMES).sum()),
-        work,
-    ):
-        table = table.join(part, on="step", how="left", nulls_equal=True, maintain_order="left")
+    for sums in (scope.launches.group_by("step").agg(**LAUNCH_TOTALS), work):
+        table = table.join(sums, on="step", how="left", nulls_equal=True, maintain_order="left")
     reruns = pl.col("rerun_flops").fill_null(0) if usage.recompute_flops is not None else pl.lit(None, pl.Float64)
     if usage.is_from_shapes:
         model = pl.col("needed_flops")
@@ -86,7 +69,8 @@ def step_table(scope: Scope) -> pl.DataFrame:
     per_flop = pl.lit(usage.share_of_peak(1, max(working, 1)), pl.Float64)
     return (
         table.with_columns(
-            pl.col("launches", "gpu_ns", *_TIMES).fill_null(0),
+            pl.col("launches", "gpu_ns").fill_null(0),
+            pl.col(_TIMES).cast(pl.Int64),
             start_ns=pl.col("slot_start") - scope.origin,
             host_ns=pl.col("end") - pl.col("start"),
             model_flops=model,

@@ -7,33 +7,26 @@ import polars as pl
 from analyze.analysis.common import LEAST_SHARE, ratio, total
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope
-from analyze.analysis.serving.limits import FROM_OTHER_PASS
-from analyze.analysis.serving.tables import (
-    SPECULATES,
-    WAITED_NS,
-    iteration_kind_table,
-    iteration_part_table,
-    iteration_table,
-)
+from analyze.analysis.serving.limits import FROM_OTHER_ITERATION
+from analyze.analysis.serving.tables import SPECULATES, WAITED_NS, iteration_part_table, iteration_table, summarised
 from analyze.model.vocabulary import FROM_ITERATIONS, FROM_PASSES
 from analyze.model.words import UNKNOWN, bandwidth, counted, duration, gigabytes, number, percent, sentences
-from analyze.report.model import Figure
+from analyze.report.model import Figure, in_us
 
 Row = dict[str, Any]
 NOUNS = {
     "prefill": "prefill",
     "mixed": "mixed iteration",
     "decode": "decode",
-    "denoise": "denoising pass",
-    None: "pass",
+    "denoise": "denoising iteration",
+    None: "iteration",
 }
 _LABELS = {"prefill": "Prefill", "mixed": "Mixed", "decode": "Decode", "denoise": "Denoising", None: "Iteration"}
 _FIRST_ASKED = ("decode", "denoise", "prefill", "mixed", None)
 
 
-def count_of(count: int, kind: str | None) -> str:
-    noun = NOUNS[kind]
-    return counted(count, noun, f"{noun}es" if noun.endswith("s") else None)
+def one_of(kind: str | None) -> str:
+    return f"a {NOUNS[kind]}" if kind else "an iteration"
 
 
 class IterationFigures:
@@ -42,7 +35,7 @@ class IterationFigures:
     def __init__(self, scope: Scope) -> None:
         self._linked, self._hardware = scope.linked, utilization(scope).hardware
         self._iterations, self._parts = iteration_table(scope), iteration_part_table(scope)
-        rows = {row["kind"]: row for row in iteration_kind_table(scope).rows(named=True)}
+        rows = {row["kind"]: row for row in summarised(self._iterations).rows(named=True)}
         self._kinds = {kind: rows[kind] for kind in _FIRST_ASKED if kind in rows}
 
     def summary(self) -> Row:
@@ -57,7 +50,7 @@ class IterationFigures:
             "prefill_us": prefill.get("median_ns"),
             "per_token_us": ratio(waited_ns, output) if output else None,
         }
-        return {name: None if ns is None else round(ns / 1000, 3) for name, ns in times_ns.items()} | {
+        return {name: in_us(ns) for name, ns in times_ns.items()} | {
             "output_tokens_per_s": ratio(output * 1e9, total(iterations, "wall_ns")) if output else None,
             "decode_limit_share": decode.get("limit_share"),
             "prefill_limit_share": prefill.get("limit_share"),
@@ -80,7 +73,7 @@ class IterationFigures:
         return figures
 
     def _detail(self, kind: str | None, row: Row) -> str:
-        count = count_of(row["iterations"], kind)
+        count = counted(row["iterations"], NOUNS[kind])
         spread = f"median of {count}; p99 {_time(row['p99_ns'])}" if row["iterations"] > 1 else count
         sizes = [f"batch {number(row['requests'])}" if row["requests"] else None]
         if kind == "decode":
@@ -110,7 +103,7 @@ class IterationFigures:
         known, median_ns = own.drop_nulls("limit_ns").select(pl.len(), pl.col("wall_ns").median()).row(0)
         if known == own.height:
             return ""
-        return f" against {_time(median_ns)} in the {count_of(known, kind)} whose weights are known"
+        return f" against {_time(median_ns)} in the {counted(known, NOUNS[kind])} whose weights are known"
 
     def _why_no_limit(self, kind: str) -> str:
         own = self._iterations.filter(kind=kind)
@@ -128,7 +121,7 @@ class IterationFigures:
         size = counted(row["tokens"], "token") if row["tokens"] and kind != "denoise" else None
         if kind == "decode" and row["requests"]:
             size = counted(row["requests"], "request")
-        takes = sentences(f"A {NOUNS[kind]}", size and f"of {size}", f"takes {_time(row['median_ns'])}")
+        takes = sentences(one_of(kind).capitalize(), size and f"of {size}", f"takes {_time(row['median_ns'])}")
         if row["limit_ns"] is None:
             return f"{takes} as traced."
         peak = "the compute peak" if row["limit"] == "compute" else "the memory's bandwidth"
@@ -150,8 +143,8 @@ class IterationFigures:
                 "An iteration's limit is an estimate: the longer of reading its weights and KV cache once, at "
                 f"{bandwidth(self._hardware.gbps)}, and of its matrix FLOPs at the dense peak."
             )
-        if FROM_OTHER_PASS in iterations["weight_source"]:
-            found.append("Where a graph hides the shapes, weights are inferred from a pass with as many GEMMs.")
+        if FROM_OTHER_ITERATION in iterations["weight_source"]:
+            found.append("Where a graph hides the shapes, weights are inferred from an iteration with as many GEMMs.")
         if iterations.select(SPECULATES).item():
             found.append(
                 "Decodes check several tokens for each request, and the trace does not say how many were accepted, "

@@ -13,9 +13,9 @@ from analyze.model.dtypes import element_bytes
 from analyze.model.inputs import Inputs
 from analyze.model.layout import look_up
 
-FROM_SHAPES, FROM_OTHER_PASS = "shapes", "another iteration"
+FROM_SHAPES, FROM_OTHER_ITERATION = "shapes", "another iteration"
 COVERED = 0.98  # of the matrix time of a part or an iteration; with less known, its sums would be too low
-_SAME_MODEL = 0.05  # two passes through one model differ by less than this share of their GEMMs
+_SAME_MODEL = 0.05  # two iterations of one model differ by less than this share of their GEMMs
 _USUAL_RIDGE_ROWS = 128  # for a GPU that we do not know; current ones have 75 to 150
 _TOKENS_PER_EXPERT_ROW = 16  # a token goes to between a quarter and a fiftieth of the experts
 _KEYS = ["iteration", "part"]
@@ -77,7 +77,7 @@ def part_costs(scope: Scope) -> pl.DataFrame:
 
 
 def _with_inferred_weights(parts: pl.DataFrame, dense: pl.DataFrame, scope: Scope) -> pl.DataFrame:
-    """Every pass reads the same dense weights, so an eager prefill shows those of a decode that a graph hides."""
+    """Every iteration reads the same dense weights, so an eager prefill shows those of a decode that a graph hides."""
     shown = parts.filter(_part == "dense", pl.col("source").is_not_null())
     if shown.is_empty():
         return parts
@@ -101,7 +101,7 @@ def _with_inferred_weights(parts: pl.DataFrame, dense: pl.DataFrame, scope: Scop
         "read_bytes": pl.lit(reference["read_bytes"]),
         "executed": scaled("executed"),
         "compute_ns": scaled("compute_ns"),
-        "source": pl.lit(FROM_OTHER_PASS),
+        "source": pl.lit(FROM_OTHER_ITERATION),
     }
     return parts.with_columns(
         pl.when(takes_them).then(value).otherwise(name).alias(name) for name, value in inferred.items()

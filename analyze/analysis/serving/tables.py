@@ -8,7 +8,7 @@ from analyze.analysis.metrics.idle import idle_pieces
 from analyze.analysis.metrics.rates import rate
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope, once
-from analyze.analysis.serving.limits import COVERED, FROM_OTHER_PASS, FROM_SHAPES, part_costs
+from analyze.analysis.serving.limits import COVERED, FROM_OTHER_ITERATION, FROM_SHAPES, part_costs
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
@@ -77,14 +77,14 @@ def _sums_of_parts(costs: pl.DataFrame) -> pl.DataFrame:
     gemm_ns, source = pl.col("gemm_ns"), pl.col("source")
     has_weights = gemm_ns > 0
     is_known = (gemm_ns.filter(source.is_not_null()).sum() >= COVERED * gemm_ns.sum()) & has_weights.any()
-    is_inferred = source.eq_missing(FROM_OTHER_PASS).any()
+    is_inferred = source.eq_missing(FROM_OTHER_ITERATION).any()
     attention = pl.col("read_bytes").filter(_part == "attention")
     return costs.group_by("iteration").agg(
         pl.col("launches", "gpu_ns").sum(),
         *(pl.when(is_known).then(known_sum(name)).alias(name) for name in ("executed", "compute_ns")),
         weight_bytes=pl.when(is_known).then(pl.col("read_bytes").filter(has_weights).sum()),
         weight_source=pl.when(is_known & is_inferred)
-        .then(pl.lit(FROM_OTHER_PASS))
+        .then(pl.lit(FROM_OTHER_ITERATION))
         .when(is_known)
         .then(pl.lit(FROM_SHAPES)),
         kv_bytes=attention.first(),
@@ -103,16 +103,11 @@ def _host_gaps(iterations: pl.DataFrame, scope: Scope) -> Index:
     return gaps
 
 
-@once
-def iteration_kind_table(scope: Scope) -> pl.DataFrame:
-    return _summary(iteration_table(scope))
-
-
 def iteration_batch_table(scope: Scope) -> pl.DataFrame:
-    return _summary(iteration_table(scope), "requests")
+    return summarised(iteration_table(scope), "requests")
 
 
-def _summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
+def summarised(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """By kind, and then by these."""
     tail = _wall.sort().gather((pl.len() * _TAIL).ceil().cast(pl.Int64) - 1).first()
     has_limit, has_tokens = pl.col("limit_ns").is_not_null(), pl.col("tokens").is_not_null()
@@ -127,7 +122,7 @@ def _summary(iterations: pl.DataFrame, *keys: str) -> pl.DataFrame:
         max_ns=_wall.max(),
         per_token_ns=pl.when(not iterations.select(SPECULATES).item()).then(share(WAITED_NS, _decoding.sum())),
         tokens_per_s=share(pl.col("tokens").cast(pl.Float64).sum() * 1e9, _wall.filter(has_tokens).sum()),
-        # Of the medians, as the times beside it are. One pass that compiles would decide a share of sums.
+        # Of the medians, as the times beside it are. One iteration that compiles would decide a share of sums.
         limit_share=share(pl.col("limit_ns").median(), _wall.filter(has_limit).median()),
     )
     summary = summary.with_columns(time_share=share("total_ns", pl.col("total_ns").sum()))

@@ -35,7 +35,7 @@ class NamedRanges:
         self._nested = Forest(ranges)
         rows = np.arange(ranges.height)
         self._ends = rows + self._nested.inclusive(np.ones_like(rows))  # each encloses the rows up to its end
-        # With a stretch of numbers for each name, one sorted array tells which rows lie in a range of that name.
+        # With a stretch of numbers for each name, one sorted array shows which rows lie in a range of that name.
         self._bases = as_index(ranges["name_id"]) * ranges.height
         order = np.argsort(self._bases, kind="stable")
         self._firsts, self._reach = (

@@ -1,10 +1,11 @@
 """Every chart, described once. Matplotlib, the page and the workbook each draw these descriptions."""
 
 from collections.abc import Callable
+from functools import partial
 
 from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, replay, serving, stages, timeline
 from analyze.render.charts.model import Chart
-from analyze.render.extent import is_whole
+from analyze.render.views import contents_of
 from analyze.report.model import Report
 from analyze.report.schema import Kind
 
@@ -39,13 +40,13 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
     "diff": {
         "waterfall": comparisons.waterfall,
         "part_changes": comparisons.part_changes,
-        "module_changes": comparisons.module_changes,
-        "op_changes": comparisons.op_changes,
-        "kernel_changes": comparisons.kernel_changes,
+        "module_changes": partial(comparisons.largest_changes, key="module"),
+        "op_changes": partial(comparisons.largest_changes, key="op"),
+        "kernel_changes": partial(comparisons.largest_changes, key="kernel"),
     },
     "scaling": {
-        "class_growth": comparisons.class_growth,
-        "category_growth": comparisons.category_growth,
+        "class_growth": partial(comparisons.time_growth, group="class"),
+        "category_growth": partial(comparisons.time_growth, group="category"),
         "memory_growth": comparisons.memory_growth,
     },
     "ranks": {
@@ -58,21 +59,18 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
         "rank_step_time": ranks.rank_step_time,
     },
 }
-# A decode is not judged by its FLOPs, the work of a capture did not run, and two servers' steps hold different work.
-_BESIDE_THE_POINT = {
-    "serving": ("budget", "category_phases", "step_time", "step_mfu"),
-    "graph_capture": tuple(CHARTS["trace"].keys() - {"timeline"}),
-    "iterations": ("waterfall", "module_changes", "op_changes", "kernel_changes"),
-}
 
 
 def charts(report: Report) -> dict[str, Chart]:
     """The charts that this report has data for."""
-    builders = CHARTS[report.kind] if is_whole(report) else {}
+    builders = CHARTS[report.kind] if report.is_whole else {}
     return {name: chart for name, build in builders.items() if (chart := build(report)) is not None}
 
 
 def featured_charts(report: Report) -> dict[str, Chart]:
     """Those for the page and the workbook."""
-    left_out = _BESIDE_THE_POINT.get(report.summary.get("workload") or report.summary.get("basis", ""), ())
-    return {name: chart for name, chart in charts(report).items() if name not in left_out}
+    if not report.is_whole:
+        return {}
+    contents = contents_of(report)
+    names = CHARTS[report.kind].keys() - contents.without_charts if contents.has_times else {"timeline"}
+    return {name: chart for name, chart in charts(report).items() if name in names}

@@ -13,20 +13,13 @@ from analyze.model.vocabulary import (
 )
 from analyze.model.words import duration, percent, sentences
 from analyze.render import palette
-from analyze.render.charts.model import (
-    Bars,
-    Columns,
-    Places,
-    largest,
-    share_axis,
-    time_axis,
-)
+from analyze.render.charts.model import Bars, Columns, Places, largest, share_axis, time_axis
 from analyze.render.charts.shapes import columns, first_rows, shares, stacked, waterfall
 from analyze.report.model import Report
 
-# The parts of the budget that are not coloured by their group.
-_PART_COLOURS = {
-    **{part: palette.CLASS[name] for name, part in (*KERNELS_OF.items(), *INEFFICIENCY_OF.items())},
+# The activities of the budget that are not coloured by their group.
+_OWN_COLOURS = {
+    **{activity: palette.CLASS[name] for name, activity in (*KERNELS_OF.items(), *INEFFICIENCY_OF.items())},
     MATRIX_INEFFICIENCY: palette.CLASS["gemm"],
     UNKNOWN_MATRIX_WORK: palette.CLASS["gemm"],
 }
@@ -52,9 +45,9 @@ def classes(report: Report) -> Bars | None:
 
 
 def idle(report: Report) -> Bars | None:
-    frame = report.frame("idle").select(label="cause", time="per_step_us")
-    idle_share = report.details.steady_totals["gpu_idle_share"]
-    note = f"The GPU is idle for {percent(idle_share)} of the step; shares are of that time."
+    device_steps = report.steps * max(report.details.steady_totals["devices"], 1)
+    frame = report.in_steps("idle").select(label="cause", time=pl.col("idle_us") / device_steps)
+    note = f"The GPU is idle for {percent(report.summary['step_idle_share'])} of the step; shares are of that time."
     colours = dict.fromkeys(frame["label"], palette.IDLE)
     return shares("Why the GPU was idle", note, "idle", "Idle time per step and device", frame, colours)
 
@@ -76,15 +69,15 @@ def budget(report: Report) -> Bars | None:
     frame = report.frame("budget").drop_nulls("step_share")
     ideal = frame.filter(pl.col("group") == "ideal")
     colours = {
-        part: _PART_COLOURS.get(part) or _GROUP_COLOURS.get(group, palette.REST)
-        for part, group in frame.select("part", "group").rows()
+        name: _OWN_COLOURS.get(name) or _GROUP_COLOURS.get(group, palette.REST)
+        for name, group in frame.select("activity", "group").rows()
     }
     if ideal.is_empty():
-        parts = frame.select(label="part", time="per_step_us")
+        rows = frame.select(label="activity", time="per_step_us")
         note = "MFU is unknown, so the ideal time is not split off."
-        return shares("Parts of the step", note, "budget", "Time per step and device", parts, colours)
+        return shares("Activities of the step", note, "budget", "Time per step and device", rows, colours)
     sign, caveat = mfu_caveat(report)
-    losses = frame.filter(pl.col("group") != "ideal").reverse().select("part", "step_share", "per_step_us").rows()
+    losses = frame.filter(pl.col("group") != "ideal").reverse().select("activity", "step_share", "per_step_us").rows()
     has_gains = any(share < 0 for _, share, _ in losses)
     gains = "A plus is work that MFU counts and the kernels skip or beat." if has_gains else None
     mfu, ideal_us = ideal.select("step_share", "per_step_us").row(0)
@@ -98,8 +91,8 @@ def budget(report: Report) -> Bars | None:
             ("ideal model time", mfu, f"{sign}{percent(mfu)} · {duration(ideal_us)}"),
         ],
         [
-            (part, -share, f"{percent(-share, signed=True)} · {duration(abs(time))}", colours[part])
-            for part, share, time in losses
+            (name, -share, f"{percent(-share, signed=True)} · {duration(abs(time))}", colours[name])
+            for name, share, time in losses
         ],
         palette.BUSY,
     )

@@ -6,100 +6,62 @@ import polars as pl
 
 from analyze.model.words import duration, sentences, signed_duration
 from analyze.render import palette
-from analyze.render.charts.model import (
-    Axis,
-    Bars,
-    Curve,
-    Curves,
-    Series,
-    label,
-    largest,
-    size_axis,
-    time_axis,
-)
-from analyze.render.charts.shapes import MOST_ROWS, first_rows
+from analyze.render.charts.model import Axis, Bars, Curve, Curves, label, largest, size_axis, time_axis
+from analyze.render.charts.shapes import MOST_ROWS, first_rows, times
 from analyze.render.charts.shapes import waterfall as waterfall_of
-from analyze.render.kernel_labels import told_apart
+from analyze.render.kernel_labels import distinct_labels
 from analyze.report.model import Report
 
 _LONGEST_IN_LEGEND = 30  # characters
 
 
-def part_colour(part: str, group: str | None) -> str:
-    return palette.IDLE if group == "idle" else palette.of_class(part)
-
-
 def waterfall(report: Report) -> Bars | None:
-    frame = report.frame("waterfall").select("group", "delta_us", label="part").drop_nulls("delta_us")
+    frame = report.frame("waterfall").select("delta_us", label="activity").drop_nulls("delta_us")
     if frame.is_empty():
         return None
     base, new = report.summary["base_step_us"], report.summary["new_step_us"]
-    moves = first_rows(frame.filter(pl.col("delta_us") != 0), "parts").select("label", "group", "delta_us").rows()
+    moves = first_rows(frame.filter(pl.col("delta_us") != 0), "activities").select("label", "delta_us").rows()
     return waterfall_of(
         "From the old step to the new",
         "Traced wall time by class and idle cause, largest change first.",
         "waterfall",
         time_axis("Time per step", max(base, new)),
         [("base step", base, duration(base)), ("new step", new, duration(new))],
-        [(part, delta, signed_duration(delta), part_colour(part, group)) for part, group, delta in moves],
+        [(name, delta, signed_duration(delta), palette.of_activity(name)) for name, delta in moves],
     )
 
 
 def part_changes(report: Report) -> Bars | None:
     if report.summary["basis"] != "iterations":
-        return _changes(report, "parts", "part")
+        return largest_changes(report, "part")
     frame = report.frame("iteration_parts").filter(pl.col("delta_us") != 0).head(MOST_ROWS)
-    if frame.is_empty():
-        return None
-    rows = frame.select("kind", "part", "base_us", "new_us", "delta_us").rows()
-    axis = time_axis("Change in time per iteration", largest(frame["delta_us"]))
-    return Bars(
-        "Like iterations, part by part",
-        "GPU time in the mean iteration of each kind, over the sizes that both traces have.",
-        "iteration_parts",
-        axis,
-        [f"{kind or 'pass'}: {part}" for kind, part, *_ in rows],
-        [Series("", axis.scaled(frame["delta_us"]), [_change_colour(delta, False) for *_, delta in rows])],
-        [f"{duration(before)} → {duration(after)}" for _, _, before, after, _ in rows],
-    )
+    bars = [
+        (f"{kind or 'iteration'}: {part}", delta, _change_colour(delta, False), f"{duration(base)} → {duration(new)}")
+        for kind, part, base, new, delta in frame.select("kind", "part", "base_us", "new_us", "delta_us").rows()
+    ]
+    note = "GPU time in the mean iteration of each kind, over the sizes that both traces have."
+    return times("Like iterations, part by part", note, "iteration_parts", "Change in time per iteration", bars)
 
 
-def module_changes(report: Report) -> Bars | None:
-    return _changes(report, "modules", "module") if report.frame("modules")["module"].count() else None
-
-
-def op_changes(report: Report) -> Bars | None:
-    return _changes(report, "ops", "op") if report.frame("ops")["op"].count() else None
-
-
-def kernel_changes(report: Report) -> Bars | None:
-    return _changes(report, "kernels", "kernel")
-
-
-def _changes(report: Report, table: str, key: str) -> Bars | None:
+def largest_changes(report: Report, key: str) -> Bars | None:
+    """By part, module, op or kernel."""
+    table = f"{key}s"
     changed = report.frame(table).filter(pl.col("delta_us") != 0)
-    frame = changed.sort(pl.col("delta_us").abs(), descending=True, maintain_order=True).head(MOST_ROWS)
-    if frame.is_empty():
+    frame = changed.head(MOST_ROWS)
+    if not report.frame(table)[key].count():
         return None
     if key == "kernel":
-        frame = frame.with_columns(told_apart(report.frame(table)))
+        frame = frame.with_columns(distinct_labels(report.frame(table)))
     rows = frame.select("delta_us", "within_noise").rows()
-    axis = time_axis("Change in time per step", largest(frame["delta_us"]))
     colours = [_change_colour(delta, is_noise) for delta, is_noise in rows]
     note = sentences(
         f"The {frame.height} largest of {changed.height:,} changes." if frame.height < changed.height else None,
         "Self GPU time, or CPU time if a trace has no GPU work.",
         "Grey, marked ~, is within the noise." if palette.REST in colours else None,
     )
-    return Bars(
-        f"Largest changes by {key}",
-        note,
-        table,
-        axis,
-        [label(name) for name in frame[key]],
-        [Series("", axis.scaled(frame["delta_us"]), colours)],
-        [f"~ {signed_duration(delta)}" if is_noise else signed_duration(delta) for delta, is_noise in rows],
-    )
+    texts = [f"~ {signed_duration(delta)}" if is_noise else signed_duration(delta) for delta, is_noise in rows]
+    bars = zip(frame[key], frame["delta_us"], colours, texts, strict=True)
+    return times(f"Largest changes by {key}", note, table, "Change in time per step", list(bars))
 
 
 def _change_colour(delta: float, is_noise: bool) -> str:
@@ -108,27 +70,19 @@ def _change_colour(delta: float, is_noise: bool) -> str:
     return palette.WORSE if delta > 0 else palette.BETTER
 
 
-def class_growth(report: Report) -> Curves | None:
-    return _time_growth(report, "class")
-
-
-def category_growth(report: Report) -> Curves | None:
-    return _time_growth(report, "category") if "category" in report.frame("growth")["group"] else None
-
-
-def _time_growth(report: Report, group: str) -> Curves | None:
+def time_growth(report: Report, group: str) -> Curves | None:
     frame = report.frame("growth").filter(pl.col("per_step_us") > 0)
     step = frame.filter(pl.col("group") == "step")
-    if step.is_empty():
+    if step.is_empty() or (group == "category" and group not in report.frame("growth")["group"]):
         return None
-    parts = frame.filter(pl.col("group") == group).partition_by("part", maintain_order=True)
+    others = frame.filter(pl.col("group") == group).partition_by("name", maintain_order=True)
     axis = time_axis("Time per step", largest(step["per_step_us"]), log=True)
-    colours = [palette.INK, *palette.of_categories([rows["part"][0] for rows in parts]).values()]
-    curves = [_curve(rows, "per_step_us", axis, colour) for rows, colour in zip([step, *parts], colours, strict=False)]
+    colours = [palette.INK, *palette.of_categories([rows["name"][0] for rows in others]).values()]
+    curves = [_curve(rows, "per_step_us", axis, colour) for rows, colour in zip([step, *others], colours, strict=False)]
     note = sentences(
         "In brackets, the exponent between the two largest sizes.",
-        f"The {len(curves) - 1} largest of {len(parts)} parts." if len(parts) >= len(curves) else None,
-        "The step is unprofiled; its parts are as traced." if report.summary["basis"] == "unprofiled" else None,
+        f"The {len(curves) - 1} largest of {len(others)}." if len(others) >= len(curves) else None,
+        "The step is unprofiled; the rest is as traced." if report.summary["basis"] == "unprofiled" else None,
     )
     return Curves(f"Growth by {group}", note, "growth", _size_axis(report), axis, [*curves, *_guides(curves[0])])
 
@@ -148,8 +102,8 @@ def _size_axis(report: Report) -> Axis:
 
 
 def _curve(rows: pl.DataFrame, column: str, axis: Axis, colour: str) -> Curve:
-    part, exponent = rows.select("part", "exponent").row(-1)
-    name = label(part, _LONGEST_IN_LEGEND) + ("" if exponent is None else f" ({exponent:.2f})")
+    name, exponent = rows.select("name", "exponent").row(-1)
+    name = label(name, _LONGEST_IN_LEGEND) + ("" if exponent is None else f" ({exponent:.2f})")
     return Curve(name, colour, "line", rows["size"].to_list(), (rows[column] / axis.scale).to_list())
 
 

@@ -40,7 +40,7 @@ def layer_profile(report: Report) -> Bars | None:
     stack = ["stack"] if frame["stack"].n_unique() > 1 else []
     name = pl.concat_str(*stack, pl.col("category").fill_null(NONE), "phase", separator=", ", ignore_nulls=True)
     frame = frame.select(label=name, total=total, GEMM=gemm, other=total - gemm)
-    frame = first_rows(frame.sort("total", descending=True, maintain_order=True), "parts")
+    frame = first_rows(frame.sort("total", descending=True, maintain_order=True), "rows")
     axis = Axis("Launches per layer and step")
     return Bars(
         "Launches in the average layer",

@@ -4,12 +4,11 @@ import polars as pl
 
 from analyze.model.words import sentences, signed_duration, some
 from analyze.render import palette
-from analyze.render.charts.comparisons import part_colour
-from analyze.render.charts.model import MARK, Bars, Columns, Heat, Places, Series, label, largest, time_axis
-from analyze.render.charts.shapes import columns, first_rows, runs, shared
+from analyze.render.charts.model import MARK, Bars, Columns, Heat, Places, label, largest, time_axis
+from analyze.render.charts.shapes import columns, first_rows, runs, shared, times
 from analyze.report.model import Report
 
-_MOST_STEPS = 64  # rows of a heat map that can still be told apart
+_MOST_STEPS = 64  # rows of a heat map that can still be distinguished
 _LONGEST_TICK = 16  # characters
 
 
@@ -29,15 +28,15 @@ def rank_time(report: Report) -> Columns | None:
     )
     colours = {name: colour for name, (_, colour) in parts.items()} | {"no GPU work": palette.REST}
     axis = time_axis("Time per step", largest(report.frame("ranks")["step_us"]))
-    if frame["no GPU work"].count() == frame.height:  # there is nothing to tell it from
+    if frame["no GPU work"].count() == frame.height:  # there is nothing to distinguish it from
         frame, colours = frame.select(step="no GPU work"), {"step": palette.BUSY}
     return columns("The step on each rank", _named(report, MARK), "ranks", axis, _ranks(report), frame, colours)
 
 
 def rank_waits(report: Report) -> Columns | None:
     colours = {"own time": palette.BUSY, "transfer": palette.CLASS["communication"], "waiting": palette.IDLE}
-    times = (pl.col(f"{time}_per_step_us") for time in ("own", "transfer", "wait"))
-    frame = report.frame("ranks").select(**dict(zip(colours, times, strict=True)))
+    spent = (pl.col(f"{time}_per_step_us") for time in ("own", "transfer", "wait"))
+    frame = report.frame("ranks").select(**dict(zip(colours, spent, strict=True)))
     if not frame["waiting"].count():
         return None
     axis = time_axis("Time per step", largest(report.frame("ranks")["step_us"]))
@@ -69,29 +68,21 @@ def _heat(report: Report, title: str, note: str, measure: str, extreme: pl.Expr,
     )
     if not cells["time"].count():
         return None
-    axis, times = time_axis(measure, largest(cells["time"])), {(row, place): time for row, place, time in cells.rows()}
-    values = [axis.scaled(times.get((row, place)) for place in range(len(places.labels))) for row in range(len(rows))]
+    axis, known = time_axis(measure, largest(cells["time"])), {(row, place): time for row, place, time in cells.rows()}
+    values = [axis.scaled(known.get((row, place)) for place in range(len(places.labels))) for row in range(len(rows))]
     sharing = f"A cell is the {word} of {width} × {height} ranks and steps." if width * height > 1 else None
     return Heat(title, sentences(note, sharing), "rank_steps", axis, places, "Step", rows, values)
 
 
 def straggler(report: Report) -> Bars | None:
-    frame = report.frame("straggler").select("group", "delta_us", label="part").filter(pl.col("delta_us") != 0)
-    if frame.is_empty():
-        return None
-    frame = first_rows(frame.sort(pl.col("delta_us").abs(), descending=True, maintain_order=True), "parts")
-    axis = time_axis("Difference per step", largest(frame["delta_us"]))
-    colours = [part_colour(part, group) for part, group in frame.select("label", "group").rows()]
+    is_worst = pl.col("trace") == pl.col("trace").first()
+    frame = report.frame("straggler_places").filter(is_worst, pl.col("delta_us") != 0, kind="activity")
+    frame = frame.sort(pl.col("delta_us").abs(), descending=True, maintain_order=True).select("delta_us", label="place")
+    rows = first_rows(frame, "activities").rows()
+    bars = [(name, delta, palette.of_activity(name), signed_duration(delta)) for delta, name in rows]
     whose = "The worst one's" if report.frame("stragglers").height > 1 else "Its"
-    return Bars(
-        "Where the straggler lost the time",
-        sentences(_named(report), f"{whose} step against the median of the ranks that keep pace."),
-        "straggler",
-        axis,
-        frame["label"].to_list(),
-        [Series("", axis.scaled(frame["delta_us"]), colours)],
-        [signed_duration(delta) for delta in frame["delta_us"]],
-    )
+    note = sentences(_named(report), f"{whose} step against the median of the ranks that keep pace.")
+    return times("Where the straggler lost the time", note, "straggler_places", "Difference per step", bars)
 
 
 def _ranks(report: Report) -> Places:

@@ -4,14 +4,14 @@ import polars as pl
 
 from analyze.model.words import counted, duration, sentences
 from analyze.render import palette
-from analyze.render.charts.model import Bars, Series, label, series, time_axis
-from analyze.render.charts.shapes import shares
-from analyze.render.path_words import by_activity, part_name
+from analyze.render.charts.model import Bars, Series, series, time_axis
+from analyze.render.charts.shapes import shares, times
+from analyze.render.path_words import activity_name, by_activity
 from analyze.render.plan import BASIS, plan_of
 from analyze.report.model import Report
 
-_VISIBLE_PART = 0.02  # of a step; a thinner part of a stack has no room to show its colour
-_OWN_BAR = 0.005  # of the step; smaller parts share one
+_VISIBLE_SHARE = 0.02  # of a step; a thinner slice of a stack has no room to show its colour
+_OWN_BAR = 0.005  # of the step; smaller activities share one
 _STEPS = {"before": "unprofiled_us", "after": "per_step_us"}
 
 
@@ -19,26 +19,21 @@ def plan(report: Report) -> Bars | None:
     found = plan_of(report)
     if not found or not found.stages:
         return None
-    axis, stages = time_axis("Time per step", found.start_us), found.stages
-    colours = [palette.paler(palette.BETTER) if stage.is_at_best else palette.BETTER for stage in stages]
-    return Bars(
-        f"{found.title}: the step, fix by fix",
-        sentences(f"{BASIS.capitalize()}, each with the fixes above it.", found.caveats),
-        "plan",
-        axis,
-        [found.start.lower(), *(label(f"{stage.place}. {stage.code}") for stage in stages)],
-        [Series("", axis.scaled([found.start_us, *(stage.step_us for stage in stages)]), [palette.TOTAL, *colours])],
-        [found.start_step, *(f"{stage.step} · {stage.speedup}" for stage in stages)],
-    )
+    bars = [(found.start.lower(), found.start_us, palette.TOTAL, found.start_step)]
+    for stage in found.stages:
+        colour = palette.paler(palette.BETTER) if stage.is_at_best else palette.BETTER
+        bars.append((f"{stage.place}. {stage.code}", stage.step_us, colour, f"{stage.step} · {stage.speedup}"))
+    note = sentences(f"{BASIS.capitalize()}, each with the fixes above it.", found.caveats)
+    return times(f"{found.title}: the step, fix by fix", note, "plan", "Time per step", bars)
 
 
 def critical_path(report: Report) -> Bars | None:
     on_path = by_activity(report.frame("critical_path")).filter(pl.col("per_step_us") > 0)
     small = on_path.filter(pl.col("step_share") < _OWN_BAR)
     parts = on_path.filter(pl.col("step_share") >= _OWN_BAR).select("side", "activity", "per_step_us").rows()
-    colours = {part_name(side, activity): palette.of_path(side, activity) for side, activity, _ in parts}
-    rows = [(part_name(side, activity), time) for side, activity, time in parts]
-    rows.append((counted(small.height, "smaller part"), small["per_step_us"].sum()))
+    colours = {activity_name(side, activity): palette.of_path(side, activity) for side, activity, _ in parts}
+    rows = [(activity_name(side, activity), time) for side, activity, time in parts]
+    rows.append((counted(small.height, "smaller activity", "smaller activities"), small["per_step_us"].sum()))
     frame = pl.DataFrame(rows, schema={"label": pl.String, "time": pl.Float64}, orient="row")
     note = "The chain of work that sets the step's time, as traced. Other work runs beside it."
     return shares("The critical path", note, "critical_path", "Time per step on the path", frame, colours)
@@ -62,13 +57,13 @@ def path_before_and_after(report: Report) -> Bars | None:
 
 
 def _stack(frame: pl.DataFrame, columns: list[str]) -> list[tuple[str, str, pl.DataFrame]]:
-    """Each part's name, colour and rows; thin ones share the last. Classes come first, to keep their colours."""
+    """Each activity's name, colour and rows; thin ones share the last. Classes come first, to keep their colours."""
     on_path = frame.filter(pl.any_horizontal(pl.col(columns) != 0))
-    is_visible = pl.any_horizontal(pl.col(columns) > _VISIBLE_PART * pl.col(columns).sum())
+    is_visible = pl.any_horizontal(pl.col(columns) > _VISIBLE_SHARE * pl.col(columns).sum())
     parts = [
-        (part_name(side, row["activity"][0]), palette.of_path(side, row["activity"][0]), row)
+        (activity_name(side, row["activity"][0]), palette.of_path(side, row["activity"][0]), row)
         for side in ("gpu", "host", "wait")
         for row in on_path.filter(is_visible, pl.col("side") == side).iter_slices(1)
     ]
     thin = on_path.filter(~is_visible)
-    return [*parts, ("smaller parts", palette.REST, thin)] if thin.height else parts
+    return [*parts, ("smaller activities", palette.REST, thin)] if thin.height else parts

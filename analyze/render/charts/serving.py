@@ -87,5 +87,5 @@ def decode_parts(report: Report) -> Bars | None:
 def parts(report: Report) -> Bars | None:
     frame = report.in_steps("parts").select(label="part", time=pl.col("gpu_us") / report.steps)
     signs = [f"{name}s, " for name in ("module", "op") if report.frame(f"{name}s")[name].count()]
-    note = f"Told from {''.join(signs)}kernel names and their order."
+    note = f"Detected from {''.join(signs)}kernel names and their order."
     return shares("GPU time by part", note, "parts", "GPU time per step", frame, palette.PART)

@@ -8,7 +8,7 @@ import polars as pl
 
 from analyze.model.words import duration, percent, sentences
 from analyze.render import palette
-from analyze.render.charts.model import Axis, Bars, Columns, Places, Series, label, series, time_axis
+from analyze.render.charts.model import Axis, Bars, Columns, Places, Series, label, largest, series, time_axis
 
 MOST_COLUMNS = 512  # each then still has a pixel or two
 MOST_ROWS = 14  # bars that can be taken in at a glance
@@ -33,18 +33,28 @@ def first_rows(frame: pl.DataFrame, noun: str) -> pl.DataFrame:
     return pl.concat([frame.head(MOST_ROWS - 1), total], how="diagonal_relaxed")
 
 
+def times(
+    title: str, note: str, table: str, measure: str, bars: Sequence[tuple[object, float, str, str]]
+) -> Bars | None:
+    """A bar is a name, a time, a colour and a text."""
+    if not bars:
+        return None
+    names, values, colours, texts = map(list, zip(*bars, strict=True))
+    axis = time_axis(measure, largest(values))
+    return Bars(title, note, table, axis, list(map(label, names)), [Series("", axis.scaled(values), colours)], texts)
+
+
 def shares(
     title: str, note: str, table: str, measure: str, frame: pl.DataFrame, colours: Mapping[str, str]
 ) -> Bars | None:
     """A bar for each `label`, with its `time` and its share of all."""
     rows = frame.filter(pl.col("time") > 0).sort("time", descending=True, maintain_order=True)
-    if rows.is_empty():
-        return None
-    names, times = rows["label"].to_list(), rows["time"].to_list()
-    axis, total = time_axis(measure, times[0]), sum(times)
-    values = Series("", axis.scaled(times), [colours.get(name, palette.REST) for name in names])
-    texts = [f"{duration(time)} · {percent(time / total)}" for time in times]
-    return Bars(title, note, table, axis, [label(name) for name in names], [values], texts)
+    total = sum(rows["time"])
+    bars = [
+        (name, time, colours.get(name, palette.REST), f"{duration(time)} · {percent(time / total)}")
+        for name, time in rows.select("label", "time").rows()
+    ]
+    return times(title, note, table, measure, bars)
 
 
 def runs(labels: Sequence[str], most: int) -> tuple[int, list[str]]:

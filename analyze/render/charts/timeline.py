@@ -12,7 +12,7 @@ from analyze.render import palette
 from analyze.render.charts.model import Timeline
 from analyze.report.model import Report
 
-DETAILS = ("kernel", "op", "module", "phase", "host_activity", "line", "before", "after")
+DETAILS = ("kernel", "op", "module", "phase", "call", "line", "before", "after")
 
 
 def timeline(report: Report) -> Timeline | None:

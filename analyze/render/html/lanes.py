@@ -10,7 +10,7 @@ from analyze.render import palette
 from analyze.render.cells import header, visible
 from analyze.render.charts.model import Timeline
 from analyze.render.charts.timeline import DETAILS
-from analyze.render.path_words import part_meaning, part_name
+from analyze.render.path_words import activity_meaning, activity_name
 from analyze.report.schema import Column
 
 _MOST_STREAMS = 6  # on one device; the quieter ones share a lane
@@ -113,9 +113,9 @@ def _path_group(row: dict[str, Any]) -> str | None:
 def _look(row: dict[str, Any]) -> dict[str, Any]:
     side, kind = row["side"], row["kind"] or "unknown"
     if side == "path":
-        name = part_name(row["path_side"], kind)
+        name = activity_name(row["path_side"], kind)
         group = _path_group(row)
-        meaning = part_meaning(row["path_side"], kind)
+        meaning = activity_meaning(row["path_side"], kind)
         facts = [("On the path", f"{name} ({meaning})" if meaning else name)]
     else:
         name, group = row["kernel"] or kind, "GPU idle" if side == "idle" else kind

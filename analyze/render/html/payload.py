@@ -12,10 +12,11 @@ from analyze.render.advice import advice_of
 from analyze.render.cells import visible
 from analyze.render.charts import featured_charts
 from analyze.render.charts.model import Timeline
-from analyze.render.extent import is_whole
+from analyze.render.excerpts import is_empty
 from analyze.render.flame.stacks import boxes
 from analyze.render.html.lanes import timeline_data
 from analyze.render.html.tables import forms, table_data
+from analyze.render.views import contents_of
 from analyze.report.model import Report, Table
 from analyze.report.per_step import extent_of
 
@@ -37,10 +38,12 @@ class Limits:
 def payload(report: Report, limits: Limits) -> dict[str, Any]:
     drawn = featured_charts(report)
     timeline = drawn.pop("timeline", None)
-    # The work of a capture did not run, so it has no time to show.
-    has_views = report.kind == "trace" and is_whole(report) and report.workload.runs
+    has_views = report.kind == "trace" and report.is_whole and contents_of(report).has_times
     modules, stacks = (forms(report.table(name)) if has_views else [] for name in ("modules", "flame"))
-    tables = [*report.tables.values(), *([report.table("summary")] if is_whole(report) else [])]
+    tables = list(report.tables.values())
+    if report.is_whole:
+        cited = {pointer.table for pointer in report.pointers.values()}
+        tables = [*(one for one in tables if one.schema.name in cited or not is_empty(one)), report.table("summary")]
     findings = [(one, report.pointers[one.code]) for one in advice_of(report) if one.code in report.pointers]
     return {
         "charts": [{"name": name, "shape": type(chart).__name__, "chart": chart} for name, chart in drawn.items()],
@@ -50,7 +53,7 @@ def payload(report: Report, limits: Limits) -> dict[str, Any]:
         "flames": [found for form in stacks if (found := _flames(report, form, limits.boxes))],
         "tables": [
             table_data(
-                table, findings, limits.event_rows if table.schema.per_event and len(tables) > 1 else limits.rows
+                table, findings, limits.event_rows if table.schema.per_event and report.is_whole else limits.rows
             )
             for table in tables
         ],

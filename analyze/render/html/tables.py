@@ -8,7 +8,7 @@ from analyze.model.words import number, percent, sentences
 from analyze.render import data
 from analyze.render.advice import Advice
 from analyze.render.cells import cell, header, visible
-from analyze.render.excerpts import excerpt, whole
+from analyze.render.excerpts import excerpt, filled_columns, known_figures
 from analyze.report.model import Pointer, Table
 from analyze.report.per_step import is_sum
 from analyze.report.schema import Column
@@ -45,13 +45,12 @@ def table_data(table: Table, findings: list[tuple[Advice, Pointer]], most: int) 
 def _evidence(table: Table, form: Table, pointer: Pointer, most: int) -> dict[str, Any]:
     """The finding's rows, with the columns that decide it right after those that name a row."""
     frame = form.frame[pointer.rows_in_steps if form is table.per_step else pointer.rows]
-    deciding = [name for name in pointer.columns if name not in form.schema.unshown and frame[name].count()]
+    filled = filled_columns(form, frame)
+    deciding = [name for name in pointer.columns if name in filled]
     naming = [
         name
-        for name in frame.columns
-        if (not frame.schema[name].is_numeric() or name in _NUMBERS_THAT_NAME)
-        and name not in _REPEATS_THE_NAME
-        and frame[name].count()
+        for name in filled
+        if (not frame.schema[name].is_numeric() or name in _NUMBERS_THAT_NAME) and name not in _REPEATS_THE_NAME
     ]
     frame = frame.select(list(dict.fromkeys([*naming[:_MOST_NAMING_COLUMNS], *deciding, *frame.columns])))
     partly = f"The finding is about {percent(pointer.launch_share)} of these launches."
@@ -70,17 +69,17 @@ def _together(form: Table, rows: pl.DataFrame) -> str | None:
 
 
 def _sheet(table: Table, form: Table, rows: pl.DataFrame, most: int) -> dict[str, Any]:
-    schema, frame = form.schema, rows.head(most).drop(form.schema.unshown)
+    schema, frame = form.schema, rows.head(most)
     is_plain = pl.selectors.numeric() | pl.selectors.boolean()
     # A query can give dates and NaN, which `cell` does not take.
     plain = frame.with_columns((~is_plain).cast(pl.String), pl.selectors.float().fill_nan(None))
-    described = {column.name: column for column in schema.columns}
+    plain = plain.select(filled_columns(form, frame))
     texts = excerpt(form, plain, plain.columns).rows
     columns = [
         {
-            "header": visible(header(described[name])),
+            "header": visible(header(schema.column(name))),
             "name": visible(name),
-            "about": described[name].about,
+            "about": schema.column(name).about,
             "isProse": name in _OUR_SENTENCES,
             "texts": [row[index] for row in texts],
             "values": plain[name].cast(pl.Float64).to_list() if plain[name].dtype.is_numeric() else None,
@@ -103,8 +102,9 @@ def _sheet(table: Table, form: Table, rows: pl.DataFrame, most: int) -> dict[str
 
 def _summary_sheet(table: Table) -> dict[str, Any]:
     """The one wide row on its side."""
-    keys, values = zip(*whole(table, None).rows, strict=True)
-    texts = {"Key": keys, "Value": values, "Meaning": [column.about for column in table.schema.columns]}
+    known = known_figures(table)
+    keys, values = [column.name for column in known], list(map(cell, known.values(), known))
+    texts = {"Key": keys, "Value": values, "Meaning": [column.about for column in known]}
     records = [data.csv_records(table.frame.select(key=pl.lit(key), value=key)) for key in keys]
     return {
         "title": table.schema.title,

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from analyze.model.errors import AnalyzeError
 from analyze.render.charts import CHARTS, charts
 from analyze.render.charts.model import Chart
-from analyze.render.extent import is_whole
 from analyze.report.model import Report
 from analyze.report.schema import no_such
 
@@ -46,7 +45,7 @@ def _chart(report: Report, name: str) -> Chart:
     builders = CHARTS[report.kind]
     if name not in builders:
         raise AnalyzeError(no_such("plot", name, names(report) or builders))
-    if not is_whole(report) or (chart := builders[name](report)) is None:
+    if not report.is_whole or (chart := builders[name](report)) is None:
         others = f"Use {', '.join(known)}." if (known := names(report)) else "It has none for any other plot either."
         raise AnalyzeError(f"{report.title}: it has no data for the plot {name!r}. {others}")
     return chart

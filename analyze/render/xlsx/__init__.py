@@ -3,7 +3,7 @@
 from io import BytesIO
 
 from analyze.render.charts import featured_charts
-from analyze.render.extent import is_whole
+from analyze.render.excerpts import is_empty
 from analyze.render.xlsx.book import Book
 from analyze.render.xlsx.front import WrittenTable, write_definitions, write_summary
 from analyze.render.xlsx.native_charts import write_charts
@@ -15,8 +15,8 @@ _MOST_CELLS_IN_MEMORY = 2_000_000  # beyond this, rows are streamed: slower, but
 
 
 def workbook(report: Report) -> bytes:
-    whole, file = is_whole(report), BytesIO()
-    tables = list(report.tables.values())
+    whole, file = report.is_whole, BytesIO()
+    tables = [table for table in report.tables.values() if not (whole and is_empty(table))]
     book = Book(file, streams=not whole and sum(t.frame.height * t.frame.width for t in tables) > _MOST_CELLS_IN_MEMORY)
     # A whole report opens on its summary; a single table opens on itself.
     front = book.sheet("Summary") if whole else None

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from analyze.model.words import counted, duration, sentences
 from analyze.render.advice import advice_of
 from analyze.render.cells import quoted_code
-from analyze.render.extent import is_whole
+from analyze.render.excerpts import known_figures
 from analyze.render.plan import HOW_TO_TRY, Plan, plan_of
 from analyze.render.views import CHANGES
 from analyze.render.xlsx.book import Book, Sheet, write_text
 from analyze.render.xlsx.tables import heading, number_format, write_value
 from analyze.report.model import Report, Table
-from analyze.report.schema import schemas
 
 _TOTALS = "Tables hold totals over the whole trace, unless a column says per step. Findings and charts are per step."
 _WIDTHS = (36, 30, 100)  # characters
@@ -93,10 +92,9 @@ def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[Writte
         page.across(_TOTALS, "muted")
     for entry in entries:
         _contents(page, entry)
-    if is_whole(report):
+    if report.is_whole:
         page.section("All figures")
-        for column in schemas(report.kind)["summary"].columns:
-            value = report.summary[column.name]
+        for column, value in known_figures(report.table("summary")).items():
             if value != report.verdict:
                 number = number_format(column, isinstance(value, int))
                 page.line(heading(column), value, column.about, number=number)
@@ -135,7 +133,7 @@ def _contents(page: _Page, entry: WrittenTable) -> None:
 def write_definitions(book: Book, entries: list[WrittenTable]) -> None:
     sheet = book.sheet("Columns")
     rows = [
-        (entry.sheets[0], heading(column, entry.table.frame.columns), column.name, quoted_code(column.about))
+        (entry.sheets[0], heading(column), column.name, quoted_code(column.about))
         for entry in entries
         for column in entry.table.schema.columns
     ]

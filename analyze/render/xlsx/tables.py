@@ -1,7 +1,6 @@
 """A table as one sheet, or as several where Excel's limits demand it."""
 
 import math
-from collections.abc import Collection
 from typing import Any
 
 import polars as pl
@@ -24,7 +23,7 @@ _WIDEST = 60  # characters
 _ROWS_MEASURED = 1000  # enough to judge a column's width
 
 
-def heading(column: Column, beside: Collection[str] = ()) -> str:
+def heading(column: Column) -> str:
     unit, words = _UNITS.get(column.unit), header(column)
     return f"{words} ({unit})" if unit else words or column.name
 
@@ -47,11 +46,10 @@ def write_value(sheet: Sheet, row: int, column: int, value: Any, style: Format) 
 
 def write_table(book: Book, table: Table) -> list[str]:
     """The names of its sheets."""
-    described = {column.name: column for column in table.schema.columns}
     columns = [
-        (heading(described[name], described) + (" (continued)" if index else ""), described[name], part)
-        for name in table.frame.columns
-        for index, part in enumerate(_within_cells(table.frame[name]))
+        (heading(column) + (" (continued)" if index else ""), column, part)
+        for column in map(table.schema.column, table.frame.columns)
+        for index, part in enumerate(_within_cells(table.frame[column.name]))
     ]
     if len(columns) > MOST_COLUMNS:
         raise AnalyzeError(

@@ -39,4 +39,4 @@ def activity_tables(exposure: Exposure) -> dict[str, pl.DataFrame]:
             (time & slot).frame().with_columns(activity=pl.lit(name), step=step) for name, time in times.items()
         ]
     totals = {"activity": list(times), "per_step_ns": [time.length / scope.steps for time in times.values()]}
-    return {"activities": pl.DataFrame(totals), "stretches": pl.concat(stretches)}
+    return {"stage_activities": pl.DataFrame(totals), "stretches": pl.concat(stretches)}

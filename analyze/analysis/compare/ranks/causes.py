@@ -5,10 +5,10 @@ from math import ceil
 import polars as pl
 
 from analyze.analysis.common import share, summable
-from analyze.analysis.compare.parts import IDLE_PREFIX, OUTSIDE_OPS
 from analyze.analysis.compare.ranks.job import Job
 from analyze.analysis.compare.ranks.rank import gathered
 from analyze.analysis.compare.ranks.stragglers import Stragglers
+from analyze.model.vocabulary import FOR_THE_HOST, IDLE_PREFIX, OUTSIDE_OPS
 
 LATE_START = "entering the step late"
 _MOST_PEERS = 32  # of a stage; the median of more would hardly differ
@@ -22,9 +22,10 @@ _own, _others, _delta = pl.col("per_step_ns"), pl.col("others_ns"), pl.col("delt
 
 
 class Causes:
-    """`parts` and `places` have each straggler's `per_step_ns`, `others_ns` and `delta_ns`, the largest loss first.
+    """`places` has each straggler's `per_step_ns`, `others_ns` and `delta_ns` by place, and then by activity.
 
-    `table` is that of the stragglers with `part`, `group`, `excess_ns`, `cause`, `place`, `slowdown` and `has_shapes`.
+    `table` is that of the stragglers with `activity`, `group`, `excess_ns`, `cause`, `place`, `slowdown` and
+    `has_shapes`.
     """
 
     def __init__(self, job: Job, stragglers: Stragglers) -> None:
@@ -35,19 +36,14 @@ class Causes:
         self._weights = job.steps.group_by("id", "member").agg(steps=pl.len(), scale=pl.col("scale").first())
         self._stragglers = stragglers.table
 
-        parts = self._compared(self._with_job_parts(gathered(self._ranks, "parts")), "part", "group")
-        self.parts = parts.filter((_own.abs() >= 1) | (_others.abs() >= 1))
-        is_loss = pl.col("part") != "communication"
-        worst = (
-            self.parts.filter(is_loss)
-            .unique("member", keep="first")
-            .select("member", "part", "group", excess_ns=_delta)
-        )
-        table = stragglers.table.join(worst, on="member", how="left", maintain_order="left")
+        activities = self._compared(self._with_job_times(gathered(self._ranks, "activities")), "activity", "group")
         on_gpu = (pl.col("group") == "class") & any(rank.devices for rank in self._ranks.values())
-        table = table.with_columns(
-            side=pl.when(on_gpu).then(pl.lit("gpu")).when(pl.col("part") != LATE_START).then(pl.lit("host"))
+        activities = activities.filter((_own.abs() >= 1) | (_others.abs() >= 1)).with_columns(
+            side=pl.when(on_gpu).then(pl.lit("gpu")).when(pl.col("activity") != LATE_START).then(pl.lit("host"))
         )
+        worst = activities.filter(pl.col("activity") != "communication").unique("member", keep="first")
+        worst = worst.select("member", "activity", "group", "side", excess_ns=_delta)
+        table = stragglers.table.join(worst, on="member", how="left", maintain_order="left")
 
         places = self._compared(gathered(self._ranks, "places"), "side", "kind", "place").filter(_delta > 0)
         places = places.join(
@@ -55,14 +51,16 @@ class Causes:
             on=["member", "side"],
             maintain_order="left",
         )
-        self.places = places.filter(
+        listed = places.filter(
             _delta >= _WORTH_LISTING * pl.col("loss_ns"), pl.int_range(pl.len()).over("member") < _MOST_PLACES
         )
+        as_places = activities.with_columns(kind=pl.lit("activity"), place="activity")
+        self.places = pl.concat([listed, as_places], how="diagonal")
         for more in (_place_names(places), self._slowdowns()):
             table = table.join(more, on="member", how="left", maintain_order="left")
         is_slower = (pl.col("side") == "gpu") & (pl.col("like_delta_ns") >= _EXPLAINS * pl.col("excess_ns"))
         self.table = table.with_columns(
-            cause=pl.when(pl.col("part") == LATE_START)
+            cause=pl.when(pl.col("activity") == LATE_START)
             .then(pl.lit("late_start"))
             .when(is_slower)
             .then(pl.lit("slower_kernels"))
@@ -72,15 +70,15 @@ class Causes:
             slowdown=pl.when(is_slower).then("slowdown"),
         )
 
-    def _with_job_parts(self, parts: pl.DataFrame) -> pl.DataFrame:
+    def _with_job_times(self, activities: pl.DataFrame) -> pl.DataFrame:
         """What only the whole job shows: the late start, and how much of the communication held the rank."""
         means = self._job.steps.group_by("id").agg(pl.col("late_ns", "held_ns", "skew_ns").mean())
-        exposed = parts.filter(part="communication").select("id", exposed=_own)
+        exposed = activities.filter(activity="communication").select("id", exposed=_own)
         means = means.join(exposed, on="id", how="left").filter(pl.col("id").is_in(list(self._ranks)))
         skew, exposed_ns = pl.col("skew_ns"), pl.col("exposed").fill_null(0)
         unheld = (exposed_ns - pl.col("held_ns") - skew).clip(0)
         has_gpu = any(rank.devices for rank in self._ranks.values())
-        on_host = (f"{IDLE_PREFIX}host", "idle") if has_gpu else (OUTSIDE_OPS, "other")
+        on_host = (FOR_THE_HOST, "idle") if has_gpu else (OUTSIDE_OPS, "other")
         skew_on_gpu = pl.min_horizontal(skew, exposed_ns)
         changes = {
             (LATE_START, "other"): pl.col("late_ns"),
@@ -89,10 +87,11 @@ class Causes:
             on_host: unheld,
         }
         added = (
-            means.select("id", part=pl.lit(part), group=pl.lit(group), **dict.fromkeys(_MEANS, time))
-            for (part, group), time in changes.items()
+            means.select("id", activity=pl.lit(activity), group=pl.lit(group), **dict.fromkeys(_MEANS, time))
+            for (activity, group), time in changes.items()
         )
-        return pl.concat([parts, *added], how="diagonal_relaxed")
+        renamed = activities.with_columns(pl.col("activity").replace(f"{IDLE_PREFIX}host", FOR_THE_HOST))
+        return pl.concat([renamed, *added], how="diagonal_relaxed")
 
     def _of_members(self, rows: pl.DataFrame, keys: tuple[str, ...]) -> pl.DataFrame:
         """The mean over each rank's files."""

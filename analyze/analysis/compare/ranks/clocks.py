@@ -7,7 +7,7 @@ import polars as pl
 
 _BEYOND_SCATTER = 2  # times the ends' own scatter; clocks that seem nearer than this are taken to agree
 _TOGETHER_NS = 200_000  # from the usual distance between two ranks' ends
-_MOSTLY_TOGETHER = 0.75  # of the ends; ranks that share a GPU or CPU cores finish in turns, which tells no offset
+_MOSTLY_TOGETHER = 0.75  # of the ends; ranks that share a GPU or CPU cores finish in turns, which shows no offset
 _apart = pl.col("end") - pl.col("first_end")
 
 

@@ -55,7 +55,7 @@ class Job:
     def _with_starts(self, steps: pl.DataFrame) -> pl.DataFrame:
         """Ranks begin their first step apart if one is late, and also if their profilers start apart.
 
-        Later steps tell the two apart. With only one, a lead of more than a whole step is taken for the profiler's.
+        Later steps distinguish the two. With only one, a lead of more than a whole step is taken for the profiler's.
         """
         aligned = self.traces.drop_nulls("clock_offset_ns")["id"]
         is_first = (_step == _step.min().over("id")) & pl.col("id").is_in(aligned.implode())
@@ -83,7 +83,7 @@ class Job:
         steps = steps.join(lost, on=["id", "step"], how="left", maintain_order="left")
         steps = steps.join(counts, on="id", how="left", maintain_order="left")
         skew, count = pl.col("skew_ns"), pl.col("count")
-        # With no steps, recordings can hold more or less of the job, and their collectives tell how much.
+        # With no steps, recordings can hold more or less of the job, and their collectives show how much.
         is_comparable = pl.col("has_steps") | self.is_pipeline
         return steps.with_columns(
             own_ns=_wall - _held + pl.col("late_ns"),

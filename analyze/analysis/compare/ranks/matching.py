@@ -13,10 +13,10 @@ from analyze.model.vocabulary import NEED_ALL_RANKS, POINT_TO_POINT
 
 OF_LINE = ("line", "is_send", "is_receive", "ends_together", "has_one_size", "is_counted_alike", "has_unknown_peers")
 _AGREEING_CLOCKS_NS = 100_000  # ends this close together are those of the same collective
-_LONGEST_SHIFT = 200  # collectives by which recordings can be apart, if their clocks do not tell
-_COMPARED = 500  # collectives; enough to tell one shift from the next
+_LONGEST_SHIFT = 200  # collectives by which recordings can be apart, if their clocks do not show it
+_COMPARED = 500  # collectives; enough to distinguish one shift from the next
 _FEWEST_COMPARED = 3
-_AS_EVEN = 2  # times the least scatter; such shifts cannot be told apart by it
+_AS_EVEN = 2  # times the least scatter; such shifts cannot be distinguished by it
 _ONE_SIZE = ("all_reduce", "all_gather", "reduce_scatter")  # on all of their ranks
 _CLOCK_DOUBT_NS = 1_000_000  # aligned clocks are never this far apart
 _PAIR = 2

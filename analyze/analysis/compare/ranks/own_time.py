@@ -1,4 +1,4 @@
-"""Where one rank's step goes: by part, by place in the code, and by kernel."""
+"""Where one rank's step goes: by activity, by place in the code, and by kernel."""
 
 from collections import Counter
 
@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, summable
-from analyze.analysis.compare.parts import IDLE_PREFIX, OTHER_STEPS, OUTSIDE_OPS
 from analyze.analysis.metrics.exposure import Exposure
 from analyze.analysis.sums.ranges import NamedRanges
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, as_index, first_of, nullable, total_by
+from analyze.model.vocabulary import IDLE_PREFIX, OTHER_STEPS, OUTSIDE_OPS
 
 SLOW_STEP = 0.1  # of the step; a single step that is longer by this much is not just noise
 _LEAST_PLACE = 0.001  # of the step; the places that are shown differ by at least twice as much
@@ -40,26 +40,26 @@ class OwnTime:
         }
         return events.group_by(keys).agg(**means)
 
-    def parts(self, idle_pieces: pl.DataFrame) -> pl.DataFrame:
+    def activities(self, idle_pieces: pl.DataFrame) -> pl.DataFrame:
         scope = self._scope
-        of_class = {"part": pl.col("class").cast(pl.String), "group": pl.lit("class")}
+        of_class = {"activity": pl.col("class").cast(pl.String), "group": pl.lit("class")}
         if scope.devices:
             # A piece can begin before the first step that it reaches into.
             slot = as_index(self._steps["end"])[:-1].searchsorted(as_index(idle_pieces["start"]), side="right")
             idle = idle_pieces.select(
                 step=self._steps["step"].gather(slot),
                 time=pl.col("dur").cast(pl.Float64),
-                part=IDLE_PREFIX + pl.col("cause"),
+                activity=IDLE_PREFIX + pl.col("cause"),
                 group=pl.lit("idle"),
             )
             events = pl.concat([scope.launches.select("step", time=scope.wall_ns, **of_class), idle])
         else:
             events = pl.concat([self._op_time().select("step", "time", **of_class), self._held_time()])
-        parts = self._means(events.drop_nulls("part"), "part", "group", devices=self._devices)
+        rows = self._means(events.drop_nulls("activity"), "activity", "group", devices=self._devices)
         name = OTHER_STEPS if scope.devices else OUTSIDE_OPS
-        whole = self._steps.select("step", time="wall", part=pl.lit(name), group=pl.lit("other"))
-        rest = self._means(whole, "part", "group").with_columns(pl.col(mean) - parts[mean].sum() for mean in _MEANS)
-        return pl.concat([parts, rest])
+        whole = self._steps.select("step", time="wall", activity=pl.lit(name), group=pl.lit("other"))
+        rest = self._means(whole, "activity", "group").with_columns(pl.col(mean) - rows[mean].sum() for mean in _MEANS)
+        return pl.concat([rows, rest])
 
     def _op_time(self) -> pl.DataFrame:
         ops = self._linked.ops
@@ -68,7 +68,7 @@ class OwnTime:
         return ops.select("step", "class", time=pl.Series(own - inner, dtype=pl.Float64))
 
     def _held_time(self) -> pl.DataFrame:
-        return self._steps.select("step", time="held_ns", part=pl.lit("communication"), group=pl.lit("class"))
+        return self._steps.select("step", time="held_ns", activity=pl.lit("communication"), group=pl.lit("class"))
 
     def _without_waits(self, spans: pl.DataFrame) -> Index:
         starts, ends = as_index(spans["start"]), as_index(spans["end"])

@@ -54,9 +54,9 @@ RANK_TABLES = {
         calls=(pl.Int64, "over the whole trace"),
         call_ns=(pl.Float64, "their mean time"),
     ),
-    "parts": Layout(
+    "activities": Layout(
         _MEANS,
-        part=(pl.String, "a class of work or a cause of idle time; they add up to the step"),
+        activity=(pl.String, "a class of work or a cause of idle time; they add up to the step"),
         group=(pl.String, "class, idle or other"),
     ),
     "places": Layout(
@@ -72,12 +72,12 @@ RANK_TABLES = {
         blocks=(pl.Int64, "its grid"),
         launches=(pl.Float64, "in a step"),
     ),
-    "activities": Layout(
+    "stage_activities": Layout(
         activity=(pl.String, "forward, backward, bubble or other; only a pipeline's stages have any"),
         per_step_ns=(pl.Float64, "they add up to the step"),
     ),
     "stretches": Layout(
-        activity=(pl.String, "as in `activities`, for the last steps alone"),
+        activity=(pl.String, "as in `stage_activities`, for the last steps alone"),
         step=(pl.Int64, "the step that it is in"),
         start=(TIME, "when it began"),
         end=(TIME, "when it ended"),

@@ -13,6 +13,7 @@ from analyze.analysis.metrics.idle import steady_pieces
 from analyze.analysis.metrics.plausibility import plausibility_notices
 from analyze.analysis.metrics.utilization import utilization, utilization_notices
 from analyze.analysis.scope import Scope
+from analyze.analysis.withheld import known_values
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
@@ -21,7 +22,6 @@ from analyze.model.members import members_of
 from analyze.model.vocabulary import POINT_TO_POINT
 
 _CHANNEL = ("group_id", "collective", "operation", "peer")
-_AS_RECORDED = ("rank", "steps", "compute_ns", "gpu_busy_ns", "comm_ns")  # they hold for a damaged trace too
 
 
 def reduced(scope: Scope) -> Rank:
@@ -32,19 +32,16 @@ def reduced(scope: Scope) -> Rank:
     if linked.exchanges.height:
         own = OwnTime(exposure, steps)
         tables |= _message_tables(exposure) | activity_tables(exposure)
-        tables |= {"parts": own.parts(steady_pieces(scope)), "places": own.places(), "kernels": own.kernels()}
-        tables["collectives"] = _collectives(scope)
+        tables |= {"activities": own.activities(steady_pieces(scope)), "places": own.places()}
+        tables |= {"kernels": own.kernels(), "collectives": _collectives(scope)}
 
     base = linked.header.base_time_ns
     moments = pl.selectors.by_name("start", "end", require_all=False)
-    figures = {
-        "rank": linked.header.rank,
-        "steps": steady.steps,
-        "mfu": usage.share_of_peak(usage.model.count, steady.available_ns),
-    }
-    figures |= _times(scope, steady)
-    if lacks.missing:
-        figures = {name: value if name in _AS_RECORDED else None for name, value in figures.items()}
+    totals = {"gpu_busy_us": _of_devices(scope, "busy"), "exposed_comm_us": _of_devices(scope, "exposed_comm")}
+    figures = known_values({name: ns / 1000 for name, ns in totals.items()}, lacks)
+    figures |= {"rank": linked.header.rank, "steps": steady.steps}
+    if not lacks.missing:
+        figures |= _per_step(steady) | {"mfu": usage.share_of_peak(usage.model.count, steady.available_ns)}
     may_work = scope.has_gpu or linked.exchanges.height > 0 or linked.header.is_cut
     return Rank(
         missing=lacks.missing,
@@ -62,15 +59,13 @@ def reduced(scope: Scope) -> Rank:
     )
 
 
-def _times(scope: Scope, steady: Scope) -> dict[str, float]:
-    def of_devices(covered: Scope, time: str) -> int:
-        return sum(getattr(gpu, time).length for gpu in covered.devices)
+def _of_devices(scope: Scope, time: str) -> int:
+    return sum(getattr(gpu, time).length for gpu in scope.devices)
 
-    totals = {"compute": "compute", "gpu_busy": "busy", "comm": "comm", "exposed_comm": "exposed_comm"}
-    times: dict[str, float] = {f"{name}_ns": of_devices(scope, time) for name, time in totals.items()}
-    for time in ("compute", "busy", "exposed_comm", "idle"):
-        times[f"{time}_per_step_ns"] = of_devices(steady, time) / steady.steps
-    return times | {"gpu_idle_ns": of_devices(scope, "idle"), "step_ns": steady.window.length / steady.steps}
+
+def _per_step(steady: Scope) -> dict[str, float]:
+    times = {f"{time}_per_step_ns": _of_devices(steady, time) for time in ("compute", "busy", "exposed_comm", "idle")}
+    return {name: ns / steady.steps for name, ns in (times | {"step_ns": steady.window.length}).items()}
 
 
 def _steps(exposure: Exposure) -> pl.DataFrame:

@@ -17,8 +17,7 @@ from analyze.analysis.compare.ranks.stragglers import Stragglers, find_straggler
 from analyze.analysis.metrics.collectives import KEYS, bus_bandwidth
 from analyze.model.notices import Notice, notice
 from analyze.model.words import duration, percent, sentences
-from analyze.report.model import Report, TableSource, summary_of, tables_of
-from analyze.report.per_step import with_ranks_per_step
+from analyze.report.model import Report, TableSource, in_us, summary_of, tables_of
 
 _NOTABLE_UNMATCHED = 0.1  # of the time in collectives; less cannot change the waits by much
 _NOTABLE_SKEW = 0.25  # of a step; first steps are often a little longer
@@ -38,7 +37,7 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
     ranks = _rank_table(job, found)
     names = job.traces.select("rank", "trace", "stage", member="id")
     stragglers = causes.table.join(names, on="member", maintain_order="left").with_columns(steps=found.steps)
-    stages = stage_table(job.traces, gathered(counting, "activities"), ranks.select("id", "skew_ns"))
+    stages = stage_table(job.traces, gathered(counting, "stage_activities"), ranks.select("id", "skew_ns"))
     drawn = {key: counting[key] for key in _of_each_stage(ranks)}
     counted = ranks.drop_nulls("member")
 
@@ -49,8 +48,7 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
     frames: dict[str, TableSource] = {
         "ranks": ranks,
         "stragglers": stragglers,
-        "straggler": causes.parts.join(stragglers.head(1), on="member", how="semi", maintain_order="left"),
-        "straggler_places": stragglers.select("member", "rank").join(
+        "straggler_places": stragglers.select("member", "rank", "trace").join(
             causes.places, on="member", maintain_order="left_right"
         ),
         "stages": stages,
@@ -60,7 +58,7 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
         "matches": partial(_match_table, job),
     }
     has_gpu = any(rank.devices for rank in counting.values())
-    report = Report(
+    return Report(
         kind="ranks",
         title=title,
         verdict=summary["verdict"],
@@ -73,15 +71,11 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
         warnings=[*roster.notices, *unmatched, *_start_skew(job, summary["step_us"])],
         tables=tables_of("ranks", frames),
     )
-    return with_ranks_per_step(report)
 
 
 def _summary(
     job: Job, ranks: pl.DataFrame, stragglers: pl.DataFrame, gain_ns: float, is_judged: bool
 ) -> dict[str, Any]:
-    def us(ns: float | None) -> float | None:
-        return None if ns is None else round(ns / 1000, 3)
-
     steps = pl.col("steps")
     members = ranks.group_by("member").agg((pl.col("step_ns", "wait_per_step_ns") * steps).mean() / steps.mean())
     step, wait = members.select(pl.col("step_ns", "wait_per_step_ns").median()).row(0)
@@ -89,15 +83,15 @@ def _summary(
     return {
         "traces": job.traces.height,
         "world_size": job.roster.world_size,
-        "step_us": us(step),
-        "wait_per_step_us": us(wait),
+        "step_us": in_us(step),
+        "wait_per_step_us": in_us(wait),
         "stragglers": stragglers.height if is_judged else None,
         "straggler": worst.get("rank"),
-        "straggler_cost_us": us(worst.get("cost_ns")),
-        "straggler_part": worst.get("part"),
-        "straggler_excess_us": us(worst.get("excess_ns")),
+        "straggler_cost_us": in_us(worst.get("cost_ns")),
+        "straggler_part": worst.get("activity"),
+        "straggler_excess_us": in_us(worst.get("excess_ns")),
         "straggler_place": worst.get("place"),
-        "predicted_step_us": us(max(step - gain_ns, 0)) if worst else None,
+        "step_without_stragglers_us": in_us(max(step - gain_ns, 0)) if worst else None,
     }
 
 

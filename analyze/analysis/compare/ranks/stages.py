@@ -29,8 +29,8 @@ def stages_of(messages: pl.DataFrame, channels: pl.DataFrame) -> pl.DataFrame:
         return None
 
     by_chain = pl.Series([stage(rank) for rank in firsts["rank"]], dtype=pl.Int64)
-    is_told = not by_chain.has_nulls() and by_chain.n_unique() > 1
-    return firsts.select(pl.col("id").cast(ID), stage=by_chain if is_told else "place_in_group")
+    is_known = not by_chain.has_nulls() and by_chain.n_unique() > 1
+    return firsts.select(pl.col("id").cast(ID), stage=by_chain if is_known else "place_in_group")
 
 
 def stage_table(traces: pl.DataFrame, activities: pl.DataFrame, skews: pl.DataFrame) -> pl.DataFrame:

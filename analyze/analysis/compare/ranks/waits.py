@@ -9,7 +9,7 @@ def with_waits(messages: pl.DataFrame) -> pl.DataFrame:
     """Adds `wait_ns`, until the last rank arrived, and that rank's trace as `last_id`. Times must be on one clock.
 
     The last rank of a collective spends least time in it, so no rank waits for longer than it outlasts that one.
-    A send can end before its receive begins, so there only the clock tells.
+    A send can end before its receive begins, so there only the clock shows it.
     """
     is_single = pl.col("is_send") | pl.col("is_receive")
     has_clock = is_single | pl.col("ends_together")

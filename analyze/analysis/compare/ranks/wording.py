@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import LEAST_SHARE, ratio
-from analyze.analysis.compare.parts import in_words
+from analyze.analysis.compare.sides import in_words
 from analyze.model.words import counted, duration, percent, sentences, some
 from analyze.report.model import Figure
 
@@ -36,7 +36,7 @@ def verdict(
         _where(worst, "It" if is_alone else _name(worst)),
         _passed_on(ranks, stragglers),
         f"Without the {'straggler' if is_alone else 'stragglers'} the step would take about "
-        f"{duration(summary['predicted_step_us'])} (an estimate).",
+        f"{duration(summary['step_without_stragglers_us'])} (an estimate).",
         _of_pipeline(stages),
     )
 
@@ -59,17 +59,14 @@ def _who(stragglers: pl.DataFrame, step_us: float) -> str:
 
 
 def _where(row: dict[str, Any], who: str) -> str | None:
-    if row["part"] is None:
+    if row["activity"] is None:
         return None
     excess = f"(+{duration(row['excess_ns'] / 1000)})"
     if row["cause"] == "late_start":
         return f"{who} loses most by entering the step late {excess}; the cause lies before or between the steps."
-    part = (
-        "host time outside ops"
-        if row["group"] == "other" and row["side"] == "host"
-        else in_words(row["part"], row["group"])
-    )
-    lost = f"{who} loses most in {part} {excess}" + (f", in {row['place']}." if row["place"] else ".")
+    is_outside_ops = row["group"] == "other" and row["side"] == "host"
+    activity = "host time outside ops" if is_outside_ops else in_words(row["activity"])
+    lost = f"{who} loses most in {activity} {excess}" + (f", in {row['place']}." if row["place"] else ".")
     if row["cause"] != "slower_kernels":
         return lost
     longer = f"take {percent(row['slowdown'])} longer there"

@@ -44,7 +44,7 @@ function onWidth(node, draw) {
   let last = 0;
   const redraw = () => node.clientWidth && draw((last = node.clientWidth));
   const check = () => node.clientWidth !== last && redraw();
-  // Drawing changes the height, which an observer must not do while it is being told of sizes.
+  // Drawing changes the height, which an observer must not do while it is being notified of sizes.
   new ResizeObserver(() => requestAnimationFrame(check)).observe(node);
   redraws.push(redraw);
 }

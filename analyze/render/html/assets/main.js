@@ -28,7 +28,10 @@ if (data.charts.length) {
 if (data.timeline) addSection("timeline", "Timeline", timelineCard(data.timeline));
 if (data.trees.length) addSection("modules", "Modules", treeCard(data.trees));
 if (data.flames.length) addSection("flame", "Flame graph", flameCard(data.flames));
-const tableNote = note("A dash is unknown; (none) is work that belongs to none. CSV files have times in µs and shares as fractions.");
+const tableNote = note(
+  "A dash is unknown; (none) is work that belongs to none. Empty tables, and columns of only zeros and dashes, are left out. " +
+    "CSV files have every column, with times in µs and shares as fractions.",
+);
 addSection("tables", "Tables", tableNote, cards.map(({ node }) => node));
 if (data.tables.some(({ forms }) => forms.length > 1)) document.getElementById("links").append(extentSwitch());
 document.getElementById("status").remove();

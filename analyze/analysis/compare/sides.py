@@ -5,31 +5,30 @@ from collections.abc import Iterable
 import polars as pl
 
 from analyze.analysis.common import ratio
+from analyze.model.vocabulary import IDLE_PREFIX, OTHER_STEPS, OUTSIDE_OPS
 from analyze.model.words import sentences
 from analyze.report.model import Report
 
-IDLE_PREFIX = "idle: "
-OTHER_STEPS, OUTSIDE_OPS = "work of other steps", "outside ops"
 _ROUNDING_US = 0.01  # tables keep three decimals, so their sums can be off by this
 
 
-def step_parts(report: Report) -> pl.DataFrame:
-    """`part`, `group` and `per_step_us`, adding up to the step: classes and idle causes, or ops with no GPU."""
-    summary, classes = report.summary, report.in_steps("classes")
-    time = pl.col("wall_us" if summary["devices"] else "self_cpu_us").cast(pl.Float64)
+def step_activities(report: Report) -> pl.DataFrame:
+    """`activity`, `group` and `per_step_us`, adding up to the step: classes and idle causes, or ops with no GPU."""
+    summary, classes, idle = report.summary, report.in_steps("classes"), report.in_steps("idle")
     device_steps = summary["steps"] * max(report.details.steady_totals["devices"], 1)
-    idle = report.frame("idle").filter(pl.col("per_step_us") > 0)
-    parts = pl.concat(
+    time = pl.col("wall_us" if summary["devices"] else "self_cpu_us").cast(pl.Float64)
+    idle_us = (pl.col("idle_us") / device_steps).round(3)
+    rows = pl.concat(
         [
-            classes.select(part="class", group=pl.lit("class"), per_step_us=time / device_steps),
-            idle.select(part=IDLE_PREFIX + pl.col("cause"), group=pl.lit("idle"), per_step_us="per_step_us"),
+            classes.select(activity="class", group=pl.lit("class"), per_step_us=time / device_steps),
+            idle.select(activity=IDLE_PREFIX + pl.col("cause"), group=pl.lit("idle"), per_step_us=idle_us),
         ]
     )
-    rest = summary["step_us"] - parts["per_step_us"].sum()
+    rest = summary["step_us"] - rows["per_step_us"].sum()
     if abs(rest) < _ROUNDING_US:
-        return parts
+        return rows
     name = OTHER_STEPS if summary["devices"] else OUTSIDE_OPS
-    return pl.concat([parts, pl.DataFrame({"part": [name], "group": ["other"], "per_step_us": [rest]})])
+    return pl.concat([rows, pl.DataFrame({"activity": name, "group": "other", "per_step_us": rest})])
 
 
 def per_step(report: Report, total: str) -> float | None:
@@ -42,8 +41,8 @@ def steady_launches(report: Report) -> pl.DataFrame:
     return report.frame("launches").filter(pl.col("step").is_not_null() & ~is_stray)
 
 
-def in_words(part: str, group: str) -> str:
-    return f"{part.removeprefix(IDLE_PREFIX)} idle time" if group == "idle" else part
+def in_words(activity: str) -> str:
+    return f"{activity.removeprefix(IDLE_PREFIX)} idle time" if activity.startswith(IDLE_PREFIX) else activity
 
 
 def lacks(reports: Iterable[Report]) -> str:
