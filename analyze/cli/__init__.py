@@ -27,14 +27,10 @@ def _tune_libraries() -> None:
     gc.set_threshold(1_000_000)  # imports and big lists make many objects and few cycles
 
 
-class _Terminated(BaseException):
-    pass
-
-
 def _unwind(*_: object) -> None:
     """So that workers stop and partial files go. A second signal ends the process at once."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    raise _Terminated
+    sys.exit(128 + signal.SIGTERM)
 
 
 def _skip_teardown(status: int | None) -> None:
@@ -47,7 +43,7 @@ def _skip_teardown(status: int | None) -> None:
 
 def main() -> None:
     """The one place where failures become messages and exit statuses. Bugs keep their tracebacks."""
-    status: int | None = None  # as it stays after a bug
+    status: int | None = None  # it stays so after a bug or SIGTERM
     # Python first waits for threads, then runs these from the last to the first: those of the libraries come before.
     atexit.register(lambda: _skip_teardown(status))
     _tune_libraries()
@@ -68,6 +64,4 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         complain("error", "Interrupted.")
         status = 130
-    except _Terminated:
-        status = 128 + signal.SIGTERM
     sys.exit(status)

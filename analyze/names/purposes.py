@@ -1,7 +1,6 @@
 """What a piece of work is in a model: its purpose, by purposes.toml, and its part, by parts.toml."""
 
 import re
-from collections.abc import Sequence
 
 from analyze.names.patterns import compiled, data_file, first_label, searched
 
@@ -30,18 +29,13 @@ def family_of(name: str) -> str:
 
 def _label(kind: str, work_class: str, op: str | None, outer_op: str | None, kernel: str) -> str | None:
     """Of the first rule that fits. purposes.toml explains the keys."""
-    has_op, either = op is not None, (op, kernel)
-    names: dict[str, Sequence[str | None]] = {
-        "op": [op],
-        "outer_op": [outer_op],
-        "kernel": [kernel],
-        "name": either,
-        "unless": either,
-    }
+    has_op = op is not None
+    names: dict[str, list[str | None]] = {"op": [op], "outer_op": [outer_op], "kernel": [kernel], "name": [op, kernel]}
 
     def holds(key: str, pattern: str | list[str]) -> bool:
-        is_found = any(name and compiled(pattern).search(searched(name)) for name in names[key])
-        return not is_found if key == "unless" else is_found
+        if key == "unless":
+            return not holds("name", pattern)
+        return any(name and compiled(pattern).search(searched(name)) for name in names[key])
 
     settings = kind, "class", "has_op"
     for rule in data_file(f"{kind}s")["rule"]:
