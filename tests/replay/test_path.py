@@ -16,12 +16,12 @@ def column(result, name):
 
 
 def test_host_and_gpu_that_take_turns_are_both_on_it(tmp_path):
-    result = traced([("host", "prepare", 3000), ("launch", "encode", MAIN, 5000), ("sync_device",)]).load(tmp_path)
+    result = traced([("host", "prepare", 6000), ("launch", "encode", MAIN, 5000), ("sync_device",)]).load(tmp_path)
     path = column(result, "per_step_us")
-    assert (path["host", "pause"], path["gpu", "other"], path["wait", "launch_latency"]) == (3004, 5000, 3)
+    assert (path["host", "pause"], path["gpu", "other"], path["wait", "launch_latency"]) == (6004, 5000, 3)
     assert sum(path.values()) == pytest.approx(result.summary["step_us"])
     first_step = result.table("path_timeline").select("side", "start_us", "dur_us").head(3).rows()
-    assert first_step == [("host", 0, 3004), ("wait", 3004, 3), ("gpu", 3007, 5000)]
+    assert first_step == [("host", 0, 6004), ("wait", 6004, 3), ("gpu", 6007, 5000)]
 
 
 def test_work_on_a_side_stream_has_the_slack_that_its_join_leaves(tmp_path):
@@ -44,13 +44,13 @@ def test_work_on_a_side_stream_has_the_slack_that_its_join_leaves(tmp_path):
 
 
 def test_a_host_that_runs_ahead_has_the_rest_of_the_step_as_slack(tmp_path):
-    result = traced([("host", "prepare", 3000), ("launch", "encode", MAIN, 5000)], steps=5).load(tmp_path, steps="1-")
+    result = traced([("host", "prepare", 6000), ("launch", "encode", MAIN, 8000)], steps=5).load(tmp_path, steps="1-")
     assert column(result, "per_step_us")["host", "pause"] == 0
     assert column(result, "slack_us")["host", "pause"] == pytest.approx(2000, abs=5)
 
 
 def test_host_work_before_a_sync_has_that_wait_as_slack(tmp_path):
-    result = traced([("launch", "encode", MAIN, 5000), ("host", "log", 3000), ("sync_device",)]).load(tmp_path)
+    result = traced([("launch", "encode", MAIN, 8000), ("host", "log", 6000), ("sync_device",)]).load(tmp_path)
     assert column(result, "slack_us")["host", "pause"] == pytest.approx(2000, abs=5)
 
 

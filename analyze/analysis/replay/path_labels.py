@@ -10,12 +10,11 @@ from analyze.analysis.replay.changes import Variants
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.path import CriticalPath
 from analyze.analysis.scope import Scope
+from analyze.model.fitted import PAUSE_NS
 from analyze.model.indices import Index, as_index, nullable, only_where
 from analyze.model.intervals import Intervals
 from analyze.model.layout import ID
 from analyze.model.vocabulary import HOST_CAUSES
-
-_PAUSE_NS = 2_000_000  # no op takes this long to reach its launch, so the time is not that op's
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def host_labels(variants: Variants, cuts: HostCuts) -> pl.DataFrame:
     is_free = activity.is_null().to_numpy()
     owner = as_index(owners["until"]).searchsorted(starts, side="right")
     is_lead = is_free & (starts < np.append(as_index(owners["busy_from"]), variants.bounds[-1])[owner])
-    is_pause = is_lead & (np.bincount(owner, variants.work * is_lead, owners.height + 1)[owner] > _PAUSE_NS)
+    is_pause = is_lead & (np.bincount(owner, variants.work * is_lead, owners.height + 1)[owner] > PAUSE_NS)
     rows = nullable(only_where(is_free & ~is_pause & (owner < owners.height), owner))
     phase = owners["phase"].gather(rows).cast(pl.String).fill_null("other")
     activity = activity.fill_null(phase).scatter(np.flatnonzero(is_pause), "pause")
