@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from analyze.model.fitted import RUN_TO_RUN
 from analyze.model.vocabulary import UPPER_BOUND
 from analyze.model.words import duration, sentences
 from analyze.render.plan import pays_only_with, step_before_fixes
 from analyze.report.model import Report
 
 _NEXT_TO_NOTHING = 0.005  # of the step; less would be printed as 0%
-_WORTH_PLANNING = 0.02  # a finding that saves less is listed for another reason than its saving
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ def _saving(finding: dict[str, Any], stage: dict[str, Any] | None, step_us: floa
     if share >= _NEXT_TO_NOTHING:
         how_sure = "up to" if finding["estimate"] == UPPER_BOUND else "about"
         text = f"{how_sure} {duration(alone)} a step alone ({share:.0%})"
-        return text if stage or share < _WORTH_PLANNING else f"{text}; an alternative to the plan's fixes"
+        # One that saves too little to plan is listed for another reason.
+        return text if stage or share < RUN_TO_RUN else f"{text}; an alternative to the plan's fixes"
     if not stage:
         return "next to nothing alone"
     when = pays_only_with(stage["pays_with"]) if stage["pays_with"] else "pays after the fixes above"

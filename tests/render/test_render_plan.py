@@ -5,6 +5,7 @@ import pytest
 from analyze.render import palette
 from analyze.render.advice import advice_of
 from analyze.render.charts import charts
+from tests.builders import TraceBuilder
 from tests.render.made import MARKUP, as_text, on_terminal, report_of, with_rows, with_summary
 
 FORMS = ("text", "md", "html", "xlsx")
@@ -120,3 +121,13 @@ def test_names_in_findings_stay_text(small, form):
 
 def test_a_plan_that_starts_above_the_measured_step_says_why(planned):
     assert "Now, with the slow steps 800 µs" in on_terminal(with_summary(planned, estimated_step_us=500.0))
+
+
+def test_the_headline_gives_the_measured_step_with_and_without_the_slow_ones(tmp_path):
+    """One of three steps takes 3,000 µs longer, which adds 1,000 µs to the mean."""
+    trace = TraceBuilder(kinetoscope={"format": 1, "unprofiled_step_us": 900})
+    for step, (start, length) in enumerate([(0, 1000), (1000, 4000), (5000, 1000)]):
+        trace.step(step, start, length)
+        trace.kernel("k", start + 10, 800, launch=start + 1)
+    lines = on_terminal(report_of(trace.load(tmp_path)))
+    assert "Unprofiled step 900 µs a usual one; with the slow steps, as in the plan, 1.90 ms" in lines

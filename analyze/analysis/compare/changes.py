@@ -3,8 +3,9 @@
 import polars as pl
 
 from analyze.analysis.common import outer_join, share
-from analyze.analysis.compare.noise import SMALLEST_CHANGE, half_width_of
+from analyze.analysis.compare.noise import half_width_of
 from analyze.analysis.compare.sides import steady_launches
+from analyze.model.fitted import RUN_TO_RUN
 from analyze.report.model import Report
 
 _SMALLEST_OF_STEP = 0.001  # a smaller change is of no use to anyone, however steady
@@ -151,7 +152,7 @@ class Changes:
             delta_us=delta,
             change=share(delta, pl.col("base_us")),
             noise_us=noise,
-            within_noise=delta.abs() <= pl.max_horizontal(noise, SMALLEST_CHANGE * pl.col("base_us"), smallest),
+            within_noise=delta.abs() <= pl.max_horizontal(noise, RUN_TO_RUN * pl.col("base_us"), smallest),
         )
         if not self._on_gpu:
             table = table.with_columns(base_launches=pl.lit(0.0), new_launches=pl.lit(0.0))

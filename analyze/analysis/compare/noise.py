@@ -5,7 +5,8 @@ from statistics import variance
 
 import polars as pl
 
-SMALLEST_CHANGE = 0.02  # runs differ by about this much even when their steps agree
+from analyze.model.fitted import RUN_TO_RUN
+
 OPEN_CHANGE = 0.10  # a larger change is believed with one step, and is never called the same
 ENOUGH_STEPS = 5  # with this many, more would not narrow the interval much
 # Student's t at 97.5% for 1 to 10 degrees of freedom; beyond that, 1.96 + 2.6 / df is within 0.01.
@@ -35,12 +36,12 @@ def judge(change: float, base: list[float], new: list[float]) -> str:
     direction, noise = "slower" if change > 0 else "faster", half_width(base, new)
     if noise is None:
         return direction if abs(change) > OPEN_CHANGE else "unsure" if change else "same"
-    if abs(change) > max(noise, SMALLEST_CHANGE):
+    if abs(change) > max(noise, RUN_TO_RUN):
         return direction
     if abs(change) > OPEN_CHANGE:
         # Slow steps widen their own interval. Were the jobs the same, both would scatter as the steadier one does.
         steadier = min(base, new, key=variance)
         return direction if abs(change) > (half_width(steadier, steadier) or 0) else "unsure"
     fewest = min(len(base), len(new))
-    is_settled = abs(change) <= SMALLEST_CHANGE or noise <= OPEN_CHANGE / 2 or fewest >= ENOUGH_STEPS
+    is_settled = abs(change) <= RUN_TO_RUN or noise <= OPEN_CHANGE / 2 or fewest >= ENOUGH_STEPS
     return "same" if is_settled else "unsure"

@@ -10,6 +10,7 @@ from analyze.analysis.compare import noise
 from analyze.analysis.compare.comparison import TracePair, change_of
 from analyze.analysis.compare.sides import in_words
 from analyze.analysis.serving.figures import one_of
+from analyze.model.fitted import RUN_TO_RUN
 from analyze.model.words import duration, number, percent, sentences, signed_duration
 from analyze.report.model import Report
 
@@ -28,7 +29,7 @@ def verdict_sentence(comparison: TracePair, summary: dict[str, Any], frames: dic
         step = f"the {'unprofiled ' if summary['basis'] == 'unprofiled' else ''}time per {comparison.per}"
     text = f"{summary['verdict'].capitalize()}: {step} changed by {percent(summary['change'], signed=True)}{spread}"
     if summary["verdict"] == "same":
-        return f"{text}, which is within the noise or under {noise.SMALLEST_CHANGE:.0%}."
+        return f"{text}, which is within the noise or under {RUN_TO_RUN:.0%}."
     if summary["verdict"] == "unsure":
         few = "of them" if summary["basis"] == "iterations" else "steps"
         return f"{text}, and there are too few {few} to distinguish that from noise."

@@ -5,6 +5,7 @@ import polars as pl
 
 from analyze.analysis.common import LAUNCH_CALL_NS, LONGEST_DELAY_NS, largest_first, rank_in, share, total
 from analyze.analysis.devices import DeviceActivity
+from analyze.analysis.metrics.waiting import SHORTEST_SILENCE_NS
 from analyze.analysis.scope import Scope, once, once_for_steps
 from analyze.model.indices import nullable, only_where
 from analyze.model.intervals import Intervals
@@ -12,7 +13,6 @@ from analyze.model.layout import NEVER, look_up
 from analyze.model.vocabulary import HOST_CAUSES, IDLE_CAUSES
 
 _UNEXPLAINED_NS = 1_000_000  # no launch takes this long to reach an idle GPU
-_WAITING_NS = 200_000  # between two ops for this long, the host is waiting and not just running Python
 _SYNC_RETURN_NS = 50_000  # what it takes to come back from even a short sync and launch again
 _LONGEST_GAPS = 20  # rows of that table; `gaps` has all
 _PLACE = ("op", "module_id", "line")
@@ -60,7 +60,7 @@ def _stalls(scope: Scope) -> pl.DataFrame:
     if collectives.is_empty():
         return stalls
     waiting = scope.stalled("communication").frame()
-    waiting = waiting.filter(_end - _start > _WAITING_NS).join_asof(collectives.drop("end"), on="start")
+    waiting = waiting.filter(_end - _start > SHORTEST_SILENCE_NS).join_asof(collectives.drop("end"), on="start")
     return pl.concat([stalls.filter(_cause != "communication"), waiting], how="diagonal")
 
 

@@ -5,7 +5,6 @@ import polars as pl
 from analyze.analysis.common import share
 from analyze.costs.speeds import FLOPS_PER_NS
 
-RIDGE_SHARE = 0.5  # real kernels get closer to the memory's peak than to the tensor cores', which lowers the ridge
 # An aggregate: the time of the ops whose FLOPs are known, on the GPU if there is one.
 KNOWN_NS = pl.coalesce("gpu_ns", "cpu_ns").filter(pl.col("flops").is_not_null()).sum().alias("known_ns")
 

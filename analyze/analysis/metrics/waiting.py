@@ -13,7 +13,7 @@ from analyze.model.intervals import Intervals
 _GPU_RESUMES_NS = 200_000
 _HOST_RESUMES_NS = 500_000  # a sleeping thread must be woken
 _RESUMES_SHARE = 0.25
-_SHORTEST_SILENCE_NS = 200_000  # between two ops for less than this, the host is just running Python
+SHORTEST_SILENCE_NS = 200_000  # between two ops for less than this, the host is just running Python
 _LATE_RECORD_NS = 200_000  # a backend wakes the caller first, and closes its range afterwards
 
 
@@ -67,7 +67,7 @@ def _silences(scope: Scope, exchanges: pl.DataFrame) -> tuple[Index, Index]:
     bounds = pl.concat([table.select("thread", "start", "end").filter(is_jobs).drop("thread") for table in spans])
     bounds = pl.concat([bounds, linked.steps.select("start", "end")])
     moments = np.unique(np.concatenate([as_index(bounds["start"]), as_index(bounds["end"])]))
-    is_long = np.diff(moments) >= _SHORTEST_SILENCE_NS
+    is_long = np.diff(moments) >= SHORTEST_SILENCE_NS
     starts, ends = moments[:-1][is_long], moments[1:][is_long]
     computes = np.zeros(len(starts), dtype=bool)
     for thread in set(linked.ops["thread"].unique()) - backends:

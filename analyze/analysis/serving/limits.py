@@ -5,19 +5,18 @@ from math import ceil, prod
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM, known_sum
-from analyze.analysis.metrics.rates import RIDGE_SHARE, at_peak
+from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.metrics.utilization import Utilization, utilization
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model.dtypes import element_bytes
+from analyze.model.fitted import RIDGE_SHARE, TOKENS_PER_EXPERT_ROW, USUAL_RIDGE_ROWS
 from analyze.model.inputs import Inputs
 from analyze.model.layout import look_up
 
 FROM_SHAPES, FROM_OTHER_ITERATION = "shapes", "another iteration"
 COVERED = 0.98  # of the matrix time of a part or an iteration; with less known, its sums would be too low
 _SAME_MODEL = 0.05  # two iterations of one model differ by less than this share of their GEMMs
-_USUAL_RIDGE_ROWS = 128  # for a GPU that we do not know; current ones have 75 to 150
-_TOKENS_PER_EXPERT_ROW = 16  # a token goes to between a quarter and a fiftieth of the experts
 _KEYS = ["iteration", "part"]
 _COSTS = ("read_bytes", "executed", "compute_ns")
 _dur, _part = pl.col("dur"), pl.col("part")
@@ -28,14 +27,14 @@ def ridge_rows(usage: Utilization) -> int:
     hardware = usage.hardware
     peak = hardware and (hardware.tflops.get("bf16") or hardware.tflops.get("fp16"))
     if not (hardware and peak and hardware.gbps):
-        return _USUAL_RIDGE_ROWS
+        return USUAL_RIDGE_ROWS
     return ceil(RIDGE_SHARE * peak * FLOPS_PER_NS / hardware.gbps)
 
 
 def has_many_rows(scope: Scope, usage: Utilization) -> pl.Expr:
     """For a matrix launch with no shapes: whether its iteration's size makes it compute-bound. Null if unknown."""
     tokens = pl.coalesce(scope.of_iteration("padded_tokens"), scope.of_iteration("tokens"))
-    rows = pl.when(_part == "experts").then(tokens / _TOKENS_PER_EXPERT_ROW).otherwise(tokens)
+    rows = pl.when(_part == "experts").then(tokens / TOKENS_PER_EXPERT_ROW).otherwise(tokens)
     reads_cache = (pl.col("class") == "attention") & scope.of_iteration("kind").eq_missing("decode")
     return pl.when(reads_cache).then(False).otherwise(rows >= ridge_rows(usage))
 
