@@ -1,6 +1,6 @@
 """What limits the step."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -27,8 +27,7 @@ _SLOWED_BY_PROFILER = ("host", "launch_latency", "optimizer", "sync", "profiler"
 _NOT_THE_JOBS = ("unrecorded", "no_requests")  # the GPU was not free for it, or it had nothing to do
 
 
-@dataclass(frozen=True)
-class _Waiting:
+class _Waiting(NamedTuple):
     """Device time, in nanoseconds."""
 
     loading: float

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import polars as pl
 
@@ -104,7 +105,7 @@ class Advisor:
             return False
         return sum(savings) - self._saving(one, other) > _OVERLAP * min(savings)
 
-    def _described(self, code: str) -> dict[str, str | None]:
+    def _described(self, code: str) -> dict[str, Any]:
         finding = self._findings[code]
         texts = {"code": code, "title": finding.title(), "evidence": finding.explanation(), "fix": finding.advice()}
         return finding.place.names | texts

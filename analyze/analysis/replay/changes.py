@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -48,8 +49,7 @@ def without_waits(spans: Intervals) -> Change:
     return Change(unblocked=(spans,))
 
 
-@dataclass(frozen=True)
-class HostShares:
+class HostShares(NamedTuple):
     """A factor for each stretch of the host's time."""
 
     starts: Index  # the first is the host's start
@@ -59,8 +59,7 @@ class HostShares:
         return self.shares[np.maximum(self.starts.searchsorted(times, side="right") - 1, 0)]
 
 
-@dataclass(frozen=True)
-class _Factors:
+class _Factors(NamedTuple):
     """None where a change leaves that side alone."""
 
     host: Floats | None

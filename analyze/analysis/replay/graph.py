@@ -1,6 +1,6 @@
 """The dependencies of the sample's steps, with the durations that the trace gives them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from analyze.model.intervals import Intervals
 _QUEUE_STRIDE = 32  # launches between two checks for room in the queue: 3% of its depth
 
 
-@dataclass(frozen=True)
-class Dependencies:
+class Dependencies(NamedTuple):
     """Each makes a target wait for the end of a GPU event."""
 
     source: Index
@@ -42,8 +41,7 @@ class Dependencies:
         )
 
 
-@dataclass(frozen=True)
-class StepGraph:
+class StepGraph(NamedTuple):
     """The host is one chain of *moments*: its start, each launch, the end of each wait, and its end.
 
     All threads that launch work are in that chain, in their traced order. That holds the hand-over between the main

@@ -1,6 +1,6 @@
 """How far the host can run ahead: the driver holds only so many launches, and then a launch call blocks."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,7 @@ _SLOW_CALL = 3  # times a call's own cost; short of the usual depth, only such a
 _NOTABLE_WAIT = 0.02  # of the host's time; a few slow calls are no sign of a full queue
 
 
-@dataclass(frozen=True)
-class LaunchQueue:
+class LaunchQueue(NamedTuple):
     depth: int
     blocked: Intervals  # the host waited for room
 

@@ -1,9 +1,9 @@
 """The step under any choice of changes, as traced and without the profiler."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class StepModel:
     def needs_faster_gpu(self) -> bool:
         """Whether the unprofiled step would gain more from half the GPU's time than from half the host's."""
         now = self._plain.durations(self._work(self.own_shares))
-        faster_gpu, faster_host = replace(now, gpu=now.gpu / 2), replace(now, host=now.host / 2)
+        faster_gpu, faster_host = now._replace(gpu=now.gpu / 2), now._replace(host=now.host / 2)
         return self.network.period(faster_gpu) <= self.network.period(faster_host)
 
     def _own_shares(self, factors: Factors) -> HostShares:
@@ -82,8 +82,7 @@ def _outliers(scope: Scope) -> float:
     return float(sum(length - usual for length in lengths if length > OUTLIER * usual) / len(lengths))
 
 
-@dataclass(frozen=True)
-class Touched:
+class Touched(NamedTuple):
     """What a change acts on, per step."""
 
     launches: float

@@ -1,6 +1,6 @@
 """The graph as weighted edges, and the loop that runs it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ _MEASURED_ROUNDS = 4  # otherwise; even, since a loop with two buffers repeats e
 _STEADY = 1e-4  # of a round
 
 
-@dataclass(frozen=True)
-class Durations:
+class Durations(NamedTuple):
     host: Floats  # the host's work from its start until each moment
     gpu: Floats  # of each event
     gap: Floats  # before each event

@@ -1,6 +1,6 @@
 """How much of the host's time in a trace is the profiler's. docs/replay.md gives the method and its error."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,8 +20,7 @@ _LONGEST_TRIVIAL_FRAME_NS = 600  # any Python call may do real work, so these ar
 _MOST = 0.9  # of any other stretch; some of it is always the job's own
 
 
-@dataclass(frozen=True)
-class ProfilerCost:
+class ProfilerCost(NamedTuple):
     """For each stretch of the host's time."""
 
     starts: Index

@@ -1,12 +1,12 @@
 """The steps that are replayed: a few typical ones of a long trace whose steps are alike, and otherwise all."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import OWN_PACE
@@ -18,8 +18,7 @@ _SAME_WORK = 0.02  # steps whose launches differ by no more than this share do t
 OUTLIER = 1.5  # times the median step: well beyond the spread between warm steps
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """The replay takes each step to follow the one before, and the first to follow the last."""
 
     steps: list[int]
@@ -65,6 +64,7 @@ def choose_sample(scope: Scope) -> Sample:
     )
 
 
+@once
 def joined_steps(scope: Scope) -> pl.DataFrame:
     """`Scope.slots`, where one that `follows` another starts as that ends: the host's time between is the loop's."""
     follows = (pl.col("slot_start") == pl.col("slot_end").shift()).fill_null(False)

@@ -1,6 +1,6 @@
 """Which threads drive the step, and which work beside it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from analyze.model.indices import Index, as_index, exists, take
 _DRIVING_SHARE = 0.5  # of the busiest thread's launches; DataParallel's threads each have about as much
 
 
-@dataclass(frozen=True)
-class Threads:
+class Threads(NamedTuple):
     of_events: Index  # the one that launched each
     launching: list[int]
     aside: set[int]  # of those: a prefetcher or a scheduler, say. The rest, with autograd's, take turns at the step

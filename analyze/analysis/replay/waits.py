@@ -1,6 +1,6 @@
 """What the host waited for in each sync, and each stream for another."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from analyze.analysis.replay.calls import WaitingCall
 from analyze.analysis.replay.frontiers import Frontiers
@@ -11,8 +11,7 @@ from analyze.analysis.replay.syncs import HostWait, Syncs
 from analyze.analysis.replay.threads import Threads
 
 
-@dataclass(frozen=True)
-class Waits:
+class Waits(NamedTuple):
     of_host: list[HostWait]
     of_streams: list[StreamWait]
     inferred: int  # waits for streams and events that the trace does not record

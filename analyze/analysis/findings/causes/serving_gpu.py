@@ -134,7 +134,7 @@ def weight_bound(work: StepWork) -> Found | None:
     read = None if costs["read_bytes"].has_nulls() else float(costs["read_bytes"].sum())
     gbps = ratio(read, total(costs, "gpu_ns"))
     evidence = {
-        "tokens": scope.iterations.join(gemms, on="iteration", how="semi")["tokens"].median() or None,
+        "tokens": scope.iterations.join(gemms, on="iteration", how="semi").select(pl.median("tokens")).item() or None,
         "gemm_ns": total(gemms) / gemms["iteration"].n_unique(),
         "decode_ns": total(decodes) / decodes["iteration"].n_unique(),
         "read_gb": ratio(read, costs["iteration"].n_unique() * 1e9),

@@ -7,6 +7,7 @@ from analyze.analysis.findings.actions import Action, Advice, Settings, cuda_gra
 from analyze.analysis.findings.finding import ON_GPU, SERVER, Found, cause
 from analyze.analysis.findings.patterns import avoidable_syncs
 from analyze.analysis.findings.proofs import in_iterations, in_syncs
+from analyze.analysis.findings.wording import Values
 from analyze.analysis.replay.changes import Change, on_host, without_waits
 from analyze.analysis.replay.work import StepWork, calls_of
 from analyze.analysis.serving.figures import NOUNS
@@ -54,7 +55,7 @@ def _eager(work: StepWork, iterations: pl.DataFrame) -> pl.DataFrame:
 def _outside_graphs(work: StepWork, eager: pl.DataFrame, of: int, advice: Advice, is_upper_bound: bool) -> Found:
     spans = _in_model(eager)
     launches = work.launched_in(spans)
-    evidence = {
+    evidence: Values = {
         "eager": eager.height,
         "iterations": of,
         "kind": NOUNS[eager["kind"][0] if eager["kind"].n_unique() == 1 else None],
