@@ -24,7 +24,7 @@ def test_without_ops_the_evidence_is_kernels(tmp_path):
     report = report_of(trace.load(tmp_path))
     pointer = report.pointers["no_tensor_cores"]
     assert report.frame(pointer.table)[pointer.rows]["kernel"].to_list() == ["ampere_sgemm_128x64_nn"]
-    assert charts(report)["parts"].note == "Told from kernel names and their order."
+    assert charts(report)["parts"].note == "Detected from kernel names and their order."
     assert not any("blocked" in figure.detail for figure in report.headline)
 
 

@@ -54,6 +54,7 @@ def test_one_file_adds_a_cause_with_its_action(tmp_path, add_cause):
     assert result.table("findings").select("code", "evidence", "fix", "saving_us").rows() == [
         ("slow_op", "2 kernels a step take 6.00 ms, mostly in aten::cumsum of scan.", "Drop all 2.", 6000)
     ]
+    assert result.table("findings").select("op", "module", "line").rows() == [("aten::cumsum", "scan", None)]
     assert by(result, "plan", "code", "step_us") == {"slow_op": pytest.approx(4000, rel=0.01)}
     assert result.whatif(fix="slow_op").summary["predicted_step_us"] == pytest.approx(4000, rel=0.01)
     assert "slow_op" not in found_in(test_advice.sync(False), tmp_path)  # it is for loops

@@ -183,7 +183,7 @@ def test_a_measurement_of_warm_steps_does_not_shrink_the_kernels_to_make_up_for_
     after = result.whatif(fix="warmup").summary
     assert (result.summary["estimated_step_us"], after["baseline_step_us"]) == (20_010, pytest.approx(40_000, rel=0.01))
     assert after["predicted_step_us"] == pytest.approx(20_010, rel=0.04)
-    assert "| Now |" in result._repr_markdown_() and "40.0 ms" in result._repr_markdown_().split("| Now |")[1][:30]
+    assert "40.0 ms" in result._repr_markdown_().split("| Now, with the slow steps |")[1][:30]
     percent = re.search(r"a step alone \((\d+)%\)", result._repr_markdown_())[1]
     assert int(percent) == pytest.approx(50, rel=0.04)  # 80 ms over 4 steps, of 40 ms
 
