@@ -3,9 +3,10 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import tomli
+from msgspec import Struct, convert
+from msgspec.structs import replace
 
 from analyze.model.header import Device
 
@@ -17,18 +18,18 @@ _LEAST_MEMORY_SHARE, _MOST_MEMORY_SHARE = 0.88, 1.02
 _SAME_PEAK = 1.01  # candidates whose peaks differ by less than this factor count as the same
 
 
-class Hardware(NamedTuple):
+class Hardware(Struct, frozen=True, kw_only=True):
     """An entry of hardware.toml."""
 
     name: str
     words: frozenset[str]
-    capability: str | None
+    capability: str | None = None
     processors: int
     memory_gb: tuple[float, ...]
     tflops: dict[str, float]  # by precision
     gbps: float
-    one_source: tuple[str, ...]
-    derived: tuple[str, ...]
+    one_source: tuple[str, ...] = ()
+    derived: tuple[str, ...] = ()
     name_only: bool = False
     caveat: str = ""
 
@@ -43,21 +44,7 @@ class Hardware(NamedTuple):
 @cache
 def catalogue() -> list[Hardware]:
     document = tomli.loads(Path(__file__).with_name("hardware.toml").read_text(encoding="utf-8"))
-    return [
-        Hardware(
-            name=entry["name"],
-            words=frozenset(entry["words"]),
-            capability=entry.get("capability"),
-            processors=entry["processors"],
-            memory_gb=tuple(entry["memory_gb"]),
-            tflops={precision: float(peak) for precision, peak in entry["tflops"].items()},
-            gbps=float(entry["gbps"]),
-            one_source=tuple(entry.get("one_source", ())),
-            derived=tuple(entry.get("derived", ())),
-            name_only=entry.get("name_only", False),
-        )
-        for entry in document["gpu"]
-    ]
+    return convert(document["gpu"], list[Hardware])
 
 
 def device_in_use(devices: list[Device], used: list[int]) -> Device | None:
@@ -103,7 +90,8 @@ def _memory_fits(entry: Hardware, device: Device) -> bool:
 
 def _partition(whole: Hardware, processors: int) -> Hardware:
     share = processors / whole.processors
-    return whole._replace(
+    return replace(
+        whole,
         tflops={precision: round(peak * share, 1) for precision, peak in whole.tflops.items()},
         gbps=round(whole.gbps * share, 1),
         caveat=f"estimate: scaled to {processors} of {whole.processors} processors, as for a partition",
@@ -125,4 +113,4 @@ def _by_fingerprint(device: Device) -> Hardware | None:
     peaks = [entry.tflops["fp16"] for entry in fitting]
     if not fitting or max(peaks) > _SAME_PEAK * min(peaks):
         return None
-    return fitting[0]._replace(caveat="inferred from its processor count and memory")
+    return replace(fitting[0], caveat="inferred from its processor count and memory")

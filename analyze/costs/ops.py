@@ -82,12 +82,10 @@ def _wrappers(
     ops: Forest, outer: Index, inner: Index, names: pl.Series, inputs: pl.Series, rules: Sequence[ClassRule]
 ) -> Index:
     """An op enters the dispatcher again under DTensor, autocast, vmap or a float8 tensor. The inner one is what ran."""
-
-    def described(rows: Index, prefix: str) -> list[pl.Series]:
-        costs = with_costs(ops.spans["name_id", "inputs_id"][rows], names, inputs, rules)
-        return [costs[name].alias(prefix + name) for name in ("name_id", "class", "dtype", "flops")]
-
-    pairs = pl.DataFrame([pl.Series("op", outer), *described(outer, ""), *described(inner, "inner_")])
+    costs = with_costs(ops.spans["name_id", "inputs_id"][np.append(outer, inner)], names, inputs, rules)
+    costs = costs["name_id", "class", "dtype", "flops"]
+    of_inner = (column.alias(f"inner_{column.name}") for column in costs[len(outer) :])
+    pairs = costs[: len(outer)].hstack([pl.Series("op", outer), *of_inner])
     flops, inner_flops = pl.col("flops").cast(pl.Float64), pl.col("inner_flops").cast(pl.Float64)
     differs = inner_flops.sum().ne_missing(flops.first()) | (pl.col("inner_dtype") != pl.col("dtype")).any()
     verdicts = (

@@ -22,7 +22,7 @@ def separable_passes(text: str, widths: list[int]) -> list[list[int]]:
     """Each forward pass's cuts between blocks; none if a block has another form. Only shapes show what is depthwise."""
     places = [at for at, letter in enumerate(text) if letter in _STRUCTURE]
     outline = "".join(_DEPTHWISE if text[at] == CONV and widths[at] == 1 else text[at] for at in places)
-    if re.search(_OTHER_BLOCK, re.sub(_STEM_AND_BLOCKS, " ", outline)):
+    if _DEPTHWISE not in outline or re.search(_OTHER_BLOCK, re.sub(_STEM_AND_BLOCKS, " ", outline)):
         return []
     passes = []
     for found in re.finditer(_STEM_AND_BLOCKS, outline):
