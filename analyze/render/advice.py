@@ -13,7 +13,7 @@ _NEXT_TO_NOTHING = 0.005  # of the step; less would be printed as 0%
 
 
 @dataclass(frozen=True)
-class Advice:
+class ShownFinding:
     place: int | None  # in the plan; None for an alternative to its fixes, or a finding that only explains
     code: str
     title: str
@@ -23,7 +23,7 @@ class Advice:
     evidence_table: str | None
 
 
-def advice_of(report: Report) -> list[Advice]:
+def advice_of(report: Report) -> list[ShownFinding]:
     if report.kind != "trace" or not report.is_whole or report.summary["missing"]:
         return []
     stages = {row["code"]: row | {"place": place} for place, row in enumerate(report.frame("plan").rows(named=True), 1)}
@@ -32,8 +32,8 @@ def advice_of(report: Report) -> list[Advice]:
     return sorted(found, key=lambda advice: advice.place or len(stages) + 1)
 
 
-def _advice(finding: dict[str, Any], stage: dict[str, Any] | None, step_us: float) -> Advice:
-    return Advice(
+def _advice(finding: dict[str, Any], stage: dict[str, Any] | None, step_us: float) -> ShownFinding:
+    return ShownFinding(
         place=stage["place"] if stage else None,
         code=finding["code"],
         title=finding["title"],

@@ -5,7 +5,7 @@ from rich.cells import cell_len
 from analyze.model.words import shortened
 from analyze.render.cells import visible
 from analyze.render.excerpts import Excerpt, Heading
-from analyze.render.screen import Screen, wrapped
+from analyze.render.screen import Emphasis, Screen, wrapped
 
 # Widths in characters. A column that would be narrower than this goes into a further grid.
 _NARROWEST_TEXT, _NARROWEST_NAME, _NARROWEST_PROSE = 12, 24, 36
@@ -75,7 +75,8 @@ def _show_grid(screen: Screen, excerpt: Excerpt, widths: dict[int, int]) -> None
     headings = [wrapped(visible(excerpt.headings[index].text), width) for index, width in widths.items()]
     height = max(map(len, headings))
     at_the_bottom = ["\n" * (height - len(lines)) + "\n".join(lines) for lines in headings]
-    screen.row(at_the_bottom, *layout, *["underline"] * len(widths))
+    underlined: list[Emphasis] = ["underline"] * len(widths)
+    screen.row(at_the_bottom, *layout, *underlined)
     for row in excerpt.rows:
         cells = [
             row[index] if excerpt.headings[index].is_prose else shortened(row[index], widths[index]) for index in widths

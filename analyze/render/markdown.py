@@ -2,7 +2,7 @@
 
 import re
 
-from analyze.render.advice import Advice, advice_of
+from analyze.render.advice import ShownFinding, advice_of
 from analyze.render.cells import code_parts, visible
 from analyze.render.excerpts import Excerpt, Heading, excerpts, whole
 from analyze.render.plan import Plan, plan_of
@@ -56,7 +56,7 @@ def _plan(plan: Plan) -> list[str]:
     return [f"### {plan.heading}", _grid(plan.excerpt())] if plan.stages else [plan.if_empty]
 
 
-def _finding(finding: Advice) -> str:
+def _finding(finding: ShownFinding) -> str:
     bullet = f"{finding.place}." if finding.place else "-"
     return f"{bullet} **{escaped(finding.title)}**: " + _prose(f"{finding.saving}. {finding.evidence} {finding.fix}")
 

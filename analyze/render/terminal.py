@@ -6,7 +6,7 @@ from dataclasses import replace
 from rich.cells import cell_len
 
 from analyze.model.words import counted
-from analyze.render.advice import Advice, advice_of
+from analyze.render.advice import ShownFinding, advice_of
 from analyze.render.cells import visible
 from analyze.render.excerpts import Excerpt, excerpts, main_excerpts
 from analyze.render.grids import GUTTER, needed_widths, show_excerpt, total_width
@@ -78,7 +78,7 @@ def _show_plan(screen: Screen, plan: Plan) -> None:
     screen.say()
 
 
-def _show_findings(screen: Screen, findings: list[Advice], is_brief: bool) -> None:
+def _show_findings(screen: Screen, findings: list[ShownFinding], is_brief: bool) -> None:
     """In brief, the plan has named the fixes already, and only the first is explained."""
     if not findings:
         return

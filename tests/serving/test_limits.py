@@ -203,7 +203,7 @@ def test_a_wrong_choice_says_what_there_is(tmp_path, choice, message):
 def test_a_trace_without_iterations_refuses_the_option(tmp_path):
     server = Server()
     server.launch("aten::mm", "gemm", 5)
-    with pytest.raises(AnalyzeError, match=r"trace\.json: it shows no passes"):
+    with pytest.raises(AnalyzeError, match=r"trace\.json: it shows no iterations"):
         server.load(tmp_path, iterations="decode")
 
 

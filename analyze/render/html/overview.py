@@ -3,7 +3,7 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from analyze.render.advice import Advice, advice_of
+from analyze.render.advice import ShownFinding, advice_of
 from analyze.render.cells import code_parts, visible
 from analyze.render.excerpts import Excerpt, viewed
 from analyze.render.plan import Plan, plan_of
@@ -75,7 +75,7 @@ def _grid(root: Element, name: str, part: Excerpt) -> None:
         _add(card, "p", "note", part.left_out)
 
 
-def _finding(item: Element, finding: Advice, report: Report) -> None:
+def _finding(item: Element, finding: ShownFinding, report: Report) -> None:
     head = _add(item, "div", "finding-head")
     _add(head, "h3", text=finding.title)
     _add(head, "span", "saving", finding.saving)

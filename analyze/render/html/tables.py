@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.model.words import number, percent, sentences
 from analyze.render import data
-from analyze.render.advice import Advice
+from analyze.render.advice import ShownFinding
 from analyze.render.cells import cell, header, visible
 from analyze.render.excerpts import excerpt, filled_columns, known_figures
 from analyze.report.model import Pointer, Table
@@ -25,7 +25,7 @@ def forms(table: Table) -> list[Table]:
     return [table.per_step, table] if table.per_step else [table]
 
 
-def table_data(table: Table, findings: list[tuple[Advice, Pointer]], most: int) -> dict[str, Any]:
+def table_data(table: Table, findings: list[tuple[ShownFinding, Pointer]], most: int) -> dict[str, Any]:
     schema = table.schema
     if schema.name == "summary" and table.frame.height == 1:
         sheets = [_summary_sheet(table)]
