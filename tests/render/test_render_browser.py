@@ -2,7 +2,6 @@
 
 import csv
 import io
-from dataclasses import replace
 from datetime import date
 
 import pytest
@@ -14,7 +13,18 @@ from analyze.render.charts import CHARTS
 from analyze.render.html import page
 from analyze.report.query import stacked
 from tests.builders import TraceBuilder
-from tests.render.made import HOSTILE, MARKUP, alone, cpu_trace, downloaded, first_column, opened, report_of, table_of
+from tests.render.made import (
+    HOSTILE,
+    MARKUP,
+    alone,
+    cpu_trace,
+    downloaded,
+    filled_tables,
+    first_column,
+    opened,
+    report_of,
+    table_of,
+)
 
 
 @pytest.mark.parametrize("kind", CHARTS)
@@ -23,7 +33,7 @@ def test_every_report_fits_a_laptop_and_a_phone(visit, samples, kind):
     tab = visit(page(report_of(result)))
     expect(tab.locator(".verdict")).to_have_text(report_of(result).verdict)
     tab.evaluate("document.querySelectorAll('.table').forEach((table) => (table.open = true))")
-    expect(tab.locator(".table > div")).to_have_count(len(result.tables))
+    expect(tab.locator(".table > div")).to_have_count(len(filled_tables(result)))
     for width in (1280, 375):
         tab.set_viewport_size({"width": width, "height": 800})
         tab.evaluate(
@@ -188,7 +198,7 @@ def test_reports_of_one_table(visit, small, hostile):
     log = visit(page(stacked([report, report_of(hostile)], "summary")[0]))
     expect(first_column(log)).to_have_text(["trace.json", "$x^$ & 'y'.json"])
     huge = report.changed(summary=report.summary | {"model_flops": 10**21})
-    summary = visit(page(replace(huge, tables={"summary": huge.table("summary")})))
+    summary = visit(page(huge.changed(tables={"summary": huge.table("summary")})))
     row = summary.locator("tr", has=summary.get_by_text("model_flops", exact=True))
     expect(row).to_contain_text("1,000,000 PFLOP")
     odd = table_of("query", day=[date(2020, 1, 2)], ratio=[float("nan")], nothing=[None], flag=[True])

@@ -42,12 +42,13 @@ def stage_table(traces: pl.DataFrame, activities: pl.DataFrame, skews: pl.DataFr
     stages = each.group_by("stage").agg(pl.col(list(times)).mean(), pl.col("rank").drop_nulls().unique().sort())
     work = pl.sum_horizontal("forward_ns", "backward_ns", "other_ns")
     has_phases = pl.col("forward_ns") + pl.col("backward_ns") > 0
+    stages = stages.sort("stage")  # before their mean, whose last digit depends on the order
     return stages.with_columns(
         ranks=pl.Series([members_text(ranks) for ranks in stages["rank"].to_list()], dtype=pl.String),
         bubble_share=share("bubble_ns", work + pl.col("bubble_ns")),
         imbalance=share(work, work.mean()) - 1,
         **{name: pl.when(has_phases).then(name) for name in ("forward_ns", "backward_ns")},
-    ).sort("stage")
+    )
 
 
 def stage_timeline(traces: pl.DataFrame, stretches: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
