@@ -135,12 +135,13 @@ def load(
 
 def diff(base: Result | PathLike, new: Result | PathLike) -> Result:
     """What changed per step. Pass results of `load` to set options."""
+    from analyze.analysis.compare.comparison import TracePair
     from analyze.analysis.compare.diff import diff_report
 
     before, after = map(_loaded, (base, new))
     names = files.labels([before._inputs[0], after._inputs[0]])
     reports = (side._report.changed(title=name) for side, name in zip((before, after), names, strict=True))
-    return Result(diff_report(*reports), [*before._inputs, *after._inputs])
+    return Result(diff_report(TracePair(*reports)), [*before._inputs, *after._inputs])
 
 
 def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float | str] | str | None = None) -> Result:

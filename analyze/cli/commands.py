@@ -153,12 +153,13 @@ def diff(base: Path, new: Path, fail_above: float | None, fail_on: str | None, *
     if fail_on and fail_above is None:
         raise AnalyzeError("--fail-on needs a limit. Add one, as in --fail-above 3%.")
     delivery = Delivery("diff", [base, new], flags)
+    from analyze.analysis.compare.comparison import TracePair
     from analyze.analysis.compare.diff import diff_report
     from analyze.analysis.compare.gate import gate_failure
 
-    before, after = _reports([base, new], flags)
-    status = delivery.deliver(diff_report(before, after))
-    if fail_above is not None and (failure := gate_failure(before, after, fail_above, fail_on)):
+    comparison = TracePair(*_reports([base, new], flags))
+    status = delivery.deliver(diff_report(comparison))
+    if fail_above is not None and (failure := gate_failure(comparison, fail_above, fail_on)):
         complain("gate failed", failure)
         return 1
     return status

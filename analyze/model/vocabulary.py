@@ -161,7 +161,7 @@ FROM_ITERATIONS: Final = "--iterations"
 
 # Where a trace's iterations come from, as `iteration_source` spells it.
 FROM_ANNOTATIONS: Final = "the engine's annotations"
-FROM_PASSES: Final = "inferred"
+FROM_OPS_AND_KERNELS: Final = "inferred"
 
 # Where a trace's modules and layers come from, as `layer_source` spells it.
 FROM_MODULE_RANGES: Final = "module ranges"

@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import analyze
+from analyze.analysis.compare.comparison import TracePair
 from analyze.analysis.compare.figures import FIGURES
 from analyze.analysis.compare.gate import gate_failure
 from analyze.render.formats import Style, render
@@ -55,7 +56,7 @@ class Pair:
         self.sentence = self.diff._report.verdict
 
     def gate(self, figure=None, limit=0.03):
-        return gate_failure(*(side._report for side in self.sides), limit, figure)
+        return gate_failure(TracePair(*(side._report for side in self.sides)), limit, figure)
 
 
 def test_every_third_step_counts(tmp_path):

@@ -17,8 +17,8 @@ from analyze.report.model import Figure, Report, empty_report, summary_of, table
 from analyze.report.query import named_warnings
 
 
-def diff_report(base: Report, new: Report) -> Report:
-    comparison = TracePair(base, new)
+def diff_report(comparison: TracePair) -> Report:
+    base, new = comparison.sides
     title, summary, warnings = f"{base.title} → {new.title}", _summary(comparison), named_warnings([base, new])
     if comparison.missing:
         verdict = f"The traces do not compare. {comparison.missing}"

@@ -11,12 +11,12 @@ from analyze.report.model import Report
 _ROUNDING = 1e-9  # so that a change of just the limit passes
 
 
-def gate_failure(base: Report, new: Report, limit: float, figure: str | None = None) -> str | None:
+def gate_failure(comparison: TracePair, limit: float, figure: str | None = None) -> str | None:
     """Why the gate fails, if it does. It judges the measured change, whatever the noise.
 
     Raises `AnalyzeError` if the traces cannot show whether it should.
     """
-    comparison = TracePair(base, new)
+    base, new = comparison.sides
     if comparison.measure is None:
         raise _refusal(comparison.obstacle)
     name = figure or comparison.measure.figure

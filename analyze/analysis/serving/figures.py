@@ -9,7 +9,7 @@ from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope
 from analyze.analysis.serving.limits import FROM_OTHER_ITERATION
 from analyze.analysis.serving.tables import SPECULATES, WAITED_NS, iteration_part_table, iteration_table, summarised
-from analyze.model.vocabulary import FROM_ITERATIONS, FROM_PASSES
+from analyze.model.vocabulary import FROM_ITERATIONS, FROM_OPS_AND_KERNELS
 from analyze.model.words import UNKNOWN, bandwidth, counted, duration, gigabytes, number, percent, sentences
 from analyze.report.model import Figure, in_us
 
@@ -136,7 +136,7 @@ class IterationFigures:
                 f"The plan, savings and totals are for a step, which holds {each} iterations here. "
                 f"With --iterations {kind} they are for one of those."
             )
-        if self._linked.iteration_source == FROM_PASSES:
+        if self._linked.iteration_source == FROM_OPS_AND_KERNELS:
             found.append("No engine marks the iterations, so they and their sizes are inferred from ops and kernels.")
         if self._hardware and iterations["limit_ns"].count():
             found.append(

@@ -13,7 +13,7 @@ from analyze.link.steps.slots import with_orphans
 from analyze.model.intervals import Intervals
 from analyze.model.linked import ITERATIONS
 from analyze.model.notices import Notice, notice
-from analyze.model.vocabulary import FROM_ANNOTATIONS, FROM_PASSES
+from analyze.model.vocabulary import FROM_ANNOTATIONS, FROM_OPS_AND_KERNELS
 from analyze.model.words import counted
 from analyze.names.serving import engine_of
 
@@ -45,7 +45,7 @@ def find_iterations(host: Host, launches: pl.DataFrame, layers: pl.DataFrame, un
     own = launches.select("start", "launch_start").with_columns(
         iteration=iteration_of(launches["launch_start"], table["start"], table["end"])
     )
-    source = FROM_ANNOTATIONS if is_annotated else FROM_PASSES
+    source = FROM_ANNOTATIONS if is_annotated else FROM_OPS_AND_KERNELS
     of_launches = with_orphans(own, table, "iteration")
     found = Iterations(ITERATIONS.select(table), of_launches, source, None, is_serving, notices)
     if not (engine and is_serving):
