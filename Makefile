@@ -49,6 +49,7 @@ samples:
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m compileall -q analyze capture  # as pip does for all but an editable install
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.installed

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from analyze.model import toml
+import tomli
 
-project = toml.loads((Path(__file__).parent.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+project = tomli.loads((Path(__file__).parent.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 for requirement in (*project["dependencies"], *project["optional-dependencies"]["dask"]):
     name, bound, rest = requirement.partition(">=")
     if not bound:

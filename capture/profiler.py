@@ -15,7 +15,7 @@ from .patches import Patches
 from .private import find
 from .syncs import SyncRecords
 
-# The job's own profilers that are armed or running, on any thread. torch does not tell of one that is warming up.
+# The job's own profilers that are armed or running, on any thread. torch does not report one that is warming up.
 _rivals: WeakSet[object] = WeakSet()
 
 

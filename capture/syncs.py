@@ -11,7 +11,7 @@ from .private import find
 
 # With the GPU timing each event, a job with thousands of waits stalled. These CUDAs have no switch for that timing.
 _ALWAYS_TIMES_EVENTS = ((12, 8), (12, 9))
-# From here on, CUPTI tells on which stream an event was recorded only if asked, and Kineto does not ask.
+# From here on, CUPTI reports on which stream an event was recorded only if asked, and Kineto does not ask.
 _NEEDS_ASKING_FROM = (13, 0)
 
 # From cupti_activity.h.

@@ -88,26 +88,26 @@ def pipeline(settings: argparse.Namespace) -> Step:
 
 
 def accumulation(settings: argparse.Namespace) -> Step:
-    """DDP that reduces its gradients after every micro-batch; with --mended, after the last."""
+    """DDP that reduces its gradients after every micro-batch; with --fixed, after the last."""
     model, batch = model_and_batch(settings)
     wrapped = nn.parallel.DistributedDataParallel(model)
 
     def passes() -> None:
         for left in reversed(range(settings.micro_batches)):
-            with wrapped.no_sync() if settings.mended and left else nullcontext():
+            with wrapped.no_sync() if settings.fixed and left else nullcontext():
                 wrapped(batch).sum().backward()
 
     return training(model, passes)
 
 
 def unbucketed(settings: argparse.Namespace) -> Step:
-    """An all-reduce for each gradient; with --mended, one for all."""
+    """An all-reduce for each gradient; with --fixed, one for all."""
     model, batch = model_and_batch(settings, blocks=16)
 
     def passes() -> None:
         model(batch).sum().backward()
         gradients = [parameter.grad.view(-1) for parameter in model.parameters() if parameter.grad is not None]
-        for message in [torch.cat(gradients)] if settings.mended else gradients:
+        for message in [torch.cat(gradients)] if settings.fixed else gradients:
             dist.all_reduce(message)
 
     return training(model, passes)
@@ -157,7 +157,7 @@ def main() -> None:
     parser.add_argument("--micro-batches", type=int, default=4)
     parser.add_argument("--steps", type=int, default=4, help="to record")
     parser.add_argument("--timed-steps", type=int, default=7, help="before the profiler runs")
-    for flag in ("--gpipe", "--mended", "--nccl", "--no-shapes"):
+    for flag in ("--gpipe", "--fixed", "--nccl", "--no-shapes"):
         parser.add_argument(flag, action="store_true")
     settings = parser.parse_args()
     settings.device = "cuda" if settings.nccl else "cpu"

@@ -1,6 +1,6 @@
 """A training loop with a DataLoader, autocast and gradient accumulation, traced by a window.
 
-It has three common faults, the costliest first; --tuned mends them.
+It has three common faults, the costliest first; --tuned fixes them.
 
     python examples/train.py traces/train
 """

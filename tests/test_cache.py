@@ -101,7 +101,7 @@ def test_the_least_recently_used_entries_go(trace, tmp_path, monkeypatch):
     second = entries_after_loading(write(tmp_path / "second.json", gpu=6)) - first
     room_for_two = 2.2 * sum(entry.stat().st_size for entry in first)
     for entry in first | second:
-        os.utime(entry, (0, 1 if entry in first else 2))
+        os.utime(entry, (0, entry.stat().st_size + (0 if entry in first else 10**6)))  # no two at the same time
     analyze.load(trace)._source.scope()  # reads both entries of the first trace
 
     monkeypatch.setattr(cache, "MOST_BYTES", room_for_two)

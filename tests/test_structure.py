@@ -8,8 +8,8 @@ import analyze
 
 PACKAGE = Path(analyze.__file__).parent
 MATCHING = {"contains", "contains_any", "starts_with", "ends_with", "extract", "extract_all"}
-# These match letters that stand for purposes, and the names of devices.
-MAY_USE_RE = ("link/layers/order/", "costs/hardware.py")
+# These match letters that stand for purposes, the names of devices, and our own templates.
+MAY_USE_RE = ("link/layers/order/", "costs/hardware.py", "analysis/findings/wording.py")
 
 
 def nodes(*folders):

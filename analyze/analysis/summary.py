@@ -6,6 +6,7 @@ import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, ratio, total
 from analyze.analysis.lacks import lacks_of
+from analyze.analysis.metrics.layers import layers_go_by_class, model_goes_by_class
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import kernel_efficiency
 from analyze.analysis.metrics.timeline import LAUNCH_LATENCY
@@ -16,7 +17,7 @@ from analyze.analysis.verdict import verdict
 from analyze.analysis.withheld import OF_ITERATIONS, known_values
 from analyze.model.vocabulary import FROM_MODULE_RANGES
 from analyze.model.words import sentences
-from analyze.report.model import in_us
+from analyze.report.model import TraceDetails, in_us
 from analyze.report.schema import schemas
 
 if TYPE_CHECKING:
@@ -31,6 +32,18 @@ def summary_values(scope: Scope) -> dict[str, Any]:
     values |= _iterations(scope) | _judgement(scope)
     values = known_values(values, lacks)
     return {column.name: values[column.name] for column in schemas("trace")["summary"].columns[1:]}
+
+
+def details(scope: Scope) -> TraceDetails:
+    return TraceDetails(
+        mfu_kind=utilization(scope).mfu_kind,
+        unprofiled_steps_us=scope.linked.header.unprofiled_steps_us,
+        unprofiled_after_profiler=scope.linked.header.unprofiled_after_profiler,
+        stray_devices=scope.linked.stray_devices,
+        steady_totals=known_values(totals(scope.steady), lacks_of(scope)),
+        layers_go_by_class=layers_go_by_class(scope),
+        model_goes_by_class=model_goes_by_class(scope),
+    )
 
 
 def _judgement(scope: Scope) -> dict[str, Any]:

@@ -5,16 +5,28 @@ from pkgutil import resolve_name
 import polars as pl
 
 from analyze.analysis.lacks import lacks_of
+from analyze.analysis.metrics.plausibility import plausibility_notices
+from analyze.analysis.metrics.utilization import utilization_notices
 from analyze.analysis.scope import Scope, once
-from analyze.analysis.withheld import known_table, needs_verdict
-from analyze.report.model import in_schema, no_rows
+from analyze.analysis.withheld import REPLAY_TABLES, known_table
+from analyze.report.model import Coverage, in_schema, no_rows
 from analyze.report.schema import schemas
+
+
+def coverage(scope: Scope) -> Coverage:
+    steady, lacks = scope.steady, lacks_of(scope)
+    doubts = [] if lacks.missing else [*utilization_notices(steady), *plausibility_notices(steady)]
+    return Coverage(0 if lacks.whole_step else steady.steps, steady is scope, [*scope.linked.notices, *doubts])
 
 
 @once
 def table(scope: Scope, name: str) -> pl.DataFrame:
     """With the schema's columns, and without what the trace cannot support."""
     schema, lacks = schemas("trace")[name], lacks_of(scope)
-    if lacks.missing and needs_verdict(name):
+    if lacks.missing and name in REPLAY_TABLES:
         return no_rows("trace", name)
     return known_table(name, in_schema(schema, resolve_name(f"analyze.analysis.{schema.function}")(scope)), lacks)
+
+
+def table_in_steps(scope: Scope, name: str) -> pl.DataFrame:
+    return table(scope.steady, name)

@@ -22,7 +22,7 @@ _OF_GPU_WORK = {
     *("model_flops", "model_flops_low", "model_flops_high", "kernel_efficiency", "fused_across_modules_share"),
     *(*OF_ITERATIONS, "host_gap_us"),
 }
-_REPLAY_TABLES = ("plan", "findings", "critical_path", "path_timeline")
+REPLAY_TABLES = ("plan", "findings", "critical_path", "path_timeline")  # without a verdict they are not computed
 _VERDICT_TABLES = ("budget", "idle", "idle_sources", "longest_gaps", "gaps")
 _ITERATION_TABLES = ("iterations", "iteration_batches", "iteration_parts")
 
@@ -39,17 +39,9 @@ def known_values(values: dict[str, Any], lacks: Lacks) -> dict[str, Any]:
     return values | dict.fromkeys(unknown_figures(lacks) & values.keys())
 
 
-def needs_verdict(table: str) -> bool:
-    return table in _REPLAY_TABLES
-
-
 def known_table(name: str, frame: pl.DataFrame, lacks: Lacks) -> pl.DataFrame:
     if not lacks.missing:
         return frame
-    if (
-        name in _VERDICT_TABLES
-        or (lacks.gpu_work and name in _ITERATION_TABLES)
-        or (lacks.whole_step and name == "steps")
-    ):
-        frame = frame.clear()
+    is_of_lost_work = (lacks.gpu_work and name in _ITERATION_TABLES) or (lacks.whole_step and name == "steps")
+    frame = frame.clear() if is_of_lost_work or name in _VERDICT_TABLES else frame
     return frame.with_columns(frame[column].clear(frame.height) for column in unknown_figures(lacks) & {*frame.columns})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -17,8 +17,7 @@ from analyze.report.schema import Kind, TableSchema, no_such, schemas
 TableSource = pl.DataFrame | Callable[[], pl.DataFrame]  # a function puts the work off until the table is asked for
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(NamedTuple):
     """A headline figure, ready to print."""
 
     label: str
@@ -44,8 +43,7 @@ class Table:
         return self.per_step or self
 
 
-@dataclass(frozen=True)
-class Pointer:
+class Pointer(NamedTuple):
     """Where a finding's evidence is."""
 
     table: str
@@ -69,8 +67,7 @@ class TraceDetails:
     model_goes_by_class: bool = False
 
 
-@dataclass(frozen=True)
-class Coverage:
+class Coverage(NamedTuple):
     """What any answer about one trace needs, even a single table."""
 
     steps: int  # 0 if none was finished
@@ -78,8 +75,7 @@ class Coverage:
     warnings: list[Notice]
 
 
-@dataclass(frozen=True)
-class Overview:
+class Overview(NamedTuple):
     headline: list[Figure]
     notes: list[str]
 

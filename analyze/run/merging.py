@@ -11,6 +11,7 @@ import polars as pl
 
 from analyze.analysis.compare.ranks.job import Job
 from analyze.analysis.compare.ranks.roster import roster_of
+from analyze.analysis.excerpt import excerpt_of
 from analyze.model.errors import AnalyzeError
 from analyze.model.excerpt import Placing
 from analyze.model.notices import Notice, notice
@@ -104,7 +105,7 @@ class MergedTrace:
         origin = None
         for entry in self._inputs:
             source = TraceSource(entry.path, entry.options, use_cache=self._use_cache, watch=self._watch)
-            excerpt = source.excerpt()
+            excerpt = excerpt_of(source.scope())
             self.notices += [found for found in source.scope().linked.notices if found.code in _ABOUT_THE_FILES]
             del source  # its tables are not needed for the copying
             own_origin = excerpt.base_time_ns - (entry.clock_offset_ns or 0)

@@ -13,8 +13,6 @@ from pkgutil import resolve_name
 from threading import RLock, Thread
 from typing import TYPE_CHECKING, TypeVar
 
-import polars as pl
-
 from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.linked import Linked
 from analyze.model.options import STANDARD_INPUT, Options
@@ -24,10 +22,8 @@ from analyze.run import files
 from analyze.run.heap import trim_heap
 
 if TYPE_CHECKING:
-    from analyze.analysis.compare.ranks.rank import Rank
     from analyze.analysis.scope import Scope
     from analyze.link.graphs.nodes import Reference
-    from analyze.model.excerpt import TraceExcerpt
     from analyze.model.wishes import Wishes
     from analyze.run.cache import TraceCache
 
@@ -59,18 +55,15 @@ class TraceSource:
         self._lock = RLock()
 
     def answer(self, name: str, kind: type[Answer], *arguments: object) -> Answer:
-        """What that function of analysis/single.py gives."""
+        """What the function `name`, as "module:function" under analyze.analysis, gives for the trace's scope."""
         if self._cache and (known := self._cache.load(kind, name, *arguments)) is not None:
             return known
         scope = self.scope()
         with self._lock if scope.linked.is_huge else contextlib.nullcontext():
-            found: Answer = resolve_name(f"analyze.analysis.single:{name}")(scope, *arguments)
+            found: Answer = resolve_name(f"analyze.analysis.{name}")(scope, *arguments)
         if self._cache:
             self._cache.store(found, name, *arguments)
         return found
-
-    def table(self, name: str, in_steps: bool) -> pl.DataFrame:
-        return self.answer("frame", pl.DataFrame, name, in_steps)
 
     def whatif(self, wishes: "Wishes") -> Report:
         from analyze.analysis.whatif.report import check_wishes, whatif_report
@@ -78,16 +71,6 @@ class TraceSource:
         check_wishes(wishes)
         with self._naming_the_file():
             return whatif_report(self.scope(), wishes, self.title)
-
-    def rank(self) -> "Rank":
-        from analyze.analysis.compare.ranks.reduction import reduced
-
-        return reduced(self.scope())
-
-    def excerpt(self) -> "TraceExcerpt":
-        from analyze.analysis.excerpt import excerpt_of
-
-        return excerpt_of(self.scope())
 
     def scope(self) -> "Scope":
         with self._lock, self._naming_the_file():
@@ -98,9 +81,6 @@ class TraceSource:
                 self._scope = chosen_scope(linked, self._options, self._rules)
                 weakref.finalize(self, self._scope.forget).atexit = False
             return self._scope
-
-    def tables(self) -> Linked:
-        return self.scope().linked
 
     def finish_storing(self) -> None:
         """The linked trace goes into the cache while answers are computed. Python waits for that at exit, too."""

@@ -37,7 +37,7 @@ class Workers:
     jobs: int = 1
     scheduler: str | None = None
     track: Callable[[Iterator[Rank], int], Iterable[Rank]] = lambda ranks, _: ranks
-    tell: Callable[[str], None] = logging.getLogger("analyze").warning
+    warn: Callable[[str], None] = logging.getLogger("analyze").warning
 
 
 def run_ranks(folder: Path, options: Options, workers: Workers) -> Report:
@@ -53,7 +53,7 @@ def reduce_folder(folder: Path, paths: list[Path], options: Options, workers: Wo
     if workers.scheduler:
         from analyze.run.cluster import reduce_on_cluster  # it loads asyncio, which nothing else needs
 
-        ranks = reduce_on_cluster(paths, options, workers.scheduler, workers.tell)
+        ranks = reduce_on_cluster(paths, options, workers.scheduler, workers.warn)
     else:
         ranks = reduce_locally(paths, options, workers.jobs)
     with contextlib.closing(ranks):  # so that the workers stop at once on an error

@@ -5,6 +5,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from analyze.model.options import Options
 from analyze.report.model import Coverage, Figure, Overview, Pointer, Report, Table, TraceDetails
 from analyze.report.per_step import with_per_step
@@ -15,12 +17,14 @@ from analyze.run.pipeline import TraceSource, Watch, unwatched
 
 class TraceReport(Report):
     def __init__(self, source: TraceSource, title: str) -> None:
-        self._source, self._coverage = source, source.answer("coverage", Coverage)
+        self._answer, self._coverage = source.answer, source.answer("tables:coverage", Coverage)
         self.kind, self.title, self.warnings = "trace", title, self._coverage.warnings
-        declared = [schema for name, schema in schemas("trace").items() if name != "summary"]
-        self.tables = {one.name: Table(one, partial(source.table, one.name, False)) for one in declared}
-        steady = {one.name: Table(one, partial(source.table, one.name, True)) for one in declared}
-        self.steady_tables = {} if self._coverage.is_all_in_steps else steady
+        self.tables = self._tables("tables:table")
+        self.steady_tables = {} if self._coverage.is_all_in_steps else self._tables("tables:table_in_steps")
+
+    def _tables(self, function: str) -> dict[str, Table]:
+        declared = (schema for name, schema in schemas("trace").items() if name != "summary")
+        return {one.name: Table(one, partial(self._answer, function, pl.DataFrame, one.name)) for one in declared}
 
     @property
     def steps(self) -> int:
@@ -28,7 +32,7 @@ class TraceReport(Report):
 
     @cached_property
     def summary(self) -> dict[str, Any]:  # type: ignore[override]
-        return {"trace": self.title} | self._source.answer("summary", dict[str, Any])
+        return {"trace": self.title} | self._answer("summary:summary_values", dict[str, Any])
 
     @cached_property
     def verdict(self) -> str:  # type: ignore[override]
@@ -36,19 +40,19 @@ class TraceReport(Report):
 
     @cached_property
     def headline(self) -> list[Figure]:  # type: ignore[override]
-        return self._source.answer("overview", Overview).headline
+        return self._answer("headline:overview_of", Overview).headline
 
     @cached_property
     def notes(self) -> list[str]:  # type: ignore[override]
-        return self._source.answer("overview", Overview).notes
+        return self._answer("headline:overview_of", Overview).notes
 
     @cached_property
     def details(self) -> TraceDetails:  # type: ignore[override]
-        return self._source.answer("details", TraceDetails)
+        return self._answer("summary:details", TraceDetails)
 
     @cached_property
     def pointers(self) -> dict[str, Pointer]:  # type: ignore[override]
-        return self._source.answer("pointers", dict[str, Pointer])
+        return self._answer("findings.advice:evidence_pointers", dict[str, Pointer])
 
     def prepare(self, tables: Sequence[Table]) -> None:
         """polars and numpy release the GIL, so these overlap with the replay, which the summary and findings need."""

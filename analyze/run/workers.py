@@ -6,6 +6,7 @@ from concurrent.futures import BrokenExecutor
 from pathlib import Path
 
 from analyze.analysis.compare.ranks.rank import Rank
+from analyze.analysis.compare.ranks.reduction import reduced
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
 from analyze.read.processes import Processes
@@ -15,7 +16,8 @@ from analyze.run.pipeline import TraceSource
 
 def reduce_rank(path: Path, options: Options) -> Rank:
     try:
-        return TraceSource(path, options, use_cache=False, jobs=1).rank()
+        source = TraceSource(path, options, use_cache=False, jobs=1)
+        return reduced(source.scope())
     except AnalyzeError as error:
         return Rank(error=files.without_folders(error, path).removeprefix(f"{files.label(path)}: "))
 

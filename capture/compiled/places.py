@@ -16,7 +16,7 @@ _ON_NODE = "_kinetoscope_place"
 
 
 class Unknown(Exception):
-    """The module cannot be told."""
+    """The module is unknown."""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def language_pass(server, batch, queries, keys, logits=1000, shapes=True, **how)
     server.sync("cudaStreamSynchronize")
 
 
-def test_generate_is_told_from_its_shapes(tmp_path):
+def test_generate_is_detected_from_its_shapes(tmp_path):
     server = Server()
     language_pass(server, 4, 100, 100)
     for keys in (101, 102):
@@ -143,7 +143,7 @@ def test_sampling_tells_passes_and_their_layers_apart_with_no_ops_at_all(tmp_pat
     assert (result.table("iterations")["kind"].to_list(), result.summary["layers"]) == (["prefill", *2 * ["decode"]], 3)
 
 
-def test_an_engines_prefill_that_was_cut_before_its_sampling_is_told_by_its_logits(tmp_path):
+def test_an_engines_prefill_that_was_cut_before_its_sampling_is_detected_by_its_logits(tmp_path):
     server = Server()
     for op, kernel, gpu, dims in server.work(rows=900, requests=3):
         server.launch(op, kernel, gpu, dims)

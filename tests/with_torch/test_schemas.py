@@ -46,7 +46,7 @@ def test_positions_name_the_right_arguments():
             assert names[positions[key]] in NAMES[key], (str(schema), key)
             checked += 1
         for key, wanted in AMONG.items():
-            if "addend" not in positions:  # there the dtype is told by the number of scalars
+            if "addend" not in positions:  # there the dtype follows from the number of scalars
                 found = {at for at, name in enumerate(names) if name in wanted}
                 assert found <= set(positions.get(key, ())), (str(schema), key)
     assert checked > 100

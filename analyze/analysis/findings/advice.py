@@ -11,6 +11,7 @@ from analyze.analysis.common import LEAST_SHARE
 from analyze.analysis.findings.finding import Finding, Place, findings_of
 from analyze.analysis.findings.plan import PlannedFix, make_plan
 from analyze.analysis.findings.proofs import Proof, first_shown, pointer
+from analyze.analysis.lacks import lacks_of
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import Replays, StepModel, step_model
 from analyze.analysis.scope import Scope, once_for_steps
@@ -136,4 +137,5 @@ def findings_table(scope: Scope) -> pl.DataFrame:
 
 
 def evidence_pointers(scope: Scope) -> dict[str, Pointer]:
-    return {code: pointer(scope, proof) for code, proof in _listed(scope)[1].items() if proof}
+    proofs = {} if lacks_of(scope).missing else _listed(scope)[1]
+    return {code: pointer(scope, proof) for code, proof in proofs.items() if proof}

@@ -13,7 +13,7 @@ from analyze.analysis.whatif.device import USUAL_PRECISION, peaks_of
 from analyze.costs.hardware import Hardware
 from analyze.model.vocabulary import MFU_SIGNS, ROUGH, UPPER_BOUND, MfuKind
 from analyze.model.words import duration, number, percent, sentences
-from analyze.report.model import Figure
+from analyze.report.model import Figure, in_us
 
 _NO_CHANGE = 0.0005  # of the step: it would be printed as 0.0%
 _WAITS = {
@@ -30,9 +30,9 @@ def figures(
     ideal_ns = ratio(usage.ideal_ns, scope.device_steps)
     at_new_peak = _ideal_ratio(usage, target, recasts)
     values = {
-        "step_us": round(step_model(scope).traced_ns / 1000, 3),
-        "baseline_step_us": round(before_ns / 1000, 3),
-        "predicted_step_us": round(after_ns / 1000, 3),
+        "step_us": in_us(step_model(scope).traced_ns),
+        "baseline_step_us": in_us(before_ns),
+        "predicted_step_us": in_us(after_ns),
         "change": ratio(after_ns - before_ns, before_ns),
         "baseline_mfu": ratio(ideal_ns, before_ns),
         "predicted_mfu": ratio(ideal_ns and at_new_peak and ideal_ns * at_new_peak, after_ns),

@@ -24,7 +24,7 @@ from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import ESTIMATE, ROUGH, UPPER_BOUND
 from analyze.model.wishes import Rescaling, Wishes
 from analyze.model.words import UNKNOWN, counted, percent, sentences
-from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
+from analyze.report.model import Figure, Report, empty_report, in_us, summary_of, tables_of
 from analyze.report.schema import no_such
 
 _CHANGES = dict.fromkeys(("what", "effect"), pl.String) | dict.fromkeys(
@@ -72,7 +72,7 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
         "trace": title,
         "missing": None,
         "changes": " ".join(item.what for item in asked) or None,
-        "replayed_step_us": round(model.replayed_ns / 1000, 3),
+        "replayed_step_us": in_us(model.replayed_ns),
         "estimate": ROUGH if target else UPPER_BOUND if is_upper_bound else ESTIMATE,
         "baseline_limit": limit(path, "unprofiled_ns"),
         "predicted_limit": limit(path, "per_step_ns"),

@@ -105,7 +105,7 @@ def _with_hints(replays: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
     name_ids = trace.ranges["name_id"].unique()
     batches = map(batch_of, trace.names.gather(name_ids))
     tokens = pl.Series("hint", [batch.tokens if batch else None for batch in batches], dtype=pl.Int64)
-    passes = trace.ranges.join(pl.DataFrame([name_ids, tokens]).drop_nulls(), on="name_id")
+    iterations = trace.ranges.join(pl.DataFrame([name_ids, tokens]).drop_nulls(), on="name_id")
     runs = trace.ranges.filter(pl.col("kind") == "graph_run")
 
     def around(ranges: pl.DataFrame) -> pl.Series:
@@ -114,7 +114,7 @@ def _with_hints(replays: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
         return nested.spans["hint"].gather(nullable(found))
 
     numbered = runs.with_columns(hint=run_numbers(trace.names.gather(runs["name_id"])))
-    return replays.with_columns(tokens=around(passes), number=around(numbered))
+    return replays.with_columns(tokens=around(iterations), number=around(numbered))
 
 
 def _pair_table(replays: pl.DataFrame, fits: list[Fit | None]) -> pl.DataFrame:

@@ -1,5 +1,0 @@
-"""TOML on every supported Python."""
-
-from tomli import loads
-
-__all__ = ["loads"]
