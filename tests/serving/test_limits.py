@@ -280,3 +280,13 @@ def test_under_speculative_decoding_the_rate_of_output_tokens_is_unknown(tmp_pat
     result = server.load(tmp_path)
     assert [result.summary[key] for key in ("decode_us", "per_token_us", "output_tokens_per_s")] == [GPU_US, None, None]
     assert rows(result, "iteration_batches", "per_token_us") == [(None,)]
+
+
+def test_a_prompt_in_two_chunks_is_one_new_request_and_stalls_all_the_others(tmp_path):
+    server = Server()
+    server.decode(8)
+    for _ in range(2):
+        server.prefill(64)
+    server.decode(9)
+    # Every iteration takes as long. Each of 17 tokens waits for its own, and 8 for the two chunks as well.
+    assert server.load(tmp_path).summary["per_token_us"] == approx((17 + 2 * 8) * GPU_US / 17, abs=0.001)

@@ -63,7 +63,8 @@ def iterations_with_stalls(scope: Scope) -> pl.DataFrame:
     is_prefill = pl.col("kind").eq_missing("prefill")
     opens = ~pl.col("follows") | ~is_prefill.shift(fill_value=False)
     table = iterations.with_columns(wall_ns=pl.col("slot_end") - pl.col("slot_start"), run=opens.cum_sum())
-    table = table.with_columns(before=pl.when("follows").then(_decoding.shift()).first().over("run"))
+    table = table.with_columns(before=pl.when("follows").then(_decoding.shift()))  # from outside the run
+    table = table.with_columns(pl.col("before").first().over("run"))
     new = pl.when(is_prefill).then("requests")
     # A long prompt comes in several chunks, and is in the requests of each.
     joined = pl.when(pl.col("before") > 0).then(new.max().over("run")).otherwise(new.sum().over("run"))
