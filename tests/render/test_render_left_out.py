@@ -9,6 +9,7 @@ import analyze
 from analyze.render.html.payload import Limits, payload
 from analyze.render.xlsx import workbook
 from analyze.report.sql import sql
+from tests.builders import TraceBuilder
 from tests.compare.jobs import MadeJob
 from tests.render.made import alone, as_text, cpu_trace, report_of, table_of
 
@@ -49,3 +50,12 @@ def test_the_first_column_stays_and_so_do_all_that_a_query_asks_for(on_cpu):
     assert as_text(report, "md", "things").startswith("| Op | Duration |\n")
     report = alone(on_cpu, sql(on_cpu, "SELECT op, launches FROM ops"))
     assert as_text(report, "md", "query").startswith("| Op | Launches |\n")
+
+
+def test_the_table_that_a_chart_links_to_is_on_the_page(tmp_path):
+    trace = TraceBuilder()
+    trace.run("aten::mm")
+    trace.memory(3, 400, 400, address=1)  # in no module, so its table has only the row for none
+    page = payload(report_of(trace.load(tmp_path)), Limits())
+    linked = {chart["chart"].table for chart in page["charts"]}
+    assert "memory_peak" in linked and linked <= {table["name"] for table in page["tables"]}

@@ -42,7 +42,7 @@ def payload(report: Report, limits: Limits) -> dict[str, Any]:
     modules, stacks = (forms(report.table(name)) if has_views else [] for name in ("modules", "flame"))
     tables = list(report.tables.values())
     if report.is_whole:
-        cited = {pointer.table for pointer in report.pointers.values()}
+        cited = {one.table for one in report.pointers.values()} | {chart.table for chart in drawn.values()}
         tables = [*(one for one in tables if one.schema.name in cited or not is_empty(one)), report.table("summary")]
     findings = [(one, report.pointers[one.code]) for one in advice_of(report) if one.code in report.pointers]
     return {
