@@ -156,7 +156,7 @@ def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float | st
 
 
 def ranks(folder: PathLike, *, jobs: int = 1, scheduler: str | None = None) -> Result:
-    """One trace per rank, side by side. With `jobs` above 1, a script needs the usual `__main__` guard."""
+    """One trace per rank, side by side. They are read in `jobs` processes, or on a Dask cluster."""
     from analyze.run.several import Workers, run_ranks
 
     path = Path(folder).expanduser()

@@ -193,7 +193,6 @@ def scaling(traces: tuple[Path, ...], sizes: list[float] | None, **flags: Any) -
 @shared.jobs
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the same paths.")
 @shared.table
-@shared.totals
 @shared.output
 @shared.analysis
 def ranks(folder: Path, jobs: int | None, scheduler: str | None, **flags: Any) -> int:
@@ -204,11 +203,9 @@ def ranks(folder: Path, jobs: int | None, scheduler: str | None, **flags: Any) -
       analyze ranks /shared/job/ --scheduler tcp://head:8786 -o ranks.html
     """
     delivery, options = Delivery("ranks", [folder], flags), shared.options_of(flags)
-    from analyze.report.per_step import in_totals
     from analyze.run.several import run_ranks
 
-    result = run_ranks(folder, options, shared.workers(jobs, scheduler))
-    return delivery.deliver(in_totals(result) if flags["totals"] else result)
+    return delivery.deliver(run_ranks(folder, options, shared.workers(jobs, scheduler)))
 
 
 @command_line.command(no_args_is_help=True)

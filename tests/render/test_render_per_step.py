@@ -44,3 +44,4 @@ def test_ranks_are_per_step(run_analyze, tmp_path):
     assert "Ranks, per step" in text and "3.00 ms" not in text and "2.99 ms" not in text
     table = run_analyze("ranks", folder, "-j1", "--table", "ranks", "--format", "md").stdout
     assert "GPU busy, whole trace" in table and "3.29 ms" in table  # 3 × (998 + 100) µs
+    assert run_analyze("ranks", folder, "--totals").returncode == 2  # it would change nothing
