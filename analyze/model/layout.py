@@ -70,3 +70,8 @@ def between_equals(column: str, within: str) -> pl.Expr:
     """The column, with each run of nulls filled if the values on both sides of it agree."""
     before, after = (pl.col(column).fill_null(strategy=side).over(within) for side in ("forward", "backward"))
     return pl.when(before == after).then(before)
+
+
+def first_that_holds(*cases: tuple[pl.Expr, str], otherwise: str | None = None) -> pl.Expr:
+    """The label of the first case whose condition is true."""
+    return pl.coalesce(*(pl.when(holds).then(pl.lit(label)) for holds, label in cases), pl.lit(otherwise, pl.String))

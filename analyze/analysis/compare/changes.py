@@ -6,6 +6,7 @@ from analyze.analysis.common import outer_join, share
 from analyze.analysis.compare.noise import half_width_of
 from analyze.analysis.compare.sides import steady_launches
 from analyze.model.fitted import RUN_TO_RUN
+from analyze.model.layout import first_that_holds
 from analyze.report.model import Report
 
 _SMALLEST_OF_STEP = 0.001  # a smaller change is of no use to anyone, however steady
@@ -100,15 +101,10 @@ class Changes:
         )
         table = self._compare(base, new, keys)
         for prefix, rows in (("base", base), ("new", new)):
-            names = rows.group_by(keys).agg(_listed(pl.col("kernel")).alias(f"{prefix}_kernels"))
+            names = rows.group_by(keys).agg(pl.col("kernel").unique().sort().str.join(" | ").alias(f"{prefix}_kernels"))
             table = table.join(names, on=keys, how="left", nulls_equal=True, maintain_order="left")
-        kept = (
-            pl.when("regrouped")
-            .then(pl.lit("other ops"))
-            .when(pl.col("base_kernels") == pl.col("new_kernels"))
-            .then(pl.lit("same kernels"))
-            .otherwise(pl.lit("other kernels"))
-        )
+        same = pl.col("base_kernels") == pl.col("new_kernels")
+        kept = first_that_holds((pl.col("regrouped"), "other ops"), (same, "same kernels"), otherwise="other kernels")
         return table.with_columns(status=_status(kept))
 
     def shapes(self) -> pl.DataFrame:
@@ -187,17 +183,8 @@ def _per_step(rows: pl.DataFrame, keys: list[str], steps: int, side: str) -> pl.
 
 
 def _status(in_both: pl.Expr) -> pl.Expr:
-    return (
-        pl.when(pl.col("base_launches") == 0)
-        .then(pl.lit("new"))
-        .when(pl.col("new_launches") == 0)
-        .then(pl.lit("vanished"))
-        .otherwise(in_both)
-    )
-
-
-def _listed(names: pl.Expr) -> pl.Expr:
-    return names.unique().sort().str.join(" | ")
+    in_one = first_that_holds((pl.col("base_launches") == 0, "new"), (pl.col("new_launches") == 0, "vanished"))
+    return in_one.fill_null(in_both)
 
 
 def _by_change(table: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

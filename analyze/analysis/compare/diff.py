@@ -11,6 +11,7 @@ from analyze.analysis.compare.comparison import TracePair, change_of, figure_val
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
 from analyze.analysis.compare.sides import per_step, step_activities, stops
 from analyze.analysis.compare.verdict import verdict_sentence
+from analyze.model.layout import first_that_holds
 from analyze.model.notices import Notice, notice
 from analyze.model.words import duration, number, percent, sentences, size
 from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
@@ -134,9 +135,8 @@ def _findings(base: Report, new: Report) -> pl.DataFrame:
         )
         for report, name in ((base, "base"), (new, "new"))
     )
-    status = (
-        pl.when(pl.col("base").is_null()).then(pl.lit("came")).when(pl.col("new").is_null()).then(pl.lit("went"))
-    ).otherwise(pl.lit("stayed"))
+    came, went = pl.col("base").is_null(), pl.col("new").is_null()
+    status = first_that_holds((came, "came"), (went, "went"), otherwise="stayed")
     table = outer_join(["code", "title"], *sides).with_columns(status=status)
     return table.sort(pl.col("status") == "stayed", -pl.max_horizontal("base_us", "new_us"), "code", nulls_last=True)
 

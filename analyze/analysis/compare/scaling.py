@@ -7,6 +7,7 @@ import polars as pl
 from analyze.analysis.common import rank_in, share
 from analyze.analysis.compare.sides import lacks, per_step, step_activities
 from analyze.model.errors import AnalyzeError
+from analyze.model.layout import first_that_holds
 from analyze.model.words import duration, number
 from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
 from analyze.report.query import named_warnings
@@ -41,17 +42,16 @@ def scaling_report(reports: list[Report], sizes: list[float] | None) -> Report:
         known = {"traces": len(reports), "basis": basis, "verdict": verdict}
         return empty_report("scaling", "Scaling", verdict, known, named_warnings(reports))
     by_size = sorted(zip(map(float, sizes), reports, strict=True), key=lambda pair: pair[0])
-    regime = (
-        pl.when(_exponent < _LINEAR_FROM)
-        .then(pl.lit("launch_bound"))
-        .when(_exponent < _QUADRATIC_FROM)
-        .then(pl.lit("linear"))
+    regime = first_that_holds(
+        (_exponent < _LINEAR_FROM, "launch_bound"),
+        (_exponent < _QUADRATIC_FROM, "linear"),
+        (_exponent.is_not_null(), "quadratic"),
     )
     table = (
         pl.DataFrame([_size_row(size, report, basis) for size, report in by_size], infer_schema_length=None)
         .cast({"mfu": pl.Float64, "step_idle_share": pl.Float64, "peak_allocated_bytes": pl.Int64})
         .with_columns(_growth(pl.col("step_us")))
-        .with_columns(regime=regime.when(_exponent.is_not_null()).then(pl.lit("quadratic")))
+        .with_columns(regime=regime)
     )
     growth = _growth_table(by_size, table)
     last = table.row(-1, named=True)

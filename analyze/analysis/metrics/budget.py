@@ -6,6 +6,7 @@ from analyze.analysis.common import IS_COMMUNICATION, IS_KERNEL, IS_MODEL_WORK, 
 from analyze.analysis.metrics.idle import idle_ns, idle_table
 from analyze.analysis.metrics.utilization import Utilization, utilization
 from analyze.analysis.scope import Scope
+from analyze.model.layout import first_that_holds
 from analyze.model.vocabulary import (
     IDLE_PREFIX,
     INEFFICIENCY_OF,
@@ -48,19 +49,13 @@ def _wall_time_by_use(scope: Scope, usage: Utilization) -> dict[str, float]:
     if usage.is_from_shapes and usage.ideal_ns is not None:
         counted = usage.work.drop_nulls("flops")["matrix_op"]
         in_ideal_time = pl.col("matrix_op").is_in(counted.implode()).fill_null(False)
-    use = (
-        pl.when(IS_COMMUNICATION)
-        .then(pl.lit("communication"))
-        .when(~IS_KERNEL)
-        .then(pl.lit("copies"))
-        .when(IS_RERUN)
-        .then(pl.lit("recompute"))
-        .when(~pl.col("class").is_in(MATRIX_CLASSES) | IS_OPTIMIZER)
-        .then(pl.lit("other"))
-        .when(in_ideal_time)
-        .then(pl.col("class").cast(pl.String))
-        .otherwise(pl.lit("unknown"))
-    )
+    use = first_that_holds(
+        (IS_COMMUNICATION, "communication"),
+        (~IS_KERNEL, "copies"),
+        (IS_RERUN, "recompute"),
+        (~pl.col("class").is_in(MATRIX_CLASSES) | IS_OPTIMIZER, "other"),
+        (~in_ideal_time, "unknown"),
+    ).fill_null(pl.col("class").cast(pl.String))
     return dict(scope.launches.select(scope.wall_ns, use=use).group_by("use").agg(pl.col("wall_ns").sum()).rows())
 
 

@@ -9,7 +9,7 @@ from analyze.analysis.metrics.waiting import SHORTEST_SILENCE_NS
 from analyze.analysis.scope import Scope, once, once_for_steps
 from analyze.model.indices import nullable, only_where
 from analyze.model.intervals import Intervals
-from analyze.model.layout import NEVER, look_up
+from analyze.model.layout import NEVER, first_that_holds, look_up
 from analyze.model.vocabulary import HOST_CAUSES, IDLE_CAUSES
 
 _UNEXPLAINED_NS = 1_000_000  # no launch takes this long to reach an idle GPU
@@ -82,12 +82,10 @@ def _pieces(gpu: DeviceActivity, launches: pl.DataFrame, stalls: pl.DataFrame, u
     parts.append(waits_for_host.frame())
     has_dependencies = gpu.events["stream"].n_unique() > 1 or bool((stalls["cause"] == "stream_wait").any())
     waited = pl.col("gap_end") - pl.col("issued")
-    why = (
-        pl.when((waited > LONGEST_DELAY_NS) & pl.col("before").is_not_null() & has_dependencies)
-        .then(pl.lit("stream_wait"))
-        .when(waited > _UNEXPLAINED_NS)  # though another device is busy
-        .then(pl.lit("unrecorded"))
-        .otherwise(pl.lit("launch_latency"))
+    why = first_that_holds(
+        ((waited > LONGEST_DELAY_NS) & pl.col("before").is_not_null() & has_dependencies, "stream_wait"),
+        (waited > _UNEXPLAINED_NS, "unrecorded"),  # though another device is busy
+        otherwise="launch_latency",
     )
     queued = gaps.filter(pl.col("issued") < pl.col("gap_end")).select(start="issued", end="gap_end", cause=why)
     if unrecorded.length:

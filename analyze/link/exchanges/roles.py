@@ -6,6 +6,7 @@ from analyze.link.context import Host, Moments
 from analyze.link.exchanges.labels import IS_POINT_TO_POINT
 from analyze.model.forest import Forest
 from analyze.model.indices import Mask, exists, is_marked, take
+from analyze.model.layout import first_that_holds
 from analyze.model.trace import SPANS
 from analyze.model.vocabulary import MODEL_PHASES
 
@@ -43,12 +44,11 @@ def role_by_use(workload: str, has_experts: bool) -> pl.Expr:
     between_stages = IS_POINT_TO_POINT & outside_model & pl.col("has_direction")
     # The other kinds of parallelism move what a projection takes or makes, and never attention's own tensors.
     splits_sequence = pl.col("is_beside_attention") & (_operation != "all_reduce") & carries_tensors
-    first_that_holds = (
+    role = first_that_holds(
         (pl.col("in_data_parallel") | after_backward, "dp"),
         (splits_sequence, "context"),
         (between_stages, "pp"),
         ((_operation == "all_to_all") & has_experts, "ep"),
         (in_layers, "tp"),
     )
-    roles = (pl.when(holds).then(pl.lit(role)) for holds, role in first_that_holds)
-    return pl.coalesce(pl.col("kernel_role").cast(pl.String), *roles)
+    return pl.coalesce(pl.col("kernel_role").cast(pl.String), role)

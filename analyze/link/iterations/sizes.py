@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.costs.ops import MATRIX_COSTS, costs_of
 from analyze.model.inputs import Inputs
-from analyze.model.layout import LARGEST, Layout
+from analyze.model.layout import LARGEST, Layout, first_that_holds
 from analyze.model.linked import BATCH
 
 _SIZES = Layout(
@@ -62,17 +62,12 @@ def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
     """A decode computes one token for each request. Only an annotation distinguishes a mixed batch from a prefill."""
     has_past = (pl.col("keys") > tokens).fill_null(False) | pl.col("samples")
     looks_like_decode = pl.col("has_decode_kernel") | (pl.col("writes_cache") & (pl.col("is_thin") | "is_replayed"))
-    return (
-        pl.when("has_encoder")
-        .then(pl.lit("prefill"))
-        .when((tokens == requests) & has_past)
-        .then(pl.lit("decode"))
-        .when(tokens > requests)
-        .then(pl.lit("prefill"))
-        .when(pl.col("samples") & looks_like_decode)
-        .then(pl.lit("decode"))
-        .when("samples")
-        .then(pl.lit("prefill"))
+    return first_that_holds(
+        (pl.col("has_encoder"), "prefill"),
+        ((tokens == requests) & has_past, "decode"),
+        (tokens > requests, "prefill"),
+        (pl.col("samples") & looks_like_decode, "decode"),
+        (pl.col("samples"), "prefill"),
     )
 
 

@@ -8,6 +8,7 @@ from analyze.analysis.common import share, summable
 from analyze.analysis.compare.ranks.job import Job
 from analyze.analysis.compare.ranks.rank import gathered
 from analyze.analysis.compare.ranks.stragglers import Stragglers
+from analyze.model.layout import first_that_holds
 from analyze.model.vocabulary import FOR_THE_HOST, IDLE_PREFIX, OUTSIDE_OPS
 
 LATE_START = "entering the step late"
@@ -58,17 +59,10 @@ class Causes:
         self.places = pl.concat([listed, as_places], how="diagonal")
         for more in (_place_names(places), self._slowdowns()):
             table = table.join(more, on="member", how="left", maintain_order="left")
-        is_slower = (pl.col("side") == "gpu") & (pl.col("like_delta_ns") >= _EXPLAINS * pl.col("excess_ns"))
-        self.table = table.with_columns(
-            cause=pl.when(pl.col("activity") == LATE_START)
-            .then(pl.lit("late_start"))
-            .when(is_slower)
-            .then(pl.lit("slower_kernels"))
-            .when(pl.col("side") == "gpu")
-            .then(pl.lit("gpu_work"))
-            .otherwise("side"),
-            slowdown=pl.when(is_slower).then("slowdown"),
-        )
+        is_late, is_gpu = pl.col("activity") == LATE_START, pl.col("side") == "gpu"
+        is_slower = is_gpu & (pl.col("like_delta_ns") >= _EXPLAINS * pl.col("excess_ns"))
+        cause = first_that_holds((is_late, "late_start"), (is_slower, "slower_kernels"), (is_gpu, "gpu_work"))
+        self.table = table.with_columns(cause=pl.coalesce(cause, "side"), slowdown=pl.when(is_slower).then("slowdown"))
 
     def _with_job_times(self, activities: pl.DataFrame) -> pl.DataFrame:
         """What only the whole job shows: the late start, and how much of the communication held the rank."""
