@@ -44,8 +44,6 @@ GPU_EVENTS = Layout(
     correlation=(pl.Int64, "the number that it shares with its launch"),
     bytes=(pl.Int64, "what a copy, memset or collective moved"),
     collective_id=(ID, "its collective, in `collectives`"),
-    graph_id=(pl.Int64, "the graph that replayed it, where the trace says"),
-    graph_node_id=(pl.Int64, "its node in that graph"),
     blocks=(pl.Int64, "the thread blocks in a kernel's grid, where the trace says"),
 )
 SYNCS = Layout(
@@ -79,9 +77,6 @@ COLLECTIVES = Layout(
     comms_id=(pl.String, "an id that the same call has on every rank"),
 )
 COMPILED_KERNELS = Layout(
-    kernel_name=(pl.String, "Inductor's name for the kernel"),
-    kernel_hash=(pl.String, "the hash of its source, which also names its file"),
-    backend=(pl.String, "what generated it, such as triton"),
     flops=(pl.Float64, "Inductor's count for one launch, where it was asked for"),
     bytes=(pl.Float64, "the same for bytes"),
     block_size=(pl.Int64, "elements or rows that one thread block takes, if its grid has one axis"),

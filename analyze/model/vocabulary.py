@@ -53,24 +53,8 @@ IDLE_CAUSES = {
     "unrecorded": "launched work or the host was waiting for GPU work that is not in the file",
     "unknown": "the trace does not show why: a launch record is missing",
 }
-# What the host can be doing that holds the GPU up. Most are idle causes too.
-STALL_CAUSES = (
-    "allocator",
-    "communication",
-    "compile",
-    "dataloader",
-    "no_requests",
-    "optimizer",
-    "profiler",
-    "queue_full",
-    "scheduler",
-    "stream_wait",
-    "sync",
-)
 
-# Of those, the ones that go at their own pace: neither a profiler nor fewer launches change them.
-OWN_PACE = ("dataloader", "compile", "allocator", "communication", "no_requests")
-# Where the host is in several at once, the first is its activity.
+# The idle causes that are the host's doing. Where it is in several at once, the first is its activity.
 HOST_CAUSES = (
     "no_requests",
     "dataloader",
@@ -82,15 +66,17 @@ HOST_CAUSES = (
     "communication",
     "scheduler",
 )
+# What the host can be doing that holds the GPU up.
+STALL_CAUSES = tuple(sorted((*HOST_CAUSES, "queue_full", "stream_wait")))
+# Of those, the ones that go at their own pace: neither a profiler nor fewer launches change them.
+OWN_PACE = ("dataloader", "compile", "allocator", "communication", "no_requests")
 
 # What names say. The patterns for each label, and what it means, are in the data files of analyze/names.
 GPU_KINDS = ("kernel", "copy", "memset")
+KERNEL_LAUNCHES = ("multi_device_launch", "kernel_launch", "graph_launch")
+LAUNCHING_CALLS = (*KERNEL_LAUNCHES, "blocking_copy", "other_launch")
 CALL_KINDS = (
-    "multi_device_launch",
-    "kernel_launch",
-    "graph_launch",
-    "blocking_copy",
-    "other_launch",
+    *LAUNCHING_CALLS,
     "begin_capture",
     "end_capture",
     "load",
@@ -102,8 +88,6 @@ CALL_KINDS = (
     "stream_wait",
     "event_record",
 )
-KERNEL_LAUNCHES = ("multi_device_launch", "kernel_launch", "graph_launch")
-LAUNCHING_CALLS = (*KERNEL_LAUNCHES, "blocking_copy", "other_launch")
 BLOCKING_CALLS = ("blocking_copy", "device_sync", "event_sync", "sync")
 RANGE_KINDS = (
     "step",

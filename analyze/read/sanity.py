@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from analyze.model.words import number
 
 Faults = Counter[str]  # how often each impossible thing was found, keyed by its description
 
+_ON_HOST = ("ops", "ranges", "frames", "calls", "overhead")
 _MICROSECOND, _SECOND = 10**3, 10**9
 _NEARLY_NOTHING = 3 * _MICROSECOND  # a kernel that takes this long at one time can take under 1 µs at another
 _STRAY_DISTANCE = 3600 * _SECOND  # no recording pauses for an hour
@@ -59,20 +60,9 @@ def settle_times(trace: Trace, importer_faults: Faults) -> Trace:
     period = _plausible_period(trace)
     sound_end = pl.when(period.is_placed & ~period.is_runaway).then(_end).max()
     latest_end = max(spans.select(sound_end).item() or period.last for spans in _span_tables(trace))
-
-    def on_host(spans: pl.DataFrame) -> pl.DataFrame:
-        return _settle_host(spans, period, latest_end, faults)
-
-    settled = replace(
-        trace,
-        ops=on_host(trace.ops),
-        ranges=on_host(trace.ranges),
-        frames=on_host(trace.frames),
-        calls=on_host(trace.calls),
-        overhead=on_host(trace.overhead),
-        gpu=_settle_gpu(trace.gpu, period, faults),
-        memory=trace.memory.filter(period.is_placed & pl.col("change").is_not_null()),
-    )
+    tables: dict[str, Any] = {name: _settle_host(getattr(trace, name), period, latest_end, faults) for name in _ON_HOST}
+    memory = trace.memory.filter(period.is_placed & pl.col("change").is_not_null())
+    settled = replace(trace, **tables, gpu=_settle_gpu(trace.gpu, period, faults), memory=memory)
     faults["memory records with no usable time or size, left out"] = trace.memory.height - settled.memory.height
     faults["kernels that outlast later ones on their own stream, kept as recorded"] = _overruns(settled.gpu)
     found = [f"{what} ({number(count)})" for what, count in faults.items() if count > 0]
@@ -82,7 +72,7 @@ def settle_times(trace: Trace, importer_faults: Faults) -> Trace:
 
 
 def _span_tables(trace: Trace) -> list[pl.DataFrame]:
-    return [trace.ops, trace.ranges, trace.frames, trace.calls, trace.overhead, trace.gpu]
+    return [getattr(trace, name) for name in (*_ON_HOST, "gpu")]
 
 
 def _settle_host(spans: pl.DataFrame, period: _Period, latest_end: int, faults: Faults) -> pl.DataFrame:

@@ -39,14 +39,6 @@ def test_sync_records(tmp_path):
     assert (result.summary["gpu_events"], result.summary["window_us"]) == (1, 10)  # they are not work
 
 
-def test_graph_ids(tmp_path):
-    trace = TraceBuilder()
-    trace.kernel("eager", 2, 1, launch=0, **{"graph id": 0, "graph node id": 0})
-    trace.kernel("replayed", 6, 1, correlation=trace.call("cudaGraphLaunch", 4), **{"graph id": 2, "graph node id": 9})
-    launches = linked(trace.write(tmp_path / "trace.json")).launches
-    assert launches.select("graph", "graph_id", "graph_node_id").rows() == [(False, None, None), (True, 2, 9)]
-
-
 def test_a_collective_on_a_host_op(tmp_path):
     trace = TraceBuilder()
     trace.event("cpu_op", "record_param_comms", 0, 5, **SEND)
@@ -74,7 +66,7 @@ def test_inductors_arguments_and_rocms_kernel_name(tmp_path):
     trace.event("cuda_runtime", "hipModuleLaunchKernel", 1, 2, correlation=1, kernel="triton_0_impl")
     tables = linked(trace.write(tmp_path / "trace.json"))
     kernel = tables.compiled_kernels.row(tables.ops["compiled_id"].item())
-    assert kernel == ("triton_0", "abc", "triton", 2048, 5e8, 16)
+    assert kernel == (2048, 5e8, 16)
     assert (tables.names[tables.calls["kernel_name_id"].item()], tables.calls["op_id"].item()) == ("triton_0_impl", 0)
 
 
@@ -85,7 +77,7 @@ def test_arguments_of_an_odd_type_are_unknown_and_no_damage(tmp_path):
     tables = linked(trace.write(tmp_path / "trace.json"))
     assert tables.notices == []
     assert tables.collectives.select("group_sequence", "target_rank").row(0) == (None, None)
-    assert (tables.compiled_kernels["flops"].item(), *tables.launches["graph_id", "blocks"].row(0)) == (None,) * 3
+    assert (tables.compiled_kernels["flops"].item(), tables.launches["blocks"].item()) == (None, None)
 
 
 def test_an_end_record_in_a_later_chunk_closes_its_span_and_brings_its_arguments(tmp_path):

@@ -8,8 +8,8 @@ import polars as pl
 
 from analyze.link.modules.from_frameworks import CALLS
 from analyze.link.modules.tree import prefixes
-from analyze.model.compiler import CompiledCall
 from analyze.model.forest import Forest
+from analyze.model.header import CompiledCall
 from analyze.model.indices import Mask, exists, take
 from analyze.model.named import NamedTrace
 from analyze.names.ranges import run_numbers

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from analyze.model.compiler import CompiledCall, CompilerRecord
+from analyze.model.header import CompiledCall, CompilerRecord
 from analyze.read.kineto.values import as_list, as_object, as_text, as_whole
 
 

@@ -38,12 +38,12 @@ class Copier:
         """Events with commas between them, a chunk at a time. A trace that is alone has no `placing`."""
         document, cutter = Document(blocks, jobs=1), Cutter(excerpt)
         about_rows: list[tuple[Event, bytes]] = []
-        for chunk in document.as_written():
-            about_rows += [(event, text) for event, text in chunk if event.ph == "M"]
+        for chunk in document.decoded(keeps_text=True):
+            about_rows += [(event, text) for event, text in chunk.written if event.ph == "M"]
             yield from self._joined(
                 [
                     self._copy(event, text, piece, excerpt, placing)
-                    for event, text in chunk
+                    for event, text in chunk.written
                     if event.ph != "M"
                     for piece in cutter.pieces(event, text)
                 ]

@@ -78,11 +78,10 @@ def collective_table(collectives: Pool) -> pl.DataFrame:
 
 def compiled_table(compiled: Pool) -> pl.DataFrame:
     rows = []
-    for key in compiled:
-        name, source_hash, backend, flops, gigabytes, settings = _values(key)
+    for flops, gigabytes, settings in map(_values, compiled):
         counts = (_amount(flops, 1), _amount(gigabytes, _BYTES_PER_GB))
         block = _ONE_AXIS_BLOCK.match(str(settings))
-        rows.append((_text(name), _text(source_hash), _text(backend), *counts, block and int(block[1])))
+        rows.append((*counts, block and int(block[1])))
     return COMPILED_KERNELS.from_rows(rows)
 
 

@@ -10,8 +10,6 @@ from analyze.read import foreign, limits
 from analyze.read.kineto import refusals
 from analyze.read.kineto.boundaries import IncompleteError, late_cut, strict_value
 from analyze.read.kineto.chunk import Decoded, decode_chunk
-from analyze.read.kineto.events import Event
-from analyze.read.kineto.packing import PackedEvents
 from analyze.read.kineto.workers import decode_ahead
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -23,7 +21,7 @@ _HEADER_TOO_LONG = (
 
 
 class Document:
-    """The attributes are complete once `events` is used up."""
+    """The attributes are complete once `decoded` is used up."""
 
     def __init__(self, blocks: Iterator[bytes], jobs: int) -> None:
         self._blocks = blocks
@@ -42,14 +40,8 @@ class Document:
     def closed_tail(self) -> bytes:
         return self.tail if self.is_whole else self.tail + b"}"
 
-    def events(self) -> Iterator[PackedEvents]:
-        return (decoded.events for decoded in self._decoded(keeps_text=False))
-
-    def as_written(self) -> Iterator[list[tuple[Event, bytes]]]:
-        """Each event with its text, repaired where that was broken."""
-        return (decoded.written for decoded in self._decoded(keeps_text=True))
-
-    def _decoded(self, keeps_text: bool) -> Iterator[Decoded]:
+    def decoded(self, keeps_text: bool = False) -> Iterator[Decoded]:
+        """A chunk at a time. Text that is kept is repaired where it was broken."""
         carried, jobs = b"", 1 if keeps_text else self._jobs
         with contextlib.closing(decode_ahead(self._chunks(self._skip_head()), jobs)) as chunks:
             for chunk, ready in chunks:

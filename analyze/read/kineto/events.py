@@ -77,9 +77,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     target_rank: msgspec.Raw = msgspec.field(default=ABSENT, name="Dst Rank")
     group_sequence: msgspec.Raw = msgspec.field(default=ABSENT, name="Seq")
     comms_id: msgspec.Raw = msgspec.field(default=ABSENT, name="Comms Id")
-    kernel_name: msgspec.Raw = ABSENT
     kernel_hash: msgspec.Raw = ABSENT
-    kernel_backend: msgspec.Raw = ABSENT
     kernel_flop: msgspec.Raw = ABSENT
     kernel_num_gb: msgspec.Raw = ABSENT
     kernel_kwargs: msgspec.Raw = ABSENT
@@ -89,7 +87,6 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     source_kind: Any = msgspec.field(default=None, name="src kind")
     target_kind: Any = msgspec.field(default=None, name="dst kind")
     launched_kernel: Any = msgspec.field(default=None, name="kernel")
-    graph_id: Any = msgspec.field(default=NULL, name="graph id")
     graph_node_id: Any = msgspec.field(default=NULL, name="graph node id")
     recorded_event: Any = msgspec.field(default=NULL, name="event_id")
     awaited_event: Any = msgspec.field(default=NULL, name="wait_on_cuda_event_id")

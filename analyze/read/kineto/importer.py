@@ -34,8 +34,8 @@ def holds_events(start: bytes) -> bool:
 def read(blocks: Iterator[bytes], source: Source, jobs: int | None) -> tuple[Trace, Faults]:
     document, builder = Document(blocks, jobs or cores()), TableBuilder()
     try:
-        for events in document.events():
-            builder.add(events)
+        for chunk in document.decoded():
+            builder.add(chunk.events)
     except UnreadableError as error:
         raise source.damage_error() or error from None
     is_whole = document.is_whole

@@ -29,7 +29,7 @@ CELLS = {
     "frames": _SPAN,
     "overhead": _SPAN,
     "calls": (*_SPAN, "correlation", "kernel_name_id"),
-    "gpu": (*_SPAN, "kind", "correlation", "bytes", "collective_id", "graph_id", "graph_node_id", "grid"),
+    "gpu": (*_SPAN, "kind", "correlation", "bytes", "collective_id", "grid"),
     "syncs": (*_SPAN, "correlation", "event_id", "awaited_stream", "awaited_correlation"),
     "memory": ("track", "device", "change", "address", "allocated", "reserved"),
     "out_of_memory": ("track",),
@@ -165,8 +165,6 @@ class _Packer:
                     args.correlation,
                     args.copied,
                     NULL if args.collective is None else self._collective(args),
-                    args.graph_id,
-                    args.graph_node_id,
                     grids[bytes(args.grid)],
                 )
             elif kind == _RANGE:
@@ -222,8 +220,7 @@ class _Packer:
 
     def _compiled(self, args: Args) -> int:
         """`details.compiled_table` takes this key apart."""
-        fields = (args.kernel_name, args.kernel_hash, args.kernel_backend, args.kernel_flop, args.kernel_num_gb)
-        return self.pools["compiled"][SEPARATOR.join((*fields, args.kernel_kwargs))]
+        return self.pools["compiled"][SEPARATOR.join((args.kernel_flop, args.kernel_num_gb, args.kernel_kwargs))]
 
 
 def _nanoseconds(length_us: float | None) -> int:

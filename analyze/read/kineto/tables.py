@@ -105,7 +105,6 @@ class TableBuilder:
             end,
             pl.col("kind").replace_strict(_GPU_KINDS, return_dtype=trace.GPU_KIND),
             look_up(details.block_counts(self._pools["grids"]), "grid"),
-            pl.col("graph_id", "graph_node_id").replace(0, None),  # outside graphs they are 0
             bytes=pl.coalesce("bytes", look_up(collectives["message_bytes"], "collective_id")),
         )
         awaited = pl.col("event_id", "awaited_stream", "awaited_correlation")
