@@ -14,7 +14,6 @@ import polars as pl
 
 from analyze.analysis.common import BLOCKS_HOST
 from analyze.analysis.devices import DeviceActivity, device_activities, wall_times
-from analyze.costs.replayed import with_reference_work
 from analyze.costs.work import OwnRules, cost_work
 from analyze.model.errors import UnreadableError
 from analyze.model.forest import Forest
@@ -40,7 +39,7 @@ class Scope:
         self._locks: dict[object, Lock] = {}
         self.ops = Forest(linked.ops)
         self.has_gpu = linked.launches.height > 0
-        self.work = with_reference_work(cost_work(linked, self.ops, rules), linked, rules)
+        self.work = cost_work(linked, self.ops, rules)
         everything = _whole_window(linked)
         self.origin = int(everything.starts[0]) if everything.length else 0
         activities = device_activities(linked.launches, everything)

@@ -78,11 +78,6 @@ class Matmul(_Gemm, kw_only=True, frozen=True):
         return sum(map(inputs.size, read)) + outputs * written
 
 
-class UnknownGemm(MatrixFormula, frozen=True):
-    def cost(self, inputs: Inputs) -> None:
-        return None
-
-
 class Linear(_Gemm, kw_only=True, frozen=True):
     """Activations [..., K] times a weight of K·N values in any layout, computed in the activations' type.
 

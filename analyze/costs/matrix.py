@@ -4,7 +4,6 @@ A multiply-add is 2; bias, scaling and softmax count as 0. A formula's integer f
 unless it says otherwise.
 """
 
-from abc import abstractmethod
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -45,9 +44,9 @@ class MatrixFormula(Struct, frozen=True):
     is_generated = False  # a kernel of Inductor's, whose name does not show its precision
     backward = False
 
-    @abstractmethod
     def cost(self, inputs: Inputs) -> MatrixCost | None:
         """None if the inputs do not show it."""
+        return None
 
     def precision(self, inputs: Inputs) -> str | None:
         """The arithmetic that sets the peak."""

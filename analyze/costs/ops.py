@@ -16,6 +16,8 @@ from analyze.model.named import CLASS
 from analyze.names.arithmetic import MisfitError
 from analyze.names.rules import ClassRule
 
+Stated = tuple[float | None, float | None]  # the FLOPs and bytes that Inductor wrote on an op
+
 MATRIX_COSTS = Layout(
     Layout(**{"class": (CLASS, "gemm, convolution or attention")}),
     dtype=(pl.String, "the type that it computes in, as far as its inputs show"),
@@ -39,29 +41,26 @@ MATRIX_COSTS = Layout(
 class Formulas:
     """The matrix formulas of a trace's ops, by name."""
 
-    def __init__(self, ops: Forest, names: pl.Series, rules: Sequence[ClassRule]) -> None:
+    def __init__(self, ops: Forest, names: pl.Series, inputs: pl.Series, rules: Sequence[ClassRule] = ()) -> None:
+        self.names, self.inputs, self.rules = names, inputs, rules
         used = ops.spans["name_id"].unique().to_list()
         self._by_name = {name_id: formula for name_id in used if (formula := _matrix_formula(names[name_id], rules))}
-        self._name_count = len(names)
 
     def __getitem__(self, name_id: int) -> MatrixFormula:
         return self._by_name[name_id]
 
     def names_where(self, holds: Callable[[MatrixFormula], bool]) -> Mask:
         """For each name, whether it has a formula of which this holds."""
-        marked = np.zeros(self._name_count, dtype=bool)
+        marked = np.zeros(len(self.names), dtype=bool)
         marked[[name_id for name_id, formula in self._by_name.items() if holds(formula)]] = True
         return marked
 
 
-def counted_ops(
-    ops: Forest, names: pl.Series, inputs: pl.Series, rules: Sequence[ClassRule] = (), formulas: Formulas | None = None
-) -> Index:
+def counted_ops(ops: Forest, formulas: Formulas) -> Index:
     """Each op's ancestor whose FLOPs count. Nested ops repeat the same work, so only one of them does.
 
     That is the outermost, unless it is a wrapper that shows other shapes or types than its kernel got.
     """
-    formulas = formulas or Formulas(ops, names, rules)
     name_ids = ops.spans["name_id"].to_numpy()
     may_count = formulas.names_where(lambda _: True)[name_ids]
 
@@ -74,15 +73,13 @@ def counted_ops(
     may_overrule |= name_ids[inner] == name_ids[outer]
     may_overrule &= ~defers & ~formulas.names_where(lambda formula: formula.is_overruling)[name_ids[outer]]
     if may_overrule.any():
-        may_count[_wrappers(ops, outer[may_overrule], inner[may_overrule], names, inputs, rules)] = False
+        may_count[_wrappers(ops, outer[may_overrule], inner[may_overrule], formulas)] = False
     return ops.outermost(may_count)
 
 
-def _wrappers(
-    ops: Forest, outer: Index, inner: Index, names: pl.Series, inputs: pl.Series, rules: Sequence[ClassRule]
-) -> Index:
+def _wrappers(ops: Forest, outer: Index, inner: Index, formulas: Formulas) -> Index:
     """An op enters the dispatcher again under DTensor, autocast, vmap or a float8 tensor. The inner one is what ran."""
-    costs = with_costs(ops.spans["name_id", "inputs_id"][np.append(outer, inner)], names, inputs, rules)
+    costs = with_costs(ops.spans["name_id", "inputs_id"][np.append(outer, inner)], formulas)
     costs = costs["name_id", "class", "dtype", "flops"]
     of_inner = (column.alias(f"inner_{column.name}") for column in costs[len(outer) :])
     pairs = costs[: len(outer)].hstack([pl.Series("op", outer), *of_inner])
@@ -99,13 +96,7 @@ def _wrappers(
     return as_index(verdicts["op"].filter(verdicts["is_wrapper"]))
 
 
-def with_costs(
-    counted: pl.DataFrame,
-    names: pl.Series,
-    inputs: pl.Series,
-    rules: Sequence[ClassRule] = (),
-    compiled: pl.DataFrame | None = None,
-) -> pl.DataFrame:
+def with_costs(counted: pl.DataFrame, formulas: Formulas, compiled: pl.DataFrame | None = None) -> pl.DataFrame:
     """Adds `MATRIX_COSTS` to ops that count. Each distinct op and inputs is worked out once.
 
     With `compiled`, the trace's compiled kernels, the ops need their `compiled_id`.
@@ -113,8 +104,8 @@ def with_costs(
     stated = [] if compiled is None else compiled["flops", "bytes"].rows()
 
     def costs(name_id: int, inputs_id: int | None, compiled_id: int | None = None) -> tuple[object, ...]:
-        arguments = Inputs.at(inputs, inputs_id)
-        return _costs(rules, names[name_id], arguments, *(() if compiled_id is None else stated[compiled_id]))
+        name, arguments = formulas.names[name_id], Inputs.at(formulas.inputs, inputs_id)
+        return _costs(formulas.rules, name, arguments, (None, None) if compiled_id is None else stated[compiled_id])
 
     keys = ["name_id", "inputs_id", "compiled_id"] if stated else ["name_id", "inputs_id"]
     return counted.hstack(MATRIX_COSTS.for_rows(counted[keys], costs))
@@ -132,13 +123,8 @@ def _matrix_formula(op: str, rules: Sequence[ClassRule], input_count: int | None
     return formula if isinstance(formula, MatrixFormula) else None
 
 
-def _costs(
-    rules: Sequence[ClassRule],
-    op: str,
-    inputs: Inputs,
-    stated_flops: float | None = None,
-    stated_bytes: float | None = None,
-) -> tuple[object, ...]:
+def _costs(rules: Sequence[ClassRule], op: str, inputs: Inputs, stated: Stated = (None, None)) -> tuple[object, ...]:
+    stated_flops, stated_bytes = stated
     formula = _matrix_formula(op, rules, len(inputs.dims))
     assert formula is not None
     if stated_flops and stated_flops < LARGEST:

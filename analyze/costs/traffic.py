@@ -3,7 +3,6 @@
 The trace lacks outputs, so the formulas differ in how they infer them.
 """
 
-from abc import abstractmethod
 from itertools import zip_longest
 from math import prod
 
@@ -29,18 +28,12 @@ class TrafficFormula(Struct, frozen=True):
             return None
         return sum(prod(shape) * size for shape, size in tensors) + self._output_bytes(tensors)
 
-    @abstractmethod
-    def _output_bytes(self, tensors: list[Tensor]) -> int: ...
-
-
-class InputsOnly(TrafficFormula, frozen=True):
-    """The output is among the inputs, or too small to count."""
-
     def _output_bytes(self, tensors: list[Tensor]) -> int:
+        """By default the output is among the inputs, or too small to count."""
         return 0
 
 
-class Generated(InputsOnly, kw_only=True, frozen=True):
+class Generated(TrafficFormula, kw_only=True, frozen=True):
     """Inductor passes every buffer, and then the sizes of the loops."""
 
     is_generated = True

@@ -1,7 +1,7 @@
 """The FLOPs and bytes of the work that a linked trace ran."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
 
@@ -55,12 +55,31 @@ class Work:
 
 
 def cost_work(linked: Linked, ops: Forest, rules: OwnRules = ()) -> Work:
-    formulas = Formulas(ops, linked.names, rules)
-    counted = counted_ops(ops, linked.names, linked.inputs, rules, formulas)
+    """Replayed kernels cost what their ops in a reference trace do. In `matrix_op`, those follow the trace's own."""
+    own = _work_of(linked, ops, rules)
+    if linked.reference_ops.is_empty():
+        return own
+    launches = linked.launches.with_columns(
+        pl.when("has_reference").then("inputs_id"), op_id="reference_op_id", graph=~pl.col("has_reference")
+    )
+    reference = replace(linked, ops=linked.reference_ops, launches=launches)
+    replayed = _work_of(reference, Forest(reference.ops), rules)
+    first_id = linked.ops.height
+    return replace(
+        own,
+        matrix_op=(replayed.matrix_op + first_id).zip_with(linked.launches["has_reference"], own.matrix_op),
+        matrix=pl.concat([own.matrix, replayed.matrix.with_columns(pl.col("matrix_op") + first_id)]),
+        streaming=pl.concat([own.streaming, replayed.streaming]),
+    )
+
+
+def _work_of(linked: Linked, ops: Forest, rules: OwnRules) -> Work:
+    formulas = Formulas(ops, linked.names, linked.inputs, rules)
+    counted = counted_ops(ops, formulas)
     within = linked.launches.with_columns(matrix_op=nullable(take(counted, as_index(linked.launches["op_id"]))))
     launches = _without_other_work(within, linked, formulas)
     ran = _ran_on_gpu(launches) if launches.height else _ran_on_cpu(ops, counted)
-    matrix = _matrix_work(linked, _with_sparse_ops(ran, ops), within, formulas, rules)
+    matrix = _matrix_work(linked, _with_sparse_ops(ran, ops), within, formulas)
     return Work(launches["matrix_op"], matrix, _streaming_work(linked, launches, rules))
 
 
@@ -111,11 +130,9 @@ def _with_sparse_ops(ran: pl.DataFrame, ops: Forest) -> pl.DataFrame:
     return ran.with_columns(is_sparse=pl.col("is_sparse") | pl.Series(is_near[ran["matrix_op"].to_numpy()]))
 
 
-def _matrix_work(
-    linked: Linked, ran: pl.DataFrame, launches: pl.DataFrame, formulas: Formulas, rules: OwnRules
-) -> pl.DataFrame:
+def _matrix_work(linked: Linked, ran: pl.DataFrame, launches: pl.DataFrame, formulas: Formulas) -> pl.DataFrame:
     ops = linked.ops.select("name_id", "inputs_id", "compiled_id", "step", "phase", "start", "end")[ran["matrix_op"]]
-    work = _costed(linked, ran.hstack(ops), launches, formulas, rules)
+    work = _costed(linked, ran.hstack(ops), launches, formulas)
     dtype, by_kernel = pl.col("dtype"), pl.col("kernel_precision")
     is_tf32 = (dtype == "fp32") & (by_kernel == "tf32")  # only the kernel's name shows it
     work = work.with_columns(
@@ -134,12 +151,10 @@ def _matrix_work(
     return MATRIX_WORK.select(work)
 
 
-def _costed(
-    linked: Linked, work: pl.DataFrame, launches: pl.DataFrame, formulas: Formulas, rules: OwnRules
-) -> pl.DataFrame:
+def _costed(linked: Linked, work: pl.DataFrame, launches: pl.DataFrame, formulas: Formulas) -> pl.DataFrame:
     is_function = formulas.names_where(lambda formula: formula.is_function)
     if not is_function.any():
-        return with_costs(work, linked.names, linked.inputs, rules, linked.compiled_kernels)
+        return with_costs(work, formulas, linked.compiled_kernels)
     is_forward = formulas.names_where(lambda formula: formula.is_function and not formula.backward)
     work = work.with_columns(
         is_function=look_up(pl.Series(is_function), "name_id"),
@@ -151,9 +166,7 @@ def _costed(
         .then("origin")
     )
     inputs_id = pl.when("is_function").then(look_up(linked.ops["inputs_id"], "forward_op")).otherwise("inputs_id")
-    costed = with_costs(
-        work.with_columns(inputs_id=inputs_id), linked.names, linked.inputs, rules, linked.compiled_kernels
-    )
+    costed = with_costs(work.with_columns(inputs_id=inputs_id), formulas, linked.compiled_kernels)
     made = launches.select("matrix_op", "class", "is_helper_kernel", "exchange_id")
     return settled(costed, made.drop_nulls("matrix_op"), linked).with_columns(work["inputs_id"])
 

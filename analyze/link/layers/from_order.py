@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from analyze.costs.ops import counted_ops, with_costs
+from analyze.costs.ops import Formulas, counted_ops, with_costs
 from analyze.link.classes import with_op_labels
 from analyze.link.context import Host, Moments
 from analyze.link.landmarks import time_embeddings, token_choices
@@ -24,13 +24,14 @@ def layers_from_order(
     host: Host, launches: pl.DataFrame, among: Mask | None, rules: list[ClassRule]
 ) -> tuple[Layers, pl.Series]:
     """The layers among these launches, or all; and each launch's `width`, which distinguishes stacks."""
-    counted = counted_ops(host.ops, host.trace.names, host.trace.inputs)
+    formulas = Formulas(host.ops, host.trace.names, host.trace.inputs)
+    counted = counted_ops(host.ops, formulas)
     work, moments = (
         (_with_time_steps(_with_one_embedding(launches)), host.launched)
         if launches.height
         else _cpu_work(host, counted, rules)
     )
-    whole = _described(host, work[_OF_LAUNCHES], moments, counted)
+    whole = _described(host, work[_OF_LAUNCHES], moments, counted, formulas)
     is_generating = launches.height and not trains(host, launches)
     whole = whole.with_columns(choices=np.cumsum(token_choices(launches)) if is_generating else 0)
     rows = np.arange(whole.height) if among is None else np.flatnonzero(among)
@@ -90,7 +91,7 @@ def _cpu_work(host: Host, counted: Index, rules: list[ClassRule]) -> tuple[pl.Da
     return work.with_columns(kernel=pl.lit(""), is_backward_kernel=False, is_helper_kernel=False, graph=False), moments
 
 
-def _described(host: Host, work: pl.DataFrame, moments: Moments, counted: Index) -> pl.DataFrame:
+def _described(host: Host, work: pl.DataFrame, moments: Moments, counted: Index, formulas: Formulas) -> pl.DataFrame:
     """With the rest of `order.infer.WORK`, and where on the host each row's outer op is."""
     ops, calls = host.ops, host.trace.calls
     op = only_where(~work["graph"].to_numpy(), moments.op)  # the op around a graph's launch did not make its kernels
@@ -100,7 +101,7 @@ def _described(host: Host, work: pl.DataFrame, moments: Moments, counted: Index)
     is_aten = is_marked(ops.mask("is_aten"), op)
     return work.with_columns(
         name=pl.coalesce(host.op_name(op), "kernel"),
-        width=_widths(host, take(counted, moments.op)),
+        width=_widths(host, take(counted, moments.op), formulas),
         start=moments.time,
         origin_start=take(ops.start, origin),
         origin_end=take(ops.end, origin),
@@ -116,10 +117,10 @@ def _described(host: Host, work: pl.DataFrame, moments: Moments, counted: Index)
     )
 
 
-def _widths(host: Host, matrix_op: Index) -> pl.Series:
+def _widths(host: Host, matrix_op: Index, formulas: Formulas) -> pl.Series:
     known = host.ops.spans["name_id", "inputs_id"][matrix_op[exists(matrix_op)]]
     widths = np.zeros(len(matrix_op), dtype=np.int64)
-    widths[exists(matrix_op)] = with_costs(known, host.trace.names, host.trace.inputs)["width"].fill_null(0).to_numpy()
+    widths[exists(matrix_op)] = with_costs(known, formulas)["width"].fill_null(0).to_numpy()
     return pl.Series(widths)
 
 
