@@ -1,4 +1,4 @@
-"""The linked tables of host events."""
+"""The linked tables of what the host did."""
 
 import numpy as np
 import polars as pl
@@ -7,7 +7,7 @@ from analyze.link.context import MOMENTS_AT_ONCE, Host, middles
 from analyze.link.layers import Layers, layers_at
 from analyze.model import linked
 from analyze.model.forest import Forest
-from analyze.model.indices import as_index, exists, no_rows, nullable, only_where, take
+from analyze.model.indices import NO_ROW, as_index, exists, no_rows, nullable, only_where, take
 from analyze.model.layout import Layout, joined
 from analyze.model.named import NamedTrace
 from analyze.model.trace import SPANS
@@ -20,6 +20,32 @@ def call_stack(trace: NamedTrace) -> Forest:
         return Forest.of(SPANS.select(trace.frames).filter(~trace.frames["is_plumbing"]))
     is_shown = ~pl.col("kind").is_in(["step", *RECORDER_RANGES]).fill_null(False)
     return Forest.of(SPANS.select(trace.ranges.filter(is_shown)))
+
+
+def own_ranges(trace: NamedTrace) -> Forest:
+    """All but steps and modules, which have tables of their own."""
+    return Forest.of(trace.ranges.filter(~pl.col("kind").is_in(["step", "module", *RECORDER_RANGES]).fill_null(False)))
+
+
+def compiler_spans(trace: NamedTrace) -> Forest:
+    """The time in compiled functions. Releases of torch differ in which of its spans are ops and which are ranges."""
+    tables = (table[[*SPANS.fields, "compiler_kind"]] for table in (trace.ops, trace.ranges))
+    return Forest.of(pl.concat(table.drop_nulls("compiler_kind") for table in tables))
+
+
+def launch_table(host: Host, launches: pl.DataFrame, ranges: Forest, frames: Forest) -> pl.DataFrame:
+    """Each launch gets the ranges and the frame that it belongs to."""
+    launched, in_node = host.launched, host.launched.in_node
+    # A range around loss.backward() is on the thread that waits for it, which is the one that ran forward.
+    forward_threads = launched.origin_thread[exists(launched.origin_thread)]
+    waiting_thread = np.bincount(forward_threads).argmax() if len(forward_threads) else NO_ROW
+    links = {
+        "range_id": host.owner(ranges, launched, reruns_inherit=True),
+        "origin_range_id": ranges.innermost(only_where(in_node, launched.origin_thread), launched.origin_time),
+        "waiting_range_id": ranges.innermost(np.where(in_node, waiting_thread, NO_ROW), launched.time),
+        "frame_id": host.owner(frames, launched),
+    }
+    return linked.LAUNCHES.select(launches.hstack([nullable(rows).alias(name) for name, rows in links.items()]))
 
 
 def op_table(host: Host, layers: Layers, frames: Forest, classes: pl.Series | pl.Expr) -> pl.DataFrame:

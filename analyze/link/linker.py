@@ -9,7 +9,6 @@ import polars as pl
 
 from analyze.link import host_tables
 from analyze.link.classes import op_classes, with_labels
-from analyze.link.compiler import compiler_spans
 from analyze.link.context import Host, Moments, nest_ops
 from analyze.link.devices import stray_devices
 from analyze.link.exchanges import collective_calls, find_exchanges
@@ -17,7 +16,6 @@ from analyze.link.iterations import Iterations
 from analyze.link.launches import join_launches, replay_notices
 from analyze.link.layers import Layers, find_layers
 from analyze.link.parts import settled_parts
-from analyze.link.ranges import own_ranges, range_links
 from analyze.link.recorder import without_recorder
 from analyze.link.stalls import find_stalls
 from analyze.link.steps.slots import place_in_slots
@@ -29,7 +27,7 @@ from analyze.model.indices import exists, is_marked, nullable, take
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import ID
-from analyze.model.linked import COMPILER_SPANS, FRAMES, LAUNCHES, MODULES, OPS, RANGES, Linked
+from analyze.model.linked import COMPILER_SPANS, FRAMES, MODULES, OPS, RANGES, Linked
 from analyze.model.named import CLASS, NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.names.modules import without_category
@@ -56,7 +54,7 @@ def link(
     matches = _matches(trace, launches, references, rules)
     trace = matches.trace if matches else trace
     host = Host(trace, ops, launches, step_pattern, matches.tree if matches else {})
-    launched, compiled = host.launched, compiler_spans(trace)
+    launched, compiled = host.launched, host_tables.compiler_spans(trace)
     launches = _with_context(host, launches, launched, compiled)
     if matches:
         launches = matches.given_to(launches, host.modules.table)
@@ -78,7 +76,7 @@ def link(
     notices = [*trace.notices, *launch_notices, *graph_notices, *host.steps.notices, *_unfinished(host)]
     notices += [*stray_notices, *iterations.notices]
 
-    ranges, frames = own_ranges(trace), host_tables.call_stack(trace)
+    ranges, frames = host_tables.own_ranges(trace), host_tables.call_stack(trace)
     classes = pl.lit(None, CLASS) if launches.height else op_classes(trace.ops, trace.names, rules)
     with ThreadPoolExecutor(1) as helper:  # polars and numpy release the GIL, so the halves overlap
         op_table = helper.submit(host_tables.op_table, host, layers, frames, classes)
@@ -112,7 +110,7 @@ def link(
             compiler_spans=host_tables.span_table(host, compiled, COMPILER_SPANS),
             reference_ops=matches.op_table(launches) if matches else OPS.from_rows([]),
             reruns=host_tables.rerun_table(host),
-            launches=_launch_table(host, launches, launched, ranges, frames),
+            launches=host_tables.launch_table(host, launches, ranges, frames),
             exchanges=exchanges.table,
             messages=exchanges.messages,
             groups=exchanges.groups,
@@ -183,13 +181,6 @@ def _without_buckets_places(host: Host, launches: pl.DataFrame, launched: Moment
     stores_gradient = is_marked(host.autograd.stores_gradient, take(host.autograd.node, launched.op))
     has_place = pl.Series(~stores_gradient) | (launches["class"] != "communication")
     return launches.with_columns(pl.when(has_place).then(pl.col("module_id", "layer_id")))
-
-
-def _launch_table(
-    host: Host, launches: pl.DataFrame, launched: Moments, ranges: Forest, frames: Forest
-) -> pl.DataFrame:
-    frame_id = nullable(host.owner(frames, launched)).alias("frame_id")
-    return LAUNCHES.select(launches.hstack([*range_links(host, ranges, launched), frame_id]))
 
 
 def _unfinished(host: Host) -> list[Notice]:

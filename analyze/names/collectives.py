@@ -1,22 +1,24 @@
 """What names say of a collective and of its process group."""
 
 from math import prod
-from typing import NamedTuple
+
+import polars as pl
 
 from analyze.model.inputs import Inputs
+from analyze.model.layout import LARGEST, Layout
 from analyze.names.patterns import compiled, data_file, first_label
 
 _PEER_POSITION = 2  # after the tensors and the group
 
 
-class HostCall(NamedTuple):
-    """What one op or range shows of its collective. None is for what it does not show."""
-
-    collective: str | None
-    bytes: int | None
-    is_whole: bool  # `bytes` covers the output too, which for a gather is the larger
-    peer: int | None  # of a send or receive, counted within its group
-    elements: int | None  # of a list of tensors, whose dtype the profiler does not record
+# What one op or range shows of its collective. Null is for what it does not show.
+SHOWN = Layout(
+    collective=(pl.String, "its name"),
+    bytes=(pl.Int64, "its size"),
+    is_whole=(pl.Boolean, "the size covers the output too, which for a gather is the larger"),
+    local_peer=(pl.Int64, "the other end of a send or receive, counted within the group"),
+    elements=(pl.Int64, "those of its list of tensors, whose dtype the profiler does not record"),
+)
 
 
 def _label(table: str, name: str) -> str | None:
@@ -28,16 +30,14 @@ def _found(table: str, key: str, name: str) -> str | None:
     return found[found.lastindex or 0] if found else None
 
 
-def read_call(name: str, is_range: bool, inputs: Inputs) -> HostCall:
+def read_call(name: str, is_range: bool, inputs: Inputs) -> tuple[object, ...]:
+    """A row of `SHOWN`."""
     is_whole = _found("arguments", "has_output_first", name) is not None
     sizes = [inputs.size(0), inputs.size(1)] if is_whole else [inputs.size(at) for at in inputs.tensors()[:1]]
-    return HostCall(
-        collective=_found("name", "in_range" if is_range else "in_op", name),
-        bytes=max(sizes, default=0) or None,
-        is_whole=is_whole,
-        peer=inputs.integer(_PEER_POSITION) if _found("arguments", "has_peer", name) else None,
-        elements=_listed_elements(inputs),
-    )
+    listed = _listed_elements(inputs)
+    size, elements = (count if count and count < LARGEST else None for count in (max(sizes, default=0), listed))
+    peer = inputs.integer(_PEER_POSITION) if _found("arguments", "has_peer", name) else None
+    return _found("name", "in_range" if is_range else "in_op", name), size, is_whole, peer, elements
 
 
 def _listed_elements(inputs: Inputs) -> int | None:

@@ -10,13 +10,9 @@ _LAYER_INDEX = re.compile("[0-9]{1,6}")
 _PUNCTUATION = " ._-#[/"  # between a stack's name and the index
 
 
-def step_numbers(marker_names: pl.Series) -> pl.Series:
-    return marker_names.str.extract("#([0-9]+)").cast(pl.Int64)
-
-
-def run_numbers(range_names: pl.Series) -> pl.Series:
-    """From capture's `compiled/N` and `graph/N`."""
-    return range_names.str.extract("/([0-9]+)").cast(pl.Int64)
+def range_numbers(range_names: pl.Series) -> pl.Series:
+    """From `ProfilerStep#N`, and capture's `compiled/N` and `graph/N`."""
+    return range_names.str.extract("[#/]([0-9]+)").cast(pl.Int64)
 
 
 def layers_by_pattern(names: pl.Series, pattern: str) -> list[tuple[str, int] | None]:

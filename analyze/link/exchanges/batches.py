@@ -6,11 +6,11 @@ nothing, have each message's direction, peer and shape, but no dtype.
 
 import polars as pl
 
-from analyze.link.exchanges.calls import SHOWN, CollectiveCalls
+from analyze.link.exchanges.calls import CollectiveCalls
 from analyze.link.exchanges.labels import IS_POINT_TO_POINT, labelled
 from analyze.model.layout import look_up
 from analyze.model.named import NamedTrace
-from analyze.names.collectives import is_batch
+from analyze.names.collectives import SHOWN, is_batch
 
 _elements = pl.col("elements").cast(pl.Float64)
 

@@ -8,18 +8,10 @@ import polars as pl
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, exists, first_of, nullable, take
 from analyze.model.inputs import Inputs
-from analyze.model.layout import LARGEST, Layout, look_up
+from analyze.model.layout import look_up
 from analyze.model.named import NamedTrace
 from analyze.model.trace import SPANS
-from analyze.names.collectives import is_message, read_call
-
-SHOWN = Layout(
-    collective=(pl.String, "its name"),
-    bytes=(pl.Int64, "its size"),
-    is_whole=(pl.Boolean, "the size covers the output too"),
-    local_peer=(pl.Int64, "the other end of a send or receive, counted within the group"),
-    elements=(pl.Int64, "those of its list of tensors"),
-)
+from analyze.names.collectives import SHOWN, is_message, read_call
 
 
 class CollectiveCalls:
@@ -60,10 +52,7 @@ def with_shown(events: pl.DataFrame, trace: NamedTrace, is_range: bool) -> pl.Da
 
 
 def shown_by(trace: NamedTrace, is_range: bool, name: str, inputs_id: int | None) -> tuple[object, ...]:
-    """A row of `SHOWN`."""
-    call = read_call(name, is_range, Inputs.at(trace.inputs, inputs_id))
-    size, elements = (count if count and count < LARGEST else None for count in (call.bytes, call.elements))
-    return call.collective, size, call.is_whole, call.peer, elements
+    return read_call(name, is_range, Inputs.at(trace.inputs, inputs_id))
 
 
 def _merged(ops: pl.DataFrame, ranges: pl.DataFrame) -> pl.DataFrame:

@@ -3,14 +3,14 @@
 import polars as pl
 
 from analyze.link.exchanges.batches import unbatched
-from analyze.link.exchanges.calls import SHOWN, CollectiveCalls, shown_by
+from analyze.link.exchanges.calls import CollectiveCalls, shown_by
 from analyze.link.exchanges.labels import IS_POINT_TO_POINT, labelled, operation
 from analyze.model.indices import as_index
 from analyze.model.layout import look_up
 from analyze.model.linked import GROUP_ROLE
 from analyze.model.named import NamedTrace
 from analyze.model.vocabulary import MATRIX_CLASSES
-from analyze.names.collectives import collective_in, role_of_kernel
+from analyze.names.collectives import SHOWN, collective_in, role_of_kernel
 
 _call = pl.col("call")
 

@@ -109,8 +109,8 @@ class FitFinder:
     def _in_runs(self, events: list[Replayed]) -> list[Fit]:
         def in_run(number: int) -> list[Fit]:
             index, run = self._runs[number]
-            search = run.look_for(events)
-            return _likeliest(search.tiers, lambda offset: self._checked(index, events, search.pairs_at(offset)))
+            tiers, pairs_at = run.look_for(events)
+            return _likeliest(tiers, lambda offset: self._checked(index, events, pairs_at(offset)))
 
         marks = ((mark, 0) for event in events for mark in marks_of_replayed(event))
         return _likeliest(self._run_marks.tiers(marks), in_run) if self._runs else []

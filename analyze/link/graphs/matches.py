@@ -18,7 +18,7 @@ from analyze.model.named import NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import FROM_ORDER
 from analyze.model.words import counted
-from analyze.names.ranges import run_numbers
+from analyze.names.ranges import range_numbers
 from analyze.names.rules import ClassRule
 from analyze.names.serving import batch_of
 
@@ -113,7 +113,7 @@ def _with_hints(replays: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
         found = nested.innermost(as_index(replays["thread"]), as_index(replays["launch_start"]))
         return nested.spans["hint"].gather(nullable(found))
 
-    numbered = runs.with_columns(hint=run_numbers(trace.names.gather(runs["name_id"])))
+    numbered = runs.with_columns(hint=range_numbers(trace.names.gather(runs["name_id"])))
     return replays.with_columns(tokens=around(iterations), number=around(numbered))
 
 

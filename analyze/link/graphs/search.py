@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,13 +21,6 @@ from analyze.names.rules import ClassRule, classify
 _LEAST_SAME = 0.9  # of anchors; a library may pick another kernel for a shape or two while it is captured
 _LEAST_IN_PLACE = 0.5  # of anchors; parallel streams change their order
 _STRAY_KERNELS = 8  # that may lie, beyond as many as the graph has there, before its first anchor or after its last
-
-
-class Search(NamedTuple):
-    """For one graph. An offset counts the run's anchors before the graph's first."""
-
-    tiers: Iterator[Index]  # the offsets at which the anchors fit, likeliest first
-    pairs_at: Callable[[int], Pairs]
 
 
 class EagerRun:
@@ -53,7 +45,11 @@ class EagerRun:
     def _by_kernel(self) -> MarkIndex:
         return MarkIndex(_from_anchor_to_anchor(self._marks, list(range(len(self._kernels)))))
 
-    def look_for(self, events: list[Replayed]) -> Search:
+    def look_for(self, events: list[Replayed]) -> tuple[Iterator[Index], Callable[[int], Pairs]]:
+        """The offsets at which the anchors fit, likeliest first, and what pairs the graph at one of them.
+
+        An offset counts the run's anchors before the graph's first.
+        """
         kernels = [at for at in in_time_order(events) if events[at].is_kernel]
         if anchors := [index for index, at in enumerate(kernels) if events[at].work_class in MATRIX_CLASSES]:
             own_anchors, marks = self._anchors, self._by_anchor
@@ -74,7 +70,7 @@ class EagerRun:
 
         stretches = _from_anchor_to_anchor([marks_of_replayed(events[at]) for at in kernels], anchors)
         wanted_marks = ((mark, further) for further, stretch in enumerate(stretches) for mark in stretch)
-        return Search(marks.tiers(wanted_marks, _best_offsets(wanted, self._name_ids[own_anchors])), pairs_at)
+        return marks.tiers(wanted_marks, _best_offsets(wanted, self._name_ids[own_anchors])), pairs_at
 
     def _pair_between(self, events: list[Replayed], kernels: list[int], anchors: list[int], found: list[int]) -> Pairs:
         """The anchors pair by place, and the kernels between them by name, as far as they are the same."""

@@ -12,7 +12,7 @@ from analyze.model.forest import Forest
 from analyze.model.header import CompiledCall
 from analyze.model.indices import Mask, exists, take
 from analyze.model.named import NamedTrace
-from analyze.names.ranges import run_numbers
+from analyze.names.ranges import range_numbers
 
 
 class Origins(NamedTuple):
@@ -32,7 +32,7 @@ def find_origins(trace: NamedTrace, ops: Forest) -> Origins | None:
     listed = ops.spans.select(trace.name(), "start", "end")[outermost].with_columns(
         row=outermost, run=run_of[outermost]
     )
-    numbers = run_numbers(trace.names.gather(runs.spans["name_id"]))
+    numbers = range_numbers(trace.names.gather(runs.spans["name_id"]))
 
     lineages = {path: _lineage(path, record.categories) for path in record.categories}
     is_across, is_rerun = np.zeros((2, len(ops)), dtype=bool)

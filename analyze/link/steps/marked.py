@@ -5,7 +5,7 @@ import polars as pl
 
 from analyze.link.steps.process import Process, Step
 from analyze.link.steps.widen import Core, widened
-from analyze.names.ranges import matching_names, step_numbers
+from analyze.names.ranges import matching_names, range_numbers
 
 
 def marked_steps(process: Process) -> list[Step]:
@@ -13,7 +13,7 @@ def marked_steps(process: Process) -> list[Step]:
     markers = process.own(process.trace.ranges.filter(kind="step").sort("end", maintain_order=True))
     if markers.is_empty():
         return []
-    numbers = step_numbers(process.trace.names[markers["name_id"]]).to_list()
+    numbers = range_numbers(process.trace.names[markers["name_id"]]).to_list()
     spans = markers.select("start", "end").rows()
     # Markers of one run of the profiler abut. A longer pause than a step is time between two runs.
     longest_pause = float(np.median([end - start for start, end in spans]))
