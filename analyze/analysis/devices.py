@@ -32,10 +32,10 @@ class DeviceActivity:
 def device_activities(launches: pl.DataFrame, window: Intervals) -> list[DeviceActivity]:
     """`window` holds all of the launches' work."""
     by_device = launches.select(_ON_DEVICE).with_row_index("launch_id").partition_by("device", as_dict=True)
-    return [_activity(device, events, window) for (device,), events in sorted(by_device.items())]
+    return [activity_of(device, events, window) for (device,), events in sorted(by_device.items())]
 
 
-def _activity(device: int, events: pl.DataFrame, window: Intervals) -> DeviceActivity:
+def activity_of(device: int, events: pl.DataFrame, window: Intervals) -> DeviceActivity:
     events = events.drop_nulls("start").sort("start", "end", maintain_order=True)
     work = events.select("start", "end", "class", "kind")
     busy = Intervals.of(events)

@@ -153,7 +153,7 @@ def _from_shapes(linked: Linked, summary: dict[str, Any]) -> str:
 def _notes(scope: Scope, summary: dict[str, Any]) -> list[str]:
     linked, options, usage, found = scope.linked, scope.options, utilization(scope), []
     if summary["mfu"] is not None and scope.workload.has_like_steps:
-        source = _from_shapes(linked, summary) if usage.is_from_shapes else usage.model.source
+        source = _from_shapes(linked, summary) if usage.model.is_from_shapes else usage.model.source
         found.append(f"MFU uses {usage.peak_source}. FLOPs are from {source}.")
     if usage.model.has_packing:
         found.append(

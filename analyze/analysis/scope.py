@@ -144,10 +144,6 @@ class Scope:
         inside = intervals.within(self.slots["slot_start"].to_numpy(), self.slots["slot_end"].to_numpy())
         return pl.Series(np.append(inside, intervals.length - inside.sum()))
 
-    def step_rows(self) -> pl.DataFrame:
-        """The rows that `by_step` fills."""
-        return pl.concat([self.slots, self.slots.clear(1)])
-
     @cached_property
     def _shape_texts(self) -> pl.Series:
         return pl.Series("shapes", [Inputs.from_json(text).shapes_text() for text in self.linked.inputs], pl.String)

@@ -46,7 +46,7 @@ def budget_table(scope: Scope) -> pl.DataFrame:
 def _wall_time_by_use(scope: Scope, usage: Utilization) -> dict[str, float]:
     """By matrix class, or else as copies, communication, recompute, other, or matrix work of unknown FLOPs."""
     in_ideal_time = pl.lit(True)
-    if usage.is_from_shapes and usage.ideal_ns is not None:
+    if usage.model.is_from_shapes and usage.ideal_ns is not None:
         counted = usage.work.drop_nulls("flops")["matrix_op"]
         in_ideal_time = pl.col("matrix_op").is_in(counted.implode()).fill_null(False)
     use = first_that_holds(
@@ -64,7 +64,7 @@ def _matrix_activities(usage: Utilization, spent: dict[str, float]) -> list[_Act
     if usage.ideal_ns is None:
         return [(KERNELS_OF[label], "kernels", spent.get(label)) for label in MATRIX_CLASSES]
     activities: list[_Activity] = [("ideal model time", "ideal", usage.ideal_ns)]
-    if not usage.is_from_shapes:
+    if not usage.model.is_from_shapes:
         matrix_ns = sum(spent.get(label, 0) for label in MATRIX_CLASSES)
         return [*activities, (MATRIX_INEFFICIENCY, "inefficiency", matrix_ns - usage.ideal_ns)]
     needed = usage.work.filter(IS_MODEL_WORK)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from analyze.analysis.common import LAUNCH_CALL_NS, LONGEST_DELAY_NS, largest_first, rank_in, share, total
-from analyze.analysis.devices import DeviceActivity
+from analyze.analysis.devices import DeviceActivity, activity_of
 from analyze.analysis.metrics.waiting import SHORTEST_SILENCE_NS
 from analyze.analysis.scope import Scope, once, once_for_steps
 from analyze.model.indices import nullable, only_where
@@ -30,8 +30,9 @@ def idle_pieces(scope: Scope) -> pl.DataFrame:
         return steady_pieces(scope)
     stalls, launches = _stalls(scope).with_row_index("stall_id"), scope.linked.launches
     unrecorded = Intervals.of(scope.linked.unrecorded)
+    devices = scope.devices or [activity_of(0, launches.with_row_index("launch_id"), Intervals.none())]
     # Text is wide, so the pieces are cut and sorted with ids in its place.
-    parts = [_pieces(gpu, launches, stalls, unrecorded) for gpu in scope.devices or [_no_device(scope)]]
+    parts = [_pieces(gpu, launches, stalls, unrecorded) for gpu in devices]
     of_stall = {name: look_up(stalls[name], "stall_id") for name in ("what", "call_kind", *_PLACE)}
     of_launch = {name: look_up(launches[name], "after") for name in ("phase", "launch_start", "origin_time", *_PLACE)}
     pieces = pl.concat(parts).with_columns(dur=_end - _start, what=of_stall["what"], call_kind=of_stall["call_kind"])
@@ -40,13 +41,6 @@ def idle_pieces(scope: Scope) -> pl.DataFrame:
     for name, column in (of_launch | place).items():  # one at a time, to bound the memory
         pieces = pieces.with_columns(column.alias(name))
     return pieces.drop("stall_id")
-
-
-def _no_device(scope: Scope) -> DeviceActivity:
-    nothing = Intervals.none()
-    return DeviceActivity(
-        0, scope.launches.with_row_index("launch_id"), nothing, nothing, nothing, nothing, nothing, nothing
-    )
 
 
 def _stalls(scope: Scope) -> pl.DataFrame:

@@ -26,14 +26,14 @@ def plausibility_notices(scope: Scope) -> list[Notice]:
     mfu = usage.share_of_peak(usage.model.count, scope.available_ns)
     if too_fast := _faster_than_peak(scope, usage, options):
         return [too_fast]
-    least = usage.share_of_peak(usage.model.low, scope.available_ns) if usage.is_from_shapes else mfu
+    least = usage.share_of_peak(usage.model.low, scope.available_ns) if usage.model.is_from_shapes else mfu
     if least is not None and least > 1:
         cause = _given(options) or "Causal attention counts in full, and GeForce cards run above their rated clock."
         return [notice("above_peak", f"MFU is {percent(mfu)}. {cause}")]
     if (options.peak_tflops or 0) > _HIGHEST_PEAK_TFLOPS:
         return [notice("implausible_option", f"No GPU has such a peak. {_given(options, 'peak_tflops')}")]
     count_options = ("flops_per_step",) if options.flops_per_step else ("params", "tokens_per_step")
-    if usage.is_from_shapes or not usage.model.count or not (given := _given(options, *count_options)):
+    if usage.model.is_from_shapes or not usage.model.count or not (given := _given(options, *count_options)):
         return []
     if usage.model.count < _FAR_BELOW_SHAPES * usage.flops_from_shapes:
         times = number(round(usage.flops_from_shapes / usage.model.count))

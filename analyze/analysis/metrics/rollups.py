@@ -25,7 +25,7 @@ def _rolled_up(scope: Scope, key: str) -> pl.DataFrame:
         scope.launches.group_by(keys).agg(**LAUNCH_TOTALS),
         place_totals(scope).group_by(keys).agg(pl.col("calls", "cpu_ns").sum()),
     ).with_columns(pl.exclude(keys).fill_null(0))
-    members = _ancestry(linked.modules).join(linked.modules.drop("parent"), on="module", how="left")
+    members = ancestry(linked.modules).join(linked.modules.drop("parent"), on="module", how="left")
     selves = own.with_columns(linked.module(key)).group_by(key)
     wholes = own.join(members.select("module_id", key).unique(), on="module_id", nulls_equal=True).group_by(key)
     table = outer_join(
@@ -50,7 +50,7 @@ def _rolled_up(scope: Scope, key: str) -> pl.DataFrame:
     )
 
 
-def _ancestry(modules: pl.DataFrame) -> pl.DataFrame:
+def ancestry(modules: pl.DataFrame) -> pl.DataFrame:
     """Each module's id with its own path and each ancestor's; the work outside modules is its own ancestor."""
     parents = dict(modules.select("module", "parent").rows())
     pairs: list[tuple[int | None, str | None]] = [(None, None)]

@@ -52,7 +52,7 @@ def step_table(scope: Scope) -> pl.DataFrame:
         needed_flops=pl.when(flops.count() > 0).then(flops.filter(IS_MODEL_WORK).sum()),
         rerun_flops=flops.filter(IS_RERUN).sum(),
     )
-    table = scope.step_rows().with_columns(
+    table = pl.concat([scope.slots, scope.slots.clear(1)]).with_columns(  # the last row is for time outside steps
         wall_ns=scope.by_step(scope.window),
         host_blocked_ns=scope.by_step(scope.blocked),
         **{name: sum(scope.by_step(times[name]) for times in _device_times(scope)) for name in _TIMES},
@@ -60,7 +60,7 @@ def step_table(scope: Scope) -> pl.DataFrame:
     for sums in (scope.launches.group_by("step").agg(**LAUNCH_TOTALS), work):
         table = table.join(sums, on="step", how="left", nulls_equal=True, maintain_order="left")
     reruns = pl.col("rerun_flops").fill_null(0) if usage.recompute_flops is not None else pl.lit(None, pl.Float64)
-    if usage.is_from_shapes:
+    if usage.model.is_from_shapes:
         model = pl.col("needed_flops")
     else:
         each = None if usage.model.count is None else usage.model.count / scope.steps

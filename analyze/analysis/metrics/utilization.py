@@ -66,13 +66,9 @@ class Utilization:
         return self.share_of_peak(self.model.count, 1)
 
     @property
-    def is_from_shapes(self) -> bool:
-        return self.model.is_from_shapes
-
-    @property
     def mfu_kind(self) -> MfuKind:
         model = self.model
-        if self.is_from_shapes and (self.unknown_share or 0) > model.doubtful_share:
+        if model.is_from_shapes and (self.unknown_share or 0) > model.doubtful_share:
             return "lower_bound"
         return "estimate" if model.is_estimate or model.has_packing or model.has_hidden_mask else "exact"
 
@@ -139,7 +135,7 @@ def utilization_notices(scope: Scope) -> list[Notice]:
     if scope.has_gpu and usage.has_matrix_work and usage.peak_tflops is None and not usage.hardware:
         what = usage.device or "this trace's GPU"
         notices.append(notice("unknown_device", f"No dense peak is known for {what}."))
-    if usage.is_from_shapes and (usage.unknown_share or 0) > _NEGLIGIBLE:
+    if usage.model.is_from_shapes and (usage.unknown_share or 0) > _NEGLIGIBLE:
         text = f"FLOPs are unknown for {percent(usage.unknown_share)} of GEMM, attention and convolution time."
         notices.append(notice("partial_flops", text, is_serving=is_serving))
     return notices + _misfit_notices(scope)

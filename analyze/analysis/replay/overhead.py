@@ -1,5 +1,6 @@
 """How much of the host's time in a trace is the profiler's. docs/replay.md gives the method and its error."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,7 @@ def profiler_cost(host: HostEvents, graph: StepGraph) -> ProfilerCost:
     flushing, graph_launches = host.stalls("profiler"), host.graph_launches()
     compiled = host.compiled()
     unslowed = host.own_work | host.stalls(*OWN_PACE)
-    cuts = [
-        bound
-        for spans in (unslowed, compiled, flushing, graph_launches, graph.sample.skipped)
-        for bound in (spans.starts, spans.ends)
-    ]
+    cuts = chain(unslowed, compiled, flushing, graph_launches, graph.sample.skipped)  # the starts and ends of each
     starts = np.unique(np.concatenate([graph.moments, *cuts]).clip(host.start, host.end))
     ends = np.append(starts[1:], host.end)
 

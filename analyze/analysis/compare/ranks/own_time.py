@@ -1,12 +1,11 @@
 """Where one rank's step goes: by activity, by place in the code, and by kernel."""
 
-from collections import Counter
-
 import numpy as np
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, summable
 from analyze.analysis.metrics.exposure import Exposure
+from analyze.analysis.metrics.rollups import ancestry
 from analyze.analysis.sums.ranges import NamedRanges
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, as_index, first_of, nullable, total_by
@@ -125,16 +124,9 @@ class OwnTime:
     def _above(self, innermost: pl.DataFrame) -> pl.DataFrame:
         """Each module, with the time of all that it holds."""
         modules = self._linked.modules
-        totals = {mean: Counter[str]() for mean in _MEANS}
-        for mean, total in totals.items():
-            total.update(dict(innermost.drop_nulls("module_id").select(self._linked.module(), mean).rows()))
-            for module, parent in reversed(modules.select("module", "parent").drop_nulls().rows()):
-                total[parent] += total[module]
-        means = {
-            mean: pl.Series([total[name] for name in modules["module"]], dtype=pl.Float64)
-            for mean, total in totals.items()
-        }
-        return modules.with_row_index("module_id").select("module_id", place="module", **means)
+        totals = innermost.join(ancestry(modules), on="module_id").group_by("module").agg(pl.col(_MEANS).sum())
+        every = modules.with_row_index("module_id").join(totals, on="module", how="left", maintain_order="left")
+        return every.select("module_id", pl.col(_MEANS).fill_null(0), place="module")
 
     def _with_every_layer(self, modules: pl.DataFrame) -> pl.DataFrame:
         """A loss can be spread over the same module of all layers."""

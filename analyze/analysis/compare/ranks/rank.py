@@ -92,7 +92,8 @@ class Rank:
     error: str | None = None
     missing: str | None = None  # why its trace cannot be judged
     stop: str | None = None  # what ended the job while it was traced
-    figures: dict[str, Any] = field(default_factory=dict)  # its row of the `ranks` table
+    number: int | None = None
+    figures: dict[str, Any] = field(default_factory=dict)  # for its row of the `ranks` table
     world_size: int | None = None
     devices: int = 0
     has_steps: bool = False  # if not, the whole trace counts as one
@@ -102,11 +103,6 @@ class Rank:
     end: int = 0
     warnings: list[Notice] = field(default_factory=list)
     packed: dict[str, bytes] = field(default_factory=dict)  # empty tables are left out
-
-    @property
-    def number(self) -> int | None:
-        number: int | None = self.figures["rank"]
-        return number
 
 
 def packed(tables: dict[str, pl.DataFrame]) -> dict[str, bytes]:

@@ -38,14 +38,14 @@ def reduced(scope: Scope) -> Rank:
     base = linked.header.base_time_ns
     moments = pl.selectors.by_name("start", "end", require_all=False)
     totals = {"gpu_busy_us": _of_devices(scope, "busy"), "exposed_comm_us": _of_devices(scope, "exposed_comm")}
-    figures = known_values({name: ns / 1000 for name, ns in totals.items()}, lacks)
-    figures |= {"rank": linked.header.rank, "steps": steady.steps}
+    figures = known_values({name: ns / 1000 for name, ns in totals.items()}, lacks) | {"steps": steady.steps}
     if not lacks.missing:
         figures |= _per_step(steady) | {"mfu": usage.share_of_peak(usage.model.count, steady.available_ns)}
     may_work = scope.has_gpu or linked.exchanges.height > 0 or linked.header.is_cut
     return Rank(
         missing=lacks.missing,
         stop=lacks.stop,
+        number=linked.header.rank,
         figures=figures,
         world_size=linked.header.world_size,
         devices=len(steady.devices),

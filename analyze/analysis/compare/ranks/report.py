@@ -98,7 +98,7 @@ def _summary(
 def _rank_table(job: Job, found: Stragglers) -> pl.DataFrame:
     """Figures per step leave out the wait for a profiler that started later."""
     figures = pl.DataFrame([rank.figures for rank in job.roster.ranks.values()], infer_schema_length=None)
-    figures = figures.drop("rank").cast({"mfu": pl.Float64})
+    figures = figures.cast({"mfu": pl.Float64})
     is_matched, wait = pl.col("wait_ns").count() > 0, pl.col("wait_ns").fill_null(0)
     steps = job.steps.join(found.by_step, on=["id", "step"], how="left", maintain_order="left")
     means = steps.group_by("id").agg(
