@@ -49,6 +49,7 @@ def merge(source: Path, output: str, ranks: str | None, jobs: int | None, **flag
     merged = MergedTrace(inputs, not flags["no_cache"], watch_reading)
     to.write([(to.path, merged.content(is_gzipped=to.form == "gz"))])
     status = warn(warnings if is_folder else merged.notices, flags["strict"])
-    amounts = f"{counted(merged.events, 'event')} from {counted(len(inputs), 'trace')}, {size(merged.bytes)} of JSON"
+    events = counted(merged.copier.count, "event")
+    amounts = f"{events} from {counted(len(inputs), 'trace')}, {size(merged.bytes)} of JSON"
     complain("wrote", f"{to.path}: {amounts}")
     return status

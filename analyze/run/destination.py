@@ -24,9 +24,10 @@ class Destination(NamedTuple):
 
     def write(self, files: Iterable[tuple[Path, bytes | Iterable[bytes]]]) -> None:
         """All files appear together at the end; a failure before that leaves things as they were."""
-        made = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
+        home = self.path if self.is_folder else self.path.parent
+        made = [folder for folder in (home, *home.parents) if not folder.exists()]
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            home.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as pending:
                 for path, content in files:
                     _refuse_inputs(path, self.inputs)
@@ -45,10 +46,6 @@ class Destination(NamedTuple):
             for folder in made:
                 with contextlib.suppress(OSError):
                     folder.rmdir()
-
-    @property
-    def _folder(self) -> Path:
-        return self.path if self.is_folder else self.path.parent
 
 
 def destination(

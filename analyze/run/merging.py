@@ -80,13 +80,9 @@ class MergedTrace:
 
     def __init__(self, inputs: list[Input], use_cache: bool, watch: Watch) -> None:
         self._inputs, self._use_cache, self._watch = inputs, use_cache, watch
-        self._copier = Copier()
+        self.copier = Copier()
         self.bytes = 0
         self.notices: list[Notice] = []
-
-    @property
-    def events(self) -> int:
-        return self._copier.count
 
     def content(self, is_gzipped: bool) -> Iterator[bytes]:
         packer = zlib.compressobj(_QUICK, wbits=_GZIP)
@@ -112,8 +108,8 @@ class MergedTrace:
             origin = own_origin if origin is None else origin
             placing = Placing(entry.name if entry.rank is None else f"rank {entry.rank}", own_origin - origin)
             with blocks_of(entry.path) as blocks:
-                yield from self._copier.events(blocks, excerpt, placing if len(self._inputs) > 1 else None)
+                yield from self.copier.events(blocks, excerpt, placing if len(self._inputs) > 1 else None)
         header = {
-            key: value for key, value in self._copier.header.items() if key not in ("traceEvents", files.MERGED_KEY)
+            key: value for key, value in self.copier.header.items() if key not in ("traceEvents", files.MERGED_KEY)
         }
         yield b"\n]" + (b"," if header else b"") + orjson.dumps(header)[1:] + b"\n"
