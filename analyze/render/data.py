@@ -1,7 +1,6 @@
 """Formats for programs and spreadsheets: JSON, CSV, TSV and Parquet."""
 
 from io import BytesIO
-from typing import Any
 
 import msgspec
 import polars as pl
@@ -16,15 +15,12 @@ def report_json(report: Report) -> bytes:
     listed = [table for table in report.tables.values() if not table.schema.per_event]
     report.prepare(listed)
     tables = {table.schema.name: table.frame.to_dicts() for table in listed}
-    return _json({"schema": SCHEMA, "summary": report.summary, "warnings": report.warnings, "tables": tables})
+    whole = {"schema": SCHEMA, "summary": report.summary, "warnings": report.warnings, "tables": tables}
+    return msgspec.json.encode(whole) + b"\n"  # unlike orjson, it writes FLOP counts beyond 64 bits
 
 
 def rows_json(frame: pl.DataFrame) -> bytes:
     return frame.write_json().encode() + b"\n"
-
-
-def _json(value: Any) -> bytes:
-    return msgspec.json.encode(value) + b"\n"  # unlike orjson, it writes FLOP counts beyond 64 bits
 
 
 def delimited(frame: pl.DataFrame, *, tabs: bool = False, decimal_comma: bool = False, bom: bool = False) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import ceil
 from typing import Literal
 
@@ -78,10 +79,6 @@ def _stragglers_first(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.sort(pl.col("is_straggler").ne_missing(True), maintain_order=True)
 
 
-def _heaviest_first(column: str) -> Arrange:
-    return lambda frame: frame.sort(column, descending=True, maintain_order=True)
-
-
 def _most_time_first(frame: pl.DataFrame) -> pl.DataFrame:
     """Every kind's main size comes before any kind's second."""
     place = pl.col("time_share").rank("ordinal", descending=True).over("kind")
@@ -111,6 +108,7 @@ def _of_steps(side: str) -> tuple[View, ...]:
     of_op = ("self_cpu_us", own, total) if on_gpu else (own, total, "flops")
     group = ("calls", "process_group", "role", "group_size", "bytes", "bus_gbps")
     per_layer = ("launches_per_layer", "gemm_launches_per_layer", "gpu_per_layer_us")
+    by_own = partial(pl.DataFrame.sort, by=own, descending=True, maintain_order=True)
     return (
         _PATH,
         View("classes", ("class", *of_class), weight="gpu_us" if on_gpu else own, length="whole"),
@@ -121,7 +119,7 @@ def _of_steps(side: str) -> tuple[View, ...]:
         View("kernels", ("kernel", "class", *_OF_WORK, "tflops"), weight="gpu_us", is_main=True),
         View("ops", ("op", "calls", *of_op, "tflops"), weight=own, is_main=not on_gpu),
         View("categories", ("category", own, total, *phases), weight=own),
-        View("modules", ("module", "calls", own, total, *phases[:2]), weight=own, arrange=_heaviest_first(own)),
+        View("modules", ("module", "calls", own, total, *phases[:2]), weight=own, arrange=by_own),
         View("ranges", ("range", "calls", *_OF_RANGE), weight="self_gpu_us"),
         View("layers", ("layer", "stack", "launches", "gemm_launches", f"{side}_us"), weight=f"{side}_us"),
         View("layer_profile", ("category", "phase", "stack", *per_layer), weight="gpu_per_layer_us", length="double"),

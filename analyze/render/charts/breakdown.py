@@ -14,7 +14,7 @@ from analyze.model.vocabulary import (
 from analyze.model.words import duration, percent, sentences
 from analyze.render import palette
 from analyze.render.charts.model import Bars, Columns, Places, largest, share_axis, time_axis
-from analyze.render.charts.shapes import columns, first_rows, shares, stacked, waterfall
+from analyze.render.charts.shapes import columns, first_rows, shares, stacked_bars, waterfall
 from analyze.report.model import Report
 
 # The activities of the budget that are not coloured by their group.
@@ -121,10 +121,8 @@ def category_phases(report: Report) -> Bars | None:
     rest = (pl.col("total") - pl.sum_horizontal(MODEL_PHASES)).round(2).clip(0).alias("other phases")
     frame = first_rows(frame.sort("total", descending=True, maintain_order=True), "categories").with_columns(rest)
     axis = time_axis(f"{side} time per step", largest(frame["total"]))
-    parts = stacked(
-        frame, {phase: palette.ACTIVITY[phase] for phase in MODEL_PHASES} | {"other phases": palette.REST}, axis
-    )
-    return Bars(title, note, table, axis, frame["label"].to_list(), parts, [duration(time) for time in frame["total"]])
+    colours = {phase: palette.ACTIVITY[phase] for phase in MODEL_PHASES} | {"other phases": palette.REST}
+    return stacked_bars(title, note, table, axis, frame, colours, [duration(time) for time in frame["total"]])
 
 
 def step_time(report: Report) -> Columns | None:

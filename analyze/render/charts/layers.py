@@ -9,7 +9,7 @@ from analyze.model.words import duration, number, sentences
 from analyze.render import palette
 from analyze.render.cells import NONE
 from analyze.render.charts.model import Axis, Bars, Columns, Heat, Places, label, largest, time_axis
-from analyze.render.charts.shapes import MOST_ROWS, columns, first_rows, stacked
+from analyze.render.charts.shapes import MOST_ROWS, columns, first_rows, stacked_bars
 from analyze.report.model import Report
 
 _REST = "other categories"
@@ -42,18 +42,13 @@ def layer_profile(report: Report) -> Bars | None:
     frame = frame.select(label=name, total=total, GEMM=gemm, other=total - gemm)
     frame = first_rows(frame.sort("total", descending=True, maintain_order=True), "rows")
     axis = Axis("Launches per layer and step")
-    return Bars(
-        "Launches in the average layer",
-        sentences(f"By {_split_by(report)} and phase.", _inferred(report)),
-        "layer_profile",
-        axis,
-        frame["label"].to_list(),
-        stacked(frame, {"GEMM": palette.CLASS["gemm"], "other": palette.REST}, axis),
-        [
-            f"{number(count)} · {number(gemms)} GEMM" if gemms else number(count)
-            for count, gemms in frame.select("total", "GEMM").rows()
-        ],
-    )
+    note = sentences(f"By {_split_by(report)} and phase.", _inferred(report))
+    colours = {"GEMM": palette.CLASS["gemm"], "other": palette.REST}
+    texts = [
+        f"{number(count)} · {number(gemms)} GEMM" if gemms else number(count)
+        for count, gemms in frame.select("total", "GEMM").rows()
+    ]
+    return stacked_bars("Launches in the average layer", note, "layer_profile", axis, frame, colours, texts)
 
 
 def layer_time(report: Report) -> Heat | Columns | None:

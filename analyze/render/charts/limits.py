@@ -6,7 +6,7 @@ from analyze.model.vocabulary import PHASES
 from analyze.model.words import counted, duration, number, percent, sentences, size
 from analyze.render import palette
 from analyze.render.charts.model import Axis, Bars, Curve, Curves, label, largest, size_axis, time_axis
-from analyze.render.charts.shapes import first_rows, stacked
+from analyze.render.charts.shapes import first_rows, stacked_bars
 from analyze.report.model import Report
 
 _MOST_DOTS = 300  # more would only hide each other
@@ -76,15 +76,10 @@ def roofline_loss(report: Report) -> Bars | None:
         return None
     frame = first_rows(frame, "ops")
     axis = time_axis("GPU time per step", largest(frame["total"]))
-    return Bars(
-        "Time lost to the roofline",
-        "GPU time beyond what the compute or bandwidth limit allows, for ops where that can be estimated.",
-        "roofline",
-        axis,
-        frame["label"].to_list(),
-        stacked(frame, {"time at the limit": palette.REST, "lost": palette.WORSE}, axis),
-        [f"{duration(time)} lost" for time in frame["lost"]],
-    )
+    note = "GPU time beyond what the compute or bandwidth limit allows, for ops where that can be estimated."
+    colours = {"time at the limit": palette.REST, "lost": palette.WORSE}
+    texts = [f"{duration(time)} lost" for time in frame["lost"]]
+    return stacked_bars("Time lost to the roofline", note, "roofline", axis, frame, colours, texts)
 
 
 def memory_timeline(report: Report) -> Curves | None:
@@ -122,12 +117,6 @@ def memory_peak(report: Report) -> Bars | None:
         return None
     frame = first_rows(frame, "modules")
     axis = size_axis("Live memory", largest(frame["total"]))
-    return Bars(
-        "Live at the memory peak",
-        f"{size(everything)}, by the module and phase that allocated it; (none) is outside modules.",
-        "memory_peak",
-        axis,
-        frame["label"].to_list(),
-        stacked(frame, colours, axis),
-        [f"{size(total)} · {percent(total / everything)}" for total in frame["total"]],
-    )
+    note = f"{size(everything)}, by the module and phase that allocated it; (none) is outside modules."
+    texts = [f"{size(total)} · {percent(total / everything)}" for total in frame["total"]]
+    return stacked_bars("Live at the memory peak", note, "memory_peak", axis, frame, colours, texts)

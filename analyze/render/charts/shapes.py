@@ -23,6 +23,13 @@ def stacked(frame: pl.DataFrame, colours: Mapping[str, str], axis: Axis) -> list
     ]
 
 
+def stacked_bars(
+    title: str, note: str, table: str, axis: Axis, frame: pl.DataFrame, colours: Mapping[str, str], texts: list[str]
+) -> Bars:
+    """A bar for each `label`, in which the columns of `colours` are stacked."""
+    return Bars(title, note, table, axis, frame["label"].to_list(), stacked(frame, colours, axis), texts)
+
+
 def first_rows(frame: pl.DataFrame, noun: str) -> pl.DataFrame:
     """The first rows of a `label` and numbers, and one more that sums the rest."""
     frame = frame.with_columns(label=pl.Series([label(text) for text in frame["label"]], dtype=pl.String))

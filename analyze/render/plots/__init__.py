@@ -22,7 +22,12 @@ def names(report: Report) -> list[str]:
 
 
 def figure(report: Report, name: str) -> "Figure":
-    chart = _chart(report, name)
+    builders = CHARTS[report.kind]
+    if name not in builders:
+        raise AnalyzeError(no_such("plot", name, names(report) or builders))
+    if not report.is_whole or (chart := builders[name](report)) is None:
+        others = f"Use {', '.join(known)}." if (known := names(report)) else "It has none for any other plot either."
+        raise AnalyzeError(f"{report.title}: it has no data for the plot {name!r}. {others}")
     from analyze.render.plots.draw import drawn
 
     return drawn(chart)
@@ -39,13 +44,3 @@ def remove_if_ours(path: Path) -> None:
     with contextlib.suppress(OSError):
         if path.is_file() and f"Software\0{SIGNATURE}".encode() in path.read_bytes():
             path.unlink()
-
-
-def _chart(report: Report, name: str) -> Chart:
-    builders = CHARTS[report.kind]
-    if name not in builders:
-        raise AnalyzeError(no_such("plot", name, names(report) or builders))
-    if not report.is_whole or (chart := builders[name](report)) is None:
-        others = f"Use {', '.join(known)}." if (known := names(report)) else "It has none for any other plot either."
-        raise AnalyzeError(f"{report.title}: it has no data for the plot {name!r}. {others}")
-    return chart

@@ -1,8 +1,9 @@
 """Draw each shape of chart with matplotlib."""
 
-from functools import singledispatch
+from collections.abc import Callable
 from itertools import pairwise
 from math import ceil
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -33,16 +34,12 @@ _FEWEST_PLACES = 6  # a chart keeps room for this many, or a few columns would b
 
 
 def drawn(chart: Chart) -> Sheet:
+    by_shape: dict[type[Chart], Callable[[Any], Sheet]]
+    by_shape = {Bars: _bars, Columns: _columns, Curves: _curves, Heat: _heat, Lanes: _lanes, Timeline: draw_timeline}
     with house_style():
-        return draw_timeline(chart) if isinstance(chart, Timeline) else _draw(chart)
+        return by_shape[type(chart)](chart)
 
 
-@singledispatch
-def _draw(chart: Chart) -> Sheet:
-    raise TypeError(f"No way to draw {type(chart).__name__}")
-
-
-@_draw.register
 def _bars(chart: Bars) -> Sheet:
     count = len(chart.labels)
     figure, axes = sheet(chart, 0.75 + 0.29 * max(count, len(chart.series)))
@@ -69,7 +66,6 @@ def _bars(chart: Bars) -> Sheet:
     return figure
 
 
-@_draw.register
 def _columns(chart: Columns) -> Sheet:
     figure, axes = sheet(chart, 3.6)
     count = len(chart.places.labels)
@@ -93,7 +89,6 @@ def _columns(chart: Columns) -> Sheet:
     return figure
 
 
-@_draw.register
 def _curves(chart: Curves) -> Sheet:
     figure, axes = sheet(chart, max(4.4 if chart.y.log else 3.6, 0.8 + 0.21 * len(chart.curves)))
     handles: list[Artist] = []
@@ -123,7 +118,6 @@ def _curves(chart: Curves) -> Sheet:
     return figure
 
 
-@_draw.register
 def _heat(chart: Heat) -> Sheet:
     figure, axes = sheet(chart, min(max(1 + 0.32 * len(chart.rows), 2.3), 6))
     values = np.array(chart.values, dtype=float)
@@ -147,7 +141,6 @@ def _heat(chart: Heat) -> Sheet:
     return figure
 
 
-@_draw.register
 def _lanes(chart: Lanes) -> Sheet:
     count = len(chart.labels)
     figure, axes = sheet(chart, min(max(0.9 + 0.4 * count, 2), 9))

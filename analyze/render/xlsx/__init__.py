@@ -5,7 +5,7 @@ from io import BytesIO
 from analyze.render.charts import featured_charts
 from analyze.render.excerpts import is_empty
 from analyze.render.xlsx.book import Book
-from analyze.render.xlsx.front import WrittenTable, write_definitions, write_summary
+from analyze.render.xlsx.front import write_definitions, write_summary
 from analyze.render.xlsx.native_charts import write_charts
 from analyze.render.xlsx.tables import write_table
 from analyze.report.model import Report
@@ -22,13 +22,13 @@ def workbook(report: Report) -> bytes:
     front = book.sheet("Summary") if whole else None
     drawn = list(featured_charts(report).values())
     gallery = book.sheet("Charts") if drawn else None
-    entries = []
+    sheets = {}
     for table in tables:
         is_left_out = whole and table.schema.per_event and table.frame.height > MOST_EVENT_ROWS
-        entries.append(WrittenTable(table, [] if is_left_out else write_table(book, table)))
+        sheets[table] = [] if is_left_out else write_table(book, table)
     if gallery:
         write_charts(book, gallery, drawn)
-    write_summary(book, front or book.sheet("About"), report, entries)
-    write_definitions(book, [entry for entry in entries if entry.sheets])
-    book.close()
+    write_summary(book, front or book.sheet("About"), report, sheets)
+    write_definitions(book, {table: names[0] for table, names in sheets.items() if names})
+    book.native.close()
     return file.getvalue()

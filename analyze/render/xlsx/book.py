@@ -56,9 +56,6 @@ class Book:
         sheet.fit_to_pages(1, 0)
         return sheet
 
-    def close(self) -> None:
-        self.native.close()
-
 
 def write_text(sheet: Sheet, row: int, column: int, text: str, style: Format = None) -> None:
     """Never `sheet.write`, which would take a name for a formula or a link."""

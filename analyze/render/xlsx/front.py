@@ -1,7 +1,6 @@
 """The sheets that explain the rest: the summary, and the definitions of columns."""
 
 import textwrap
-from dataclasses import dataclass
 
 from analyze.model.words import counted, duration, sentences
 from analyze.render.advice import advice_of
@@ -19,12 +18,6 @@ _LINE = 15  # points
 # Shares of a column's nominal width that text really fills.
 _WRAPPED_FILL = 0.93
 _VERDICT_FILL = 0.8  # its font is larger
-
-
-@dataclass(frozen=True)
-class WrittenTable:
-    table: Table
-    sheets: list[str]  # none if it was left out
 
 
 class _Page:
@@ -63,7 +56,8 @@ def _lines(text: str, width: float) -> int:
     return max(len(textwrap.wrap(text, int(_WRAPPED_FILL * width))), 1)
 
 
-def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[WrittenTable]) -> None:
+def write_summary(book: Book, sheet: Sheet, report: Report, sheets: dict[Table, list[str]]) -> None:
+    """`sheets` has the names of each table's; none if it was left out."""
     page = _Page(book, sheet)
     page.across(report.title, "title")
     if report.verdict:
@@ -88,10 +82,10 @@ def write_summary(book: Book, sheet: Sheet, report: Report, entries: list[Writte
     for note in (*report.notes, "An empty cell is unknown. In a column of names, it is work that belongs to none."):
         page.across(note, "muted")
     page.section("Sheets")
-    if any(entry.table.per_step for entry in entries):
+    if any(table.per_step for table in sheets):
         page.across(_TOTALS, "muted")
-    for entry in entries:
-        _contents(page, entry)
+    for table, names in sheets.items():
+        _contents(page, table, names)
     if report.is_whole:
         page.section("All figures")
         for column, value in known_figures(report.table("summary")).items():
@@ -120,22 +114,22 @@ def _changes(page: _Page, report: Report) -> None:
             page.line(what, duration(saving_us), effect)
 
 
-def _contents(page: _Page, entry: WrittenTable) -> None:
-    schema, rows = entry.table.schema, counted(entry.table.frame.height, "row")
-    if not entry.sheets:
+def _contents(page: _Page, table: Table, sheets: list[str]) -> None:
+    schema, rows = table.schema, counted(table.frame.height, "row")
+    if not sheets:
         remedy = f"Left out for its size. Write it alone with --table {schema.name} -o {schema.name}.xlsx."
         page.line(schema.name, rows, remedy)
         return
-    split = f" Split over {len(entry.sheets)} sheets at Excel's row limit." if len(entry.sheets) > 1 else ""
-    page.line(entry.sheets[0], rows, f"{schema.title}. {schema.about}{split}", link=entry.sheets[0])
+    split = f" Split over {len(sheets)} sheets at Excel's row limit." if len(sheets) > 1 else ""
+    page.line(sheets[0], rows, f"{schema.title}. {schema.about}{split}", link=sheets[0])
 
 
-def write_definitions(book: Book, entries: list[WrittenTable]) -> None:
+def write_definitions(book: Book, first_sheets: dict[Table, str]) -> None:
     sheet = book.sheet("Columns")
     rows = [
-        (entry.sheets[0], heading(column), column.name, quoted_code(column.about))
-        for entry in entries
-        for column in entry.table.schema.columns
+        (name, heading(column), column.name, quoted_code(column.about))
+        for table, name in first_sheets.items()
+        for column in table.schema.columns
     ]
     for index, (title, width) in enumerate(
         (("Sheet", 20), ("Column", 32), ("Name in CSV and SQL", 28), ("Meaning", 110))
