@@ -12,7 +12,8 @@ from analyze.link.autograd import trace_autograd
 from analyze.link.modules import find_modules
 from analyze.link.modules.tree import Tree
 from analyze.link.optimizer import optimizer_time
-from analyze.link.steps import HostWork, find_steps
+from analyze.link.steps import find_steps
+from analyze.link.steps.process import HostWork
 from analyze.model.forest import Forest
 from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, first_of, is_marked, only_where, pick, take
 from analyze.model.linked import PHASE

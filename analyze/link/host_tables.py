@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from analyze.link.context import MOMENTS_AT_ONCE, Host, middles
-from analyze.link.layers import Layers, layers_at
+from analyze.link.layers.result import Layers, layers_at
 from analyze.model import linked
 from analyze.model.forest import Forest
 from analyze.model.indices import NO_ROW, as_index, exists, no_rows, nullable, only_where, take

@@ -14,7 +14,8 @@ from analyze.link.devices import stray_devices
 from analyze.link.exchanges import collective_calls, find_exchanges
 from analyze.link.iterations import Iterations
 from analyze.link.launches import join_launches, replay_notices
-from analyze.link.layers import Layers, find_layers
+from analyze.link.layers import find_layers
+from analyze.link.layers.result import Layers
 from analyze.link.parts import settled_parts
 from analyze.link.recorder import without_recorder
 from analyze.link.stalls import find_stalls

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 UNKNOWN = "unknown"
-MOST_LISTED = 5  # ranks or files in one sentence
+MOST_LISTED = 5  # ranks, files or steps in one sentence
 
 
 def duration(us: float | None) -> str:

@@ -43,15 +43,14 @@ class _Period(NamedTuple):
     def is_runaway(self) -> pl.Expr:
         return _end > self.last + max(_OVERHANG, _OVERHANG_SPANS * (self.last - self.first))
 
-    def faults(self, spans: pl.DataFrame) -> tuple[int, int, int]:
+    def faults(self, spans: pl.DataFrame) -> tuple[int, ...]:
         """Spans with an impossible start, a runaway duration, and a negative or missing one."""
         has_no_length = (_end < _start).fill_null(True)
-        misplaced, runaway, no_length = spans.select(
+        return spans.select(
             misplaced=(~self.is_placed).sum(),
             runaway=(self.is_placed & self.is_runaway).sum(),
             no_length=(self.is_placed & has_no_length).sum(),
         ).row(0)
-        return misplaced, runaway, no_length
 
 
 def settle_times(trace: Trace, importer_faults: Faults) -> Trace:

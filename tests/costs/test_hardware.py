@@ -6,7 +6,7 @@ import pytest
 
 from analyze.costs.hardware import catalogue, identify
 from analyze.model.header import Device
-from analyze.read.kineto.header import read_header
+from analyze.read.kineto.header import header_keys, header_of
 
 H100_SLICE = "NVIDIA H100 80GB HBM3 MIG 1g.10gb"
 
@@ -17,7 +17,8 @@ def gpu(name, capability=None, processors=None, gib=None):
 
 def device_in_header(**properties):
     head = json.dumps({"deviceProperties": [properties]}).removesuffix("}") + ","
-    header, is_sound = read_header(head.encode(), b"}")
+    keys, is_sound = header_keys(head.encode(), b"}")
+    header = header_of(keys)
     assert is_sound
     return header.devices[0]
 

@@ -91,7 +91,8 @@ class Queues:
 def line_up(scope: Scope, sample: Sample) -> Queues:
     """Events with no time are left out: `bad_time` has warned of them."""
     start, launch_start, launch_end = pl.col("start"), pl.col("launch_start"), pl.col("launch_end")
-    may_block = pl.col("is_pageable") | pl.col("call_id").is_in(_blocking_copies(scope).implode())
+    blocking_copies = scope.linked.calls["call_id"].filter(scope.linked.calls["kind"] == "blocking_copy")
+    may_block = pl.col("is_pageable") | pl.col("call_id").is_in(blocking_copies.implode())
     queued_by = pl.when(may_block).then(launch_start + LAUNCH_CALL_NS)
     issued = pl.max_horizontal(launch_start, pl.min_horizontal(queued_by, launch_end, start))
     events = (
@@ -119,11 +120,6 @@ def line_up(scope: Scope, sample: Sample) -> Queues:
         end=ends,
         is_replayed=events["graph"].to_numpy(),
     )
-
-
-def _blocking_copies(scope: Scope) -> pl.Series:
-    calls = scope.linked.calls
-    return calls["call_id"].filter(calls["kind"] == "blocking_copy")
 
 
 def _with_shared_launches(events: pl.DataFrame) -> pl.DataFrame:

@@ -1,7 +1,5 @@
 """The host's calls to collectives. One call is an op with the records and the backend's range inside it."""
 
-from functools import partial
-
 import numpy as np
 import polars as pl
 
@@ -48,11 +46,8 @@ class CollectiveCalls:
 def with_shown(events: pl.DataFrame, trace: NamedTrace, is_range: bool) -> pl.DataFrame:
     """Adds what each one's name and inputs show."""
     described = events.select(trace.name(), "inputs_id")
-    return events.hstack(SHOWN.for_rows(described, partial(shown_by, trace, is_range)))
-
-
-def shown_by(trace: NamedTrace, is_range: bool, name: str, inputs_id: int | None) -> tuple[object, ...]:
-    return read_call(name, is_range, Inputs.at(trace.inputs, inputs_id))
+    shown = SHOWN.for_rows(described, lambda name, inputs: read_call(name, is_range, Inputs.at(trace.inputs, inputs)))
+    return events.hstack(shown)
 
 
 def _merged(ops: pl.DataFrame, ranges: pl.DataFrame) -> pl.DataFrame:

@@ -3,14 +3,15 @@
 import polars as pl
 
 from analyze.link.exchanges.batches import unbatched
-from analyze.link.exchanges.calls import CollectiveCalls, shown_by
+from analyze.link.exchanges.calls import CollectiveCalls
 from analyze.link.exchanges.labels import IS_POINT_TO_POINT, labelled, operation
 from analyze.model.indices import as_index
+from analyze.model.inputs import Inputs
 from analyze.model.layout import look_up
 from analyze.model.linked import GROUP_ROLE
 from analyze.model.named import NamedTrace
 from analyze.model.vocabulary import MATRIX_CLASSES
-from analyze.names.collectives import SHOWN, collective_in, role_of_kernel
+from analyze.names.collectives import SHOWN, collective_in, read_call, role_of_kernel
 
 _call = pl.col("call")
 
@@ -96,7 +97,7 @@ def _coalesced(
 def _from_kernels(exchanges: pl.DataFrame, trace: NamedTrace) -> pl.DataFrame:
     """Where there is no call, as in a graph: from a kernel's op in a reference trace, or else from its name."""
     ops = exchanges.filter("has_reference").select("op", "inputs_id", "has_reference").drop_nulls("op").unique()
-    rows = [shown_by(trace, False, op, inputs) for op, inputs, _ in ops.rows()]
+    rows = [read_call(op, False, Inputs.at(trace.inputs, inputs)) for op, inputs, _ in ops.rows()]
     shown = ops.hstack(SHOWN.from_rows(rows)).drop_nulls("collective")
     known = exchanges.join(shown, on=ops.columns, how="left", nulls_equal=True)
     known = known.with_columns(collective=pl.coalesce("collective", "kernel_collective"))

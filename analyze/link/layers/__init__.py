@@ -7,7 +7,7 @@ import polars as pl
 from analyze.link.context import Host
 from analyze.link.layers.from_names import layers_from_matches, layers_from_modules, layers_from_pattern
 from analyze.link.layers.merge import merged, with_gaps_filled
-from analyze.link.layers.result import Layers, layers_at
+from analyze.link.layers.result import Layers
 from analyze.model.indices import Mask, exists
 from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.names.rules import ClassRule
@@ -15,7 +15,6 @@ from analyze.names.rules import ClassRule
 if TYPE_CHECKING:
     from analyze.link.graphs.matches import Matches
 
-__all__ = ["Layers", "find_layers", "layers_at"]
 
 _WORTH_INFERRING = 0.05  # of matrix time; less than this outside the layers holds no stack that matters
 

@@ -16,8 +16,6 @@ from analyze.model.named import NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import FROM_MARKERS, FROM_STEP_PATTERN, FROM_UPDATES
 
-__all__ = ["HostSteps", "HostWork", "find_steps"]
-
 
 class HostSteps(NamedTuple):
     steps: list[Step]  # in order

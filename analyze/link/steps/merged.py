@@ -4,9 +4,8 @@ from collections import defaultdict
 
 from analyze.link.steps.process import CUT_SHORT, EMPTY, Step
 from analyze.model.notices import Notice, notice
-from analyze.model.words import counted
+from analyze.model.words import MOST_LISTED, counted
 
-_MOST_LISTED = 5  # steps in one warning
 _LET_THE_LOOP_RUN = "To record every step whole, let the loop outlast the profiler's schedule."
 
 
@@ -56,8 +55,8 @@ def _flaw_notices(steps: list[Step]) -> list[Notice]:
     flawed = [f"step {step.number} is {step.flaw}" for step in steps if step.flaw]
     if not flawed:
         return []
-    text = ", ".join(flawed[:_MOST_LISTED]).capitalize()
-    if len(flawed) > _MOST_LISTED:
-        text += f", and {len(flawed) - _MOST_LISTED} more are not whole"
+    text = ", ".join(flawed[:MOST_LISTED]).capitalize()
+    if len(flawed) > MOST_LISTED:
+        text += f", and {len(flawed) - MOST_LISTED} more are not whole"
     found = notice("partial_step", f"{text}.")
     return [Notice(found.code, f"{found.message} {_LET_THE_LOOP_RUN}") if steps[-1].flaw == EMPTY else found]

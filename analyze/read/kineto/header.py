@@ -18,14 +18,8 @@ _FEWEST_THREADS_PER_PROCESSOR = 768  # on the first CUDA GPUs; no GPU has that m
 _KEYS = ("deviceProperties", "distributedInfo", "baseTimeNanoseconds", CAPTURE_KEY, EXCERPT_KEY)
 
 
-def read_header(head: bytes, tail: bytes) -> tuple[Header, bool]:
-    """The header, and whether its syntax was sound."""
-    keys, is_sound = header_keys(head, tail)
-    return _header(keys), is_sound
-
-
 def header_keys(head: bytes, tail: bytes) -> tuple[dict[str, Any], bool]:
-    """All of them if their syntax is sound; else those that we use."""
+    """The keys, and whether their syntax is sound. If it is not, only those that we use."""
     text = head + b'"traceEvents":0' + tail if head else b"{}" + tail
     try:
         return orjson.loads(text), True
@@ -42,7 +36,7 @@ def _salvaged(text: bytes, key: str) -> Any:
         return None
 
 
-def _header(keys: dict[str, Any]) -> Header:
+def header_of(keys: dict[str, Any]) -> Header:
     job, facts = as_object(keys.get("distributedInfo")), as_object(keys.get(CAPTURE_KEY))
     rank = as_whole(job.get("rank", facts.get("rank")))
     excerpt = as_object(keys.get(EXCERPT_KEY))

@@ -11,7 +11,7 @@ from analyze.model.trace import Trace
 from analyze.model.words import counted, number
 from analyze.read.kineto import refusals
 from analyze.read.kineto.document import Document
-from analyze.read.kineto.header import read_header
+from analyze.read.kineto.header import header_keys, header_of
 from analyze.read.kineto.tables import TableBuilder
 from analyze.read.processes import cores
 from analyze.read.sanity import Faults
@@ -39,7 +39,8 @@ def read(blocks: Iterator[bytes], source: Source, jobs: int | None) -> tuple[Tra
     except UnreadableError as error:
         raise source.damage_error() or error from None
     is_whole = document.is_whole
-    header, header_is_sound = read_header(document.head, document.closed_tail)
+    keys, header_is_sound = header_keys(document.head, document.closed_tail)
+    header = header_of(keys)
 
     notices = []
     if source.damage:

@@ -92,9 +92,6 @@ class TableBuilder:
         collectives = details.collective_table(self._pools["collectives"])
         end = (pl.col("start") + pl.col("dur")).alias("end")
 
-        def on_host(table: str) -> pl.DataFrame:
-            return trace.SPANS.select(tables[table].with_columns(thread, end))
-
         ops = tables["ops"].with_columns(thread, process, end, look_up(inputs_ids, "inputs_id"))
         if unreadable := ops["inputs_id"].null_count() - tables["ops"]["inputs_id"].null_count():
             text = f"{counted(unreadable, 'op')} with shapes that are no lists of whole numbers."
@@ -119,9 +116,9 @@ class TableBuilder:
             processes=tracks.unique("thread").sort("thread")["process"],
             ops=trace.OPS.select(ops),
             ranges=trace.RANGES.select(tables["ranges"].with_columns(thread, end, look_up(inputs_ids, "inputs_id"))),
-            frames=on_host("frames"),
+            frames=trace.SPANS.select(tables["frames"].with_columns(thread, end)),
             calls=trace.CALLS.select(tables["calls"].with_columns(thread, end)),
-            overhead=on_host("overhead"),
+            overhead=trace.SPANS.select(tables["overhead"].with_columns(thread, end)),
             gpu=trace.GPU_EVENTS.select(gpu),
             syncs=trace.SYNCS.select(syncs),
             memory=trace.MEMORY.select(tables["memory"].with_columns(thread)),
