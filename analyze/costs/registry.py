@@ -1,7 +1,7 @@
-"""Every cost formula. names/formulas.toml says which op has which, and where its arguments are."""
+"""The cost formula of an op. names/formulas.toml says which op has which, and where its arguments are."""
 
 from functools import lru_cache
-from importlib import import_module
+from pkgutil import resolve_name
 
 from analyze.costs.matrix import MatrixFormula
 from analyze.costs.traffic import TrafficFormula
@@ -9,25 +9,6 @@ from analyze.names.formulas import formula_entry
 
 Formula = MatrixFormula | TrafficFormula
 
-# Each is a module of this package and a class in it. A trace imports only those that its ops need.
-FORMULAS = {
-    "matmul": ("gemm", "Matmul"),
-    "linear": ("gemm", "Linear"),
-    "marlin": ("gemm", "Marlin"),
-    "unknown_gemm": ("matrix", "MatrixFormula"),
-    "convolution": ("convolution", "Convolution"),
-    "convolution_backward": ("convolution", "ConvolutionBackward"),
-    "attention": ("attention", "Attention"),
-    "template": ("templates", "Template"),
-    "engine_linear": ("transformer_engine", "EngineLinear"),
-    "engine_attention": ("transformer_engine", "EngineAttention"),
-    "engine_gemm": ("transformer_engine", "EngineGemm"),
-    "generated": ("traffic", "Generated"),
-    "inputs_only": ("traffic", "TrafficFormula"),
-    "same_shape": ("traffic", "SameShape"),
-    "broadcast": ("traffic", "Broadcast"),
-    "comparison": ("traffic", "Comparison"),
-}
 _OPS_REMEMBERED = 4096  # more than torch has
 
 
@@ -38,6 +19,6 @@ def formula_for(op: str, work_class: str | None = None, input_count: int | None 
 
 
 def built(name: str, arguments: dict[str, object]) -> Formula:
-    module, kind = FORMULAS[name]
-    formula: Formula = getattr(import_module(f"analyze.costs.{module}"), kind)(**arguments)
+    """A trace imports only the formulas that its ops need."""
+    formula: Formula = resolve_name(f"analyze.costs.{name}")(**arguments)
     return formula

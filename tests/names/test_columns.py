@@ -2,7 +2,6 @@
 
 import pytest
 
-from analyze.costs.registry import FORMULAS
 from analyze.model import vocabulary
 from analyze.names.interpret import interpret
 from analyze.names.patterns import data_file
@@ -111,7 +110,6 @@ def test_purposes(work_class, op, outer_op, kernel, purpose):
 def test_the_data_files_and_the_code_know_the_same_labels():
     host, gpu, collectives = map(data_file, ("host", "gpu", "collectives"))
     assert {rule["purpose"] for rule in data_file("purposes")["rule"]} == set(vocabulary.PURPOSES)
-    assert {entry["cost"] for entry in data_file("formulas")["formula"]} == set(FORMULAS)
     assert set(host["call"]["kind"]) == set(vocabulary.CALL_KINDS)
     assert set(host["range"]["kind"]) == set(vocabulary.RANGE_KINDS)
     assert set(host["overhead"]["kind"]) == set(vocabulary.OVERHEAD_KINDS)
