@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from analyze.cli.commands import command_line
+from analyze.cli.commands import command_line, report
 from analyze.cli.streams import complain, stand_in_for_closed_streams
 from analyze.model.errors import AnalyzeError
 from analyze.run.heap import return_large_blocks
@@ -53,7 +53,9 @@ def main() -> None:
             stream.reconfigure(errors="replace")  # a console's code page may lack a character
     try:
         signal.signal(signal.SIGTERM, _unwind)
-        status = command_line.main(prog_name="analyze", standalone_mode=False)
+        # `analyze TRACE` is the report; a first word that names another command runs that.
+        command = command_line if len(sys.argv) > 1 and sys.argv[1] in command_line.commands else report
+        status = command.main(prog_name="analyze", standalone_mode=False)
         sys.stdout.flush()
     except AnalyzeError as error:
         complain("error", str(error))

@@ -1,6 +1,5 @@
 """The commands: each parses its arguments, calls the library and hands the report on."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,17 +23,7 @@ _GATED = (*FIGURES, LIKE_ITERATION)
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
-class _ReportByDefault(click.Group):
-    """`analyze TRACE` is the report; a first word that names another command runs that."""
-
-    def main(self, args: Any = None, *rest: Any, **named: Any) -> Any:
-        first = (sys.argv[1:] if args is None else args)[:1]
-        if first and first[0] in self.commands:
-            return super().main(args, *rest, **named)
-        return report.main(args, *rest, **named)
-
-
-command_line = _ReportByDefault(context_settings=_SETTINGS)
+command_line = click.Group(context_settings=_SETTINGS)
 command_line.add_command(merge)
 
 
@@ -224,7 +213,8 @@ def flame(trace: Path, by: str | None, output: str | None, form: str | None, **f
     form = form or ("folded" if output and output.endswith(".txt") else None)
     to = destination(output, form, sources([trace], flags), ("", "folded", "svg")) if output else None
     result = next(_reports([trace], flags))
-    from analyze.render.flame import folded, svg
+    from analyze.render.flame.picture import svg
+    from analyze.render.flame.stacks import folded
 
     measure = by or ("gpu" if result.frame("flame")["gpu_us"].sum() else "cpu")
     if not result.frame("flame")[f"{measure}_us"].sum():

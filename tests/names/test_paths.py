@@ -8,7 +8,8 @@ import pytest
 
 import analyze
 from analyze.names.paths import ShortPaths, with_short_paths
-from analyze.render.flame import folded, svg
+from analyze.render.flame.picture import svg
+from analyze.render.flame.stacks import folded
 from analyze.render.formats import Style, render
 from analyze.run.destination import FORMATS
 from tests.builders import TraceBuilder, by

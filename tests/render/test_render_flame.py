@@ -3,8 +3,9 @@ from xml.etree import ElementTree
 import polars as pl
 from pytest import approx
 
-from analyze.render import flame, palette
-from analyze.render.flame.stacks import boxes
+from analyze.render import palette
+from analyze.render.flame.picture import svg
+from analyze.render.flame.stacks import boxes, folded
 from tests.render.made import MARKUP, report_of, with_frames
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -22,17 +23,17 @@ def drawn(picture):
 
 def test_folded_stacks_are_whole_nanoseconds_with_no_zeros(small):
     report = with_stacks(small, ("", 1.5, 0), ("a;b", 0.007, 2), ("a;new\nline", 0, 3))
-    assert flame.folded(report, "gpu") == b"(no stack) 1500\na;b 7\n"
-    assert flame.folded(report, "cpu") == b"a;b 2000\na;new\\nline 3000\n"
+    assert folded(report, "gpu") == b"(no stack) 1500\na;b 7\n"
+    assert folded(report, "cpu") == b"a;b 2000\na;new\\nline 3000\n"
 
 
 def test_folded_stacks_add_up_to_the_gpu_time(small):
-    lines = flame.folded(report_of(small), "gpu").decode().splitlines()
+    lines = folded(report_of(small), "gpu").decode().splitlines()
     assert sum(int(line.rpartition(" ")[2]) for line in lines) == 680_000
 
 
 def test_boxes_lie_under_their_callers_and_kernels_have_their_class_colour(small):
-    found = drawn(flame.svg(with_stacks(small, ("a", 10, 0), ("a;gemm_kernel", 50, 0), ("b", 40, 0)), "gpu"))
+    found = drawn(svg(with_stacks(small, ("a", 10, 0), ("a;gemm_kernel", 50, 0), ("b", 40, 0)), "gpu"))
     assert list(found) == [
         "all: 100 µs, 100.0%",
         "a: 60.0 µs, 60.0%",
@@ -50,7 +51,7 @@ def test_thin_frames_are_counted_when_left_out(small):
     report = with_stacks(small, ("a;wide", 1e6, 0), ("a;thin", 1, 0), ("b;c", 2, 0))
     kept, left_out = boxes(report, report.table("flame"), "gpu", 4)
     assert ([box.name for box in kept], left_out) == (["all", "a", "wide", "b"], 2)
-    assert b"3 frames too thin to draw" in flame.svg(report, "gpu")
+    assert b"3 frames too thin to draw" in svg(report, "gpu")
 
 
 def test_launcher_frames_are_one_box_and_modules_go_by_their_names(small):
@@ -69,19 +70,19 @@ def test_launcher_frames_are_one_box_and_modules_go_by_their_names(small):
         *((2, "log.py(9): write", 5), (3, "copy", 5)),
         *((1, "short.py(1): a", 50), (2, "short.py(2): b", 50), (3, "aten::add", 50)),
     ]
-    assert found[1].folded == launcher.split(";") and launcher.encode() in flame.folded(report, "gpu")
+    assert found[1].folded == launcher.split(";") and launcher.encode() in folded(report, "gpu")
 
 
 def test_the_picture_is_per_step(small):
-    assert b"340 \xc2\xb5s per step" in flame.svg(report_of(small), "gpu")
+    assert b"340 \xc2\xb5s per step" in svg(report_of(small), "gpu")
 
 
 def test_names_stay_text_in_the_picture(hostile):
-    picture = flame.svg(report_of(hostile), "gpu")
+    picture = svg(report_of(hostile), "gpu")
     tags = {element.tag.removeprefix(SVG) for element in ElementTree.fromstring(picture).iter()}
     assert tags == {"svg", "g", "rect", "text", "title"}
     assert any(title.startswith(MARKUP) for title in drawn(picture))
 
 
 def test_no_stacks_make_an_empty_picture(small):
-    assert flame.folded(with_stacks(small), "gpu") == b"" and drawn(flame.svg(with_stacks(small), "gpu")) == {}
+    assert folded(with_stacks(small), "gpu") == b"" and drawn(svg(with_stacks(small), "gpu")) == {}
