@@ -34,7 +34,7 @@ def test_each_type_has_its_own_peak_or_else_that_of_fp16(tmp_path, device, dtype
     result = products(tmp_path, device, *dtypes)
     mfu = sum(FLOPS / peak / 1e6 for peak in peaks) / STEP_US
     assert (result.summary["mfu"], codes(result)) == (approx(mfu, rel=0.001), [])
-    budget = by(result, "budget", "part", "step_share")
+    budget = by(result, "budget", "activity", "step_share")
     assert budget["ideal model time"] == approx(mfu, rel=0.001)
     assert "work of other steps" not in budget
 
