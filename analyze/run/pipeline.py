@@ -89,7 +89,7 @@ class TraceSource:
 
     def _read(self) -> Linked:
         if self._cache and not self._cache.is_current():
-            raise UnreadableError("it has changed since it was opened. Load it again.")
+            raise UnreadableError("it has changed or moved since it was loaded. Load it again.")
         linked = _link(self._path, self._others, self._rules, self._options, self._watch, self._jobs)
         if self._cache and self._cache.is_current():
             self._storing = Thread(target=self._cache.store_linked, args=[linked])
