@@ -1,6 +1,6 @@
 """What each GPU did when."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,8 +11,7 @@ from analyze.model.intervals import Intervals
 _ON_DEVICE = ("device", "stream", "start", "end", "kind", "class", "phase", "exchange_id", "launch_start")
 
 
-@dataclass(frozen=True)
-class DeviceActivity:
+class DeviceActivity(NamedTuple):
     """One device within a window."""
 
     device: int

@@ -1,6 +1,6 @@
 """What a trace lacks for a verdict. Every command asks here, and gives no bound, plan or prediction without it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,8 +15,7 @@ _LONGEST_GPU_OP_NS = 500_000  # an op hands its work to a GPU in tens of microse
 _RECORD_THE_GPU = "Record with ProfilerActivity.CUDA; if that was on, CUPTI failed, as it can under WSL."
 
 
-@dataclass(frozen=True)
-class Lacks:
+class Lacks(NamedTuple):
     stopped_by: str | None  # what ended the job inside a step; the steps before it can still be judged
     # These are whole sentences.
     whole_step: str | None

@@ -1,7 +1,6 @@
 """Check what output is asked for before the work, and deliver it after."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,7 +70,7 @@ class Delivery:
 
             console = Console()  # it knows the terminal's size and what it can show
             screen = Screen(*console.size, is_styled=console.color_system is not None, has_colour=not console.no_color)
-            click.echo(show(screen, report, table, replace(style, is_brief=not flags.get("everything"))), nl=False)
+            click.echo(show(screen, report, table, style._replace(is_brief=not flags.get("everything"))), nl=False)
         else:
             emit(render(report, table, self._form, style))
         return status

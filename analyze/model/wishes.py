@@ -1,10 +1,9 @@
 """What the user can ask `whatif` to change."""
 
 import math
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from numbers import Real
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from analyze.model.errors import AnalyzeError
 
@@ -14,8 +13,7 @@ _LARGEST_FACTOR = 1e6  # far beyond any question, and small enough that times st
 _EXAMPLE = "class:gemm=0.5"
 
 
-@dataclass(frozen=True)
-class Rescaling:
+class Rescaling(NamedTuple):
     """Multiplies the time of some work."""
 
     side: Side
@@ -55,8 +53,7 @@ class Rescaling:
         return f"--{self.side} {what}={self.factor:g}"
 
 
-@dataclass(frozen=True)
-class Wishes:
+class Wishes(NamedTuple):
     fixes: tuple[str, ...] = ()  # findings' codes
     rescalings: tuple[Rescaling, ...] = ()
     device: str | None = None

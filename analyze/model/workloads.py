@@ -1,10 +1,9 @@
 """The kinds of job that a trace can show, and how their reports differ."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(NamedTuple):
     trains: bool = False
     has_like_steps: bool = True  # a server's hold whatever came, so it goes by iterations and their limits, not by MFU
     runs: bool = True  # work that is captured into a graph does not, so it has no time to judge

@@ -1,8 +1,7 @@
 """Tables as rows of text, trimmed for people to read."""
 
-from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -28,16 +27,14 @@ _MAIN_TABLES = 2  # with more, the verdict leaves the screen
 _SLACK = "Slack is how much longer the work off the path could take before the step grows."
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     text: str
     is_number: bool = False
     is_prose: bool = False  # it wraps, where a name would be shortened
     is_short: bool = False  # prose of a few words, which a narrow column suits
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     title: str
     headings: list[Heading]
     rows: list[list[str]]
@@ -62,12 +59,12 @@ def viewed(report: Report, view: View, top: int) -> Excerpt | None:
         return None
     if "stack" in names and frame["stack"].drop_nulls().n_unique() <= 1:
         names.remove("stack")
-    columns = tuple(replace(one, header=view.headers.get(one.name, one.header)) for one in table.schema.columns)
-    table = Table(replace(table.schema, title=view.title or table.schema.title, columns=columns), lambda: frame)
+    columns = tuple(one._replace(header=view.headers.get(one.name, one.header)) for one in table.schema.columns)
+    table = Table(table.schema._replace(title=view.title or table.schema.title, columns=columns), lambda: frame)
     shown = view.rows(frame, top)
     names = filled_columns(table, shown.select(names))
     part = excerpt(table, shown, names, view.weight)
-    return replace(part, left_out=". ".join(filter(None, (part.left_out, _SLACK if "slack_us" in names else ""))))
+    return part._replace(left_out=". ".join(filter(None, (part.left_out, _SLACK if "slack_us" in names else ""))))
 
 
 def is_empty(table: Table) -> bool:

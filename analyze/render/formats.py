@@ -1,7 +1,6 @@
 """Choose the renderer for a format. Heavy libraries are imported only for the format that needs them."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from analyze.render import data
 from analyze.report.model import Report, Table
@@ -14,8 +13,7 @@ _BRIEF_TOP = 5
 _PAGE_WIDTH = 120
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(NamedTuple):
     top: int | None = None  # rows per table in text and Markdown
     decimal_comma: bool = False
     bom: bool = False

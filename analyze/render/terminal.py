@@ -1,7 +1,6 @@
 """The report in a terminal."""
 
 import textwrap
-from dataclasses import replace
 
 from rich.cells import cell_len
 
@@ -70,11 +69,11 @@ def _show_plan(screen: Screen, plan: Plan) -> None:
     room = screen.width - total_width(widths[1:]) - GUTTER
     if room >= min(widths[0], _NARROWEST_TITLE):
         rows = [[textwrap.fill(title, room, subsequent_indent=" " * _INDENT), *rest] for title, *rest in table.rows]
-        show_excerpt(screen, replace(table, rows=rows))
+        show_excerpt(screen, table._replace(rows=rows))
     else:
         names = [plan.start, *(f"{stage.place}. {stage.code}" for stage in plan.stages)]
         rows = [[name, *row[2:]] for name, row in zip(names, table.rows, strict=True)]
-        show_excerpt(screen, replace(table, headings=table.headings[1:], rows=rows))
+        show_excerpt(screen, table._replace(headings=table.headings[1:], rows=rows))
     screen.say()
 
 

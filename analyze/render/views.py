@@ -1,10 +1,9 @@
 """What people see of a report unasked: the tables and columns of text and Markdown, and the page's charts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -19,8 +18,7 @@ _ROWS_ON_PATH_FOR_ONE_OFF = 3  # what is off the path matters less
 _ON_EITHER_PATH = pl.max_horizontal("per_step_us", "unprofiled_us")
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     table: str
     columns: tuple[str, ...]  # the view is left out if its first column is empty
     weight: str | None = None  # a trimmed table says what share of this column it shows
@@ -30,15 +28,15 @@ class View:
     source: Arrange | None = None  # for a view of some rows, or of their sums: what stands in for the table
     arrange: Arrange | None = None
     title: str = ""  # in place of the table's own
-    headers: Mapping[str, str] = field(default_factory=dict)  # in place of its columns' own
+    headers: Mapping[str, str] = {}  # in place of its columns' own
     is_main: bool = False  # the brief report has it too
 
     def briefly(self) -> "View":
         """A table that is meant to add up stays whole."""
         if self.length == "path":
             columns = tuple(column for column in self.columns if column not in _OFF_PATH)
-            return replace(self, columns=columns, length="top", arrange=_on_the_path)
-        return replace(self, length="top") if self.length == "double" else self
+            return self._replace(columns=columns, length="top", arrange=_on_the_path)
+        return self._replace(length="top") if self.length == "double" else self
 
     def rows(self, frame: pl.DataFrame, top: int) -> pl.DataFrame:
         if self.arrange:
@@ -48,8 +46,7 @@ class View:
         return frame.head({"top": top, "double": 2 * top, "whole": frame.height}[self.length])
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(NamedTuple):
     views: tuple[View, ...]
     without_charts: tuple[str, ...] = ()  # those that are beside the point; they are still drawn on request
     has_times: bool = True  # if not, there is no plan, module tree or flame graph, and no chart but the timeline
@@ -68,7 +65,7 @@ def contents_of(report: Report) -> Contents:
     if not workload.runs:
         return Contents(_CAPTURE, has_times=False)
     if workload.has_like_steps:
-        return Contents((replace(_BATCHES, is_main=False), _PARTS, *of_steps) if summary["iterations"] else of_steps)
+        return Contents((_BATCHES._replace(is_main=False), _PARTS, *of_steps) if summary["iterations"] else of_steps)
     if summary["iterations"]:
         of_steps = (_BATCHES, _PARTS, *(view for view in of_steps if view.table in _FOR_SERVERS))
     return Contents(of_steps, ("budget", "category_phases", "step_time", "step_mfu"))  # no decode is judged by FLOPs
@@ -141,13 +138,12 @@ _PATH = View(
     title="Critical path of the traced step, and (an estimate) of the unprofiled step",
     is_main=True,
 )
-_PATH_UNCHANGED = replace(
-    _PATH,
+_PATH_UNCHANGED = _PATH._replace(
     columns=("side", "activity", *_ON_PATH, *_OFF_PATH),
     title="Critical path of the unprofiled step",
     headers=dict.fromkeys((*_ON_PATH, *_OFF_PATH), ""),  # there is no before, so no after
 )
-_PATH_BEFORE_AND_AFTER = replace(_PATH, columns=("side", "activity", "unprofiled_us", *_ON_PATH, *_OFF_PATH), title="")
+_PATH_BEFORE_AND_AFTER = _PATH._replace(columns=("side", "activity", "unprofiled_us", *_ON_PATH, *_OFF_PATH), title="")
 CHANGES = View(
     "changes",
     ("what", "touched_gpu_us", "touched_host_us", "saving_unprofiled_us", "effect"),

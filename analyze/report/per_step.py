@@ -1,6 +1,5 @@
 """Tables of totals as people read them: for one step, so that they agree with the headline and the findings."""
 
-from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -42,11 +41,11 @@ def extent_of(report: Report, table: Table) -> str:
 
 
 def _in_totals(table: Table) -> Table:
-    return Table(replace(table.schema, title=f"{table.schema.title}, whole trace"), lambda: table.frame)
+    return Table(table.schema._replace(title=f"{table.schema.title}, whole trace"), lambda: table.frame)
 
 
 def _per_step(report: Report, table: Table) -> Table:
     schema, steps = table.schema, report.steps
     sums = pl.col([column.name for column in schema.columns if is_sum(column)])
-    titled = replace(schema, title=f"{schema.title}, per step")
+    titled = schema._replace(title=f"{schema.title}, per step")
     return Table(titled, lambda: report.in_steps(schema.name).with_columns((sums / steps).round(3)))

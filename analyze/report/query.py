@@ -1,7 +1,6 @@
 """Questions put to a finished report: sorting, and one table across several traces."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import polars as pl
 
@@ -48,4 +47,4 @@ def _stack(schema: TableSchema, titles: list[str], tables: list[Table], per_step
         for title, table in zip(titles, tables, strict=True)
     ]
     frame = pl.concat(frames, how="vertical_relaxed")
-    return Table(replace(schema, columns=tuple(dict.fromkeys((trace, *schema.columns)))), lambda: frame, per_step)
+    return Table(schema._replace(columns=tuple(dict.fromkeys((trace, *schema.columns)))), lambda: frame, per_step)

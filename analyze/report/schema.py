@@ -1,11 +1,9 @@
 """Tables and columns as schema.toml describes them. Needs no polars, so that listing them is quick."""
 
-import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import tomli
 
@@ -19,8 +17,7 @@ _SHARES = (
 _SUFFIXES: tuple[Unit, ...] = ("us", "bytes", "share", "flops", "tflops", "gbps")
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     name: str
     about: str = ""
     header: str = ""  # in place of its name in words
@@ -33,8 +30,7 @@ class Column:
         return next((unit for unit in _SUFFIXES if self.name.rpartition("_")[2] == unit), "")
 
 
-@dataclass(frozen=True)
-class TableSchema:
+class TableSchema(NamedTuple):
     name: str
     title: str
     about: str
@@ -60,6 +56,8 @@ def schemas(kind: Kind) -> dict[str, TableSchema]:
 
 
 def no_such(what: str, name: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
     known = list(known)
-    close = difflib.get_close_matches(name.lower(), known, 1)
+    close = get_close_matches(name.lower(), known, 1)
     return f"There is no {what} {name!r}. " + (f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(known)}.")

@@ -1,6 +1,7 @@
 """The model's FLOPs and the device's peak, from which MFU and HFU follow."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -40,8 +41,7 @@ class ModelFlops:
         return 1 - self.low / self.count if self.count and self.low is not None else 0
 
 
-@dataclass(frozen=True)
-class Utilization:
+class Utilization(NamedTuple):
     device: str | None
     hardware: Hardware | None
     work: pl.DataFrame  # `Scope.matrix_work` with `peak_tflops` and `ideal_ns`
