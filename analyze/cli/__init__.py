@@ -1,7 +1,6 @@
 """The `analyze` command. Nothing heavy is imported before a command runs."""
 
 import atexit
-import gc
 import os
 import signal
 import sys
@@ -10,21 +9,8 @@ import click
 
 from analyze.cli.commands import command_line, report
 from analyze.cli.streams import complain, stand_in_for_closed_streams
+from analyze.cli.tuning import tune_libraries
 from analyze.model.errors import AnalyzeError
-from analyze.run.heap import return_large_blocks
-
-_MOST_THREADS = 6
-_POLARS_ALLOCATOR = "dirty_decay_ms:200,muzzy_decay_ms:0,oversize_threshold:2097152"  # frees memory sooner
-
-
-def _tune_libraries() -> None:
-    """Only the command does this: a library must leave its host's settings alone."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread per core, and we use none
-    os.environ.setdefault("_RJEM_MALLOC_CONF", _POLARS_ALLOCATOR)
-    return_large_blocks()
-    if (os.cpu_count() or 1) > _MOST_THREADS:  # each thread holds memory, and the tables are too small for more
-        os.environ.setdefault("POLARS_MAX_THREADS", str(_MOST_THREADS))
-    gc.set_threshold(1_000_000)  # imports and big lists make many objects and few cycles
 
 
 def _unwind(*_: object) -> None:
@@ -46,7 +32,7 @@ def main() -> None:
     status: int | None = None  # it stays so after a bug or SIGTERM
     # Python first waits for threads, then runs these from the last to the first: those of the libraries come before.
     atexit.register(lambda: _skip_teardown(status))
-    _tune_libraries()
+    tune_libraries(sys.argv[1:])
     stand_in_for_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

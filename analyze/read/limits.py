@@ -1,6 +1,6 @@
 """Bounds that keep a hostile or broken file from taking all the memory. Real traces are far below them."""
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 19  # larger ones are slower, since their events need fresh memory
 EVENT_BYTES = 16 << 20
 HEADER_BYTES = 64 << 20
 DEPTH = 200

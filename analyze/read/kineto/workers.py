@@ -9,8 +9,8 @@ from analyze.read.kineto.chunk import Decoded, decode_chunk
 from analyze.read.processes import Processes
 
 _MOST_WORKERS = 4  # one reader cannot feed more
-_CHUNKS_WORTH_WORKERS = 12  # fewer are decoded in less time than workers take to start
-_CHUNKS_AHEAD = 3  # for each worker: enough to keep it busy, few enough to bound memory
+_CHUNKS_WORTH_WORKERS = 24  # fewer are decoded in less time than workers take to start
+_CHUNKS_AHEAD = 6  # for each worker: enough to keep it busy, few enough to bound memory
 
 
 def decode_ahead(chunks: Iterator[bytes], jobs: int) -> Generator[tuple[bytes, Decoded | None], None, None]:

@@ -1,0 +1,30 @@
+"""Settings of the libraries, made before they are imported. Only the command may: a library leaves its host's alone."""
+
+import gc
+import os
+from pathlib import Path
+
+from analyze.run.heap import return_large_blocks
+
+_POLARS_ALLOCATOR = "dirty_decay_ms:200,muzzy_decay_ms:0,oversize_threshold:2097152"  # frees memory sooner
+_MOST_THREADS = 6  # each holds memory, and the tables are too small for more
+_SMALL_BYTES = 16 << 20  # of JSON; with less, handing work to other threads takes longer than doing it
+_USUAL_COMPRESSION = 16
+
+
+def tune_libraries(arguments: list[str]) -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a thread per core, and we use none
+    os.environ.setdefault("_RJEM_MALLOC_CONF", _POLARS_ALLOCATOR)
+    return_large_blocks()
+    if (threads := most_threads(arguments)) < (os.cpu_count() or 1):
+        os.environ.setdefault("POLARS_MAX_THREADS", str(threads))
+    gc.set_threshold(1_000_000)  # imports and big lists make many objects and few cycles
+
+
+def most_threads(arguments: list[str]) -> int:
+    """By the size of the files that they name: a guess, which only costs time if it is wrong."""
+    paths = [Path(word) for word in arguments if os.path.exists(word)]  # noqa: PTH110 (never raises)
+    if "-" in arguments or not all(path.is_file() for path in paths):  # a pipe or a folder can hold any amount
+        return _MOST_THREADS
+    text_bytes = sum(path.stat().st_size * (1 if path.suffix == ".json" else _USUAL_COMPRESSION) for path in paths)
+    return 1 if text_bytes < _SMALL_BYTES else _MOST_THREADS
