@@ -14,7 +14,7 @@ from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change, on_gpu, on_host
 from analyze.analysis.replay.work import StepWork, step_work
-from analyze.analysis.scope import Scope, once
+from analyze.analysis.scope import Scope
 from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model import fitted
 from analyze.model.intervals import Intervals
@@ -34,12 +34,14 @@ _IS_FP32 = _precision == "fp32"
 _FLEX = "flex_attention[{has_flex}| (after an upgrade to torch 2.5)]"
 
 
-@once
-def _matrix_launches(scope: Scope) -> pl.DataFrame:
-    """With each launch's share of its op's FLOPs and bytes, and the op's `aligned`, `masked` and `op_precision`."""
+def _matrix_launches(scope: Scope, *classes: str) -> pl.DataFrame:
+    """With each launch's share of its op's FLOPs and bytes, and the op's `aligned`, `masked` and `op_precision`.
+
+    Not `once`: it can be a copy of most launches, which would still be held when the replay needs most memory.
+    """
     renamed = {"moved": "bytes", "op_ns": "gpu_ns", "op_precision": "precision"}
     ops = utilization(scope).work.select("matrix_op", "executed", "aligned", "masked", "peak_tflops", **renamed)
-    launches = step_work(scope).launches.filter(_class.is_in(MATRIX_CLASSES)).join(ops, on="matrix_op", how="left")
+    launches = step_work(scope).launches.filter(_class.is_in(classes)).join(ops, on="matrix_op", how="left")
     return launches.with_columns(pl.col("executed", "moved") * (_dur / pl.col("op_ns").clip(1)))
 
 
@@ -58,11 +60,12 @@ def _at_attainable(scope: Scope, launches: pl.DataFrame, tflops: pl.Expr, usuall
     "unused.[ The {faster} peak is {gain:.0f} times higher.]",
 )
 def no_tensor_cores(work: StepWork) -> Found | None:
-    dense, hardware = _matrix_launches(work.scope).filter(~pl.col("is_sparse_kernel")), utilization(work.scope).hardware
+    dense = _matrix_launches(work.scope, *MATRIX_CLASSES).filter(~pl.col("is_sparse_kernel"))
     matrix = dense.filter(_class != "attention")  # it has no fast fp32 form, but autocast covers it too
     plain = matrix.filter(_IS_FP32)
     if plain.is_empty():
         return None
+    hardware = utilization(work.scope).hardware
     peak_of = hardware.tflops if hardware else {}
     faster = next((precision for precision in ("bf16", "fp16") if precision in peak_of), None)
     peak = peak_of[faster] if faster else None
@@ -90,7 +93,7 @@ def no_tensor_cores(work: StepWork) -> Found | None:
     "[; the costliest has inputs {shapes}].",
 )
 def misaligned_gemm(work: StepWork) -> Found | None:
-    gemms = _matrix_launches(work.scope).filter(IS_GEMM)
+    gemms = _matrix_launches(work.scope, "gemm")
     uses_tensor_cores = pl.coalesce("op_precision", "precision").is_in(["bf16", "fp16", "tf32"])
     says_so = pl.col("is_unaligned_kernel") & pl.col("aligned").ne_missing(True)
     compute_ns = at_peak("executed")
@@ -128,7 +131,8 @@ def unfused_attention(work: StepWork) -> Found | None:
             "scaled_dot_product_attention fell back to its math path. To see why, call it under "
             "sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION); a mask's dtype, strides or gradient is the usual reason."
         )
-    precise = unfused.join(_matrix_launches(scope).select("launch", "op_precision"), on="launch", how="left")
+    precisions = _matrix_launches(scope, *MATRIX_CLASSES).select("launch", "op_precision")
+    precise = unfused.join(precisions, on="launch", how="left")
     matmuls_left = pl.when(_IS_FP32).then(fitted.FUSED_FP32_MATMULS).otherwise(fitted.FUSED_MATMULS)
     change = on_gpu(precise, pl.when(IS_GEMM).then(matmuls_left).otherwise(0), fitted.FUSED_ATTENTION_LAUNCHES)
     change += on_host(work.leading_to(unfused), fitted.FUSED_ATTENTION_LAUNCHES)
@@ -143,7 +147,7 @@ def unfused_attention(work: StepWork) -> Found | None:
     jobs=ON_GPU + LOOP,
 )
 def attention_mask(work: StepWork) -> Found | None:
-    masked = _matrix_launches(work.scope).filter(_class == "attention", "masked")
+    masked = _matrix_launches(work.scope, "attention").filter("masked")
     if masked.is_empty():
         return None
     advice = Advice(
