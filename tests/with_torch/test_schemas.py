@@ -6,6 +6,7 @@ from analyze.names.formulas import formula_entry
 
 torch = pytest.importorskip("torch")
 
+FORMULAS = ("gemm:Matmul", "attention:Attention", "convolution:Convolution", "convolution:ConvolutionBackward")
 NAMES = {
     "query": {"query"},
     "causal": {"is_causal", "custom_mask_type"},
@@ -39,7 +40,7 @@ def test_positions_name_the_right_arguments():
     for schema in torch._C._jit_get_all_schemas():
         names = [argument.name for argument in schema.arguments]
         entry = formula_entry(schema.name, None, len(names)) if schema.name.startswith("aten::") else None
-        if not entry or entry[0] not in ("matmul", "attention", "convolution", "convolution_backward"):
+        if not entry or entry[0] not in FORMULAS:
             continue
         positions = entry[1]
         for key in positions.keys() & NAMES.keys():
