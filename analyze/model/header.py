@@ -50,6 +50,33 @@ class CompilerRecord:
 
 
 @dataclass(frozen=True)
+class Loader:
+    """A DataLoader's arguments."""
+
+    num_workers: int | None = None
+    pin_memory: bool | None = None
+    persistent_workers: bool | None = None
+    prefetch_factor: int | None = None
+    batch_size: int | None = None
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """What `capture` saw in the traced steps. None is unknown."""
+
+    anomaly_mode: bool | None = None
+    launch_blocking: bool | None = None
+    deterministic: bool | None = None
+    fill_uninitialized_memory: bool | None = None
+    cudnn_benchmark: bool | None = None
+    matmul_tf32: bool | None = None
+    cudnn_tf32: bool | None = None
+    cpu_cores: int | None = None  # that the process may use
+    frameworks: list[str] = field(default_factory=list)  # those that run the loop, outermost first
+    loaders: list[Loader] = field(default_factory=list)  # those that gave batches, the busiest first
+
+
+@dataclass(frozen=True)
 class Header:
     devices: list[Device] = field(default_factory=list)
     rank: int | None = None
@@ -78,6 +105,7 @@ class Header:
     unprofiled_steps_us: list[float] = field(default_factory=list)
     unprofiled_after_profiler: bool = False
     compiler: CompilerRecord = field(default_factory=CompilerRecord)
+    settings: JobSettings = field(default_factory=JobSettings)
     notes: dict[str, str] = field(default_factory=dict)
 
     @property
