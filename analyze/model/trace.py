@@ -94,7 +94,8 @@ class Trace:
     ranges: Annotated[pl.DataFrame, RANGES]  # from record_function
     frames: Annotated[pl.DataFrame, SPANS]  # Python functions
     calls: Annotated[pl.DataFrame, CALLS]  # to the GPU's runtime and driver
-    overhead: Annotated[pl.DataFrame, SPANS]  # the profiler's and the driver's own work
+    overhead: Annotated[pl.DataFrame, SPANS]  # the profiler's and the driver's own work, and garbage collections
+    lines: Annotated[pl.DataFrame, SPANS]  # the user's code, as `train.py:84 in main`; none overlap on a thread
     gpu: Annotated[pl.DataFrame, GPU_EVENTS]
     syncs: Annotated[pl.DataFrame, SYNCS]
     memory: Annotated[pl.DataFrame, MEMORY]

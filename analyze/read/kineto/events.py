@@ -10,6 +10,7 @@ from analyze.read.kineto.values import as_whole
 ABSENT = msgspec.Raw(b"")
 NULL = -(1 << 63)  # a missing value among packed integers; tables have a real null in its place
 LEGACY_HOST, LEGACY_GPU = "CPU functions", "CUDA functions"  # pids of the autograd profiler, which has no categories
+COLLECTION = "Python GC"  # torch files it among the Python functions, and capture as overhead
 
 
 class EventKind(IntEnum):
@@ -20,13 +21,14 @@ class EventKind(IntEnum):
     FRAME = 2
     CALL = 3
     OVERHEAD = 4
-    KERNEL = 5
-    COPY = 6
-    MEMSET = 7
-    SYNC = 8
-    MEMORY = 9
-    NOT_WORK = 10
-    UNKNOWN = 11
+    LINE = 5
+    KERNEL = 6
+    COPY = 7
+    MEMSET = 8
+    SYNC = 9
+    MEMORY = 10
+    NOT_WORK = 11
+    UNKNOWN = 12
 
 
 DRAWN_ON_GPU = ("gpu_user_annotation", "collective_comm", "graph_event_node", "graph_host_node")
@@ -36,6 +38,7 @@ _CATEGORIES = {
     EventKind.FRAME: ("python_function",),
     EventKind.CALL: ("cuda_runtime", "cuda_driver", "Runtime", "runtime", "xpu_runtime", "xpu_driver", "hip_runtime"),
     EventKind.OVERHEAD: ("overhead",),
+    EventKind.LINE: ("user_line",),
     EventKind.KERNEL: ("kernel", "Kernel"),
     EventKind.COPY: ("gpu_memcpy", "Memcpy", "memcpy"),
     EventKind.MEMSET: ("gpu_memset", "Memset", "memset"),
@@ -70,6 +73,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     group_size: int | None = msgspec.field(default=None, name="Group size")
     group: str | int | None = msgspec.field(default=None, name="Process Group Name")
     dtype: str | None = None
+    line_thread: int | None = None  # the thread that ran a line, which is drawn on a row of its own
     # The rest differ between releases, so they take any type: an odd one is unknown, and no damage.
     group_description: msgspec.Raw = msgspec.field(default=ABSENT, name="Process Group Description")
     group_ranks: msgspec.Raw = msgspec.field(default=ABSENT, name="Process Group Ranks")

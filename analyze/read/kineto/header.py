@@ -5,9 +5,9 @@ from typing import Any
 
 import orjson
 
-from analyze.model.header import CompiledCall, CompilerRecord, Device, Header, ProcessGroup
+from analyze.model.header import CompiledCall, CompilerRecord, Device, Header, JobSettings, Loader, ProcessGroup
 from analyze.read.kineto.repair import repair
-from analyze.read.kineto.values import as_list, as_object, as_positive, as_text, as_whole
+from analyze.read.kineto.values import as_list, as_object, as_positive, as_switch, as_text, as_whole
 
 CAPTURE_KEY = "kinetoscope"
 CAPTURE_FORMAT = 1
@@ -66,11 +66,38 @@ def header_of(keys: dict[str, Any]) -> Header:
         unprofiled_steps_us=[sample for sample in samples if sample],
         unprofiled_after_profiler=facts.get("unprofiled_after_profiler") is True,
         compiler=_compiler_record(facts),
+        settings=_job_settings(as_object(facts.get("settings"))),
         notes={
             f"{group}.{key}": value if isinstance(value, str) else orjson.dumps(value).decode()
-            for group in ("options", "allocator", "user")
+            for group in ("options", "settings", "allocator", "user")
             for key, value in as_object(facts.get(group)).items()
+            if group != "settings" or value not in (None, [])
         },
+    )
+
+
+def _job_settings(stored: dict[str, Any]) -> JobSettings:
+    return JobSettings(
+        anomaly_mode=as_switch(stored.get("anomaly_mode")),
+        launch_blocking=as_switch(stored.get("launch_blocking")),
+        deterministic=as_switch(stored.get("deterministic")),
+        fill_uninitialized_memory=as_switch(stored.get("fill_uninitialized_memory")),
+        cudnn_benchmark=as_switch(stored.get("cudnn_benchmark")),
+        matmul_tf32=as_switch(stored.get("matmul_tf32")),
+        cudnn_tf32=as_switch(stored.get("cudnn_tf32")),
+        cpu_cores=as_whole(stored.get("cpu_cores")) or None,
+        frameworks=_texts(stored.get("frameworks")),
+        loaders=[_loader(entry) for entry in map(as_object, as_list(stored.get("loaders"))) if entry],
+    )
+
+
+def _loader(stored: dict[str, Any]) -> Loader:
+    return Loader(
+        num_workers=as_whole(stored.get("num_workers")),
+        pin_memory=as_switch(stored.get("pin_memory")),
+        persistent_workers=as_switch(stored.get("persistent_workers")),
+        prefetch_factor=as_whole(stored.get("prefetch_factor")),
+        batch_size=as_whole(stored.get("batch_size")),
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from analyze.read.kineto.events import (
     ABSENT,
+    COLLECTION,
     KIND_OF,
     LEGACY_GPU,
     LEGACY_HOST,
@@ -28,6 +29,7 @@ CELLS = {
     "ranges": (*_SPAN, "inputs_id"),
     "frames": _SPAN,
     "overhead": _SPAN,
+    "lines": _SPAN,
     "calls": (*_SPAN, "correlation", "kernel_name_id"),
     "gpu": (*_SPAN, "kind", "correlation", "bytes", "collective_id", "grid"),
     "syncs": (*_SPAN, "correlation", "event_id", "awaited_stream", "awaited_correlation"),
@@ -41,6 +43,7 @@ TABLE_OF = {
     EventKind.RANGE: "ranges",
     EventKind.FRAME: "frames",
     EventKind.OVERHEAD: "overhead",
+    EventKind.LINE: "lines",
     EventKind.CALL: "calls",
     EventKind.KERNEL: "gpu",
     EventKind.COPY: "gpu",
@@ -64,6 +67,7 @@ _NO_NODE = (NULL, 0, None)
 _INSTANTS = ("i", "I")
 # Plain integers compare faster than an enum's members.
 _OP, _RANGE, _CALL = int(EventKind.OP), int(EventKind.RANGE), int(EventKind.CALL)
+_FRAME, _OVERHEAD, _LINE = int(EventKind.FRAME), int(EventKind.OVERHEAD), int(EventKind.LINE)
 _KERNEL, _MEMSET = int(EventKind.KERNEL), int(EventKind.MEMSET)
 _SYNC, _UNKNOWN = int(EventKind.SYNC), int(EventKind.UNKNOWN)
 
@@ -127,6 +131,8 @@ class _Packer:
             kind = kind_of(event.cat, _UNKNOWN)
             if kind == _UNKNOWN and event.pid == LEGACY_HOST:
                 kind = _OP
+            elif kind == _FRAME and name == COLLECTION:
+                kind = _OVERHEAD
             if phase == "X" and kind <= _MEMSET:
                 length = event.dur
                 dur = round(length * 1000) if length and 0 < length < LONGEST_US else _nanoseconds(length)
@@ -170,6 +176,8 @@ class _Packer:
             elif kind == _RANGE:
                 shapes = NULL if args.dims is ABSENT else inputs[SEPARATOR.join((args.dims, args.types, args.values))]
                 cells += (names[name], tracks[event.pid, event.tid], dur, shapes)
+            elif kind == _LINE and args.line_thread is not None:
+                cells += (names[name], tracks[event.pid, args.line_thread], dur)
             else:
                 cells += (names[name], tracks[event.pid, event.tid], dur)
 

@@ -119,6 +119,7 @@ class TableBuilder:
             frames=trace.SPANS.select(tables["frames"].with_columns(thread, end)),
             calls=trace.CALLS.select(tables["calls"].with_columns(thread, end)),
             overhead=trace.SPANS.select(tables["overhead"].with_columns(thread, end)),
+            lines=trace.SPANS.select(tables["lines"].with_columns(thread, end)),
             gpu=trace.GPU_EVENTS.select(gpu),
             syncs=trace.SYNCS.select(syncs),
             memory=trace.MEMORY.select(tables["memory"].with_columns(thread)),

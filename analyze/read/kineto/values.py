@@ -27,6 +27,10 @@ def as_text(value: Any) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def as_switch(value: Any) -> bool | None:
+    return value if isinstance(value, bool) else None
+
+
 def as_whole(value: Any) -> int | None:
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
         value = int(value)
