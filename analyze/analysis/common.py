@@ -15,6 +15,8 @@ BLOCKS_HOST = pl.col("cause").is_in(["sync", "queue_full"])
 LAUNCH_TOTALS = {"launches": pl.len(), "gemm_launches": IS_GEMM.sum(), "gpu_ns": pl.col("dur").sum()}
 
 LEAST_SHARE = RUN_TO_RUN  # of the step; a smaller difference could not be seen
+LARGE_SHARE = 0.08  # of the step: about a tenth. Whatever takes more must be explained
+OUTLIER = 1.5  # times the median step: well beyond the spread between warm steps
 LAUNCH_CALL_NS = 10_000  # a launch call has queued its work within this; what it takes beyond is something else
 LONGEST_DELAY_NS = 50_000  # work that could start, and has not after this long, waits for something
 _TICKS_PER_NS = 1024  # a float holds any whole number of these exactly, up to two hours

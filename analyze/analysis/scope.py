@@ -17,6 +17,7 @@ from analyze.analysis.devices import DeviceActivity, device_activities, wall_tim
 from analyze.costs.work import OwnRules, cost_work
 from analyze.model.errors import UnreadableError
 from analyze.model.forest import Forest
+from analyze.model.indices import Mask
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
@@ -86,9 +87,11 @@ class Scope:
 
         self.launches = self.in_steps(linked.launches.with_columns(self.work.matrix_op))
         self.matrix_work = self.in_steps(self.work.matrix)
+        self._covers = pl.lit(True) if is_chosen is None else is_chosen
         self.streaming_work = self.in_steps(self.work.streaming)
         if linked.stray_devices and not any(gpu.device in linked.stray_devices for gpu in devices):
             self.launches = self.launches.filter("is_steady")
+            self._covers &= pl.col("is_steady")
             self.matrix_work = self.matrix_work.join(self.launches, on="matrix_op", how="semi")
         self.iterations = self.in_steps(linked.iterations)
         self.exchanges = self.in_steps(linked.exchanges)
@@ -107,6 +110,12 @@ class Scope:
     def has_events_outside_steps(self) -> bool:
         host_tables = (self.linked.ops, self.linked.module_calls) if self._is_chosen is None else ()
         return not self.launches["is_steady"].all() or any(table["step"].has_nulls() for table in host_tables)
+
+    @property
+    def is_covered(self) -> Mask:
+        """Which of `linked.launches` are in `launches`."""
+        launches = self.linked.launches.select("step", "is_steady")
+        return launches.with_columns(is_covered=self._covers.fill_null(False))["is_covered"].to_numpy()
 
     def in_steps(self, table: pl.DataFrame) -> pl.DataFrame:
         """The rows whose `step` was chosen."""
@@ -137,7 +146,7 @@ class Scope:
 
     def shapes(self) -> pl.Expr:
         """The `shapes` of a row's `inputs_id`, as people read them."""
-        return look_up(self._shape_texts, "inputs_id")
+        return look_up(self.shape_texts, "inputs_id")
 
     def by_step(self, intervals: Intervals) -> pl.Series:
         """Length in each step's slot, and last what is left outside the steps."""
@@ -145,7 +154,8 @@ class Scope:
         return pl.Series(np.append(inside, intervals.length - inside.sum()))
 
     @cached_property
-    def _shape_texts(self) -> pl.Series:
+    def shape_texts(self) -> pl.Series:
+        """By `inputs_id`."""
         return pl.Series("shapes", [Inputs.from_json(text).shapes_text() for text in self.linked.inputs], pl.String)
 
 

@@ -12,13 +12,13 @@ from analyze.link.autograd import trace_autograd
 from analyze.link.modules import find_modules
 from analyze.link.modules.tree import Tree
 from analyze.link.optimizer import optimizer_time
+from analyze.link.own_code import own_code
 from analyze.link.steps import find_steps
 from analyze.link.steps.process import HostWork
 from analyze.model.forest import Forest
 from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, first_of, is_marked, only_where, pick, take
 from analyze.model.linked import PHASE
 from analyze.model.named import NamedTrace
-from analyze.model.trace import SPANS
 
 MOMENTS_AT_ONCE = 1 << 17  # a slice's arrays stay small beside the tables
 
@@ -83,7 +83,7 @@ class Host:
         self.optimizer = optimizer_time(trace, ops, self.autograd)
         self._outer_ops = outer_ops(ops)
         self._data = Forest.of(trace.ranges.filter("is_loading_data"))
-        self._own_code = Forest.of(SPANS.select(trace.frames.filter(~pl.col("is_library"))))
+        self.own_code = own_code(trace)
         self.launched = self.at_middles(launches["thread"], launches["launch_start"], launches["launch_end"])
         self.steps = find_steps(trace, self._work(launches), step_pattern)
 
@@ -150,8 +150,8 @@ class Host:
         return pl.DataFrame([self.steps.at(moments.thread, moments.time), moments.phase_labels(), module_id])
 
     def line(self, moments: Moments) -> pl.Series:
-        """The innermost Python function that is the user's own."""
-        return self.trace.names[pick(self._own_code.spans["name_id"], self.owner(self._own_code, moments))]
+        """The innermost line or function that is the user's own."""
+        return pick(self.own_code.spans["line"], self.owner(self.own_code, moments))
 
     def _work(self, launches: pl.DataFrame) -> HostWork:
         ops, roots = self.ops, self.ops.roots

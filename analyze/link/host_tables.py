@@ -74,7 +74,7 @@ def call_table(host: Host, calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def span_table(host: Host, spans: Forest, layout: Layout, id_column: str = "row") -> pl.DataFrame:
-    """Of ranges, frames or the compiler's spans, each in its step."""
+    """Of ranges, frames, lines or the compiler's spans, each in its step."""
     if not len(spans):
         return layout.from_rows([])
     return layout.select(_with_ids(spans, id_column).hstack([host.steps.at(spans.thread, spans.start)]))

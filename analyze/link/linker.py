@@ -28,7 +28,7 @@ from analyze.model.indices import exists, is_marked, nullable, take
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import ID
-from analyze.model.linked import COMPILER_SPANS, FRAMES, MODULES, OPS, RANGES, Linked
+from analyze.model.linked import COMPILER_SPANS, FRAMES, LINES, MODULES, OPS, RANGES, Linked
 from analyze.model.named import CLASS, NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.names.modules import without_category
@@ -108,6 +108,7 @@ def link(
             ranges=host_tables.span_table(host, ranges, RANGES, "range_id"),
             module_calls=host_tables.module_call_table(host, layers),
             frames=host_tables.span_table(host, frames, FRAMES, "frame_id"),
+            lines=host_tables.span_table(host, host.own_code, LINES),
             compiler_spans=host_tables.span_table(host, compiled, COMPILER_SPANS),
             reference_ops=matches.op_table(launches) if matches else OPS.from_rows([]),
             reruns=host_tables.rerun_table(host),

@@ -18,5 +18,8 @@ def without_recorder(trace: NamedTrace) -> NamedTrace:
     is_outside = (_end <= first) | (_start >= last)
     is_own_sync = pl.col("kind").eq_missing("device_sync") & pl.col("thread").is_in(marks["thread"].implode())
     # The frames that were open all along, such as the script's main function, lose the same time.
-    frames = trace.frames.filter(~is_outside).with_columns(_start.clip(first, last), _end.clip(first, last))
-    return replace(trace, frames=frames, calls=trace.calls.filter(~(is_own_sync & is_outside)))
+    frames, lines = (
+        spans.filter(~is_outside).with_columns(_start.clip(first, last), _end.clip(first, last))
+        for spans in (trace.frames, trace.lines)
+    )
+    return replace(trace, frames=frames, lines=lines, calls=trace.calls.filter(~(is_own_sync & is_outside)))

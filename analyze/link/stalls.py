@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from analyze.link.context import Host
+from analyze.link.first_calls import slow_first_calls
 from analyze.model.intervals import Intervals
 from analyze.model.layout import Layout
 from analyze.model.linked import STALL_CAUSE, STALLS
@@ -27,13 +28,16 @@ def find_stalls(host: Host, launches: pl.DataFrame, no_requests: Intervals) -> p
         "sync": blocks & on_launching_thread,
         "stream_wait": _kind == "stream_wait",
     }
-    frame_causes = {"dataloader": pl.col("is_loading_data"), "compile": pl.col("is_compiling")}
-    range_causes = {**frame_causes, "communication": _kind == "collective", "scheduler": pl.col("is_scheduling")}
-    overhead_causes = {"compile": _kind == "load", "profiler": _kind == "profiler", "queue_full": _kind == "queue_full"}
+    named_causes = {"dataloader": pl.col("is_loading_data"), "compile": pl.col("is_compiling")}
+    frame_causes = {**named_causes, "garbage_collection": pl.col("is_collecting")}
+    range_causes = {**named_causes, "communication": _kind == "collective", "scheduler": pl.col("is_scheduling")}
+    overhead_causes = {kind: _kind == kind for kind in ("profiler", "queue_full", "garbage_collection")}
+    overhead_causes["compile"] = _kind == "load"
     always = pl.lit(True)
     found = [
         _FOUND.from_rows([]),
         *_found_in(trace.calls, call_causes, _kind.alias("call_kind")),
+        *_found_in(slow_first_calls(trace, launches), {"compile": always}),
         *_found_in(trace.ranges, range_causes, "is_in_main_process"),
         *_found_in(host.optimizer.spans.spans, {"optimizer": always}),
         *_found_in(trace.frames, frame_causes),

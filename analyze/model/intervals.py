@@ -60,6 +60,10 @@ class Intervals(NamedTuple):
     def __sub__(self, other: "Intervals") -> "Intervals":
         return self & Intervals(np.append(_EVER.min, other.ends), np.append(other.starts, _EVER.max))
 
+    def longer_than(self, length: int) -> "Intervals":
+        is_long = self.ends - self.starts > length
+        return Intervals(self.starts[is_long], self.ends[is_long])
+
     def contains(self, times: Times) -> NDArray[np.bool_]:
         opened: Times = np.searchsorted(self.starts, times, side="right")
         return opened > np.searchsorted(self.ends, times, side="right")

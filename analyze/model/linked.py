@@ -30,7 +30,7 @@ _PLACE = Layout(
 _CONTEXT = Layout(
     _PLACE.only("step", "phase", "module_id"),
     op=(pl.String, "the outermost aten op around it, or else the innermost op"),
-    line=(pl.String, "the innermost Python function of the user's own"),
+    line=(pl.String, "the innermost line of the user's own code, or from stacks its function"),
 )
 _NESTED = Layout(trace.SPANS, parent_id=(ID, "the row of this table that encloses it; parents come first"))
 
@@ -98,6 +98,13 @@ MODULE_CALLS = Layout(
     op_id=(ID, "for an outermost call, the op that wholly encloses it, as a backward node does a rerun"),
 )
 FRAMES = Layout(Layout(frame_id=(ID, "its row")), _NESTED, _PLACE.only("step"))
+SOURCE_PLACE = Layout(
+    _CONTEXT.only("line"),
+    file=(pl.String, "its file; this and the next two are null unless `capture` recorded the line"),
+    line_number=(pl.Int64, "its number"),
+    function=(pl.String, "the function that it is in"),
+)
+LINES = Layout(_NESTED, SOURCE_PLACE, _PLACE.only("step"))
 COMPILER_SPANS = Layout(_NESTED, named.RANGE_TRAITS.only("compiler_kind"), _PLACE.only("step"))
 RERUNS = Layout(
     node_id=(ID, "the backward node in which checkpointing reran forward ops, in `ops`"),
@@ -203,6 +210,7 @@ class Linked:
     ranges: Annotated[pl.DataFrame, RANGES]  # those that are neither steps nor modules
     module_calls: Annotated[pl.DataFrame, MODULE_CALLS]
     frames: Annotated[pl.DataFrame, FRAMES]  # the call stack: Python functions, or else modules and ranges
+    lines: Annotated[pl.DataFrame, LINES]  # when the user's own code ran
     compiler_spans: Annotated[pl.DataFrame, COMPILER_SPANS]
     reruns: Annotated[pl.DataFrame, RERUNS]
     launches: Annotated[pl.DataFrame, LAUNCHES]  # GPU events, in launch order
@@ -218,6 +226,10 @@ class Linked:
     @property
     def has_stacks(self) -> bool:
         return self.recorded_frames > 0
+
+    @property
+    def has_exact_lines(self) -> bool:
+        return self.lines["line_number"].count() > 0
 
     @property
     def has_ops(self) -> bool:

@@ -55,7 +55,8 @@ FRAME_TRAITS = Layout(
     _SPAN_TRAITS,
     RANGE_TRAITS.only("is_loading_data"),
     is_module=(pl.Boolean, "the call of an nn.Module"),
-    is_library=(pl.Boolean, "torch's or Python's code, not the user's"),
+    is_library=(pl.Boolean, "Python's code or a library's, not the user's"),
+    is_collecting=(pl.Boolean, "a call of gc.collect()"),
     manages_graphs=(pl.Boolean, "runs only where torch.compile was asked for CUDA graphs"),
     is_plumbing=(pl.Boolean, "says nothing in a flame graph"),
 )

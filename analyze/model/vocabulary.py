@@ -41,6 +41,7 @@ IDLE_CAUSES = {
     "dataloader": "the host was loading data",
     "compile": "the host was compiling or loading kernels",
     "allocator": "the host was in cudaMalloc, cudaFree or the like",
+    "garbage_collection": "Python was collecting garbage",
     "profiler": "the profiler was flushing its buffers",
     "sync": "a host sync had drained the queue",
     "optimizer": "the optimizer was launching too slowly",
@@ -57,6 +58,7 @@ IDLE_CAUSES = {
 # The idle causes that are the host's doing. Where it is in several at once, the first is its activity.
 HOST_CAUSES = (
     "no_requests",
+    "garbage_collection",
     "dataloader",
     "compile",
     "allocator",
@@ -69,7 +71,7 @@ HOST_CAUSES = (
 # What the host can be doing that holds the GPU up.
 STALL_CAUSES = tuple(sorted((*HOST_CAUSES, "queue_full", "stream_wait")))
 # Of those, the ones that go at their own pace: neither a profiler nor fewer launches change them.
-OWN_PACE = ("dataloader", "compile", "allocator", "communication", "no_requests")
+OWN_PACE = ("dataloader", "compile", "allocator", "garbage_collection", "communication", "no_requests")
 
 # What names say. The patterns for each label, and what it means, are in the data files of analyze/names.
 GPU_KINDS = ("kernel", "copy", "memset")
@@ -80,6 +82,7 @@ CALL_KINDS = (
     "begin_capture",
     "end_capture",
     "load",
+    "set_up",
     "allocate",
     "free",
     "device_sync",
@@ -88,6 +91,7 @@ CALL_KINDS = (
     "stream_wait",
     "event_record",
 )
+LEAST_QUEUE_DEPTH = 256  # launches; kernels with many arguments fill the queue sooner, but not before this
 BLOCKING_CALLS = ("blocking_copy", "device_sync", "event_sync", "sync")
 RANGE_KINDS = (
     "step",
@@ -104,7 +108,7 @@ RANGE_KINDS = (
 )
 RECORDER_RANGES = ("compiled_run", "graph_run")  # they point into capture's metadata, and are no part of the job
 COMPILER_KINDS = ("guards", "frame", "graph", "compilation", "graph_recording")
-OVERHEAD_KINDS = ("load", "profiler", "queue_full")
+OVERHEAD_KINDS = ("load", "profiler", "queue_full", "garbage_collection")
 SYNC_KINDS = ("stream_wait", "event_sync", "stream_sync", "device_sync")
 COPY_DIRECTIONS = ("host_to_device", "device_to_host", "peer", "within_device")
 HOST_COPIES = ("host_to_device", "device_to_host")

@@ -8,7 +8,7 @@ from analyze.analysis.compare import noise
 from analyze.analysis.compare.figures import FIGURES, JUDGED, PER_UNIT, SUMMED
 from analyze.analysis.compare.iterations import LikeIterations
 from analyze.analysis.compare.sides import lacks, per_step
-from analyze.analysis.replay.sample import OUTLIER
+from analyze.analysis.common import OUTLIER
 from analyze.model.vocabulary import FROM_ITERATIONS
 from analyze.report.model import Report
 

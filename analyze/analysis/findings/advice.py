@@ -8,7 +8,8 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import LEAST_SHARE
-from analyze.analysis.findings.finding import Finding, Place, findings_of
+from analyze.analysis.findings.finding import Finding, findings_of
+from analyze.analysis.findings.places import Place
 from analyze.analysis.findings.plan import PlannedFix, make_plan
 from analyze.analysis.findings.proofs import Proof, first_shown, pointer
 from analyze.analysis.lacks import lacks_of
@@ -55,7 +56,9 @@ class Advisor:
     @cached_property
     def _plan(self) -> list[PlannedFix]:
         unsure = {code for code, finding in self._findings.items() if finding.action.is_upper_bound}
-        return make_plan(self.step, self._candidates, unsure)
+        last = {code: least for code, least in self._candidates.items() if self._findings[code].cause.is_last_resort}
+        others = {code: least for code, least in self._candidates.items() if code not in last}
+        return make_plan(self.step, others, unsure) or make_plan(self.step, last, unsure)
 
     def plan_table(self) -> pl.DataFrame:
         rows, is_upper_bound = [], False
@@ -80,7 +83,8 @@ class Advisor:
         listed = [
             code
             for code, least in self._candidates.items()
-            if code in planned or self._saving(code) >= least * self.step() > 0
+            if code in planned
+            or (not self._findings[code].cause.is_last_resort and self._saving(code) >= least * self.step() > 0)
         ]
         listed += [code for code in self._changes if self._findings[code].cause.is_always_listed and code not in listed]
         listed.sort(key=lambda code: -self._saving(code))

@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import polars as pl
 
-from analyze.analysis.common import total
 from analyze.analysis.findings import causes
 from analyze.analysis.findings.actions import Action
+from analyze.analysis.findings.job import job_of, job_values
+from analyze.analysis.findings.places import PLACE_COLUMNS, Place, place_of
 from analyze.analysis.findings.proofs import Proof
 from analyze.analysis.findings.wording import Values, worded
-from analyze.analysis.replay.work import StepWork, step_work
+from analyze.analysis.replay.work import Claim, StepWork, step_work
 from analyze.analysis.scope import Scope, once_for_steps
-from analyze.model.words import shortened
 
-_LONGEST_NAME = 300  # characters in a sentence; the table has it whole
 _WHERE = "[{is_most}mostly|the largest part][ in {op}][ of {module}][ at {line}]"
 
 # The jobs that a cause applies to are those that pass all of its tests. Add these up to ask for more.
@@ -33,8 +32,9 @@ class Found(NamedTuple):
 
     evidence: Values  # a name ends with its unit, as `wording` knows them. Times and counts are per step as a rule
     proofs: Sequence[Proof]  # where the evidence can be seen, best first
-    action: Action
+    action: Action | None  # None for a cause that only claims: it is no finding, but explains what it encloses
     rows: pl.DataFrame | None = None  # the launches or stalls that it is about, which give its place
+    claim: Claim | None = None
 
 
 Rule = Callable[[StepWork], Found | None]
@@ -43,77 +43,75 @@ Rule = Callable[[StepWork], Found | None]
 class Cause(NamedTuple):
     code: str
     rule: Rule
-    precedence: int  # of two fixes that save the same, that with the lower number is advised
+    precedence: int  # the lower number claims first, and is advised where two fixes save the same
     title: str  # a template for `wording`, of the evidence
     explanation: str  # another, which can also name the `{place}`
     jobs: Jobs
-    is_always_listed: bool  # it matters for more than the step's time
+    is_always_listed: bool = False  # it matters for more than the step's time
+    is_last_resort: bool = False  # it is advised only if nothing else is
 
 
-def cause(
-    precedence: int, title: str, explanation: str, jobs: Jobs = ON_GPU, is_always_listed: bool = False
-) -> Callable[[Rule], Cause]:
-    """Declares a cause, whose code is its rule's name. Two can share a code if no job gets both."""
-    return lambda rule: Cause(rule.__name__, rule, precedence, title, explanation, jobs, is_always_listed)
+def cause(precedence: int, title: str, explanation: str, jobs: Jobs = ON_GPU, **flags: bool) -> Callable[[Rule], Cause]:
+    """Declares a cause, whose code is its rule's name. Of two that share a code, the first that holds is taken."""
+    return lambda rule: Cause(rule.__name__, rule, precedence, title, explanation, jobs, **flags)
 
 
 def all_causes() -> list[Cause]:
     modules = (import_module(found.name) for found in iter_modules(causes.__path__, f"{causes.__name__}."))
-    declared = {value for module in modules for value in vars(module).values() if isinstance(value, Cause)}
-    return sorted(declared, key=lambda cause: (cause.precedence, cause.code))
+    values = (value for module in modules for value in vars(module).values())
+    listed = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    declared = dict.fromkeys(item for item in listed if isinstance(item, Cause))
+    return sorted(declared, key=lambda cause: cause.precedence)
 
 
 def all_codes() -> list[str]:
     return sorted({cause.code for cause in all_causes()})
 
 
-class Place(NamedTuple):
-    op: str | None = None
-    module: str | None = None  # with N for each index
-    line: str | None = None
-    share: float = 0  # of the time of the finding's launches or stalls
-
-    @property
-    def names(self) -> dict[str, str | None]:
-        return {"op": self.op, "module": self.module, "line": self.line}
-
-
 class Finding:
-    def __init__(self, scope: Scope, cause: Cause, found: Found) -> None:
-        self._scope, self.cause = scope, cause
-        self.evidence, self.proofs, self.action, rows = found
-        self._rows = None if rows is None else rows["op", "module_id", "line", "dur"]  # the rest can be freed
+    def __init__(self, scope: Scope, cause: Cause, found: Found, action: Action) -> None:
+        self._scope, self.cause, self.action = scope, cause, action
+        self.evidence, self.proofs = found.evidence, found.proofs
+        self._rows = None if found.rows is None else found.rows[PLACE_COLUMNS]  # the rest can be freed
 
     @cached_property
     def place(self) -> Place:
-        """The one that has most of the time."""
-        if self._rows is None or self._rows.is_empty():
-            return Place()
-        keys = "op", self._scope.linked.module("generic_path").alias("module"), "line"
-        places = self._rows.group_by(keys).agg(pl.col("dur").sum())
-        op, module, line, time = places.sort("dur", "op", "module", "line", descending=True).row(0)
-        return Place(op, module, line, time / (total(self._rows) or 1))
+        return Place() if self._rows is None else place_of(self._scope, self._rows)
 
     def title(self) -> str:
         return self._worded(self.cause.title, self.evidence)
 
     def explanation(self) -> str:
-        names = {key: shortened(name, _LONGEST_NAME) if name else None for key, name in self.place.names.items()}
-        where = worded(_WHERE, {**names, "is_most": self.place.share > 1 / 2}) if any(names.values()) else None
-        return self._worded(self.cause.explanation, {**self.evidence, "place": where})
+        """It names a line that has most of the time, even if its template has no place."""
+        names, is_most = self.place.names, self.place.share > 1 / 2
+        where = self._worded(_WHERE, {**names, "is_most": is_most}) if any(names.values()) else None
+        template = self.cause.explanation
+        if "{place}" not in template and is_most:
+            template += "[ Most of it is at {line}.]"
+        return self._worded(template, {**self.evidence, "place": where, "line": self.place.line})
 
     def advice(self) -> str:
-        advice = self.action.advice
-        setting = advice.settings.get(self._scope.linked.engine)
-        return self._worded(advice.template, {**advice.values, "setting": setting})
+        advice, frameworks = self.action.advice, job_of(self._scope).frameworks
+        own = next((name for name in frameworks if name in advice.settings), None)
+        # An engine's loop is not the user's, so what is advised without a framework does not apply to it.
+        setting = None if own is None and self._scope.linked.engine else advice.settings.get(own)
+        return self._worded(advice.template, {**advice.values, "setting": setting and self._worded(setting, advice.values)})
 
     def _worded(self, template: str, values: Values) -> str:
-        of_job = {"trains": self._scope.workload.trains, "has_engine": bool(self._scope.linked.engine)}
-        return worded(template, {**of_job, **values})
+        return worded(template, {**job_values(self._scope), **values})
 
 
 @once_for_steps
 def findings_of(scope: Scope) -> dict[str, Finding]:
-    """By code, in order of precedence: all that apply to this job, however little they would save."""
-    fitting = (cause for cause in all_causes() if scope.workload.runs and all(fits(scope) for fits in cause.jobs))
-    return {cause.code: Finding(scope, cause, found) for cause in fitting if (found := cause.rule(step_work(scope)))}
+    """By code, in order of precedence: all that apply to this job, however little they would save.
+
+    Each rule sees only what those before it have not claimed.
+    """
+    findings: dict[str, Finding] = {}
+    work = step_work(scope)
+    for cause in all_causes() if scope.workload.runs else ():
+        if cause.code not in findings and all(fits(scope) for fits in cause.jobs) and (found := cause.rule(work)):
+            work = work.after(found.action and found.action.change, found.claim)
+            if found.action:
+                findings[cause.code] = Finding(scope, cause, found, found.action)
+    return findings

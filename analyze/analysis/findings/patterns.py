@@ -25,8 +25,12 @@ def is_made_in(spans: Intervals, rows: pl.DataFrame) -> Mask:
     return spans.contains(np.where(is_backward, as_index(rows["origin_time"]), as_index(rows["launch_start"])))
 
 
-def idle(scope: Scope, *causes: str) -> pl.DataFrame:
-    return steady_pieces(scope).filter(pl.col("cause").is_in(causes))
+def idle(work: StepWork, *causes: str) -> pl.DataFrame:
+    pieces = steady_pieces(work.scope).filter(pl.col("cause").is_in(causes))
+    if not work.claimed.length:
+        return pieces
+    claimed = pl.Series(work.claimed.within(as_index(pieces["start"]), as_index(pieces["end"])))
+    return pieces.with_columns(dur=pl.col("dur") - claimed).filter(pl.col("dur") > 0)
 
 
 def pageable_uploads(work: StepWork) -> Intervals:

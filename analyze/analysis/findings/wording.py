@@ -14,6 +14,7 @@ from analyze.model import words
 
 Values = Mapping[str, float | str | None]
 
+_LONGEST_TEXT = 400  # characters of a value in a sentence; tables have names whole
 _CHOICES, _NAME = re.compile(r"\[([^\[\]]*\{[^\[\]]*)\]"), re.compile(r"\{(\w+)")
 _UNITS: dict[str, Callable[[float], str]] = {
     "ns": lambda ns: words.duration(ns / 1000),
@@ -33,7 +34,9 @@ class _Field(NamedTuple):
             return ""
         if spec[:1].isalpha():
             return words.counted(round(self.value, 1), *spec.split("/"))
-        if spec or isinstance(self.value, str):
+        if isinstance(self.value, str):
+            return words.shortened(self.value, _LONGEST_TEXT)
+        if spec:
             return format(self.value, spec)
         return _UNITS.get(self.name.rpartition("_")[2], words.number)(self.value)
 

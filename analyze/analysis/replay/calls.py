@@ -6,20 +6,22 @@ from typing import NamedTuple
 
 import polars as pl
 
+from analyze.analysis.common import IS_KERNEL, LAUNCH_CALL_NS
 from analyze.analysis.replay.queues import Queues
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.replay.threads import Threads
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model.indices import as_index
 from analyze.model.vocabulary import BLOCKING_CALLS
 
 _STAGED_BYTES = 64 << 10  # an upload from pageable memory up to this size is copied aside, and does not block
+_FEWEST_BLOCKED, _NEARLY_ALL = 8, 0.9  # a few launches outlast their kernels by chance
 _kind = pl.col("kind")
 
 
 class WaitingCall(NamedTuple):
     call: int
-    kind: str  # of call; `blocking_copy` stands for every copy that blocks
+    kind: str  # of call; `blocking_copy` stands for every call that waits for its own work
     thread: int
     start: int
     end: int
@@ -32,7 +34,7 @@ class WaitingCall(NamedTuple):
 
 def waiting_calls(scope: Scope, sample: Sample, queues: Queues, threads: Threads) -> list[WaitingCall]:
     """By start. Threads that launch nothing, such as NCCL's watchdog, do not hold the step up."""
-    is_copy = pl.col("call_id").is_in(_pageable_copies(scope).implode())
+    is_copy = pl.col("call_id").is_in(pl.concat([_pageable_copies(scope), blocking_launches(scope)["call_id"]]).implode())
     calls = scope.linked.calls.filter(
         is_copy | _kind.is_in([*BLOCKING_CALLS, "free", "stream_wait", "event_record"]),
         pl.col("end") > sample.host_start,
@@ -52,6 +54,19 @@ def waiting_calls(scope: Scope, sample: Sample, queues: Queues, threads: Threads
         return []
     records = _Records(scope, sample, calls, queues)
     return [records.described(*row) for row in waiting.rows()]
+
+
+@once_for_steps
+def blocking_launches(scope: Scope) -> pl.DataFrame:
+    """All launches of kernels if the driver was told to wait for each, and otherwise none."""
+    kernels = scope.launches.select("call_id", "launch_start", "launch_end", "end", "dur", "kind", "graph")
+    kernels = kernels.filter(IS_KERNEL, ~pl.col("graph")).drop_nulls()
+    telling = kernels.filter(pl.col("dur") > LAUNCH_CALL_NS)
+    blocked = (telling["launch_end"] >= telling["end"]).sum()
+    is_shown = telling.height >= _FEWEST_BLOCKED and blocked >= _NEARLY_ALL * telling.height
+    # With a GPU's clock behind the host's, short kernels seem to end early too. Only long calls prove a wait.
+    is_shown = is_shown and (telling["launch_end"] - telling["launch_start"] >= telling["dur"]).sum() >= _NEARLY_ALL * telling.height
+    return kernels if is_shown or scope.linked.header.settings.launch_blocking else kernels.clear()
 
 
 def _pageable_copies(scope: Scope) -> pl.Series:

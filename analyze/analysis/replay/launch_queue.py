@@ -11,8 +11,8 @@ from analyze.analysis.scope import Scope
 from analyze.model.fitted import LAUNCH_QUEUE_DEPTH
 from analyze.model.indices import NO_ROW, as_index
 from analyze.model.intervals import Intervals
+from analyze.model.vocabulary import LEAST_QUEUE_DEPTH
 
-_LEAST_DEPTH = 256  # kernels with many arguments fill the queue sooner, but not before this
 _NEARLY_FULL = 0.9  # of the most that was ever queued
 _SLOW_CALL = 3  # times a call's own cost; short of the usual depth, only such a call shows that it waited for room
 _NOTABLE_WAIT = 0.02  # of the host's time; a few slow calls are no sign of a full queue
@@ -33,7 +33,7 @@ def launch_queue(scope: Scope, sample: Sample) -> LaunchQueue:
     queued = issued.searchsorted(end, side="right") - ended.searchsorted(end, side="right")
     is_sampled = (start >= sample.host_start) & (start < sample.host_end)
     most = int(queued[is_sampled].max(initial=0))
-    if most < _LEAST_DEPTH:
+    if most < LEAST_QUEUE_DEPTH:
         return LaunchQueue(LAUNCH_QUEUE_DEPTH, Intervals.none())
 
     is_full = queued >= _NEARLY_FULL * most

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from analyze.analysis.common import OUTLIER
 from analyze.analysis.scope import Scope, once
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
@@ -15,7 +16,6 @@ _ENOUGH_LAUNCHES = 8000  # more steps than hold this many cost time, and change 
 _FEWEST_STEPS = 2  # one alone cannot show work that alternates between steps
 _TYPICAL = 0.01  # of the step; a sample's mean times are this close to those of all steps
 _SAME_WORK = 0.02  # steps whose launches differ by no more than this share do the same work
-OUTLIER = 1.5  # times the median step: well beyond the spread between warm steps
 
 
 class Sample(NamedTuple):

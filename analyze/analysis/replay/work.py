@@ -1,26 +1,67 @@
 """The steps' work in the terms that a `Change` takes: launches by their row, and stretches of the host's time."""
 
+from copy import copy
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from analyze.analysis.common import total
+from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.sample import host_end, joined_steps
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model.fitted import PAUSE_NS
-from analyze.model.indices import as_index
+from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import OWN_PACE
 
 
+class Claim(NamedTuple):
+    """What a cause encloses. Any sync, pause, allocation or launch in it is that cause's."""
+
+    host: Intervals
+    launches: pl.DataFrame | None = None
+
+
 class StepWork:
+    """`launches`, `stalls` and `pauses` leave out what is claimed."""
+
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
+        self.claimed = Intervals.none()
+        self.is_claimed = np.zeros(scope.launches.height, dtype=bool)
+        self.gpu_left = np.ones(scope.launches.height)  # of each launch's time, after the changes so far
+
+    def after(self, change: Change | None, claim: Claim | None) -> "StepWork":
+        """What is left for the next rule to explain."""
+        rest = copy(self)
+        if change and change.gpu:
+            rest.gpu_left = self.gpu_left.copy()
+            for rows, left, _ in change.gpu:
+                rest.gpu_left[rows] *= left
+        if claim and claim.host.length:
+            rest.claimed, rest.not_launching = self.claimed | claim.host, self.not_launching | claim.host
+            rest.pauses = (self.pauses - claim.host).longer_than(PAUSE_NS)
+            rest._stalls = self._stalls.filter(~self._is_enclosed(claim.host))
+        if claim and claim.launches is not None and claim.launches.height:
+            rest.is_claimed = self.is_claimed.copy()
+            rest.is_claimed[claim.launches["launch"].to_numpy()] = True
+            rest.launches = self.all_launches.filter(~rest.is_claimed)
+        return rest
+
+    def _is_enclosed(self, spans: Intervals) -> Mask:
+        starts, ends = as_index(self._stalls["start"]), as_index(self._stalls["end"])
+        found: Mask = 2 * spans.within(starts, ends) > ends - starts
+        return found
 
     @cached_property
     def launches(self) -> pl.DataFrame:
+        return self.all_launches
+
+    @cached_property
+    def all_launches(self) -> pl.DataFrame:
         """With `is_compiled`, each one's row as `launch`, and `lead_start`: when the launch before it returned."""
         launches = self.scope.launches
         # An engine replays compiled code with no mark around it, and then only its kernels' names show it.
@@ -37,8 +78,8 @@ class StepWork:
     @cached_property
     def pauses(self) -> Intervals:
         """Long stretches with no launch, for which the trace shows no reason."""
-        between = _long((Intervals.of(joined_steps(self.scope)) & self.host_time) - calls_of(self.scope.launches))
-        return _long(between - Intervals.of(self.scope.linked.stalls))
+        between = (Intervals.of(joined_steps(self.scope)) & self.host_time) - calls_of(self.scope.launches)
+        return (between.longer_than(PAUSE_NS) - Intervals.of(self.scope.linked.stalls)).longer_than(PAUSE_NS)
 
     @cached_property
     def not_launching(self) -> Intervals:
@@ -53,6 +94,10 @@ class StepWork:
 
     def stalls(self, cause: str) -> pl.DataFrame:
         return self._stalls.filter(cause=cause)
+
+    def stalls_in(self, cause: str, spans: Intervals) -> pl.DataFrame:
+        stalls = self.stalls(cause)
+        return stalls.filter(spans.contains(as_index(stalls["start"])))
 
     @cached_property
     def _stalls(self) -> pl.DataFrame:
@@ -75,11 +120,6 @@ class StepWork:
 
 
 step_work = once_for_steps(StepWork)
-
-
-def _long(spans: Intervals) -> Intervals:
-    is_long = spans.ends - spans.starts > PAUSE_NS
-    return Intervals(spans.starts[is_long], spans.ends[is_long])
 
 
 def calls_of(launches: pl.DataFrame) -> Intervals:

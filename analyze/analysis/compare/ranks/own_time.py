@@ -96,6 +96,8 @@ class OwnTime:
 
         modules = summed(linked.module_calls, "module_id", linked.module())
         places = {"range": named(linked.ranges), "module": self._with_every_layer(modules), "op": named(linked.ops)}
+        if linked.has_exact_lines:
+            return places | {"line": summed(linked.lines, "line", pl.col("line"))}
         return places | ({"line": named(linked.frames)} if linked.has_stacks else {})
 
     def _gpu_places(self) -> dict[str, pl.DataFrame]:

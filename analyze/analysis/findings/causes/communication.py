@@ -36,7 +36,8 @@ _CHECK_RANKS = " Part of that can be waiting for a slower rank, which `analyze r
 
 
 def _exchanges(work: StepWork, *conditions: pl.Expr | bool) -> pl.DataFrame:
-    return exposure_of(work.scope).chosen.filter(*conditions).with_columns(_WAITED)
+    chosen = exposure_of(work.scope).chosen.filter(*conditions).with_columns(_WAITED)
+    return chosen.filter(~work.claimed.contains(as_index(chosen["issued"])))
 
 
 def _launches(work: StepWork, exchanges: pl.DataFrame) -> pl.DataFrame:
@@ -88,9 +89,9 @@ def small_collectives(work: StepWork) -> Found | None:
     buckets = steps * ceil(sent / steps / _BUCKET_BYTES)
     needed = buckets * latency + sent * max(seen_rate, 1 / fitted.LINK_BYTES_PER_NS)
     advice = Advice(
-        "Send gradients in buckets: use DistributedDataParallel, or reduce one flat buffer."
-        "[{is_in_modules} Under FSDP wrap larger blocks; for SyncBatchNorm try plain BatchNorm.]",
-        is_in_modules=small["module_id"].count() > _MOSTLY * small.height,
+        "[{is_sharded}Each sharded unit is too small: have FSDP wrap larger blocks.|Send gradients in buckets: use "
+        "DistributedDataParallel, or reduce one flat buffer.]",
+        is_sharded=(small["operation"] == "reduce_scatter").any(),
     )
     change = _shortened(work, small, needed / max(total(small), 1), buckets / small.height)
     times = {"comm_ns": work.per_step(total(small)), "latency_ns": latency}
@@ -262,7 +263,8 @@ def pipeline_bubble(work: StepWork) -> Found | None:
 )
 def exposed_communication(work: StepWork) -> Found | None:
     scope, host_ns = work.scope, idle_ns(work.scope, "communication")
-    gpu_ns = sum(gpu.exposed_comm.length for gpu in scope.devices)
+    unclaimed = Intervals.of(work.launches.select("start", "end", "class").filter(IS_COMMUNICATION))
+    gpu_ns = sum((gpu.exposed_comm & unclaimed).length for gpu in scope.devices)
     if not gpu_ns + host_ns:
         return None
     waited, of_gradients = (total(_exchanges(work, are), "waited_ns") for are in (True, _may_carry_gradients(work)))

@@ -1,33 +1,56 @@
-"""A host that stalls: for data, the GPU, memory, warm-up or the profiler."""
+"""A host that waits: for data, the GPU, memory or the profiler."""
 
 from math import ceil
-from statistics import median_high
 
 import polars as pl
 
 from analyze.analysis.common import ratio, total
 from analyze.analysis.findings.actions import Action, Advice, remove_syncs
-from analyze.analysis.findings.compiled_code import compiled_code
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.patterns import IS_BARE_SYNC, avoidable_syncs, idle, pageable_uploads
+from analyze.analysis.findings.places import commonest, place_of
 from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_idle, in_kernels, in_path, in_syncs
 from analyze.analysis.metrics.idle import idle_ns
-from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
-from analyze.analysis.replay.sample import OUTLIER, sums_by_step
+from analyze.analysis.occasions.signs import signs_of
+from analyze.analysis.occasions.usual import usual_of
+from analyze.analysis.replay.calls import blocking_launches
+from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import StepWork, calls_of
+from analyze.known.catalogue import remedy_for
 from analyze.model import fitted
-from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
+from analyze.model.words import some
 
 _NOTABLE_OVERHEAD = 0.1  # of the traced step; less than this changes no conclusion
+_TINY_BYTES = 16 << 10  # a copy of less is of a constant or an index, and hardly a batch
 _ONE_ALLOCATOR_VARIABLE = (2, 11)  # 2.9 knows the new name, but ignores expandable_segments in it
-_IS_LONG_GAP = (pl.col("cause") == "host") & (pl.col("dur_us") > fitted.PAUSE_NS / 1000)
+
+
+@cause(
+    5,
+    "Every launch waits for its kernel",
+    "Each of {launches:launch/launches} a step returns only when its kernel is done, so the host and the GPU take turns.",
+    is_always_listed=True,
+)
+def launch_blocking(work: StepWork) -> Found | None:
+    blocking = blocking_launches(work.scope)
+    if blocking.is_empty():
+        return None
+    advice = Advice(
+        "Unset [{is_amd}HIP_LAUNCH_BLOCKING and AMD_SERIALIZE_KERNEL, which are|CUDA_LAUNCH_BLOCKING, which is] only "
+        "for debugging.[ {setting}]",
+        {"trainer": "full_determinism=True in TrainingArguments sets it too."},
+    )
+    calls = calls_of(blocking)
+    action = Action("launch_without_waiting", advice, without_waits(calls) + on_host(calls, fitted.UNBLOCKED_LAUNCH))
+    return Found({"launches": work.count(blocking)}, [ON_HOST], action)
 
 
 @cause(
     100,
     "The step waits for data",
-    "Loading[{is_in_main} in the main process] takes {host_ns} a step[, and the GPU waits for {idle_ns} of that].",
+    "Loading[{is_in_main} in the main process] takes {host_ns} a step[, and the GPU waits for {idle_ns} of that]."
+    "[ The loader has {workers:worker}.]",
     jobs=LOOP,
 )
 def dataloader(work: StepWork) -> Found | None:
@@ -35,25 +58,36 @@ def dataloader(work: StepWork) -> Found | None:
     if loading.is_empty():
         return None
     spans, is_in_main = Intervals.of(loading), loading["is_in_main_process"].any()
-    busy_ns = sum(gpu.compute.length for gpu in scope.devices) / max(len(scope.devices), 1)
-    advice = Advice(
-        "[{is_in_main}Load in worker processes: set num_workers|Raise num_workers and prefetch_factor]"
-        "[ (at least {workers:.0f} to keep up)] on the DataLoader, with persistent_workers=True; "
-        "or move decoding offline.",
-        is_in_main=is_in_main,
-        workers=ceil(spans.length / busy_ns) if is_in_main and busy_ns else None,
-    )
     change = on_host(spans, min(fitted.PREFETCHED_BATCH_NS * len(spans.starts) / (spans.length or 1), 1))
-    waited_ns = work.per_step(idle_ns(scope, "dataloader")) if scope.has_gpu else None
-    evidence = {"is_in_main": is_in_main, "host_ns": work.host_per_step(spans), "idle_ns": waited_ns}
+    waited_ns = work.per_step(total(idle(work, "dataloader"))) if scope.has_gpu else None
+    loaders = scope.linked.header.settings.loaders
+    workers = None if is_in_main or not loaders else loaders[0].num_workers or None
+    evidence = {"is_in_main": is_in_main, "host_ns": work.host_per_step(spans), "idle_ns": waited_ns, "workers": workers}
     in_ranges = Proof("ranges", ("calls", "total_cpu_us"), among(loading.rename({"what": "range"}), "range"))
     proofs = [in_ranges, in_idle("dataloader"), in_path("dataloader")]
-    return Found(evidence, proofs, Action("loader_workers", advice, change), loading)
+    return Found(evidence, proofs, Action("loader_workers", _more_workers(work, spans, is_in_main, workers), change), loading)
+
+
+def _more_workers(work: StepWork, loading: Intervals, is_in_main: bool, workers: int | None) -> Advice:
+    """Workers that hold the step up work all of the time, so each step needs all that they do in it."""
+    scope = work.scope
+    busy_ns = sum(gpu.compute.length for gpu in scope.devices) / max(len(scope.devices), 1)
+    loading_ns = loading.length if is_in_main else (workers or 0) * scope.window.length
+    needed = ceil(loading_ns / busy_ns) if loading_ns and busy_ns else None
+    cores = scope.linked.header.settings.cpu_cores
+    return Advice(
+        "[{is_in_main}Load in worker processes: set|Raise] {setting}[ (at least {needed:.0f} to keep up)]."
+        "[ The job has only {cores:core}, so also make each sample cheaper, as by decoding it offline.]",
+        {None: "num_workers on the DataLoader", "trainer": "dataloader_num_workers in TrainingArguments"},
+        is_in_main=is_in_main,
+        needed=needed,
+        cores=cores if cores and needed and needed > cores else None,
+    )
 
 
 @cause(
     110,
-    "Copies from pageable memory block the step",
+    "Copies [{uploads}from|to] pageable memory block the step",
     "In {copies:copy/copies} a step ({moved_bytes}), {exposed_ns} pass with no kernel running[, {place}].",
     jobs=ON_GPU + OWN_CODE,
 )
@@ -66,16 +100,27 @@ def pageable_copy(work: StepWork) -> Found | None:
         for gpu in scope.devices
     )
     moved = total(copies, "bytes") / scope.steps if copies["bytes"].count() else None
+    uploads, loaders = copies.filter(direction="host_to_device"), scope.linked.header.settings.loaders
+    mostly_uploads = total(uploads) >= total(copies) / 2
     advice = Advice(
-        "Pin the host tensor (pin_memory=True) and copy with non_blocking=True, on a side stream to overlap it "
-        "with compute; or keep the data on the GPU."
+        "[{downloads}Download less: reduce it on the GPU first, or fetch it only when it is needed. What must come back "
+        "goes faster into a pinned buffer, with copy_(non_blocking=True).|{is_constant}Each is tiny, and blocks all the "
+        "same. Make such tensors on the GPU, once if they do not change.|{pins}The loader pins its batches, so this is "
+        "another tensor. Keep it on the GPU if it does not change; otherwise pin it, and copy with non_blocking=True."
+        "|{setting}|Pin the host tensor (pin_memory=True, on the DataLoader if it is a batch) and copy with "
+        "non_blocking=True. If it is the same in every step, keep it on the GPU.]",
+        {"trainer": 'Set dataloader_pin_memory=True and accelerator_config={{"non_blocking": True}} in TrainingArguments.'},
+        downloads=not mostly_uploads,
+        is_constant=moved is not None and total(copies, "bytes") < _TINY_BYTES * copies.height,
+        pins=bool(loaders) and all(loader.pin_memory for loader in loaders),
     )
     # The host still has to wait for what it downloads. An upload's op ends with a sync, which non_blocking drops.
-    uploading_ops = scope.linked.ops[copies.filter(direction="host_to_device")["op_id"].drop_nulls()]
+    uploading_ops = scope.linked.ops[uploads["op_id"].drop_nulls()]
     change = on_gpu(copies, fitted.PINNED_COPY) + on_host(calls_of(copies), fitted.PINNED_COPY)
     change += without_waits(pageable_uploads(work) | Intervals.of(uploading_ops))
     evidence = {"copies": work.count(copies), "moved_bytes": moved, "exposed_ns": work.per_step(exposed)}
-    return Found(evidence, [in_kernels(copies)], Action("pinned_memory", advice, change), copies)
+    action = Action("pinned_memory", advice, change)
+    return Found(evidence | {"uploads": mostly_uploads}, [in_kernels(copies)], action, copies)
 
 
 @cause(
@@ -84,105 +129,57 @@ def pageable_copy(work: StepWork) -> Found | None:
     "{calls:call} a step to allocate or free memory ({frees:free}) take {host_ns}.",
 )
 def allocator(work: StepWork) -> Found | None:
-    calls = work.stalls("allocator")
-    if calls.is_empty() or (work.scope.steps > 1 and calls["step"].n_unique() <= 1):
-        return None  # in one step alone, the cache is still filling, which is warm-up
+    scope, calls = work.scope, work.stalls("allocator")
+    if calls.is_empty():
+        return None
     spans, frees = Intervals.of(calls), calls.filter(call_kind="free")
+    # The cache is emptied inside an op when memory runs out, and outside any by empty_cache().
+    is_marked = (Intervals.of(signs_of(scope).calls_of("empty_cache")) & spans).length > 0
+    emptying = frees.filter(pl.col("op").is_null()) if is_marked or not scope.linked.has_stacks else frees.clear()
     advice = Advice(
-        "Remove torch.cuda.empty_cache() from the loop. If memory is nearly full or shapes vary, set "
-        "[{is_new}PYTORCH_ALLOC_CONF|PYTORCH_CUDA_ALLOC_CONF]=expandable_segments:True. "
-        "If this was an early step, warm up for longer.",
-        is_new=(work.scope.linked.header.torch_release or ()) >= _ONE_ALLOCATOR_VARIABLE,  # the old name always works
+        "[{empties}{setting}|{is_unsure}Remove any torch.{device}.empty_cache() from the loop. If there is none, memory "
+        "is nearly full: set {variable}=expandable_segments:True.|{is_full}Memory is nearly full, so the cache is "
+        "emptied to make room. Set {variable}=expandable_segments:True, or lower the batch size.|The cache grows in "
+        "every step. If shapes change, set {variable}=expandable_segments:True. If not, something keeps tensors from "
+        "step to step.]",
+        {
+            None: "Remove torch.{device}.empty_cache() from the loop. It gives back memory that the next step needs.",
+            "trainer": "Unset torch_empty_cache_steps in TrainingArguments, and remove any empty_cache() of your own.",
+        },
+        empties=emptying.height > 0 and scope.linked.ops.height > 0,
+        is_unsure=emptying.height > 0,
+        is_full=frees.height > 0,
+        # The old name always works.
+        variable=f"PYTORCH_{'' if (scope.linked.header.torch_release or ()) >= _ONE_ALLOCATOR_VARIABLE else 'CUDA_'}ALLOC_CONF",
     )
     action = Action("keep_cached_memory", advice, on_host(spans, 0) + without_waits(spans))
     evidence = {"calls": work.count(calls), "frees": work.count(frees), "host_ns": work.host_per_step(spans)}
-    return Found(evidence, [in_path("allocator"), in_idle("allocator")], action, calls)
+    return Found(evidence, [in_path("allocator"), in_idle("allocator")], action, emptying if emptying.height else calls)
 
 
 @cause(
     130,
     "Host syncs drain the GPU's queue",
-    "The host waits for the GPU {syncs:time} a step[, {place}].",
+    "The host waits for the GPU {syncs:time} a step[, {place}].[ The saving also needs those in {others} to go.]",
     jobs=ON_GPU + LOOP,
 )
 def sync(work: StepWork) -> Found | None:
     syncs = avoidable_syncs(work)
     if syncs.is_empty():
         return None
-    drained = idle(work.scope, "sync")
+    drained = idle(work, "sync")
     if syncs.filter(IS_BARE_SYNC).is_empty():
         drained = drained.filter(~IS_BARE_SYNC)
-    advice = Advice(
-        "Keep values on the GPU: [{trains}accumulate metrics in a tensor and read it every N steps|read a batch's "
-        "results only once the next is launched]; replace .item(), .cpu(), nonzero, boolean indexing and `if tensor:` "
-        "with masks and torch.where; upload with non_blocking=True."
-    )
-    action = remove_syncs(work, advice, syncs)
-    return Found({"syncs": work.count(syncs)}, [in_syncs(syncs)], action, drained if drained.height else syncs)
-
-
-@cause(
-    160,
-    "Warm-up or compilation is inside the window",
-    "[The first step takes {times_usual:.1f} times as long as the median of the others.]"
-    "[ Compiling or loading kernels takes {compiling_ns} in all.]",
-    jobs=(),
-)
-def warmup(work: StepWork) -> Found | None:
-    scope = work.scope
-    compiling = scope.stalled("compile") - Intervals.of(compiled_code(scope).recompilations)  # a cause of its own
-    compiling_ns = (compiling & work.host_time).length
-    first, *others = (scope.slots["slot_end"] - scope.slots["slot_start"]).to_list()
-    usual = median_high(others) if others else 0
-    is_slow = usual and first > OUTLIER * usual and scope.workload.has_like_steps  # a prefill outlasts its decodes
-    if not (is_slow or compiling_ns):
-        return None
-    change = _like_later_steps(work, compiling) if is_slow else Change()
-    change += on_host(compiling, 0) if compiling_ns else Change()
-    advice = Advice(
-        "Start recording later, or leave the slow steps out with --steps. If it recurs, run with "
-        "TORCH_LOGS=recompiles and fix the shapes or mark them dynamic."
-    )
-    evidence = {"times_usual": first / usual if is_slow else None, "compiling_ns": compiling_ns or None}
-    proof = Proof("steps", ("wall_us", "host_us", "gpu_us"))
-    return Found(evidence, [proof], Action("record_later", advice, change), work.stalls("compile"))
-
-
-def _like_later_steps(work: StepWork, compiling: Intervals) -> Change:
-    """The first step without pauses that no other has, and with its host and GPU time cut to the others' median."""
-    slots, launches = work.scope.slots, work.launches
-    starts, ends = as_index(slots["start"]), as_index(slots["end"])
-    _, *paused_later = work.pauses.within(starts, ends).tolist()
-    first_step = Intervals.of(slots.head(1))
-    once = work.pauses & first_step if not any(paused_later) else Intervals.none()
-    host_ns = (ends - starts - (work.scope.blocked | compiling | once).within(starts, ends)).tolist()
-    gpu_ns = sums_by_step(work.scope, launches, pl.col("dur").sum())[0].tolist()
-    host_left, gpu_left = (min(median_high(others) / (first or 1), 1) for first, *others in (host_ns, gpu_ns))
-    on_its_gpu = on_gpu(launches.filter(step=slots["step"][0]), gpu_left)
-    return on_host(once, 0) + on_host(first_step, host_left) + on_its_gpu
-
-
-@cause(
-    220,
-    "The host pauses between launches",
-    "{pauses:pause} of over {least_ns}, the longest {longest_ns}."
-    "[ The launches that end them are {place}.|{has_ops} The launches that end them are outside any op.]",
-    jobs=ON_GPU + LOOP,
-)
-def host_pause(work: StepWork) -> Found | None:
-    if not work.pauses.length:
-        return None
-    pauses = work.pauses.frame().with_columns(dur=pl.col("end") - pl.col("start"))
-    launches = work.launches.select("op", "module_id", "line", "launch_start").drop_nulls("launch_start")
-    pauses = pauses.join_asof(launches, left_on="end", right_on="launch_start", strategy="forward")
-    advice = Advice(
-        "Find what runs there by recording with stacks. Move logging, CPU preprocessing and [{trains}checkpoint|file] "
-        "writes off the step; call gc.freeze() after set-up if it is garbage collection; warm up if it is a first call."
-    )
-    evidence = {"pauses": pauses.height, "least_ns": fitted.PAUSE_NS, "longest_ns": max(pauses["dur"])}
-    proofs = [Proof("longest_gaps", ("dur_us", "cause", "op", "module", "line"), _IS_LONG_GAP), in_path("pause")]
-    action = Action("remove_pauses", advice, on_host(work.pauses, 0), is_upper_bound=True)
-    return Found(evidence | {"has_ops": work.scope.linked.ops.height > 0}, proofs, action, pauses)
+    rows = drained if drained.height else syncs
+    place = place_of(work.scope, rows)
+    # The copy before a sync shows whether it is an upload's.
+    launches = work.all_launches.select("name", "launch_start").drop_nulls()
+    own = syncs.filter(pl.col("op").eq_missing(place.op)).join_asof(launches, left_on="end", right_on="launch_start")
+    remedy = remedy_for("sync", place.op, commonest(own, "name"))
+    in_model = place.module is not None
+    advice = Advice(remedy.advice, remedy.frameworks, op=place.op, in_model=in_model, outside_model=not in_model)
+    others = some(sorted(set(syncs["op"].drop_nulls()) - {place.op})) or None
+    return Found({"syncs": work.count(syncs), "others": others}, [in_syncs(syncs)], remove_syncs(work, advice, syncs), rows)
 
 
 @cause(
@@ -193,11 +190,15 @@ def host_pause(work: StepWork) -> Found | None:
 )
 def profiler_overhead(work: StepWork) -> Found | None:
     scope, measured_us = work.scope, work.scope.linked.header.unprofiled_step_us
-    measured = scope.device_ns - measured_us * 1000 * scope.device_steps if measured_us else 0
+    measured = (usual_of(scope).step_ns - measured_us * 1000) * scope.device_steps if measured_us else 0
     added = max(measured, idle_ns(scope, "profiler"))
     share = ratio(added, scope.available_ns) or 0
     if share < _NOTABLE_OVERHEAD:
         return None
-    advice = Advice("Nothing to fix in the job. For truer host times, record without stacks, memory and shapes.")
+    recorded = {"stacks": scope.linked.has_stacks, "memory": scope.linked.memory.height, "shapes": scope.linked.has_shapes}
+    advice = Advice(
+        "Nothing to fix in the job.[ For truer host times, record without {options}.]",
+        options=" or ".join(name for name, is_there in recorded.items() if is_there) or None,
+    )
     evidence = {"is_measured": measured > 0, "added_ns": work.per_step(added), "added_share": share}
     return Found(evidence, [ON_HOST, in_idle("profiler")], Action("record_less", advice, None))

@@ -4,7 +4,11 @@ import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_RERUN, total
 from analyze.analysis.findings.actions import Action, Advice
-from analyze.analysis.findings.compiled_code import compiled_code
+from analyze.analysis.findings.job import is_mostly_compiled
+from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matrix_launches
+from analyze.analysis.lacks import lacks_of
+from analyze.model.header import OUT_OF_MEMORY
+from analyze.model.inputs import Inputs
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.patterns import is_made_in, unfused_attentions
 from analyze.analysis.findings.proofs import Proof, in_kernels, in_ops
@@ -26,64 +30,11 @@ _COMPUTE_BOUND_INTENSITY = 400  # FLOPs a byte: above the ridge of current GPUs,
 _SLOW_EFFICIENCY = 0.3  # under half of what is attainable
 
 _SHORTEST_CHAIN = 4  # kernels; fusing fewer gains little
-_WIDESPREAD = 0.1  # of matrix time; with more in plain fp32, the job as a whole lacks autocast
+_TILE, _ALIGNED = 64, 8  # elements: what suits every kernel, and what fast ones need
 
 _dur, _class = pl.col("dur"), pl.col("class")
-_precision = pl.coalesce("precision", "op_precision")
-_IS_FP32 = _precision == "fp32"
+_IS_FP32 = PRECISION == "fp32"
 _FLEX = "flex_attention[{has_flex}| (after an upgrade to torch 2.5)]"
-
-
-def _matrix_launches(scope: Scope, *classes: str) -> pl.DataFrame:
-    """With each launch's share of its op's FLOPs and bytes, and the op's `aligned`, `masked` and `op_precision`.
-
-    Not `once`: it can be a copy of most launches, which would still be held when the replay needs most memory.
-    """
-    renamed = {"moved": "bytes", "op_ns": "gpu_ns", "op_precision": "precision"}
-    ops = utilization(scope).work.select("matrix_op", "executed", "aligned", "masked", "peak_tflops", **renamed)
-    launches = step_work(scope).launches.filter(_class.is_in(classes)).join(ops, on="matrix_op", how="left")
-    return launches.with_columns(pl.col("executed", "moved") * (_dur / pl.col("op_ns").clip(1)))
-
-
-def _at_attainable(scope: Scope, launches: pl.DataFrame, tflops: pl.Expr, usually_left: float) -> Change:
-    """The work at this rate; without FLOPs or a rate, in the usual share of its time."""
-    streaming = pl.col("moved") / (utilization(scope).peak_gbps * fitted.ATTAINABLE_BANDWIDTH)
-    computing = pl.col("executed") / (tflops * FLOPS_PER_NS)
-    needed = pl.when(computing.is_not_null()).then(pl.max_horizontal(computing, streaming, fitted.KERNEL_FIXED_NS))
-    return on_gpu(launches, (needed / _dur.clip(1)).fill_null(usually_left).clip(0, 1))
-
-
-@cause(
-    300,
-    "Matrix work runs in plain fp32",
-    "{fp32_share} of GEMM and convolution time, {gpu_ns} a step, is in fp32 kernels that leave the fast tensor paths "
-    "unused.[ The {faster} peak is {gain:.0f} times higher.]",
-)
-def no_tensor_cores(work: StepWork) -> Found | None:
-    dense = _matrix_launches(work.scope, *MATRIX_CLASSES).filter(~pl.col("is_sparse_kernel"))
-    matrix = dense.filter(_class != "attention")  # it has no fast fp32 form, but autocast covers it too
-    plain = matrix.filter(_IS_FP32)
-    if plain.is_empty():
-        return None
-    hardware = utilization(work.scope).hardware
-    peak_of = hardware.tflops if hardware else {}
-    faster = next((precision for precision in ("bf16", "fp16") if precision in peak_of), None)
-    peak = peak_of[faster] if faster else None
-    advice = Advice(
-        'Run under torch.autocast("cuda", dtype=torch.{dtype}).[{may_have_tf32} To stay in fp32, '
-        'torch.set_float32_matmul_precision("high") gives most of that through TF32.]',
-        dtype="float16" if faster == "fp16" else "bfloat16",
-        may_have_tf32=not peak_of or "tf32" in peak_of,
-    )
-    attainable = _class.cast(pl.String).replace_strict(fitted.ATTAINABLE_COMPUTE) * pl.lit(peak, pl.Float64)
-    # Autocast covers TF32 work too, as convolutions are by default. For a stray fp32 kernel, no one would turn it on.
-    covered = ("fp32", "tf32") if total(plain) > _WIDESPREAD * total(matrix) else ("fp32",)
-    halved = dense.filter(_precision.is_in(covered)).with_columns(pl.col("moved") / 2)
-    change = _at_attainable(work.scope, halved, attainable, fitted.WITH_TENSOR_CORES)
-    action = Action("autocast", advice, change, recasts=dict.fromkeys(covered, faster) if faster else {})
-    share, gain = total(plain) / (total(matrix) or 1), peak and peak / peak_of.get("fp32", peak)
-    evidence = work.load(plain) | {"fp32_share": share, "faster": faster, "gain": gain}
-    return Found(evidence, [in_kernels(plain)], action, plain)
 
 
 @cause(
@@ -93,22 +44,42 @@ def no_tensor_cores(work: StepWork) -> Found | None:
     "[; the costliest has inputs {shapes}].",
 )
 def misaligned_gemm(work: StepWork) -> Found | None:
-    gemms = _matrix_launches(work.scope, "gemm")
+    gemms = matrix_launches(work, "gemm")
     uses_tensor_cores = pl.coalesce("op_precision", "precision").is_in(["bf16", "fp16", "tf32"])
     says_so = pl.col("is_unaligned_kernel") & pl.col("aligned").ne_missing(True)
     compute_ns = at_peak("executed")
     is_large = (compute_ns > _LARGE_GEMM_NS) & (pl.col("executed") > _COMPUTE_BOUND_INTENSITY * pl.col("moved"))
     looks_so = ~pl.col("aligned") & is_large & (compute_ns < _SLOW_EFFICIENCY * _dur)
     slow = gemms.filter(uses_tensor_cores & (says_so | looks_so))
+    if slow.height:  # attention's sizes are the model's own, and its remedy is to be fused
+        slow = slow.filter(~is_made_in(unfused_attentions(work.scope), slow))
     if slow.is_empty():
         return None
     # Padded, they should do as well as the job's other large GEMMs.
     at_best, taken = gemms.filter("aligned", is_large).select(compute_ns.sum(), _dur.sum()).row(0)
     attainable = pl.col("peak_tflops") * (at_best / taken if taken else fitted.ATTAINABLE_COMPUTE["gemm"])
-    advice = Advice("Pad the odd dimension, often the vocabulary, to a multiple of 64 (50257 becomes 50304).")
-    action = Action("pad_dimensions", advice, _at_attainable(work.scope, slow, attainable, fitted.PADDED_GEMM))
-    by_shapes = slow.group_by(work.scope.shapes()).agg(_dur.sum()).sort("dur", "shapes", descending=True)
-    return Found(work.load(slow) | {"shapes": by_shapes["shapes"][0] or None}, [in_ops(work.scope, slow)], action, slow)
+    costliest = slow.group_by("inputs_id").agg(_dur.sum()).sort("dur", "inputs_id", descending=True).head(1)
+    advice = _padding(work, costliest["inputs_id"][0])
+    action = Action("pad_dimensions", advice, at_attainable(work.scope, slow, attainable, fitted.PADDED_GEMM))
+    shapes = costliest.select(work.scope.shapes()).item() or None
+    return Found(work.load(slow) | {"shapes": shapes}, [in_ops(work.scope, slow)], action, slow)
+
+
+def _padding(work: StepWork, inputs_id: int | None) -> Advice:
+    """The largest odd dimension. It is the vocabulary if an embedding table has as many rows."""
+    inputs = work.scope.linked.inputs
+    odd = max((size for shape in Inputs.at(inputs, inputs_id).shapes() for size in shape[-2:] if size % _ALIGNED), default=None)
+    tables = work.all_launches.filter(purpose="embedding")["inputs_id"].drop_nulls().unique()
+    return Advice(
+        "[{is_vocabulary}Pad the vocabulary from {odd:.0f} to {padded:.0f}, as with resize_token_embeddings("
+        "pad_to_multiple_of=64) in transformers. Mask the extra logits, or the softmax changes a little."
+        "|Make the dimension of {odd:.0f} a multiple of 8, such as {padded:.0f}, by padding it or choosing that size."
+        "|Make the GEMM's dimensions multiples of 8.][{lacks_shapes} Record with shapes to see which is not.]",
+        is_vocabulary=any(Inputs.at(inputs, table).shape(0)[:1] == [odd] for table in tables),
+        odd=odd,
+        padded=odd and -(-odd // _TILE) * _TILE,
+        lacks_shapes=inputs_id is None,
+    )
 
 
 @cause(
@@ -131,7 +102,7 @@ def unfused_attention(work: StepWork) -> Found | None:
             "scaled_dot_product_attention fell back to its math path. To see why, call it under "
             "sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION); a mask's dtype, strides or gradient is the usual reason."
         )
-    precisions = _matrix_launches(scope, *MATRIX_CLASSES).select("launch", "op_precision")
+    precisions = matrix_launches(work, *MATRIX_CLASSES).select("launch", "op_precision")
     precise = unfused.join(precisions, on="launch", how="left")
     matmuls_left = pl.when(_IS_FP32).then(fitted.FUSED_FP32_MATMULS).otherwise(fitted.FUSED_MATMULS)
     change = on_gpu(precise, pl.when(IS_GEMM).then(matmuls_left).otherwise(0), fitted.FUSED_ATTENTION_LAUNCHES)
@@ -147,7 +118,7 @@ def unfused_attention(work: StepWork) -> Found | None:
     jobs=ON_GPU + LOOP,
 )
 def attention_mask(work: StepWork) -> Found | None:
-    masked = _matrix_launches(work.scope, "attention").filter("masked")
+    masked = matrix_launches(work, "attention").filter("masked")
     if masked.is_empty():
         return None
     advice = Advice(
@@ -184,8 +155,11 @@ def elementwise_chain(work: StepWork) -> Found | None:
     if chained.is_empty():
         return None
     chains = chained.unique("chain")
-    advice = Advice("Apply torch.compile to the model, or just to those modules[{trains} and the loss].")
-    if compiled_code(work.scope).is_most_work:
+    advice = Advice(
+        "[{setting}|Apply torch.compile to the model, or just to those modules][{trains} and the loss].",
+        {"trainer": "Set torch_compile=True in TrainingArguments, which compiles the model"},
+    )
+    if is_mostly_compiled(work):
         advice = Advice(
             "This work is outside the compiled code. Move it in, or compile it too"
             "[{trains}, as is often needed for the loss]."
@@ -194,7 +168,7 @@ def elementwise_chain(work: StepWork) -> Found | None:
     launches_left = fitted.FUSED_LAUNCHES * chains.height / chained.height
     change = on_gpu(chained, time_left, launches_left) + on_host(work.leading_to(chained), launches_left)
     evidence = work.load(chained) | {"chains": work.count(chains), "length": chained.height / chains.height}
-    proof = in_ops(work.scope, work.launches.select("op", "inputs_id", "name", "class")[chained["launch"]])
+    proof = in_ops(work.scope, work.all_launches.select("op", "inputs_id", "name", "class")[chained["launch"]])
     return Found(evidence, [proof], Action("compile", advice, change), chained)
 
 
@@ -207,12 +181,13 @@ def elementwise_chain(work: StepWork) -> Found | None:
 )
 def recompute(work: StepWork) -> Found | None:
     linked, reruns = work.scope.linked, work.launches.filter(IS_RERUN)
-    if reruns.is_empty():
+    if reruns.is_empty() or lacks_of(work.scope).stopped_by == OUT_OF_MEMORY:
         return None
     capacity = max((device.memory_bytes or 0 for device in linked.header.devices), default=0)
     advice = Advice(
-        "If memory allows, checkpoint fewer layers"
+        "If memory allows, [{setting}|checkpoint fewer layers]"
         "[, or keep GEMM and attention outputs with selective checkpointing{has_selective}].",
+        {"trainer": "turn gradient_checkpointing (activation_checkpointing in later releases) off in TrainingArguments"},
         has_selective=since(work.scope, 2, 5),
     )
     change = on_gpu(reruns, 0, 0) + on_host(work.leading_to(reruns) | Intervals.of(linked.reruns), 0)

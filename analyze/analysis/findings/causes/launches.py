@@ -2,10 +2,13 @@
 
 import polars as pl
 
-from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, total
+from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, LARGE_SHARE, total
 from analyze.analysis.findings.actions import Action, Advice, cuda_graphs
-from analyze.analysis.findings.compiled_code import compiled_code
+from analyze.analysis.compiled_code import compiled_code
 from analyze.analysis.findings.finding import LOOP, ON_GPU, Found, cause
+from analyze.analysis.findings.job import is_mostly_compiled, job_of, shapes_vary
+from analyze.analysis.findings.places import commonest
+from analyze.known.catalogue import remedy_for
 from analyze.analysis.findings.patterns import expert_loops, idle, is_made_in
 from analyze.analysis.findings.proofs import ON_HOST, in_idle, in_kernels
 from analyze.analysis.findings.wording import since
@@ -41,10 +44,12 @@ def unfused_optimizer(work: StepWork) -> Found | None:
         return None
     update = work.launches.filter(IS_OPTIMIZER, pl.col("class") == "optimizer")
     is_foreach = update["is_multi_tensor_kernel"].sum() > update.height / 2
-    advice = Advice(
-        "Pass fused=True to the optimizer, or compile its step. These take it: Adam, AdamW, SGD[, Adagrad{adagrad}].",
-        adagrad=since(work.scope, 2, 9),
-    )
+    if update.is_empty():
+        return None
+    name = commonest(work.stalls("optimizer"), "what")
+    remedy = remedy_for("unfused_optimizer", name)
+    facts = {"is_named": name is not None, "is_loop": not is_foreach}
+    advice = Advice(remedy.advice, remedy.frameworks, adagrad=since(work.scope, 2, 9), **facts)
     launches_left = min(_FUSED_UPDATE_LAUNCHES * work.scope.steps / (update.height or 1), 1)
     change = on_gpu(update, fitted.FUSED_UPDATE_GPU, launches_left)
     change += on_host(work.leading_to(update), fitted.FUSED_FOREACH_HOST if is_foreach else fitted.FUSED_LOOP_HOST)
@@ -63,6 +68,8 @@ def expert_loop(work: StepWork) -> Found | None:
     if loops.is_empty():
         return None
     looped = work.launches.filter(is_made_in(Intervals.of(loops), work.launches))
+    if looped.is_empty():
+        return None
     release = work.scope.linked.header.torch_release
     experts, gemms = loops.select(pl.col("experts", "gemms").median()).row(0)
     advice = Advice(
@@ -92,6 +99,7 @@ def launch_bound(work: StepWork) -> Found | None:
     if launches["launch_start"].is_null().all():
         return None
     remedy, covered, is_sure = _graph_remedy(work)
+    in_experts = is_made_in(loops := Intervals.of(expert_loops(scope)), work.launches)
     # Pauses, expert loops and an unfused optimizer are causes of their own.
     covered = covered - work.not_launching - calls_of(launches.filter("graph"))
     reasons = ["host", "launch_latency"]
@@ -99,10 +107,21 @@ def launch_bound(work: StepWork) -> Found | None:
         covered -= scope.stalled("optimizer")
     else:
         reasons.append("optimizer")
-    late = idle(scope, *reasons).filter(~_IS_PAUSE)
-    if (loops := Intervals.of(expert_loops(scope))).length:
-        covered -= work.leading_to(work.launches.filter(is_made_in(loops, work.launches)))
+    late = idle(work, *reasons).filter(~_IS_PAUSE)
+    if loops.length:
+        covered -= work.leading_to(work.launches.filter(in_experts))
         late = late.filter(~is_made_in(loops, late))
+    median_ns = launches.select(pl.col("dur").median()).item()
+    evidence = {"idle_ns": work.per_step(total(late)), "launches": work.count(launches), "median_ns": median_ns}
+    proofs = [in_idle(*reasons), ON_HOST]
+    if obstacle := _obstacle_to_graphs(work, work.launches.select("step", "inputs_id").filter(~in_experts)):
+        advice = Advice(
+            obstacle + " Raise the batch size[{setting}], so that each launch does more. The saving is for twice the "
+            "batch, and as many samples as a step has now.",
+            {"trainer": " (per_device_train_batch_size, in exchange for any gradient_accumulation_steps)"},
+        )
+        return Found(evidence, proofs, Action("larger_batch", advice, on_host(covered, 1 / 2), True, LARGE_SHARE))
+
     has_syncs = work.stalls("sync")["module_id"].count() > 0  # a graph cannot hold one
     advice = Advice(
         remedy + ", or raise the batch size so that each launch does more."
@@ -110,11 +129,17 @@ def launch_bound(work: StepWork) -> Found | None:
         has_syncs=has_syncs,
         updates_eagerly=launches.select((IS_OPTIMIZER & ~pl.col("graph")).any()).item(),
     )
-    median_ns = launches.select(pl.col("dur").median()).item()
-    evidence = {"idle_ns": work.per_step(total(late)), "launches": work.count(launches), "median_ns": median_ns}
     captured = launches.filter(covered.contains(as_index(launches["launch_start"])))
     action = cuda_graphs(advice, covered, captured, is_upper_bound=has_syncs or not is_sure)
-    return Found(evidence, [in_idle(*reasons), ON_HOST], action, late)
+    return Found(evidence, proofs, action, late)
+
+
+def _obstacle_to_graphs(work: StepWork, launches: pl.DataFrame) -> str | None:
+    if job_of(work.scope).device != "cuda":
+        return "The host's time is about the same for any batch."
+    if shapes_vary(work.scope, launches):
+        return "Shapes change from step to step, which rules out replaying the step as a graph."
+    return None
 
 
 def _graph_remedy(work: StepWork) -> tuple[str, Intervals, bool]:
@@ -125,7 +150,7 @@ def _graph_remedy(work: StepWork) -> tuple[str, Intervals, bool]:
     if work.launches["graph"].sum() > work.launches.height / 2:
         remedy = "Graphs are already in use: capture the rest of the step too"
         return remedy + "[{updates_eagerly} (the optimizer with capturable=True)]", work.host_time, False
-    if code.is_most_work:
+    if is_mostly_compiled(work):
         remedy = 'The model is compiled already: have it replayed as a CUDA graph with mode="reduce-overhead"'
         generated = code.time(code.is_generated_code)
         return (remedy, generated, True) if generated.length else (remedy, work.host_time, False)

@@ -5,13 +5,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from analyze.analysis.common import total
-from analyze.analysis.replay.work import step_work
 from analyze.analysis.scope import Scope, once
 from analyze.model.forest import Forest
 from analyze.model.indices import Mask, as_index, exists, is_marked, take
 from analyze.model.intervals import Intervals
-from analyze.model.vocabulary import MATRIX_CLASSES
 
 
 class CompiledCode:
@@ -67,14 +64,6 @@ class CompiledCode:
         found = np.zeros(len(self._spans), dtype=bool)
         found[around[exists(around)]] = True
         return found | self._holds(found)
-
-    @cached_property
-    def is_most_work(self) -> bool:
-        """By matrix time, or by all time in a model that has no matrix work."""
-        launches = step_work(self._scope).launches.select("class", "is_compiled", "dur")
-        matrix = launches.filter(pl.col("class").is_in(MATRIX_CLASSES))
-        work = matrix if matrix.height else launches
-        return total(work.filter("is_compiled")) > total(work) / 2
 
     @cached_property
     def recompilations(self) -> pl.DataFrame:

@@ -1,0 +1,200 @@
+"""A host that computes, collects garbage or pauses, where it should be launching."""
+
+import numpy as np
+import polars as pl
+
+from analyze.analysis.common import IS_KERNEL, IS_OPTIMIZER, LARGE_SHARE, total
+from analyze.analysis.findings.actions import Action, Advice
+from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
+from analyze.analysis.findings.places import commonest, driving_threads, host_rows
+from analyze.analysis.findings.proofs import ON_HOST, Proof, in_host_ops, in_path
+from analyze.analysis.occasions.signs import signs_of
+from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
+from analyze.analysis.replay.model import step_model
+from analyze.analysis.replay.work import Claim, StepWork
+from analyze.model import fitted
+from analyze.model.indices import as_index
+from analyze.model.intervals import Intervals
+from analyze.model.vocabulary import LAUNCHING_CALLS, OWN_PACE
+from analyze.model.words import duration
+
+_COMPUTING_NS = 200_000  # an op that launches nothing and takes this long does so for its work, profiler or not
+_BUSY_PAUSE = 0.25  # of a pause; with more in ops on the CPU, the Python between them is theirs too
+_LEAST_SHARE = 0.05  # of the step; every job does a little on the CPU
+_NAMED_OPS = 3
+_IS_LONG_GAP = (pl.col("cause") == "host") & (pl.col("dur_us") > fitted.PAUSE_NS / 1000)
+_dur = pl.col("dur")
+
+
+@cause(
+    7,
+    "[{is_called}gc.collect() runs in the loop|Python's garbage collector stops the host]",
+    "Collections take {host_ns} a step. The longest takes {longest_ns}.[{is_called} It is called ][{is_called}{place}.]",
+    jobs=(),
+)
+def garbage_collection(work: StepWork) -> Found | None:
+    collections = work.stalls("garbage_collection")
+    if collections.is_empty():
+        return None
+    spans = Intervals.of(collections)
+    # In stacks, only a call shows. `capture` sees every collection, and marks the calls.
+    called = Intervals.of(signs_of(work.scope).calls_of("collect")) if work.scope.linked.header.from_capture else spans
+    is_called = (called & spans).length > spans.length / 2
+    advice = Advice(
+        "[{is_called}Remove the call, or make it only every few hundred steps. Tensors are freed without it, unless "
+        "they are in a cycle.|Call gc.collect() and then gc.freeze() once after set-up, so that later collections skip "
+        "all that exists by then. If the loop itself makes many objects, raise gc.set_threshold too.]",
+        is_called=is_called,
+    )
+    evidence = {"is_called": is_called, "host_ns": work.host_per_step(spans), "longest_ns": max(collections["dur"])}
+    action = Action("less_collecting", advice, on_host(spans, 0))
+    rows = collections if is_called else None  # an automatic one strikes at any line
+    return Found(evidence, [in_path("garbage_collection"), ON_HOST], action, rows, Claim(spans))
+
+
+def _cpu_ops(work: StepWork, within: Intervals) -> pl.DataFrame:
+    """The outermost ops there that launch nothing, on the threads that drive the GPU: long ones, and all in pauses."""
+    scope, ops = work.scope, work.scope.ops
+    is_long = ops.end - ops.start > _COMPUTING_NS
+    rows = np.flatnonzero(is_long | work.pauses.contains(ops.start) if work.pauses.length else is_long)
+    columns = "op_id", "parent_id", "name_id", "inputs_id", "thread", "start", "end", "is_aten", "is_view"
+    found = scope.linked.ops.select(columns)[rows].filter("is_aten", ~pl.col("is_view"))
+    found = found.filter((within - work.claimed).contains(as_index(found["start"])))
+    if found.is_empty():
+        return found
+    threads = driving_threads(scope)
+    calls = scope.linked.calls.select("thread", "start", "kind").filter(pl.col("thread").is_in(threads))
+    called = np.sort(as_index(calls.filter(pl.col("kind").is_in([*LAUNCHING_CALLS, "allocate", "sync"]))["start"]))
+    calls_none = called.searchsorted(as_index(found["start"])) == called.searchsorted(as_index(found["end"]))
+    found = found.filter(calls_none, pl.col("thread").is_in(threads))
+    # A view or an allocation that is slow for the profiler's sake may be all that an op holds.
+    in_views = Intervals.of(scope.linked.ops.select("start", "end", "is_view")[rows].filter("is_view"))
+    found = found.with_columns(dur=pl.col("end") - pl.col("start"))
+    found = found.filter(_dur > 2 * pl.Series(in_views.within(as_index(found["start"]), as_index(found["end"]))))
+    return found.filter(~pl.col("parent_id").is_in(found["op_id"].implode()).fill_null(False))
+
+
+def _transfers(work: StepWork, spans: Intervals) -> tuple[Change, Claim]:
+    """Without the download just before each stretch, and the upload just after it."""
+    launches = work.launches.drop_nulls("launch_start")
+    after = as_index(launches["launch_start"]).searchsorted(spans.starts)
+    rows = np.arange(launches.height)
+    is_transfer = pl.Series(np.isin(rows, after)) & (launches["direction"] == "host_to_device")
+    is_transfer |= pl.Series(np.isin(rows, after - 1)) & (launches["direction"] == "device_to_host")
+    copies = launches.filter(is_transfer)
+    copying = Intervals.of(work.scope.linked.ops.select("start", "end")[copies["op_id"].drop_nulls()])
+    return on_gpu(copies, 0, 0) + on_host(copying, 0) + without_waits(copying), Claim(spans | copying, copies)
+
+
+def _costliest(work: StepWork, ops: pl.DataFrame) -> str:
+    """As `aten::triu on fp32[4096,4096] (12.4 ms), aten::full (8.50 ms)`."""
+    by_op = ops.group_by("name_id").agg(_dur.sum(), pl.col("inputs_id").sort_by("dur", "start").last())
+    top = by_op.sort("dur", "name_id", descending=True).head(_NAMED_OPS)
+    rows = top.select(work.scope.linked.name(), work.scope.shapes(), _dur / work.scope.steps / 1000).rows()
+    return ", ".join(
+        f"{op}{f' on {shapes}' if place == 0 and shapes not in (None, '[]') else ''} ({duration(us)})"
+        for place, (op, shapes, us) in enumerate(rows)
+    )
+
+
+@cause(
+    8,
+    "The optimizer's update runs on the CPU",
+    "It takes {host_ns} a step[, in ops such as {ops}].[ Copies to and from the GPU take {copies_ns} more.]",
+    jobs=ON_GPU + LOOP,
+)
+def cpu_optimizer(work: StepWork) -> Found | None:
+    scope, updates = work.scope, Intervals.of(work.stalls("optimizer"))
+    if not updates.longer_than(fitted.PAUSE_NS).length:
+        return None
+    ops = _cpu_ops(work, updates)
+    # A library's own update, such as DeepSpeed's, shows no op at all.
+    computing = (Intervals.of(ops) | (step_model(scope).host.quiet.longer_than(fitted.PAUSE_NS) & updates)) - work.claimed
+    launches = work.launches.select("kind", "class", "phase", "direction", "dur")
+    if computing.length < updates.length / 2 or launches.filter(IS_OPTIMIZER, IS_KERNEL).height > ops.height + scope.steps:
+        return None
+    advice = Advice(
+        "If its state fits in the GPU's memory, keep it there[: {setting}]. Otherwise "
+        "[{is_plain}pass fused=True, which also works on the CPU.|give the job more CPU cores, or take more samples "
+        "for each update.]",
+        {"deepspeed": "drop offload_optimizer from zero_optimization, or lower its ratio"},
+        is_plain=ops.height > _NAMED_OPS * scope.steps and ops["name_id"].n_unique() > _NAMED_OPS,
+    )
+    copies_ns = work.per_step(total(launches.filter(pl.col("direction").is_in(["host_to_device", "device_to_host"]))))
+    evidence = {"host_ns": work.host_per_step(updates), "ops": _costliest(work, ops) or None if ops.height else None}
+    action = Action("optimizer_on_gpu", advice, on_host(updates, 1 - computing.length / updates.length))
+    proofs = [in_path("optimizer"), ON_HOST]
+    return Found(evidence | {"copies_ns": copies_ns or None}, proofs, action, host_rows(scope, computing), Claim(updates))
+
+
+@cause(
+    9,
+    "The step computes on the CPU",
+    "Ops that run on the CPU take {host_ns} a step[, {place}]: {ops}.[ Copying for them takes {copies_ns} more.]",
+    jobs=ON_GPU + OWN_CODE,
+)
+def cpu_work(work: StepWork) -> Found | None:
+    scope = work.scope
+    ops = _cpu_ops(work, work.host_time - scope.stalled(*OWN_PACE, "optimizer", "profiler"))
+    if ops.is_empty() or total(ops) < fitted.RUN_TO_RUN * scope.window.length:
+        return None
+    computing, pauses = Intervals.of(ops), work.pauses
+    is_busy = computing.within(pauses.starts, pauses.ends) > _BUSY_PAUSE * (pauses.ends - pauses.starts)
+    spans = computing.longer_than(_COMPUTING_NS) | Intervals(pauses.starts[is_busy], pauses.ends[is_busy])
+    if not spans.length:
+        return None
+    ops = ops.filter(spans.contains(as_index(ops["start"])))
+    without_copies, claim = _transfers(work, spans)
+    advice = Advice(
+        "Do that work on the GPU: make its tensors with device=, and leave them there. If it is the same in every "
+        "step, do it once before the loop; if it prepares a batch, do it in the loader's workers."
+    )
+    copies_ns = work.per_step(total(claim.launches)) if claim.launches is not None else 0
+    evidence = {"host_ns": work.host_per_step(spans), "ops": _costliest(work, ops), "copies_ns": copies_ns or None}
+    action = Action("move_to_gpu", advice, on_host(spans, 0) + without_copies, least_share=_LEAST_SHARE)
+    return Found(evidence, [in_host_ops(scope, ops), ON_HOST], action, host_rows(scope, Intervals.of(ops)), claim)
+
+
+@cause(
+    95,
+    "[{in_op}The host is slow inside {op}|The host is busy outside torch's ops]",
+    "It launches nothing for {host_ns} a step, in {pauses:pause}, the longest {longest_ns}[, {place}]."
+    "[ The time is in {call}.][ The launch that follows is mostly of {next_op}.]",
+    jobs=ON_GPU + OWN_CODE,
+)
+def host_pause(work: StepWork) -> Found | None:
+    scope = work.scope
+    # Short silences count only if they add up, since every step has a few.
+    quiet = step_model(scope).host.quiet - scope.stalled(*OWN_PACE, "profiler", "sync", "queue_full") - work.claimed
+    is_much = (quiet - work.pauses).length > LARGE_SHARE * step_model(scope).graph.sample.length
+    spans = work.pauses | quiet if is_much else work.pauses
+    if not spans.length:
+        return None
+    rows = host_rows(scope, spans)
+    op, line = commonest(rows, "op"), commonest(rows, "line")
+    without_copies, claim = _transfers(work, work.pauses)
+    advice = Advice(
+        "[That time is in {op}'s own code on the host. Call it less often or on less, or see in its documentation what "
+        "it does before it launches.|{is_placed}That is Python or another library, such as NumPy, a tokenizer or a "
+        "logger. Do it with tensors on the GPU, in the loader's workers or another thread, or only every N steps."
+        "|{has_lines}It is spread over several lines, which the table `lines` gives. Move that work off the step."
+        "|The trace does not show what runs there. Record with `capture`, which names the line and any garbage "
+        "collection.]",
+        op=op,
+        is_placed=bool(line or (scope.linked.has_stacks and commonest(rows, "call"))),
+    )
+    ending = spans.frame().with_columns(dur=pl.col("end") - pl.col("start"))
+    launches = work.launches.select("op", "launch_start").drop_nulls("launch_start")
+    ending = ending.join_asof(launches, left_on="end", right_on="launch_start", strategy="forward")
+    evidence = {
+        "host_ns": work.host_per_step(spans),
+        "pauses": work.count(ending),
+        "longest_ns": max(ending["dur"]),
+        "in_op": op is not None,
+        "op": op,
+        "call": None if op else commonest(rows, "call"),
+        "next_op": None if op or line else commonest(ending, "op"),
+    }
+    proofs = [Proof("longest_gaps", ("dur_us", "cause", "op", "module", "line"), _IS_LONG_GAP), in_path("pause"), ON_HOST]
+    action = Action("remove_pauses", advice, on_host(spans, 0) + without_copies, True, _LEAST_SHARE)
+    return Found(evidence, proofs, action, rows, claim._replace(host=claim.host | spans))

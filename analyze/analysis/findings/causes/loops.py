@@ -1,0 +1,79 @@
+"""A Python loop over small ops, where one op on the whole batch would do."""
+
+import numpy as np
+import polars as pl
+
+from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM, IS_OPTIMIZER, LARGE_SHARE
+from analyze.analysis.findings.actions import Action, Advice
+from analyze.analysis.findings.finding import ON_GPU, OWN_CODE, Found, cause
+from analyze.analysis.findings.patterns import expert_loops, is_made_in
+from analyze.analysis.findings.proofs import in_kernels
+from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
+from analyze.analysis.replay.work import Claim, StepWork
+from analyze.model import fitted
+from analyze.model.indices import Index, as_index
+from analyze.model.intervals import Intervals
+
+_FEWEST_ROUNDS = 24  # fewer may be a model's layers, or gain little
+_LONGEST_ROUND = 48  # ops; a longer one is a layer, or a whole model
+_SMALL_KERNEL_NS = 20_000  # on average; larger ones keep the GPU busy, loop or not
+
+
+@cause(
+    155,
+    "A Python loop launches small kernels one by one",
+    "The same {length:op} run {rounds:time} a step[, {place}]. With their backward they make "
+    "{launches:launch/launches}, of {mean_ns} on average.",
+    jobs=ON_GPU + OWN_CODE,
+)
+def python_loop(work: StepWork) -> Found | None:
+    linked = work.scope.linked
+    is_forward = pl.col("phase").is_in(["forward", "other"]) & ~IS_OPTIMIZER & ~IS_COMMUNICATION & ~pl.col("graph")
+    columns = "op_id", "op", "module_id", "layer_id", "iteration", "step", "line", "class", "lead_start", "launch_end"
+    calls = work.launches.select(*columns, is_forward=is_forward).filter("is_forward").drop_nulls("op_id")
+    calls = calls.filter(pl.col("op_id").is_first_distinct())  # a recurrent layer loops within one op
+    place = pl.struct("op", "module_id", "layer_id", "iteration", "step", "line").hash()
+    firsts, afters, lengths = _repeats(calls.select(place).to_series().to_numpy())
+    if not len(firsts):
+        return None
+    gemms = np.append(0, np.cumsum(calls.select(IS_GEMM).to_series().to_numpy()))
+    # Without modules, a loop with GEMMs cannot be told from a deep MLP.
+    is_loop = (gemms[afters] == gemms[firsts]) | (linked.module_source is not None)
+    firsts, afters, lengths = firsts[is_loop], afters[is_loop], lengths[is_loop]
+    begun = as_index(linked.ops["start"].gather(calls["op_id"].gather(firsts)))
+    spans = Intervals.union(begun, as_index(calls["launch_end"])[afters - 1]) - Intervals.of(expert_loops(work.scope))
+    looped = work.launches.filter(is_made_in(spans, work.launches))
+    mean_ns = looped.select(pl.col("dur").mean()).item()
+    if mean_ns is None or mean_ns > _SMALL_KERNEL_NS:
+        return None
+
+    rounds = (afters - firsts) / lengths
+    left = min(fitted.FUSED_LAUNCHES * len(rounds) / rounds.sum(), 1)
+    launching = work.leading_to(looped)
+    gpu_left = (1 - fitted.KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(fitted.GROUPED_GPU)
+    change = on_gpu(looped, gpu_left, left) + on_host(launching, left) + without_waits(launching)
+    advice = Advice(
+        "Do all rounds at once: with ops on the whole batch, or for a list of tensors with the torch._foreach_ ops. "
+        "If each round needs the one before, use a built-in op for that, or compile the loop."
+    )
+    evidence = {"length": int(lengths[(afters - firsts).argmax()]), "rounds": round(rounds.sum() / work.scope.steps)}
+    action = Action("vectorize", advice, change, least_share=LARGE_SHARE)
+    is_large = work.host_per_step(launching) > LARGE_SHARE * work.scope.window.length / work.scope.steps
+    claim = Claim(launching, looped) if is_large else None
+    return Found(evidence | work.load(looped) | {"mean_ns": mean_ns}, [in_kernels(looped)], action, looped, claim)
+
+
+def _repeats(keys: Index) -> tuple[Index, Index, Index]:
+    """Runs in which a few keys repeat many times: the first of each, the one after its last, and the few's number."""
+    is_taken = np.zeros(len(keys), dtype=bool)
+    found: list[tuple[int, int, int]] = []
+    for length in range(1, min(_LONGEST_ROUND, len(keys) // _FEWEST_ROUNDS) + 1):
+        repeats = (keys[length:] == keys[:-length]) & ~is_taken[length:]
+        edges = np.flatnonzero(np.diff(repeats, prepend=False, append=False))
+        firsts, afters = edges[::2], edges[1::2] + length
+        is_long = afters - firsts >= _FEWEST_ROUNDS * length
+        for first, after in zip(firsts[is_long].tolist(), afters[is_long].tolist(), strict=True):
+            is_taken[first:after] = True
+            found.append((first, after, length))
+    firsts, afters, lengths = np.array(found, dtype=np.int64).reshape(-1, 3).T
+    return firsts, afters, lengths

@@ -1,0 +1,138 @@
+"""GPU work that is large, and that no rule before has explained. These rules need no knowledge of the op."""
+
+import polars as pl
+
+from analyze.analysis.common import IS_COMMUNICATION, IS_KERNEL, IS_OPTIMIZER, LARGE_SHARE, ratio, total
+from analyze.analysis.findings.actions import Action, Advice
+from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
+from analyze.analysis.findings.places import commonest
+from analyze.analysis.findings.proofs import in_kernels, in_ops
+from analyze.analysis.metrics.limits import launch_limits
+from analyze.analysis.replay.changes import on_gpu
+from analyze.analysis.replay.work import StepWork
+from analyze.known.catalogue import remedy_for
+from analyze.model.vocabulary import MATRIX_CLASSES
+from analyze.model.words import duration
+
+_FAR = 3  # times its limit; sound reductions and norms take up to about twice theirs
+_LEAST_SHARE = 0.05  # of the step; these fixes take a search, which a small gain does not repay
+_HEAVY = 2 * LARGE_SHARE  # of GPU time; work that is near its limit is worth a word only if it is this much
+_NEAR_LIMIT = 0.7  # of its time; work whose limit is more than this has little left to gain
+_MOST_OPS_IN_LINE = 16  # a line with more kinds of op calls a whole model
+_HALF = 0.5
+_NAMED_OPS = 3
+_dur, _limit, _left = pl.col("dur"), pl.col("limit_ns"), pl.col("left_ns")
+_IS_MATRIX = pl.col("class").is_in(MATRIX_CLASSES)
+
+
+def _with_limits(work: StepWork) -> pl.DataFrame:
+    """With `left_ns`, the time after the fixes so far, and `what`: the op, or with none the kernel."""
+    columns = "launch", "op", "inputs_id", "name", "kernel", "kind", "class", "phase", "module_id", "line", "dur"
+    launches = work.all_launches.select(*columns, "is_triton_kernel").hstack(launch_limits(work.scope))
+    launches = launches.with_columns(left_ns=_dur * work.gpu_left, what=pl.coalesce("op", "kernel"))
+    return launches.filter(~work.is_claimed, ~IS_COMMUNICATION)
+
+
+def _by_time(launches: pl.DataFrame, key: str, time: pl.Expr = _left) -> pl.DataFrame:
+    return launches.group_by(key).agg(time=time.round().sum()).sort("time", key, descending=True)
+
+
+def _described(work: StepWork, launches: pl.DataFrame) -> dict[str, float | str | None]:
+    shapes = _by_time(launches.with_columns(work.scope.shapes()), "shapes", _dur)["shapes"][0]
+    return work.load(launches) | {"gpu_share": total(launches) / total(work.all_launches), "shapes": shapes or None}
+
+
+def _listed(work: StepWork, by_op: pl.DataFrame) -> str | None:
+    rows = by_op.head(_NAMED_OPS).rows()
+    return ", ".join(f"{op} ({duration(work.per_step(time) / 1000)})" for op, time in rows) or None
+
+
+@cause(
+    600,
+    "{what} is far slower than its size explains",
+    "It takes {gpu_ns} a step, {gpu_share} of GPU time[, {place}]. On inputs such as {shapes}, its bytes and FLOPs "
+    "need about {limit_ns}.[ Also far from their limits: {others}.]",
+    jobs=ON_GPU + OWN_CODE,
+)
+def slow_op(work: StepWork) -> Found | None:
+    if not work.scope.linked.has_shapes:
+        return None
+    far = _with_limits(work).filter(_left > _FAR * _limit)
+    large = _by_time(far, "what").filter(pl.col("time") >= LARGE_SHARE * total(work.launches))
+    if large.is_empty():
+        return None
+    slow = far.filter(what=(what := large["what"][0]))
+    remedy, work_class = remedy_for("slow_op", what, commonest(slow, "name")), commonest(slow, "class")
+    advice = Advice(
+        remedy.advice,
+        remedy.frameworks,
+        is_convolution=work_class == "convolution",
+        is_matrix=work_class == "gemm",
+        is_generated=slow["is_triton_kernel"].all(),
+    )
+    action = Action("faster_op", advice, on_gpu(slow, _limit / _dur), is_upper_bound=True, least_share=_LEAST_SHARE)
+    evidence = {"what": what, "limit_ns": work.per_step(total(slow, "limit_ns")), "others": _listed(work, large[1:])}
+    return Found(_described(work, slow) | evidence, [in_ops(work.scope, slow)], action, slow)
+
+
+@cause(
+    610,
+    "[{is_line}One line|{what}] takes much of the step to move data",
+    "It takes {gpu_ns} a step, {gpu_share} of GPU time[, {place}][, with inputs such as {shapes}]."
+    "[ That is about {moved_gb} at {moved_gbps}, so only fewer bytes make it faster; the saving is for half of them."
+    "|{has_shapes} The trace does not show how much it moves.| Without shapes, its limit is unknown.]",
+    jobs=ON_GPU + LOOP,
+)
+def heavy_op(work: StepWork) -> Found | None:
+    launches = _with_limits(work).filter(IS_KERNEL | _limit.is_not_null())
+    if work.scope.linked.has_exact_lines:  # a line's ops and their backward go together
+        is_short = pl.col("line").is_not_null() & (pl.col("op").n_unique().over("line") <= _MOST_OPS_IN_LINE)
+        launches = launches.with_columns(what=pl.when(is_short).then("line").otherwise("what"))
+    # A model cannot do with less of its norms or its update.
+    launches = launches.filter(~_IS_MATRIX, ~IS_OPTIMIZER, pl.col("class") != "normalisation")
+    largest = _by_time(launches, "what").filter(pl.col("time") >= _HEAVY * total(work.launches))
+    if largest.is_empty() or largest["time"][0] == 0:
+        return None
+    heavy = launches.filter(what=(what := largest["what"][0]))
+    is_known = total(heavy.drop_nulls("limit_ns")) > total(heavy) / 2
+    advice = Advice(
+        "[{is_known}Make those tensors smaller or fewer: avoid a large intermediate, as from broadcasting, repeat or "
+        "gathering rows that are then summed; keep it in 16 bits, which changes the precision; or fuse it with "
+        "torch.compile.|{has_shapes}See whether the job needs all of that work.|Record with shapes, which show how far "
+        "it is from its limit.]",
+        is_known=is_known,
+    )
+    change = on_gpu(heavy, _HALF) if is_known else None
+    moved = float(heavy["moved"].round().sum()) if is_known else None
+    evidence = {"what": what, "is_line": what in heavy["line"], "moved_gb": ratio(moved, work.scope.device_steps * 1e9)}
+    evidence |= {"moved_gbps": ratio(moved, total(heavy))} | _described(work, heavy)
+    action = Action("move_less", advice, change, is_upper_bound=True, least_share=_LEAST_SHARE)
+    return Found(evidence, [in_ops(work.scope, heavy)], action, heavy)
+
+
+@cause(
+    800,
+    "Many kernels are somewhat slower than they could be",
+    "No one op stands out, but together they take {gpu_ns} a step where their bytes and FLOPs need about {limit_ns}. "
+    "Most is lost in {ops}.",
+    jobs=ON_GPU + LOOP,
+    is_last_resort=True,
+)
+def slow_kernels(work: StepWork) -> Found | None:
+    if not work.scope.linked.has_shapes:
+        return None
+    launches = _with_limits(work).drop_nulls("limit_ns")
+    if total(launches, "limit_ns") >= _NEAR_LIMIT * total(launches):
+        return None
+    lost = _by_time(launches, "what", _dur - _limit)
+    is_matrix = total(launches.filter(_IS_MATRIX).select(dur=_dur - _limit)) > total(lost, "time") / 2
+    advice = Advice(
+        "[{is_matrix}Most of that is matrix work, whose kernels do better on larger sizes. Raise the batch size if "
+        'memory allows.|{is_compiled}Have the compiler search for better kernels, with mode="max-autotune".|Try '
+        "torch.compile, which writes its own kernels for such ops and fuses them.]",
+        is_matrix=is_matrix,
+        is_compiled=launches["is_triton_kernel"].any(),
+    )
+    evidence = work.load(launches) | {"limit_ns": work.per_step(total(launches, "limit_ns")), "ops": _listed(work, lost)}
+    action = Action("better_kernels", advice, on_gpu(launches, _limit / _dur.clip(1)), True, LARGE_SHARE)
+    return Found(evidence, [in_kernels(launches)], action)
