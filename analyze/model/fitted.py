@@ -46,12 +46,22 @@ LINK_BYTES_PER_NS = 100  # for a bucket of gradients, where the trace's own mess
 LAUNCH_LATENCY_NS, KERNEL_GAP_NS = 2000, 1300
 LAUNCH_QUEUE_DEPTH = 1024  # launches of one stream
 
-# The profiler's cost, fitted to host-bound steps of small models on those GPUs. benchmarks/estimate.py gives the error.
+# The profiler's cost, fitted to steps that it slowed, of twelve library models and our own small ones, on those GPUs.
+# benchmarks/estimate.py gives the error, also for models that are left out of the fit.
 PROFILED_OP = 2  # times a trivial op of the trace: half of it is inside the op, and half before its start
 PROFILED_FRAME = 5  # times a trivial Python call: most of it is outside the call
+PROFILED_MEMORY_EVENT = 3  # times the gap between two that follow each other closely, whose caches are warm
 # Code that drives the GPU also runs slower as a whole. These shares of the time that is left are the profiler's.
-PROFILER_WITH_CALLS_ALONE, PROFILER_WITH_OPS, PROFILER_IN_COMPILED_CODE = 0.27, 0.35, 0.5
+PROFILER_WITH_CALLS_ALONE, PROFILER_WITH_OPS, PROFILER_IN_COMPILED_CODE = 0.27, 0.35, 0.42
+# That holds up to the usual time of a traced launch call. Where the median one took longer, the job's own part was
+# smaller, by this power of the ratio. The longest is the most that we saw of launches that wait for nothing.
+USUAL_LAUNCH_CALL_NS, LONGEST_LAUNCH_CALL_NS = 7000, 13_000
+SLOW_LAUNCH_POWER = 0.5
 PROFILER_IN_GRAPH_LAUNCH = 0.97  # CUPTI prepares each node; without it, 300 nodes were launched in 5 µs
+# The estimate's range: the host time that the profiler slows is this many times shorter or longer. The first is set so
+# that nine in ten of those models' measured steps lie inside; the second is a rule of thumb, from two traces.
+HOST_RANGE, HOST_RANGE_WITH_STACKS = 1.3, 1.6
+OWN_HOST_RANGE = 1.1  # the same for the host's other time: twice its usual error
 
 # The usual sizes, as logarithms, of the three reasons why a measured step differs from the estimate. Rules of thumb.
 SLOWED_HOST_ERROR = 0.15  # of our estimate for host time that the profiler slows

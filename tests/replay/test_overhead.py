@@ -45,6 +45,49 @@ def test_launching_is_slower_under_the_profiler_and_more_so_the_more_it_records(
     assert 0 < launching_us < estimate(calls_alone) < 10_000
 
 
+def test_a_slow_launch_call_leaves_the_job_less_of_the_time_but_only_so_much_less(estimate, launching_us):
+    def with_calls_of(dur):
+        trace = steps(launching)
+        for event in trace.events:
+            if event["name"] == "cudaLaunchKernel":
+                event["dur"] = dur
+        return estimate(trace)
+
+    usual, slow, blocking, longer = map(with_calls_of, (5, 11, 40, 80))
+    assert usual == pytest.approx(launching_us, rel=0.002)
+    assert 0.95 * usual > slow > 1.02 * blocking
+    assert longer == pytest.approx(blocking, rel=0.002)
+
+
+def test_memory_events_cost_in_proportion_to_their_number_and_to_the_gaps_between_close_ones(estimate, launching_us):
+    def removed(events, gap):
+        def body(trace, _):
+            for _ in range(100):
+                for event in range(events):
+                    trace.memory(trace.now + 10 + event * gap, 8, 8, address=event)
+                trace.run("aten::mm", host=100)
+
+        return launching_us - estimate(steps(body))
+
+    least = removed(events=2, gap=1)
+    assert least > 100 * 2 * 1
+    assert (removed(6, 1), removed(2, 2)) == pytest.approx((3 * least, 2 * least), rel=0.02)
+    assert removed(2, 40) == pytest.approx(removed(2, 20), rel=0.02)  # such gaps hold the job's own work
+
+
+def test_the_few_slow_views_of_compiled_code_do_not_make_its_ops_costly(estimate):
+    def with_views_of(dur):
+        def body(trace, _):
+            trace.op("Torch-Compiled Region: 0/0", trace.now, 10_000)
+            for start in range(50, 10_000, 100):
+                trace.op("aten::as_strided", trace.now + start, dur)
+            launching(trace)
+
+        return estimate(steps(body))
+
+    assert with_views_of(5) == pytest.approx(with_views_of(0.3), rel=0.002)
+
+
 def test_compiled_code_is_slowed_more_than_eager_code(estimate, launching_us):
     def body(trace, _):
         trace.op("Torch-Compiled Region: 0/0", trace.now, 10_000)

@@ -24,6 +24,7 @@ class HostEvents:
         self._calls = self.inside(linked.calls, "op_id", "kind")
         self._stalls = self.inside(linked.stalls, "cause")
         self.frames = self.inside(linked.frames if linked.has_stacks else linked.frames.clear())
+        self.memory = linked.memory.select("start").filter(_start.is_between(self.start, self.end))
         self.calls_per_frame = linked.recorded_frames / max(linked.frames.height, 1)  # each also stands for plumbing
         ops = self.inside(linked.ops, "op_id", "parent_id", "is_view")
         callers = np.concatenate([as_index(ops["parent_id"]), as_index(self._calls["op_id"])])
@@ -48,6 +49,12 @@ class HostEvents:
 
     def compiled(self) -> Intervals:
         return Intervals.of(self.inside(self._linked.compiler_spans))
+
+    def launch_call_ns(self) -> float:
+        """The median time of a call that launches a kernel, apart from its wait for room in the queue; 0 with none."""
+        calls = self._calls.filter(kind="kernel_launch")
+        starts, ends = as_index(calls["start"]), as_index(calls["end"])
+        return float(np.median(ends - starts - self._graph.blocked.within(starts, ends))) if calls.height else 0.0
 
     def graph_launches(self) -> Intervals:
         """ROCm's are slow with no profiler too."""
