@@ -6,7 +6,7 @@ from analyze.analysis.common import LEAST_SHARE
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.scope import Scope, once
-from analyze.analysis.summary import iteration_figures, summary_values, totals
+from analyze.analysis.summary import idle_share_at, iteration_figures, summary_values, totals
 from analyze.model.linked import Linked
 from analyze.model.vocabulary import (
     FROM_FSDP,
@@ -22,6 +22,7 @@ from analyze.report.model import Figure, Overview
 
 _NOTABLE_OUTSIDE = 0.01  # of the window; less shows in no figure
 _NOTABLE_WAIT = 0.05  # of the step
+_NOTABLY_SLOWED = 1.1  # times the unprofiled step; below this, the traced figures describe the job well enough
 _ONLY_WHAT_IS_THERE = "Tables and plots count only the events that the file has, so they describe no whole step."
 
 
@@ -40,38 +41,94 @@ def overview_of(scope: Scope) -> Overview:
 
 
 def _headline(scope: Scope, summary: dict[str, Any], of_iterations: list[Figure]) -> list[Figure]:
-    steps, is_serving = summary["steps"], not scope.workload.has_like_steps and bool(of_iterations)
-    figures = [*of_iterations, Figure("Step", duration(summary["step_us"]), _step_detail(summary))]
+    is_serving = not scope.workload.has_like_steps and bool(of_iterations)
+    # Where the profiler made much of the traced step, the figures of the job as it really runs come first.
+    is_slowed = not is_serving and 0 < _NOTABLY_SLOWED * step_model(scope).unprofiled_ns < summary["step_us"] * 1000
+    step = Figure("Traced step" if is_slowed else "Step", duration(summary["step_us"]), _step_detail(summary))
+    unprofiled = _unprofiled_step(scope, summary)
+    has_mfu = summary["devices"] or summary["mfu"] is not None
+    mfu = [_mfu(summary, utilization(scope).mfu_kind, is_slowed)] if has_mfu else []
+    comm = _exposed_comm(scope.steady, summary)
+    if is_serving:  # the host gap and the parts say it better than idle time and GEMM share
+        figures = [step, *unprofiled, *comm]
+    elif is_slowed:
+        figures = [*unprofiled, *mfu, *_unprofiled_idle(scope.steady, summary), step, *_gemms(scope, summary), *comm]
+    else:
+        figures = [step, *unprofiled, *_traced_idle(scope.steady, summary), *_gemms(scope, summary), *comm, *mfu]
+    return [*of_iterations, *figures, *_rates(summary, is_slowed), *_peak_memory(summary), _layers(summary)]
+
+
+def _unprofiled_step(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
     if summary["unprofiled_step_us"]:
         detail = f"the profiler changed it by {percent(summary['profiler_overhead'], signed=True)}"
         if (model := step_model(scope)).outliers_ns:
             detail = f"a usual one; with the slow steps, as in the plan, {duration(model.unprofiled_ns / 1000)}"
-        figures.append(Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), detail))
-    elif summary["estimated_step_us"] < (1 - LEAST_SHARE) * summary["step_us"]:
-        estimate = f"≈ {duration(summary['estimated_step_us'])}"
-        figures.append(Figure("Unprofiled step", estimate, "an estimate: replayed without the profiler's cost"))
-    if summary["devices"]:
-        steady = totals(scope.steady)
-        per_step = steps * steady["devices"]
-        idle = f"of the step: {duration(steady['gpu_idle_us'] / per_step)}"
-        if blocked_us := steady["host_blocked_us"]:
-            idle += f"; host blocked on the GPU for {duration(blocked_us / steps)}"
-        launches = f"of kernel time; {counted(round(steady['gpu_events'] / steps), 'launch', 'launches')} a step"
-        if not is_serving:  # the host gap and the parts say it better
-            figures += [
-                Figure("GPU idle", percent(summary["step_idle_share"]), idle),
-                Figure("GEMM share", percent(summary["gemm_share"]), launches),
-            ]
-        if exposed := steady["exposed_comm_us"]:
-            of_step = percent(exposed / per_step / summary["step_us"])
-            figures.append(Figure("Exposed comm", of_step, f"{duration(exposed / per_step)} a step"))
-    if (summary["devices"] or summary["mfu"] is not None) and not is_serving:
-        figures.append(_mfu(summary, utilization(scope).mfu_kind))
+        return [Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), detail)]
+    if summary["estimated_step_us"] >= (1 - LEAST_SHARE) * summary["step_us"]:
+        return []
+    low, high = map(duration, _step_range(summary))
+    detail = f"an estimate, likely {low} to {high}"
+    return [Figure("Unprofiled step", f"≈ {duration(summary['estimated_step_us'])}", detail)]
+
+
+def _step_range(summary: dict[str, Any]) -> list[float]:
+    """Its fast end and its slow one, or nothing for a measured step."""
+    return [] if summary["unprofiled_step_us"] else [summary[f"estimated_step_{end}_us"] for end in ("low", "high")]
+
+
+def _unprofiled_detail(at_ends: list[float | None], traced: float) -> str:
+    """For a share of the unprofiled step, given what it is at the ends of that step's range."""
+    likely = f", likely {' to '.join(map(percent, at_ends))}" if at_ends else ""
+    return f"unprofiled{likely}; {percent(traced)} as traced"
+
+
+def _unprofiled_idle(steady: Scope, summary: dict[str, Any]) -> list[Figure]:
+    if not summary["devices"]:
+        return []
+    at_ends = [idle_share_at(steady, step_us * 1000) for step_us in _step_range(summary)]
+    detail = _unprofiled_detail(at_ends, summary["step_idle_share"])
+    if steady.blocked.length > _NOTABLE_WAIT * steady.window.length:
+        detail += f", with the {_blocked(steady)}"
+    return [Figure("GPU idle", ("≈ " if at_ends else "") + percent(summary["estimated_idle_share"]), detail)]
+
+
+def _traced_idle(steady: Scope, summary: dict[str, Any]) -> list[Figure]:
+    if not summary["devices"]:
+        return []
+    detail = f"of the step: {duration(totals(steady)['gpu_idle_us'] / steady.device_steps)}"
+    if steady.blocked.length:
+        detail += f"; {_blocked(steady)}"
+    return [Figure("GPU idle", percent(summary["step_idle_share"]), detail)]
+
+
+def _blocked(steady: Scope) -> str:
+    return f"host blocked on the GPU for {duration(totals(steady)['host_blocked_us'] / steady.steps)}"
+
+
+def _gemms(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
+    if not summary["devices"]:
+        return []
+    launches = counted(round(totals(scope.steady)["gpu_events"] / summary["steps"]), "launch", "launches")
+    return [Figure("GEMM share", percent(summary["gemm_share"]), f"of kernel time; {launches} a step")]
+
+
+def _exposed_comm(steady: Scope, summary: dict[str, Any]) -> list[Figure]:
+    exposed_us = totals(steady)["exposed_comm_us"] / steady.device_steps
+    if not exposed_us:
+        return []
+    return [Figure("Exposed comm", percent(exposed_us / summary["step_us"]), f"{duration(exposed_us)} a step")]
+
+
+def _rates(summary: dict[str, Any], is_slowed: bool) -> list[Figure]:
+    figures = []
     for unit in ("tokens", "samples"):
         if rate := summary[f"{unit}_per_s"]:
-            basis = "for the unprofiled step" if summary["unprofiled_step_us"] else "as traced"
-            figures.append(Figure(f"{unit.capitalize()}/s", number(rate), basis))
-    return [*figures, *_peak_memory(summary), _layers(summary)]
+            value, basis = number(rate), "for the unprofiled step" if summary["unprofiled_step_us"] else "as traced"
+            if is_slowed and not summary["unprofiled_step_us"]:
+                estimate = rate * summary["step_us"] / summary["estimated_step_us"]
+                value, basis = f"≈ {number(estimate)}", f"for the unprofiled step; {value} as traced"
+            figures.append(Figure(f"{unit.capitalize()}/s", value, basis))
+    return figures
 
 
 def _partial_headline(summary: dict[str, Any]) -> list[Figure]:
@@ -114,29 +171,36 @@ def _step_detail(summary: dict[str, Any]) -> str:
     return f"{summary['steps']} {noun}{device}; {spread}"
 
 
-def _mfu(summary: dict[str, Any], kind: MfuKind) -> Figure:
+def _mfu(summary: dict[str, Any], kind: MfuKind, is_slowed: bool) -> Figure:
+    """That of the unprofiled step if the profiler slowed it, and else as traced."""
     if summary["model_flops"] is None:
         return Figure("MFU", UNKNOWN, "FLOPs unknown: record shapes, or pass --flops-per-step")
     if summary["mfu"] is None:
         why = "peak unknown: pass --peak-tflops" if summary["model_flops"] else "no matrix work"
         return Figure("MFU", UNKNOWN, why)
-    details = []
+    mfu, sign, details = summary["mfu"], MFU_SIGNS[kind], []
+    if is_slowed:
+        mfu, ends = summary["estimated_mfu"], reversed(_step_range(summary))
+        at_ends = [mfu * summary["estimated_step_us"] / step_us for step_us in ends]
+        details.append(_unprofiled_detail(at_ends, summary["mfu"]))
+        sign = sign or (MFU_SIGNS["estimate"] if at_ends else "")
     is_from_shapes = summary["model_flops_low"] is not None
     if kind == "estimate":
-        details.append(_mfu_range(summary) if is_from_shapes else "FLOPs estimated from parameters")
+        details.append(_mfu_range(summary, mfu) if is_from_shapes else "FLOPs estimated from parameters")
     if is_from_shapes and summary["unknown_flops_share"]:
         details.append(f"FLOPs unknown for {percent(summary['unknown_flops_share'])} of matrix time")
-    if summary["mfu_unprofiled"] is not None:
+    if summary["mfu_unprofiled"] is not None and not is_slowed:
         details.append(f"{percent(summary['mfu_unprofiled'])} unprofiled")
-    details.append(f"HFU {percent(summary['hfu'])}")
+    hfu = summary["hfu"] and summary["hfu"] * (summary["step_us"] / summary["estimated_step_us"] if is_slowed else 1)
+    details.append(f"HFU {percent(hfu)}")
     if summary["kernel_efficiency"] is not None:
         details.append(f"kernel efficiency {percent(summary['kernel_efficiency'])}")
-    return Figure("MFU", MFU_SIGNS[kind] + percent(summary["mfu"]), "; ".join(details))
+    return Figure("MFU", sign + percent(mfu), "; ".join(details))
 
 
-def _mfu_range(summary: dict[str, Any]) -> str:
+def _mfu_range(summary: dict[str, Any], mfu: float) -> str:
     low, high = (
-        None if flops is None else summary["mfu"] * flops / (summary["model_flops"] or 1)
+        None if flops is None else mfu * flops / (summary["model_flops"] or 1)
         for flops in (summary["model_flops_low"], summary["model_flops_high"])
     )
     allowed = f"at least {percent(low)}" if high is None else f"{percent(low)} to {percent(high)}"

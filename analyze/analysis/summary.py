@@ -14,7 +14,7 @@ from analyze.analysis.metrics.utilization import executed_flops, utilization
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.scope import Scope, once
 from analyze.analysis.verdict import verdict
-from analyze.analysis.withheld import OF_ITERATIONS, known_values
+from analyze.analysis.withheld import OF_ITERATIONS, OF_THE_REPLAY, known_values
 from analyze.model.vocabulary import FROM_MODULE_RANGES
 from analyze.model.words import sentences
 from analyze.report.model import TraceDetails, in_us
@@ -29,7 +29,7 @@ def summary_values(scope: Scope) -> dict[str, Any]:
     """In the schema's order, without the trace's name."""
     steady, lacks = scope.steady, lacks_of(scope)
     values = totals(scope) | _step(steady) | _flops(scope) | _job(scope) | _compiled(scope)
-    values |= _iterations(scope) | _judgement(scope)
+    values |= _iterations(scope) | _judgement(scope) | _unprofiled(steady)
     values = known_values(values, lacks)
     return {column.name: values[column.name] for column in schemas("trace")["summary"].columns[1:]}
 
@@ -47,17 +47,37 @@ def details(scope: Scope) -> TraceDetails:
 
 
 def _judgement(scope: Scope) -> dict[str, Any]:
-    """These need the replay."""
     lacks, (bound, sentence) = lacks_of(scope), verdict(scope)
     iterations = None if lacks.missing else iteration_figures(scope)
-    estimate = None if lacks.missing else in_us(step_model(scope).unprofiled_ns)
     return {
         "bound": bound,
         "verdict": sentences(sentence, iterations.sentence() if iterations else None),
-        "estimated_step_us": scope.linked.header.unprofiled_step_us or estimate,
         "missing": lacks.missing,
         "stopped_by": lacks.stopped_by,
     }
+
+
+def _unprofiled(steady: Scope) -> dict[str, Any]:
+    """The step without the profiler, measured or estimated, and the figures that change with it."""
+    measured_us = steady.linked.header.unprofiled_step_us
+    if lacks_of(steady).missing:
+        return {"estimated_step_us": measured_us} | dict.fromkeys(OF_THE_REPLAY)
+    model, usage = step_model(steady), utilization(steady)
+    step_ns = measured_us * 1000 if measured_us else model.unprofiled_ns
+    low, high = model.extremes or (None, None)
+    return {
+        "estimated_step_us": measured_us or in_us(step_ns),
+        "estimated_step_low_us": low and in_us(low.step_ns),
+        "estimated_step_high_us": high and in_us(high.step_ns),
+        "estimated_mfu": usage.share_of_peak(usage.model.count, step_ns * steady.device_steps),
+        "estimated_idle_share": idle_share_at(steady, model.unprofiled_ns),
+    }
+
+
+def idle_share_at(steady: Scope, step_ns: float) -> float | None:
+    """If the mean step took this long, with the GPU's work as traced."""
+    busy = ratio(sum(gpu.busy.length for gpu in steady.devices), step_ns * steady.steps * len(steady.devices))
+    return None if busy is None else max(1 - busy, 0.0)
 
 
 @once

@@ -9,14 +9,14 @@ from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.idle import idle_ns, steady_pieces
 from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.metrics.utilization import utilization
-from analyze.analysis.replay.model import step_model
+from analyze.analysis.replay.model import Unprofiled, step_model
 from analyze.analysis.replay.work import step_work
-from analyze.analysis.scope import Scope, once_for_steps
+from analyze.analysis.scope import Scope, once, once_for_steps
 from analyze.analysis.serving.limits import has_many_rows
 from analyze.model.fitted import RIDGE_SHARE
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
-from analyze.model.words import counted, percent, sentences
+from analyze.model.words import counted, duration, percent, sentences
 
 # Shares of the step. Waiting is the verdict when ending it would gain more than tuning kernels usually can.
 _ONE_STALL = 0.3
@@ -25,6 +25,14 @@ _WORTH_A_WORD = 0.15  # less waiting than this is not mentioned
 _NOTABLE_OMISSION = 0.05  # if more of the step is left out of the verdict, it says so
 _SLOWED_BY_PROFILER = ("host", "launch_latency", "optimizer", "sync", "profiler")  # causes of idle time
 _NOT_THE_JOBS = ("unrecorded", "no_requests")  # the GPU was not free for it, or it had nothing to do
+
+
+class _GpuTimes(NamedTuple):
+    """Device time as traced, in nanoseconds."""
+
+    copies: int  # to and from the host
+    kernels: int  # all other work but communication
+    idle: int
 
 
 class _Waiting(NamedTuple):
@@ -40,6 +48,10 @@ class _Waiting(NamedTuple):
     @property
     def by_bound(self) -> dict[str, float]:
         return {"input": self.loading + self.copies, "communication": self.communication, "host": self.host}
+
+    @property
+    def largest(self) -> str:
+        return max(self.by_bound, key=self.by_bound.__getitem__)
 
     def in_words(self, bound: str) -> str:
         awaited = {
@@ -65,28 +77,42 @@ def _of_whole_steps(scope: Scope) -> tuple[str | None, str]:
         return None, _of_capture(scope.linked.calls)
     if not scope.has_gpu:
         return _without_gpu(scope)
-    launches = scope.launches.select(
-        "direction", "is_thin_kernel", "class", "part", "iteration", "matrix_op", scope.wall_ns
+    model = step_model(scope)
+    bound, reason = _bound(scope, model.likeliest)
+    doubts = [
+        f"{other}-bound if the unprofiled step is near {duration(end.step_ns / 1000)}"
+        for end in model.extremes or ()
+        if end.step_ns != model.unprofiled_ns and (other := _bound(scope, end)[0]) != bound
+    ]
+    if not doubts:
+        return bound, f"{bound.capitalize()}-bound: {reason}"
+    return bound, (
+        f"Probably {bound}-bound: {reason} It is {', or '.join(doubts)}, rather than the estimated "
+        f"{duration(model.unprofiled_ns / 1000)}. To settle it, time a few steps with no profiler, or record with "
+        "`capture`, which measures the step."
     )
-    waiting = _waiting(scope, launches)
-    waits, whole = waiting.by_bound, waiting.whole
-    bound = max(waits, key=waits.__getitem__)
+
+
+def _bound(scope: Scope, step: Unprofiled) -> tuple[str, str]:
+    """What limits the job if that is its unprofiled step, and why."""
+    waiting = _waiting(scope, step.step_ns)
+    waits, whole, bound = waiting.by_bound, waiting.whole, waiting.largest
     is_long = waits[bound] >= _ONE_STALL * whole or sum(waits.values()) >= _ALL_STALLS * whole
     # A GPU that is mostly busy can still be waiting on every launch, and then faster kernels gain nothing.
     is_notable = bound != "communication" and waits["input"] + waits["host"] >= _WORTH_A_WORD * whole
-    if is_long or (is_notable and not step_model(scope).needs_faster_gpu):
-        return bound, f"{bound.capitalize()}-bound: the GPU {waiting.in_words(bound)} of {waiting.whole_name}."
+    if is_long or (is_notable and not step_model(scope).needs_faster_gpu(step)):
+        return bound, f"the GPU {waiting.in_words(bound)} of {waiting.whole_name}."
 
-    busy = total(launches.filter(~IS_COMMUNICATION), "wall_ns") - waiting.copies
-    computing, guessed = _compute_limited(scope, launches)
+    busy = _gpu_times(scope).kernels
+    computing, guessed = _compute_limited(scope)
     asides = (
         f"The GPU also {waiting.in_words(bound)}." if waits[bound] >= _WORTH_A_WORD * whole else None,
         "Without shapes, this is inferred from kernel names." if guessed > busy / 2 else None,
     )
     if computing >= busy / 2:
-        reason = f"Compute-bound: large matrix work takes {percent(computing / whole)}"
+        reason = f"large matrix work takes {percent(computing / whole)}"
         return "compute", sentences(f"{reason} of {waiting.whole_name}.", *asides)
-    reason = f"Memory-bound: kernels limited by memory bandwidth take {percent((busy - computing) / whole)}"
+    reason = f"kernels limited by memory bandwidth take {percent((busy - computing) / whole)}"
     return "memory", sentences(f"{reason} of {waiting.whole_name}.", *asides)
 
 
@@ -105,11 +131,19 @@ def _without_gpu(scope: Scope) -> tuple[str, str]:
     return "host", "Host-bound: the trace has no GPU work."
 
 
-def _waiting(scope: Scope, launches: pl.DataFrame) -> _Waiting:
+@once
+def _gpu_times(scope: Scope) -> _GpuTimes:
+    launches = scope.launches.select("direction", "class", scope.wall_ns)
+    copies = total(launches.filter(pl.col("direction").is_in(HOST_COPIES)), "wall_ns")
+    kernels = total(launches.filter(~IS_COMMUNICATION), "wall_ns") - copies
+    return _GpuTimes(copies, kernels, idle=total(steady_pieces(scope)))
+
+
+def _waiting(scope: Scope, unprofiled_ns: float) -> _Waiting:
     comm = sum(gpu.exposed_comm.length for gpu in scope.devices) + idle_ns(scope, "communication")
     behind_comm = idle_ns(scope, "stream_wait") if comm else 0
     # Idle time that the profiler made, or that the trace cannot explain, says nothing about the job.
-    added = max(scope.device_ns - step_model(scope).unprofiled_ns * scope.device_steps, 0)
+    added = max(scope.device_ns - unprofiled_ns * scope.device_steps, 0)
     on_host = min(added, idle_ns(scope, *_SLOWED_BY_PROFILER))
     # A faster host is further ahead when it stops to load, so the GPU then waits less.
     loading = max(idle_ns(scope, "dataloader") - (added - on_host), 0)
@@ -120,21 +154,24 @@ def _waiting(scope: Scope, launches: pl.DataFrame) -> _Waiting:
     noun = "step" if scope.workload.has_like_steps else "time"
     name = f"the {noun}"
     if inflation + unexplained > _NOTABLE_OMISSION * whole:
-        name = f"the unprofiled {noun} (an estimate)" if inflation > unexplained else "the time that the trace explains"
+        mark = "" if scope.linked.header.unprofiled_step_us else " (an estimate)"
+        name = f"the unprofiled {noun}{mark}" if inflation > unexplained else "the time that the trace explains"
     accounted = loading + idle_ns(scope, "communication") + behind_comm + inflation + unexplained
     return _Waiting(
         loading=loading,
-        copies=total(launches.filter(pl.col("direction").is_in(HOST_COPIES)), "wall_ns"),
+        copies=_gpu_times(scope).copies,
         communication=comm + behind_comm,
-        host=total(steady_pieces(scope)) - accounted,
+        host=_gpu_times(scope).idle - accounted,
         whole=whole,
         whole_name=name,
     )
 
 
-def _compute_limited(scope: Scope, launches: pl.DataFrame) -> tuple[int, int]:
+@once
+def _compute_limited(scope: Scope) -> tuple[int, int]:
     """Wall time of matrix work above the roofline's ridge, and of matrix work that only names could place."""
     usage = utilization(scope)
+    launches = scope.launches.select("is_thin_kernel", "class", "part", "iteration", "matrix_op", scope.wall_ns)
     above_ridge = at_peak("executed") >= RIDGE_SHARE * pl.col("bytes") / usage.peak_gbps
     matrix = launches.filter(pl.col("class").is_in(MATRIX_CLASSES)).join(
         usage.work.select("matrix_op", above_ridge=above_ridge), on="matrix_op", how="left"

@@ -8,7 +8,9 @@ from analyze.analysis.lacks import Lacks
 
 # By name, in the summary and in every table. Counts and sums of the events that are there stay.
 _OF_WHOLE_STEPS = {"step_us", "step_median_us", "step_spread_us"}
+OF_THE_REPLAY = ("estimated_step_low_us", "estimated_step_high_us", "estimated_mfu", "estimated_idle_share")
 _OF_STEPS_ON_GPU = {
+    *OF_THE_REPLAY,
     *("bound", "mfu", "hfu", "mfu_unprofiled", "profiler_overhead", "gpu_idle_us", "gpu_idle_share"),
     *("step_idle_share", "gpu_step_share", "cpu_step_share"),
 }

@@ -163,4 +163,5 @@ def test_the_headlines_idle_share_is_that_of_the_steps_alone(tmp_path):
     trace.kernel("later", 220, 180, launch=210)
     result = trace.load(tmp_path)
     assert (result.summary["step_idle_share"], result.summary["gpu_idle_share"]) == (0.5, 120 / 400)
-    assert "| GPU idle | 50.0% | of the step: 50.0 µs |" in result._repr_markdown_()
+    idle = next(figure for figure in result._report.headline if figure.label == "GPU idle")
+    assert idle.detail.endswith("; 50.0% as traced")

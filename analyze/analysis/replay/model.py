@@ -16,10 +16,18 @@ from analyze.analysis.replay.overhead import profiler_cost
 from analyze.analysis.replay.queues import Floats
 from analyze.analysis.replay.sample import OUTLIER
 from analyze.analysis.scope import Scope, once_for_steps
+from analyze.model import fitted
 
 # Beyond these, a measured step is hardly of the same work as the traced ones.
 _FAR_DRIFT = 0.1
 _FAR_HOST = 2.5
+
+
+class Unprofiled(NamedTuple):
+    """The step without the profiler, at one speed of the host."""
+
+    step_ns: float
+    factors: Factors
 
 
 class StepModel:
@@ -37,6 +45,7 @@ class StepModel:
         self.outliers_ns = _outliers(scope) if measured_ns else 0
         measured_ns += self.outliers_ns
         factors = self._fitted(measured_ns) if measured_ns else AS_ESTIMATED
+        self._factors, self._is_measured = factors, bool(measured_ns)
         self.own_shares = self._own_shares(factors)  # of the host's traced time: what is left without the profiler
         replayed_ns = self._step(factors)
         self.unprofiled_ns = measured_ns or min(replayed_ns, self.traced_ns)
@@ -50,10 +59,24 @@ class StepModel:
         """The traced steps, run once from the state in which they began."""
         return self.network.once(self._plain.durations(self._plain.work)) * self.graph.sample.weight
 
+    @property
+    def likeliest(self) -> Unprofiled:
+        return Unprofiled(self.unprofiled_ns, self._factors)
+
     @cached_property
-    def needs_faster_gpu(self) -> bool:
-        """Whether the unprofiled step would gain more from half the GPU's time than from half the host's."""
-        now = self._plain.durations(self._work(self.own_shares))
+    def extremes(self) -> tuple[Unprofiled, Unprofiled] | None:
+        """The ends of the estimate's range, with a faster host and a slower one. A measured step has none."""
+        if self._is_measured:
+            return None
+        slowed = fitted.HOST_RANGE_WITH_STACKS if self.host.frames.height else fitted.HOST_RANGE
+        faster, slower = (1 / slowed, 1 / fitted.OWN_HOST_RANGE), (slowed, fitted.OWN_HOST_RANGE)
+        low_ns = min(self._step(faster), self.unprofiled_ns) * (1 - fitted.DRIFT)
+        high_ns = min(self._step(slower) * (1 + fitted.DRIFT), self.traced_ns)
+        return Unprofiled(low_ns, faster), Unprofiled(high_ns, slower)
+
+    def needs_faster_gpu(self, step: Unprofiled) -> bool:
+        """Whether it would gain more from half the GPU's time than from half the host's."""
+        now = self._plain.durations(self._work(self._own_shares(step.factors)))
         faster_gpu, faster_host = now._replace(gpu=now.gpu / 2), now._replace(host=now.host / 2)
         return self.network.period(faster_gpu) <= self.network.period(faster_host)
 
