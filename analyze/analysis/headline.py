@@ -4,6 +4,7 @@ from typing import Any
 
 from analyze.analysis.common import LEAST_SHARE
 from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.occasions.usual import occasions_in_words
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.scope import Scope, once
 from analyze.analysis.summary import idle_share_at, iteration_figures, summary_values, totals
@@ -45,7 +46,7 @@ def _headline(scope: Scope, summary: dict[str, Any], of_iterations: list[Figure]
     # Where the profiler made much of the traced step, the figures of the job as it really runs come first.
     is_slowed = not is_serving and 0 < _NOTABLY_SLOWED * step_model(scope).unprofiled_ns < summary["step_us"] * 1000
     step = Figure("Traced step" if is_slowed else "Step", duration(summary["step_us"]), _step_detail(summary))
-    unprofiled = _unprofiled_step(scope, summary)
+    unprofiled = [*_unprofiled_step(scope, summary), *_usual_step(scope, summary)]
     has_mfu = summary["devices"] or summary["mfu"] is not None
     mfu = [_mfu(summary, utilization(scope).mfu_kind, is_slowed)] if has_mfu else []
     comm = _exposed_comm(scope.steady, summary)
@@ -69,6 +70,12 @@ def _unprofiled_step(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
     low, high = map(duration, _step_range(summary))
     detail = f"an estimate, likely {low} to {high}"
     return [Figure("Unprofiled step", f"≈ {duration(summary['estimated_step_us'])}", detail)]
+
+
+def _usual_step(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
+    if not (occasions := occasions_in_words(scope)):
+        return []
+    return [Figure("Usual step", duration(summary["usual_step_us"]), f"as traced, without {occasions}")]
 
 
 def _step_range(summary: dict[str, Any]) -> list[float]:

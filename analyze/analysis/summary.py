@@ -4,13 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from analyze.analysis.common import IS_GEMM, IS_KERNEL, ratio, total
+from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_MODEL_WORK, ratio, total
 from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.layers import layers_go_by_class, model_goes_by_class
+from analyze.analysis.metrics.limits import limit_step_ns
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import kernel_efficiency
 from analyze.analysis.metrics.timeline import LAUNCH_LATENCY
 from analyze.analysis.metrics.utilization import executed_flops, utilization
+from analyze.analysis.occasions.usual import usual_of
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.scope import Scope, once
 from analyze.analysis.verdict import verdict
@@ -62,21 +64,40 @@ def _unprofiled(steady: Scope) -> dict[str, Any]:
     measured_us = steady.linked.header.unprofiled_step_us
     if lacks_of(steady).missing:
         return {"estimated_step_us": measured_us} | dict.fromkeys(OF_THE_REPLAY)
-    model, usage = step_model(steady), utilization(steady)
+    model = step_model(steady)
     step_ns = measured_us * 1000 if measured_us else model.unprofiled_ns
     low, high = model.extremes or (None, None)
     return {
         "estimated_step_us": measured_us or in_us(step_ns),
         "estimated_step_low_us": low and in_us(low.step_ns),
         "estimated_step_high_us": high and in_us(high.step_ns),
-        "estimated_mfu": usage.share_of_peak(usage.model.count, step_ns * steady.device_steps),
-        "estimated_idle_share": idle_share_at(steady, model.unprofiled_ns),
+        "estimated_mfu": _mfu_at(steady, step_ns),
+        "estimated_idle_share": idle_share_at(steady, step_ns),
+        "usual_step_us": in_us(usual_of(steady).step_ns),
+        "limit_step_us": in_us(limit_step_ns(steady)),
     }
 
 
+def _unmeasured(steady: Scope) -> pl.DataFrame:
+    """The launches that a measured step lacks, as it is a usual one. An estimate is of the mean step."""
+    launches = steady.launches.select("matrix_op", steady.wall_ns)
+    return (
+        launches.filter(usual_of(steady).is_occasional) if steady.linked.header.unprofiled_step_us else launches.clear()
+    )
+
+
+def _mfu_at(steady: Scope, step_ns: float) -> float | None:
+    """If the unprofiled step takes this long."""
+    usage, flops = utilization(steady), utilization(steady).model.count
+    if flops and usage.model.is_from_shapes and (unmeasured := _unmeasured(steady)).height:
+        flops -= total(usage.work.filter(IS_MODEL_WORK).join(unmeasured, on="matrix_op", how="semi"), "flops")
+    return usage.share_of_peak(flops, step_ns * steady.device_steps)
+
+
 def idle_share_at(steady: Scope, step_ns: float) -> float | None:
-    """If the mean step took this long, with the GPU's work as traced."""
-    busy = ratio(sum(gpu.busy.length for gpu in steady.devices), step_ns * steady.steps * len(steady.devices))
+    """If the unprofiled step takes this long, with the GPU's work as traced."""
+    busy_ns = sum(gpu.busy.length for gpu in steady.devices) - total(_unmeasured(steady), "wall_ns")
+    busy = ratio(busy_ns, step_ns * steady.steps * len(steady.devices))
     return None if busy is None else max(1 - busy, 0.0)
 
 
@@ -164,9 +185,14 @@ def _flops(scope: Scope) -> dict[str, Any]:
     }
 
 
+def _usual_us(steady: Scope, step_us: float) -> float:
+    """The traced step that a measured one is to be compared with."""
+    return step_us if lacks_of(steady).missing else step_us - step_model(steady).outliers_ns / 1000
+
+
 def _job(scope: Scope) -> dict[str, Any]:
     linked, header, options, steady = scope.linked, scope.linked.header, scope.options, scope.steady
-    usage, lacks, step_us = utilization(scope), lacks_of(scope), round(steady.window.length / steady.steps / 1000, 3)
+    lacks, step_us = lacks_of(scope), round(steady.window.length / steady.steps / 1000, 3)
     unprofiled, tokens = header.unprofiled_step_us, options.tokens_per_step or header.tokens_per_step
     seconds = None if lacks.missing and not unprofiled else (unprofiled or step_us) / 1e6
     may_lack_layers = lacks.whole_step or header.is_cut or (lacks.gpu_work and scope.has_gpu)  # else the ops show all
@@ -189,9 +215,8 @@ def _job(scope: Scope) -> dict[str, Any]:
         "rank": header.rank,
         "world_size": header.world_size,
         "unprofiled_step_us": unprofiled,
-        "profiler_overhead": unprofiled and step_us / unprofiled - 1,
-        "mfu_unprofiled": unprofiled
-        and usage.share_of_peak(usage.model.count, unprofiled * 1000 * steady.device_steps),
+        "profiler_overhead": unprofiled and _usual_us(steady, step_us) / unprofiled - 1,
+        "mfu_unprofiled": unprofiled and _mfu_at(steady, unprofiled * 1000),
         "tokens_per_step": tokens,
         "tokens_per_s": ratio(tokens, seconds),
         "samples_per_s": ratio(header.samples_per_step, seconds),

@@ -6,14 +6,16 @@ import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, total
 from analyze.analysis.lacks import lacks_of
-from analyze.analysis.metrics.idle import idle_ns, steady_pieces
+from analyze.analysis.metrics.idle import steady_pieces
 from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.occasions.usual import occasions_in_words, usual_of
 from analyze.analysis.replay.model import Unprofiled, step_model
 from analyze.analysis.replay.work import step_work
 from analyze.analysis.scope import Scope, once, once_for_steps
 from analyze.analysis.serving.limits import has_many_rows
 from analyze.model.fitted import RIDGE_SHARE
+from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES
 from analyze.model.words import counted, duration, percent, sentences
@@ -28,11 +30,16 @@ _NOT_THE_JOBS = ("unrecorded", "no_requests")  # the GPU was not free for it, or
 
 
 class _GpuTimes(NamedTuple):
-    """Device time as traced, in nanoseconds."""
+    """Device time as traced, in nanoseconds, without warm-up and other occasions."""
 
+    whole: int
     copies: int  # to and from the host
-    kernels: int  # all other work but communication
-    idle: int
+    communication: int  # exposed
+    kernels: int  # all other work
+    idle_by_cause: dict[str, int]
+
+    def idle(self, *causes: str) -> int:
+        return sum(self.idle_by_cause.get(cause, 0) for cause in causes)
 
 
 class _Waiting(NamedTuple):
@@ -69,7 +76,9 @@ def verdict(scope: Scope) -> tuple[str | None, str]:
     if lacks.missing:
         return None, lacks.missing
     bound, reason = _of_whole_steps(scope)
-    return bound, sentences(lacks.stop, lacks.stop and "The figures are those of its whole steps.", reason)
+    occasions = occasions_in_words(scope) if scope.workload.runs else None
+    left_out = occasions and f"That leaves out {occasions}."
+    return bound, sentences(lacks.stop, lacks.stop and "The figures are those of its whole steps.", reason, left_out)
 
 
 def _of_whole_steps(scope: Scope) -> tuple[str | None, str]:
@@ -80,7 +89,7 @@ def _of_whole_steps(scope: Scope) -> tuple[str | None, str]:
     model = step_model(scope)
     bound, reason = _bound(scope, model.likeliest)
     doubts = [
-        f"{other}-bound if the unprofiled step is near {duration(end.step_ns / 1000)}"
+        f"{other}-bound if the unprofiled step is near {_in_words(scope, end)}"
         for end in model.extremes or ()
         if end.step_ns != model.unprofiled_ns and (other := _bound(scope, end)[0]) != bound
     ]
@@ -88,9 +97,18 @@ def _of_whole_steps(scope: Scope) -> tuple[str | None, str]:
         return bound, f"{bound.capitalize()}-bound: {reason}"
     return bound, (
         f"Probably {bound}-bound: {reason} It is {', or '.join(doubts)}, rather than the estimated "
-        f"{duration(model.unprofiled_ns / 1000)}. To settle it, time a few steps with no profiler, or record with "
+        f"{_in_words(scope, model.likeliest)}. To settle it, time a few steps with no profiler, or record with "
         "`capture`, which measures the step."
     )
+
+
+def _in_words(scope: Scope, step: Unprofiled) -> str:
+    """Without any occasions, as the verdict has it."""
+    usual = usual_of(scope)
+    if not usual.apart.length:
+        return duration(step.step_ns / 1000)
+    device_steps = (scope.steps - usual.slow_first_steps) * len(scope.devices)
+    return duration(_waiting(scope, step.step_ns).whole / device_steps / 1000)
 
 
 def _bound(scope: Scope, step: Unprofiled) -> tuple[str, str]:
@@ -125,7 +143,10 @@ def _of_capture(calls: pl.DataFrame) -> str:
 
 
 def _without_gpu(scope: Scope) -> tuple[str, str]:
-    loading = Intervals.of(step_work(scope).stalls("dataloader")).length / (scope.available_ns or 1)
+    apart = usual_of(scope).apart
+    loading = (Intervals.of(step_work(scope).stalls("dataloader")) - apart).length / (
+        (scope.window - apart).length or 1
+    )
     if loading >= _ONE_STALL:
         return "input", f"Input-bound: loading data takes {percent(loading)} of the step. There is no GPU work."
     return "host", "Host-bound: the trace has no GPU work."
@@ -133,35 +154,49 @@ def _without_gpu(scope: Scope) -> tuple[str, str]:
 
 @once
 def _gpu_times(scope: Scope) -> _GpuTimes:
-    launches = scope.launches.select("direction", "class", scope.wall_ns)
+    usual, pieces = usual_of(scope), steady_pieces(scope)
+    window = scope.window - usual.apart
+    if usual.apart.length:
+        pieces = pieces.select("cause", dur=window.within(as_index(pieces["start"]), as_index(pieces["end"])))
+    launches = scope.launches.select("direction", "class", scope.wall_ns).filter(~usual.is_apart)
     copies = total(launches.filter(pl.col("direction").is_in(HOST_COPIES)), "wall_ns")
     kernels = total(launches.filter(~IS_COMMUNICATION), "wall_ns") - copies
-    return _GpuTimes(copies, kernels, idle=total(steady_pieces(scope)))
+    communication = sum((gpu.exposed_comm & window).length for gpu in scope.devices)
+    idle = dict(pieces.group_by("cause").agg(pl.col("dur").sum()).rows())
+    return _GpuTimes(window.length * len(scope.devices), copies, communication, kernels, idle)
+
+
+def _added_by_profiler(scope: Scope, unprofiled_ns: float) -> float:
+    """To the usual steps. An estimate takes it out of all work, and a measurement out of each step alike."""
+    usual = usual_of(scope)
+    apart = usual.slow_first_steps / scope.steps if scope.linked.header.unprofiled_step_us else usual.is_apart.mean()
+    return max(scope.device_ns - unprofiled_ns * scope.device_steps, 0) * (1 - float(apart))
 
 
 def _waiting(scope: Scope, unprofiled_ns: float) -> _Waiting:
-    comm = sum(gpu.exposed_comm.length for gpu in scope.devices) + idle_ns(scope, "communication")
-    behind_comm = idle_ns(scope, "stream_wait") if comm else 0
+    times = _gpu_times(scope)
+    comm = times.communication + times.idle("communication")
+    behind_comm = times.idle("stream_wait") if comm else 0
     # Idle time that the profiler made, or that the trace cannot explain, says nothing about the job.
-    added = max(scope.device_ns - unprofiled_ns * scope.device_steps, 0)
-    on_host = min(added, idle_ns(scope, *_SLOWED_BY_PROFILER))
+    added = _added_by_profiler(scope, unprofiled_ns)
+    on_host = min(added, times.idle(*_SLOWED_BY_PROFILER))
     # A faster host is further ahead when it stops to load, so the GPU then waits less.
-    loading = max(idle_ns(scope, "dataloader") - (added - on_host), 0)
-    inflation = on_host + idle_ns(scope, "dataloader") - loading
-    unexplained = idle_ns(scope, "unknown") if idle_ns(scope, "unknown") < scope.device_ns / 2 else 0
-    unexplained += idle_ns(scope, *_NOT_THE_JOBS)
-    whole = (scope.device_ns - inflation - unexplained) or 1
+    loading = max(times.idle("dataloader") - (added - on_host), 0)
+    inflation = on_host + times.idle("dataloader") - loading
+    unexplained = times.idle("unknown") if times.idle("unknown") < times.whole / 2 else 0
+    unexplained += times.idle(*_NOT_THE_JOBS)
+    whole = (times.whole - inflation - unexplained) or 1
     noun = "step" if scope.workload.has_like_steps else "time"
     name = f"the {noun}"
     if inflation + unexplained > _NOTABLE_OMISSION * whole:
         mark = "" if scope.linked.header.unprofiled_step_us else " (an estimate)"
         name = f"the unprofiled {noun}{mark}" if inflation > unexplained else "the time that the trace explains"
-    accounted = loading + idle_ns(scope, "communication") + behind_comm + inflation + unexplained
+    accounted = loading + times.idle("communication") + behind_comm + inflation + unexplained
     return _Waiting(
         loading=loading,
-        copies=_gpu_times(scope).copies,
+        copies=times.copies,
         communication=comm + behind_comm,
-        host=_gpu_times(scope).idle - accounted,
+        host=times.idle(*times.idle_by_cause) - accounted,
         whole=whole,
         whole_name=name,
     )
@@ -172,6 +207,7 @@ def _compute_limited(scope: Scope) -> tuple[int, int]:
     """Wall time of matrix work above the roofline's ridge, and of matrix work that only names could place."""
     usage = utilization(scope)
     launches = scope.launches.select("is_thin_kernel", "class", "part", "iteration", "matrix_op", scope.wall_ns)
+    launches = launches.filter(~usual_of(scope).is_apart)
     above_ridge = at_peak("executed") >= RIDGE_SHARE * pl.col("bytes") / usage.peak_gbps
     matrix = launches.filter(pl.col("class").is_in(MATRIX_CLASSES)).join(
         usage.work.select("matrix_op", above_ridge=above_ridge), on="matrix_op", how="left"

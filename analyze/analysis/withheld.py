@@ -8,7 +8,10 @@ from analyze.analysis.lacks import Lacks
 
 # By name, in the summary and in every table. Counts and sums of the events that are there stay.
 _OF_WHOLE_STEPS = {"step_us", "step_median_us", "step_spread_us"}
-OF_THE_REPLAY = ("estimated_step_low_us", "estimated_step_high_us", "estimated_mfu", "estimated_idle_share")
+OF_THE_REPLAY = (
+    *("estimated_step_low_us", "estimated_step_high_us", "estimated_mfu", "estimated_idle_share"),
+    *("usual_step_us", "limit_step_us"),
+)
 _OF_STEPS_ON_GPU = {
     *OF_THE_REPLAY,
     *("bound", "mfu", "hfu", "mfu_unprofiled", "profiler_overhead", "gpu_idle_us", "gpu_idle_share"),
@@ -25,7 +28,7 @@ _OF_GPU_WORK = {
     *(*OF_ITERATIONS, "host_gap_us"),
 }
 REPLAY_TABLES = ("plan", "findings", "critical_path", "path_timeline")  # without a verdict they are not computed
-_VERDICT_TABLES = ("budget", "idle", "idle_sources", "longest_gaps", "gaps")
+_VERDICT_TABLES = ("occasions", "budget", "idle", "idle_sources", "longest_gaps", "gaps")
 _ITERATION_TABLES = ("iterations", "iteration_batches", "iteration_parts")
 
 

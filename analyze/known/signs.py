@@ -87,7 +87,9 @@ class Signs:
             rows = np.intersect1d(rows, as_index(ops["origin_id"].drop_nulls()))
         if sign.needs == "new_shapes":
             rows = self._slow_for_new_shapes(rows)
-        return pl.DataFrame({"start": self._ops.start[rows], "end": self._ops.end[rows]}) if len(rows) else self._no_spans
+        return (
+            pl.DataFrame({"start": self._ops.start[rows], "end": self._ops.end[rows]}) if len(rows) else self._no_spans
+        )
 
     def _first_after(self, rows: Index, after: str, before: str | None) -> Index:
         if not (is_named := self._named("ops", after)).any():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from analyze.model.vocabulary import ROUGH, UPPER_BOUND
-from analyze.model.words import duration, sentences
+from analyze.model.words import duration, percent, sentences
 from analyze.render.cells import UNKNOWN, visible
 from analyze.render.excerpts import Excerpt, Heading
 from analyze.render.views import contents_of
@@ -72,8 +72,21 @@ def plan_of(report: Report) -> Plan | None:
         title, start, noun = "Plan", "Now, with the slow steps" if has_slow_steps else "Now", "change"
     how_sure = summary.get("estimate")  # of the changes that the plan builds on
     stages = [_stage(place, row, how_sure) for place, row in enumerate(report.frame("plan").rows(named=True), 1)]
-    if_empty = f"No rule found a {noun} worth 2% of the step."
+    if_empty = sentences(f"No {noun} was found that is worth 2% of the step.", _how_near(report))
     return Plan(title, start, start_us, _step(start_us, how_sure), stages, if_empty)
+
+
+def _how_near(report: Report) -> str | None:
+    summary = report.summary
+    if report.kind != "trace" or not summary["devices"]:
+        return None
+    if summary["limit_step_us"] is None:
+        return "How near the step is to its limit is unknown: that takes a known GPU, and shapes for most of its work."
+    near = percent(min(summary["limit_step_us"] / summary["estimated_step_us"], 1))
+    limit = duration(summary["limit_step_us"])
+    return (
+        f"With every op at its roofline and no waiting, it would take about {limit}, which is {near} of its time now."
+    )
 
 
 def step_before_fixes(report: Report) -> float:

@@ -108,6 +108,8 @@ def _of_steps(side: str) -> tuple[View, ...]:
     by_own = partial(pl.DataFrame.sort, by=own, descending=True, maintain_order=True)
     return (
         _PATH,
+        View("occasions", ("occasion", "step", "added_us", "usual_steps")),
+        View("lines", ("line", "file", "function", *_OF_LINE), is_main=True),
         View("classes", ("class", *of_class), weight="gpu_us" if on_gpu else own, length="whole"),
         View("budget", ("activity", "per_step_us", "step_share"), length="whole"),
         View("idle", ("cause", "idle_us", "idle_share", "meaning"), length="whole"),
@@ -126,6 +128,7 @@ def _of_steps(side: str) -> tuple[View, ...]:
 
 
 _OF_WORK = ("launches", "gpu_us", "gpu_share")
+_OF_LINE = tuple(f"{time}_per_step_us" for time in ("host", "blocked", "gpu", "idle"))
 _WAITS = ("exposed_us", "host_wait_us")
 _OF_RANGE = ("total_gpu_us", "gpu_step_share", "total_cpu_us", "cpu_step_share")
 _ON_PATH, _OFF_PATH = ("per_step_us", "step_share"), ("off_path_us", "slack_us")
@@ -166,7 +169,7 @@ _PARTS = View(
     arrange=lambda frame: frame.filter(pl.col("gpu_share") >= _VISIBLE_PART),
     is_main=True,
 )
-_FOR_SERVERS = ("critical_path", "idle", "groups", "kernels", "ranges")
+_FOR_SERVERS = ("critical_path", "idle", "groups", "lines", "kernels", "ranges")
 _CAPTURE = (View("ops", ("op", "calls", "self_cpu_us", "total_cpu_us"), weight="self_cpu_us", is_main=True),)
 _COMPARED = ("base_us", "new_us", "delta_us", "change", "within_noise")
 _LIKE_ITERATIONS = (

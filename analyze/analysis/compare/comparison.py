@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from statistics import fmean, median_low
 
-from analyze.analysis.common import ratio
+from analyze.analysis.common import OUTLIER, ratio
 from analyze.analysis.compare import noise
 from analyze.analysis.compare.figures import FIGURES, JUDGED, PER_UNIT, SUMMED
 from analyze.analysis.compare.iterations import LikeIterations
 from analyze.analysis.compare.sides import lacks, per_step
-from analyze.analysis.common import OUTLIER
 from analyze.model.vocabulary import FROM_ITERATIONS
 from analyze.report.model import Report
 

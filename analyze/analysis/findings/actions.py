@@ -31,6 +31,7 @@ class Action(NamedTuple):
     is_upper_bound: bool = False
     least_share: float = LEAST_SHARE  # of the step; a smaller saving is not worth the work
     recasts: Mapping[str, str] = {}  # precisions that it turns into others
+    is_free: bool = False  # it takes no work and risks nothing, as to turn a debugging switch off
 
 
 def cuda_graphs(advice: Advice, launching: Intervals, launches: pl.DataFrame, is_upper_bound: bool = False) -> Action:

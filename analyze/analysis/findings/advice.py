@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from analyze.analysis.common import LEAST_SHARE
+from analyze.analysis.common import LARGE_SHARE, LEAST_SHARE
 from analyze.analysis.findings.finding import Finding, findings_of
 from analyze.analysis.findings.places import Place
 from analyze.analysis.findings.plan import PlannedFix, make_plan
@@ -58,7 +58,8 @@ class Advisor:
         unsure = {code for code, finding in self._findings.items() if finding.action.is_upper_bound}
         last = {code: least for code, least in self._candidates.items() if self._findings[code].cause.is_last_resort}
         others = {code: least for code, least in self._candidates.items() if code not in last}
-        return make_plan(self.step, others, unsure) or make_plan(self.step, last, unsure)
+        free = [code for code in others if self._findings[code].action.is_free]
+        return make_plan(self.step, others, unsure, free) or make_plan(self.step, last, unsure)
 
     def plan_table(self) -> pl.DataFrame:
         rows, is_upper_bound = [], False
@@ -87,7 +88,7 @@ class Advisor:
             or (not self._findings[code].cause.is_last_resort and self._saving(code) >= least * self.step() > 0)
         ]
         listed += [code for code in self._changes if self._findings[code].cause.is_always_listed and code not in listed]
-        listed.sort(key=lambda code: -self._saving(code))
+        listed.sort(key=lambda code: (not self._leads(code), -self._saving(code)))
         overlapping = {frozenset(pair) for pair in combinations(listed, 2) if self._overlap(*pair)}
         as_traced = self.replays.traced() if listed else 0
         rows = []
@@ -103,6 +104,13 @@ class Advisor:
             rows.append(self._described(code) | figures)
         rows += [self._described(code) for code in self._findings if code not in self._changes]
         return pl.DataFrame(rows, schema=_FINDINGS)
+
+    def _leads(self, code: str) -> bool:
+        """A costly switch that was left on, whose symptoms can seem to be worth more than it."""
+        finding = self._findings[code]
+        return (
+            finding.action.is_free and finding.cause.is_always_listed and self._saving(code) > LARGE_SHARE * self.step()
+        )
 
     def _overlap(self, one: str, other: str) -> bool:
         savings = self._saving(one), self._saving(other)

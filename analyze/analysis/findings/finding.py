@@ -17,7 +17,7 @@ from analyze.analysis.findings.wording import Values, worded
 from analyze.analysis.replay.work import Claim, StepWork, step_work
 from analyze.analysis.scope import Scope, once_for_steps
 
-_WHERE = "[{is_most}mostly|the largest part][ in {op}][ of {module}][ at {line}]"
+_PLACE = "[{is_most}mostly|the largest part][ in {op} of {module}| in {op}| in {module}][ at {line}]"
 
 # The jobs that a cause applies to are those that pass all of its tests. Add these up to ask for more.
 Jobs = tuple[Callable[[Scope], bool], ...]
@@ -45,7 +45,7 @@ class Cause(NamedTuple):
     rule: Rule
     precedence: int  # the lower number claims first, and is advised where two fixes save the same
     title: str  # a template for `wording`, of the evidence
-    explanation: str  # another, which can also name the `{place}`
+    explanation: str  # another, which can also name the `{place}`, or without its op `{where}`
     jobs: Jobs
     is_always_listed: bool = False  # it matters for more than the step's time
     is_last_resort: bool = False  # it is advised only if nothing else is
@@ -84,18 +84,23 @@ class Finding:
     def explanation(self) -> str:
         """It names a line that has most of the time, even if its template has no place."""
         names, is_most = self.place.names, self.place.share > 1 / 2
-        where = self._worded(_WHERE, {**names, "is_most": is_most}) if any(names.values()) else None
+        place, where = (
+            worded(_PLACE, {**known, "is_most": is_most}) if any(known.values()) else None
+            for known in (names, names | {"op": None})
+        )
         template = self.cause.explanation
-        if "{place}" not in template and is_most:
+        if "{place}" not in template and "{where}" not in template and is_most:
             template += "[ Most of it is at {line}.]"
-        return self._worded(template, {**self.evidence, "place": where, "line": self.place.line})
+        return self._worded(template, {**self.evidence, "place": place, "where": where, "line": self.place.line})
 
     def advice(self) -> str:
         advice, frameworks = self.action.advice, job_of(self._scope).frameworks
         own = next((name for name in frameworks if name in advice.settings), None)
         # An engine's loop is not the user's, so what is advised without a framework does not apply to it.
         setting = None if own is None and self._scope.linked.engine else advice.settings.get(own)
-        return self._worded(advice.template, {**advice.values, "setting": setting and self._worded(setting, advice.values)})
+        return self._worded(
+            advice.template, {**advice.values, "setting": setting and self._worded(setting, advice.values)}
+        )
 
     def _worded(self, template: str, values: Values) -> str:
         return worded(template, {**job_values(self._scope), **values})

@@ -8,6 +8,7 @@ from analyze.analysis.common import total
 from analyze.analysis.findings.wording import Values
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.occasions.signs import signs_of
+from analyze.analysis.occasions.warmup import plans_of
 from analyze.analysis.replay.work import StepWork
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.costs.hardware import device_in_use
@@ -42,7 +43,9 @@ def job_of(scope: Scope) -> Job:
     elif "before_ampere" in marks:
         abilities = None, False, False
     frameworks = linked.header.settings.frameworks or [name for name in _FRAMEWORKS if name in marks]
-    return Job([linked.engine] if linked.engine else frameworks, "xpu" if "xpu" in marks else "cuda", is_amd, *abilities)
+    return Job(
+        [linked.engine] if linked.engine else frameworks, "xpu" if "xpu" in marks else "cuda", is_amd, *abilities
+    )
 
 
 def job_values(scope: Scope) -> Values:
@@ -72,7 +75,9 @@ def is_mostly_compiled(work: StepWork) -> bool:
 
 
 def shapes_vary(scope: Scope, launches: pl.DataFrame) -> bool:
-    """Whether two steps or more each launch work on shapes that some other step lacks."""
+    """Whether libraries keep planning, or two steps each launch work on shapes that some other step lacks."""
+    if plans_of(scope)[1].length:
+        return True
     if scope.steps < 2 or not scope.linked.has_shapes:
         return False
     calls = launches.group_by("step", "inputs_id").len().drop_nulls().with_columns(scope.shapes())

@@ -82,7 +82,9 @@ def driving_threads(scope: Scope) -> list[int]:
         events = scope.launches.select("phase", thread=pl.lit(linked.calls["thread"]).gather(pl.col("call_id")))
     else:
         events = linked.ops.select("phase", "thread").filter(pl.col("phase").ne_missing("data"))
-    by_thread = events.drop_nulls("thread").group_by("thread").agg(pl.len(), is_main=(pl.col("phase") == "forward").any())
+    by_thread = (
+        events.drop_nulls("thread").group_by("thread").agg(pl.len(), is_main=(pl.col("phase") == "forward").any())
+    )
     return by_thread.sort("is_main", "len", "thread", descending=[False, True, False])["thread"].to_list()
 
 

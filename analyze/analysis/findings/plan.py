@@ -18,9 +18,18 @@ class PlannedFix(NamedTuple):
     pays_with: tuple[str, ...] = ()  # the fixes after it, without which it gains too little
 
 
-def make_plan(step: Step, least_shares: Mapping[str, float], unsure: Collection[str] = ()) -> list[PlannedFix]:
-    """Takes the fix, or the pair, that gains most for each fix. `least_shares` has what each must gain, by code."""
+def make_plan(
+    step: Step, least_shares: Mapping[str, float], unsure: Collection[str] = (), free: Sequence[str] = ()
+) -> list[PlannedFix]:
+    """Takes the fix, or the pair, that gains most for each fix. `least_shares` has what each must gain, by code.
+
+    Those that are `free` go first if they pay, since they can distort what every other fix seems to gain.
+    """
     stages: list[PlannedFix] = []
+    for code in free:
+        done = [stage.code for stage in stages]
+        if (saving := step(done) - step([*done, code])) > least_shares[code] * step(done):
+            stages.append(PlannedFix(code, step([*done, code]), saving))
     while group := _Choice(step, least_shares, unsure, [stage.code for stage in stages]).best():
         for index, code in enumerate(group):
             done = [stage.code for stage in stages]

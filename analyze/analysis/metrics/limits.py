@@ -24,15 +24,17 @@ def launch_limits(scope: Scope) -> pl.DataFrame:
     is_matrix = pl.col("matrix_op").is_not_null()
     streams = ~(is_matrix | pl.col("graph") | IS_COMMUNICATION | _class.is_in(MATRIX_CLASSES))
     streams &= ~pl.col("direction").is_in(HOST_COPIES).fill_null(False)
-    launches = scope.launches.select("matrix_op", "op_id", "dur", "inputs_id", streams=streams)
+    launches = scope.launches.select("matrix_op", "op_id", "dur", "op", "inputs_id", streams=streams)
+    by_formula = scope.streaming_work.select("op", "inputs_id", "bytes").unique(["op", "inputs_id"], keep="first")
+    launches = launches.join(by_formula, on=["op", "inputs_id"], how="left", maintain_order="left")
     sizes = _SIZES.for_rows(launches.select("inputs_id"), lambda inputs_id: _sizes(scope, inputs_id))
     launches = launches.hstack(sizes).join(matrix, on="matrix_op", how="left", maintain_order="left")
 
-    # The trace lacks outputs. One is taken to be as large as the largest input, of its op or of the next.
+    # The trace lacks outputs. Without a formula, one is taken to be as large as the largest input, of its op or of the next.
     call = pl.coalesce("matrix_op", "op_id").alias("call")
     of_next_op = pl.when(call != call.shift(-1)).then(pl.col("largest").shift(-1)).backward_fill()
     written = pl.max_horizontal("largest", of_next_op)
-    moved = pl.when(is_matrix).then("matrix_bytes").when("streams").then(pl.col("read") + written)
+    moved = pl.when(is_matrix).then("matrix_bytes").when("streams").then(pl.coalesce("bytes", pl.col("read") + written))
     launches = launches.select("dur", "computing", call, is_matrix=is_matrix, moved=moved.cast(pl.Float64))
     streaming = pl.col("moved") / (usage.peak_gbps * fitted.ATTAINABLE_BANDWIDTH)
     is_known = streaming.is_not_null() & (~pl.col("is_matrix") | pl.col("computing").is_not_null())
@@ -45,7 +47,9 @@ def _sizes(scope: Scope, inputs_id: int | None) -> tuple[int | None, int | None]
     """Unknown with a list of tensors, which the profiler cuts short."""
     inputs = Inputs.at(scope.linked.inputs, inputs_id)
     sizes = [inputs.size(position) for position in inputs.tensors()]
-    return (sum(sizes), max(sizes)) if 0 < sum(sizes) < LARGEST // 2 and "TensorList" not in inputs.types else (None, None)
+    return (
+        (sum(sizes), max(sizes)) if 0 < sum(sizes) < LARGEST // 2 and "TensorList" not in inputs.types else (None, None)
+    )
 
 
 def limit_step_ns(scope: Scope) -> float | None:

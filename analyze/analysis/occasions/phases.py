@@ -26,7 +26,10 @@ def saves(scope: Scope) -> Intervals:
     runs = (
         scope.launches.select("step", "bytes", "launch_start", "launch_end", is_download=is_download)
         .drop_nulls("launch_start")
-        .with_columns(run=pl.col("is_download").rle_id())
+        .with_columns(
+            fetches=pl.lit(pl.Series(scope.stalled("dataloader").starts)).search_sorted(pl.col("launch_start"))
+        )
+        .with_columns(run=pl.struct("is_download", "fetches").rle_id())
         .filter("is_download")
         .group_by("run")
         .agg(pl.first("step"), pl.sum("bytes"), pl.len(), start=pl.min("launch_start"), end=pl.max("launch_end"))
@@ -64,7 +67,9 @@ def evaluations(scope: Scope) -> Intervals:
     by_step = untrained["step"].value_counts()["count"]
     usual = min(by_step) if len(by_step) == len(trained_steps) and len(by_step) else 0
     # A step that accumulates gradients has several passes, and evaluation may be just one.
-    passes = np.count_nonzero(np.diff(Intervals.of(scope.outermost_ops.filter(is_training)).starts.searchsorted(begun.sort())))
+    passes = np.count_nonzero(
+        np.diff(Intervals.of(scope.outermost_ops.filter(is_training)).starts.searchsorted(begun.sort()))
+    )
     least = max(_FEWEST_PRODUCTS, _LEAST_OF_A_PASS * is_trained.sum() / (passes + 1))
     gaps = untrained.group_by("step", "gap").agg(pl.len(), first=_start.min(), last=_start.max())
     is_largest = pl.col("len") == pl.col("len").max().over("step")

@@ -33,15 +33,19 @@ class Warmup(NamedTuple):
 @once_for_steps
 def warmup_of(scope: Scope) -> Warmup:
     first_step = Intervals.of(scope.slots.head(1))
-    loading = scope.stalled("compile")
+    loading, is_cold = scope.stalled("compile"), _is_cold(scope)
     if loading.length:
         loading -= Intervals.of(compiled_code(scope).recompilations)  # a cause of its own
     allocating = _first_allocations(scope)
-    is_cold = (loading & first_step).length > _COLD * first_step.length
-    planning, recurring = _plans(scope, first_step, is_cold)
+    planning, recurring = plans_of(scope)
     planning |= _slow_early_calls(scope, first_step, is_cold)
     set_up = _set_up(scope, first_step) if is_cold else Intervals.none()
     return Warmup(*(spans - recurring for spans in (loading, allocating, planning, set_up)))
+
+
+def _is_cold(scope: Scope) -> bool:
+    first_step = Intervals.of(scope.slots.head(1))
+    return (scope.stalled("compile") & first_step).length > _COLD * first_step.length
 
 
 def _first_allocations(scope: Scope) -> Intervals:
@@ -59,10 +63,14 @@ def _first_allocations(scope: Scope) -> Intervals:
     return Intervals.none() if goes_on else Intervals.of(calls)
 
 
-def _plans(scope: Scope, first_step: Intervals, is_cold: bool) -> tuple[Intervals, Intervals]:
+@once_for_steps
+def plans_of(scope: Scope) -> tuple[Intervals, Intervals]:
     """Plans and searches that are made once, and those that are made again as shapes change."""
     once, again = Intervals.none(), Intervals.none()
-    has_run_before = not is_cold and scope.linked.step_source is not None and scope.slots["step"][0] >= WARM_STEP
+    first_step = Intervals.of(scope.slots.head(1))
+    has_run_before = (
+        not _is_cold(scope) and scope.linked.step_source is not None and scope.slots["step"][0] >= WARM_STEP
+    )
     for cause in known_causes():
         if cause.may_be_warmup and (found := seen(scope, cause)):
             spans = Intervals.of(pl.concat(one.spans for one in found))
@@ -83,7 +91,8 @@ def _slow_early_calls(scope: Scope, first_step: Intervals, is_cold: bool) -> Int
     )
     is_slow, is_early = pl.col("own_ns") > PAUSE_NS, pl.col("is_early")
     namesakes = namesakes.sort("start").with_columns(
-        is_early=(pl.int_range(pl.len()).over("name_id") < _EARLY_CALLS) & (pl.col("end") <= first_step.ends.max(initial=0))
+        is_early=(pl.int_range(pl.len()).over("name_id") < _EARLY_CALLS)
+        & (pl.col("end") <= first_step.ends.max(initial=0))
     )
     later = pl.col("own_ns").filter(~is_early).max().over("name_id")
     early = namesakes.filter(is_slow, is_early, (pl.col("own_ns") > _MUCH_SLOWER * later).fill_null(is_cold))

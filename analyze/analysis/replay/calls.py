@@ -34,7 +34,9 @@ class WaitingCall(NamedTuple):
 
 def waiting_calls(scope: Scope, sample: Sample, queues: Queues, threads: Threads) -> list[WaitingCall]:
     """By start. Threads that launch nothing, such as NCCL's watchdog, do not hold the step up."""
-    is_copy = pl.col("call_id").is_in(pl.concat([_pageable_copies(scope), blocking_launches(scope)["call_id"]]).implode())
+    is_copy = pl.col("call_id").is_in(
+        pl.concat([_pageable_copies(scope), blocking_launches(scope)["call_id"]]).implode()
+    )
     calls = scope.linked.calls.filter(
         is_copy | _kind.is_in([*BLOCKING_CALLS, "free", "stream_wait", "event_record"]),
         pl.col("end") > sample.host_start,
@@ -65,7 +67,10 @@ def blocking_launches(scope: Scope) -> pl.DataFrame:
     blocked = (telling["launch_end"] >= telling["end"]).sum()
     is_shown = telling.height >= _FEWEST_BLOCKED and blocked >= _NEARLY_ALL * telling.height
     # With a GPU's clock behind the host's, short kernels seem to end early too. Only long calls prove a wait.
-    is_shown = is_shown and (telling["launch_end"] - telling["launch_start"] >= telling["dur"]).sum() >= _NEARLY_ALL * telling.height
+    is_shown = (
+        is_shown
+        and (telling["launch_end"] - telling["launch_start"] >= telling["dur"]).sum() >= _NEARLY_ALL * telling.height
+    )
     return kernels if is_shown or scope.linked.header.settings.launch_blocking else kernels.clear()
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
 
+from analyze.analysis.occasions.usual import usual_of
 from analyze.analysis.replay.changes import Change, HostShares, Variants
 from analyze.analysis.replay.fit import AS_ESTIMATED, Factors, fitted_factors
 from analyze.analysis.replay.graph import StepGraph, step_graph
@@ -14,13 +14,13 @@ from analyze.analysis.replay.host_events import HostEvents
 from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.overhead import profiler_cost
 from analyze.analysis.replay.queues import Floats
-from analyze.analysis.replay.sample import OUTLIER
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model import fitted
 
 # Beyond these, a measured step is hardly of the same work as the traced ones.
 _FAR_DRIFT = 0.1
 _FAR_HOST = 2.5
+_NOTABLE_OUTLIERS = 0.01  # of the step; a measurement is no more exact
 
 
 class Unprofiled(NamedTuple):
@@ -42,7 +42,7 @@ class StepModel:
         self.traced_ns = scope.window.length / scope.steps
         measured_ns = (scope.linked.header.unprofiled_step_us or 0) * 1000
         # A measurement is the median of warm steps, so it lacks what makes some traced ones much slower.
-        self.outliers_ns = _outliers(scope) if measured_ns else 0
+        self.outliers_ns = _outliers(scope, self.traced_ns) if measured_ns else 0
         measured_ns += self.outliers_ns
         factors = self._fitted(measured_ns) if measured_ns else AS_ESTIMATED
         self._factors, self._is_measured = factors, bool(measured_ns)
@@ -98,11 +98,10 @@ class StepModel:
 step_model = once_for_steps(StepModel)
 
 
-def _outliers(scope: Scope) -> float:
-    """What the much slower steps add to the mean."""
-    lengths = (scope.slots["slot_end"] - scope.slots["slot_start"]).to_list()
-    usual = median_low(lengths)
-    return float(sum(length - usual for length in lengths if length > OUTLIER * usual) / len(lengths))
+def _outliers(scope: Scope, traced_ns: float) -> float:
+    """What occasions and much slower steps add to the mean."""
+    added = traced_ns - usual_of(scope).step_ns
+    return added if added > _NOTABLE_OUTLIERS * traced_ns else 0
 
 
 class Touched(NamedTuple):

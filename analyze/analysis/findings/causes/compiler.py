@@ -3,8 +3,8 @@
 import polars as pl
 
 from analyze.analysis.common import IS_KERNEL, LEAST_SHARE
-from analyze.analysis.findings.actions import Action, Advice, cuda_graphs
 from analyze.analysis.compiled_code import compiled_code
+from analyze.analysis.findings.actions import Action, Advice, cuda_graphs
 from analyze.analysis.findings.finding import ON_GPU, OWN_CODE, Found, Jobs, cause
 from analyze.analysis.findings.patterns import is_made_in
 from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_host_ops, in_kernels, in_ops

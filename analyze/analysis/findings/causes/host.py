@@ -15,7 +15,7 @@ from analyze.analysis.occasions.signs import signs_of
 from analyze.analysis.occasions.usual import usual_of
 from analyze.analysis.replay.calls import blocking_launches
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
-from analyze.analysis.replay.work import StepWork, calls_of
+from analyze.analysis.replay.work import Claim, StepWork, calls_of
 from analyze.known.catalogue import remedy_for
 from analyze.model import fitted
 from analyze.model.intervals import Intervals
@@ -42,8 +42,9 @@ def launch_blocking(work: StepWork) -> Found | None:
         {"trainer": "full_determinism=True in TrainingArguments sets it too."},
     )
     calls = calls_of(blocking)
-    action = Action("launch_without_waiting", advice, without_waits(calls) + on_host(calls, fitted.UNBLOCKED_LAUNCH))
-    return Found({"launches": work.count(blocking)}, [ON_HOST], action)
+    change = without_waits(calls) + on_host(calls, fitted.UNBLOCKED_LAUNCH)
+    action = Action("launch_without_waiting", advice, change, is_free=True)
+    return Found({"launches": work.count(blocking)}, [ON_HOST], action, claim=Claim(calls))
 
 
 @cause(
@@ -62,10 +63,17 @@ def dataloader(work: StepWork) -> Found | None:
     waited_ns = work.per_step(total(idle(work, "dataloader"))) if scope.has_gpu else None
     loaders = scope.linked.header.settings.loaders
     workers = None if is_in_main or not loaders else loaders[0].num_workers or None
-    evidence = {"is_in_main": is_in_main, "host_ns": work.host_per_step(spans), "idle_ns": waited_ns, "workers": workers}
+    evidence = {
+        "is_in_main": is_in_main,
+        "host_ns": work.host_per_step(spans),
+        "idle_ns": waited_ns,
+        "workers": workers,
+    }
     in_ranges = Proof("ranges", ("calls", "total_cpu_us"), among(loading.rename({"what": "range"}), "range"))
     proofs = [in_ranges, in_idle("dataloader"), in_path("dataloader")]
-    return Found(evidence, proofs, Action("loader_workers", _more_workers(work, spans, is_in_main, workers), change), loading)
+    return Found(
+        evidence, proofs, Action("loader_workers", _more_workers(work, spans, is_in_main, workers), change), loading
+    )
 
 
 def _more_workers(work: StepWork, loading: Intervals, is_in_main: bool, workers: int | None) -> Advice:
@@ -109,7 +117,9 @@ def pageable_copy(work: StepWork) -> Found | None:
         "another tensor. Keep it on the GPU if it does not change; otherwise pin it, and copy with non_blocking=True."
         "|{setting}|Pin the host tensor (pin_memory=True, on the DataLoader if it is a batch) and copy with "
         "non_blocking=True. If it is the same in every step, keep it on the GPU.]",
-        {"trainer": 'Set dataloader_pin_memory=True and accelerator_config={{"non_blocking": True}} in TrainingArguments.'},
+        {
+            "trainer": 'Set dataloader_pin_memory=True and accelerator_config={{"non_blocking": True}} in TrainingArguments.'
+        },
         downloads=not mostly_uploads,
         is_constant=moved is not None and total(copies, "bytes") < _TINY_BYTES * copies.height,
         pins=bool(loaders) and all(loader.pin_memory for loader in loaders),
@@ -179,7 +189,9 @@ def sync(work: StepWork) -> Found | None:
     in_model = place.module is not None
     advice = Advice(remedy.advice, remedy.frameworks, op=place.op, in_model=in_model, outside_model=not in_model)
     others = some(sorted(set(syncs["op"].drop_nulls()) - {place.op})) or None
-    return Found({"syncs": work.count(syncs), "others": others}, [in_syncs(syncs)], remove_syncs(work, advice, syncs), rows)
+    return Found(
+        {"syncs": work.count(syncs), "others": others}, [in_syncs(syncs)], remove_syncs(work, advice, syncs), rows
+    )
 
 
 @cause(
@@ -195,7 +207,11 @@ def profiler_overhead(work: StepWork) -> Found | None:
     share = ratio(added, scope.available_ns) or 0
     if share < _NOTABLE_OVERHEAD:
         return None
-    recorded = {"stacks": scope.linked.has_stacks, "memory": scope.linked.memory.height, "shapes": scope.linked.has_shapes}
+    recorded = {
+        "stacks": scope.linked.has_stacks,
+        "memory": scope.linked.memory.height,
+        "shapes": scope.linked.has_shapes,
+    }
     advice = Advice(
         "Nothing to fix in the job.[ For truer host times, record without {options}.]",
         options=" or ".join(name for name, is_there in recorded.items() if is_there) or None,

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from analyze.analysis.common import IS_KERNEL, IS_OPTIMIZER, LARGE_SHARE, total
+from analyze.analysis.common import IS_KERNEL, IS_OPTIMIZER, total
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.places import commonest, driving_threads, host_rows
@@ -15,12 +15,13 @@ from analyze.analysis.replay.work import Claim, StepWork
 from analyze.model import fitted
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
-from analyze.model.vocabulary import LAUNCHING_CALLS, OWN_PACE
+from analyze.model.vocabulary import HOST_COPIES, LAUNCHING_CALLS, OWN_PACE
 from analyze.model.words import duration
 
 _COMPUTING_NS = 200_000  # an op that launches nothing and takes this long does so for its work, profiler or not
 _BUSY_PAUSE = 0.25  # of a pause; with more in ops on the CPU, the Python between them is theirs too
 _LEAST_SHARE = 0.05  # of the step; every job does a little on the CPU
+_MANY_SILENCES = 0.12  # of the traced step; under the profiler, a busy machine alone can make a tenth
 _NAMED_OPS = 3
 _IS_LONG_GAP = (pl.col("cause") == "host") & (pl.col("dur_us") > fitted.PAUSE_NS / 1000)
 _dur = pl.col("dur")
@@ -74,14 +75,14 @@ def _cpu_ops(work: StepWork, within: Intervals) -> pl.DataFrame:
     return found.filter(~pl.col("parent_id").is_in(found["op_id"].implode()).fill_null(False))
 
 
-def _transfers(work: StepWork, spans: Intervals) -> tuple[Change, Claim]:
+def _transfers(work: StepWork, spans: Intervals, only_round_trips: bool = False) -> tuple[Change, Claim]:
     """Without the download just before each stretch, and the upload just after it."""
     launches = work.launches.drop_nulls("launch_start")
     after = as_index(launches["launch_start"]).searchsorted(spans.starts)
-    rows = np.arange(launches.height)
-    is_transfer = pl.Series(np.isin(rows, after)) & (launches["direction"] == "host_to_device")
-    is_transfer |= pl.Series(np.isin(rows, after - 1)) & (launches["direction"] == "device_to_host")
-    copies = launches.filter(is_transfer)
+    uploads, downloads = (np.append(launches["direction"].eq_missing(way), False) for way in HOST_COPIES)
+    if only_round_trips:
+        after = after[uploads[after] & downloads[after - 1]]
+    copies = launches[np.union1d(after[uploads[after]], after[downloads[after - 1]] - 1)]
     copying = Intervals.of(work.scope.linked.ops.select("start", "end")[copies["op_id"].drop_nulls()])
     return on_gpu(copies, 0, 0) + on_host(copying, 0) + without_waits(copying), Claim(spans | copying, copies)
 
@@ -109,9 +110,14 @@ def cpu_optimizer(work: StepWork) -> Found | None:
         return None
     ops = _cpu_ops(work, updates)
     # A library's own update, such as DeepSpeed's, shows no op at all.
-    computing = (Intervals.of(ops) | (step_model(scope).host.quiet.longer_than(fitted.PAUSE_NS) & updates)) - work.claimed
+    computing = (
+        Intervals.of(ops) | (step_model(scope).host.quiet.longer_than(fitted.PAUSE_NS) & updates)
+    ) - work.claimed
     launches = work.launches.select("kind", "class", "phase", "direction", "dur")
-    if computing.length < updates.length / 2 or launches.filter(IS_OPTIMIZER, IS_KERNEL).height > ops.height + scope.steps:
+    if (
+        computing.length < updates.length / 2
+        or launches.filter(IS_OPTIMIZER, IS_KERNEL).height > ops.height + scope.steps
+    ):
         return None
     advice = Advice(
         "If its state fits in the GPU's memory, keep it there[: {setting}]. Otherwise "
@@ -120,17 +126,19 @@ def cpu_optimizer(work: StepWork) -> Found | None:
         {"deepspeed": "drop offload_optimizer from zero_optimization, or lower its ratio"},
         is_plain=ops.height > _NAMED_OPS * scope.steps and ops["name_id"].n_unique() > _NAMED_OPS,
     )
-    copies_ns = work.per_step(total(launches.filter(pl.col("direction").is_in(["host_to_device", "device_to_host"]))))
+    copies_ns = work.per_step(total(launches.filter(pl.col("direction").is_in(HOST_COPIES))))
     evidence = {"host_ns": work.host_per_step(updates), "ops": _costliest(work, ops) or None if ops.height else None}
     action = Action("optimizer_on_gpu", advice, on_host(updates, 1 - computing.length / updates.length))
     proofs = [in_path("optimizer"), ON_HOST]
-    return Found(evidence | {"copies_ns": copies_ns or None}, proofs, action, host_rows(scope, computing), Claim(updates))
+    return Found(
+        evidence | {"copies_ns": copies_ns or None}, proofs, action, host_rows(scope, computing), Claim(updates)
+    )
 
 
 @cause(
     9,
     "The step computes on the CPU",
-    "Ops that run on the CPU take {host_ns} a step[, {place}]: {ops}.[ Copying for them takes {copies_ns} more.]",
+    "Ops that run on the CPU take {host_ns} a step[, {where}]: {ops}.[ Copying for them takes {copies_ns} more.]",
     jobs=ON_GPU + OWN_CODE,
 )
 def cpu_work(work: StepWork) -> Found | None:
@@ -166,13 +174,13 @@ def host_pause(work: StepWork) -> Found | None:
     scope = work.scope
     # Short silences count only if they add up, since every step has a few.
     quiet = step_model(scope).host.quiet - scope.stalled(*OWN_PACE, "profiler", "sync", "queue_full") - work.claimed
-    is_much = (quiet - work.pauses).length > LARGE_SHARE * step_model(scope).graph.sample.length
+    is_much = (quiet - work.pauses).length > _MANY_SILENCES * step_model(scope).graph.sample.length
     spans = work.pauses | quiet if is_much else work.pauses
     if not spans.length:
         return None
     rows = host_rows(scope, spans)
     op, line = commonest(rows, "op"), commonest(rows, "line")
-    without_copies, claim = _transfers(work, work.pauses)
+    without_copies, claim = _transfers(work, spans, only_round_trips=True)
     advice = Advice(
         "[That time is in {op}'s own code on the host. Call it less often or on less, or see in its documentation what "
         "it does before it launches.|{is_placed}That is Python or another library, such as NumPy, a tokenizer or a "
@@ -195,6 +203,10 @@ def host_pause(work: StepWork) -> Found | None:
         "call": None if op else commonest(rows, "call"),
         "next_op": None if op or line else commonest(ending, "op"),
     }
-    proofs = [Proof("longest_gaps", ("dur_us", "cause", "op", "module", "line"), _IS_LONG_GAP), in_path("pause"), ON_HOST]
+    proofs = [
+        Proof("longest_gaps", ("dur_us", "cause", "op", "module", "line"), _IS_LONG_GAP),
+        in_path("pause"),
+        ON_HOST,
+    ]
     action = Action("remove_pauses", advice, on_host(spans, 0) + without_copies, True, _LEAST_SHARE)
     return Found(evidence, proofs, action, rows, claim._replace(host=claim.host | spans))

@@ -2,25 +2,22 @@
 
 import polars as pl
 
-from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_RERUN, total
+from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_RERUN
 from analyze.analysis.findings.actions import Action, Advice
+from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.job import is_mostly_compiled
 from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matrix_launches
-from analyze.analysis.lacks import lacks_of
-from analyze.model.header import OUT_OF_MEMORY
-from analyze.model.inputs import Inputs
-from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.patterns import is_made_in, unfused_attentions
-from analyze.analysis.findings.proofs import Proof, in_kernels, in_ops
+from analyze.analysis.findings.proofs import Proof, in_ops
 from analyze.analysis.findings.wording import since
+from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import at_peak
-from analyze.analysis.metrics.utilization import utilization
-from analyze.analysis.replay.changes import Change, on_gpu, on_host
-from analyze.analysis.replay.work import StepWork, step_work
-from analyze.analysis.scope import Scope
-from analyze.costs.speeds import FLOPS_PER_NS
+from analyze.analysis.replay.changes import on_gpu, on_host
+from analyze.analysis.replay.work import StepWork
 from analyze.model import fitted
+from analyze.model.header import OUT_OF_MEMORY
+from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import MATRIX_CLASSES, MODEL_PHASES
 
@@ -68,7 +65,10 @@ def misaligned_gemm(work: StepWork) -> Found | None:
 def _padding(work: StepWork, inputs_id: int | None) -> Advice:
     """The largest odd dimension. It is the vocabulary if an embedding table has as many rows."""
     inputs = work.scope.linked.inputs
-    odd = max((size for shape in Inputs.at(inputs, inputs_id).shapes() for size in shape[-2:] if size % _ALIGNED), default=None)
+    odd = max(
+        (size for shape in Inputs.at(inputs, inputs_id).shapes() for size in shape[-2:] if size % _ALIGNED),
+        default=None,
+    )
     tables = work.all_launches.filter(purpose="embedding")["inputs_id"].drop_nulls().unique()
     return Advice(
         "[{is_vocabulary}Pad the vocabulary from {odd:.0f} to {padded:.0f}, as with resize_token_embeddings("
@@ -187,7 +187,9 @@ def recompute(work: StepWork) -> Found | None:
     advice = Advice(
         "If memory allows, [{setting}|checkpoint fewer layers]"
         "[, or keep GEMM and attention outputs with selective checkpointing{has_selective}].",
-        {"trainer": "turn gradient_checkpointing (activation_checkpointing in later releases) off in TrainingArguments"},
+        {
+            "trainer": "turn gradient_checkpointing (activation_checkpointing in later releases) off in TrainingArguments"
+        },
         has_selective=since(work.scope, 2, 5),
     )
     change = on_gpu(reruns, 0, 0) + on_host(work.leading_to(reruns) | Intervals.of(linked.reruns), 0)

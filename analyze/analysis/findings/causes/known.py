@@ -50,7 +50,8 @@ def _found(known: KnownCause, work: StepWork) -> Found | None:
     on_gpu_proofs = [in_ops(scope, launches), in_kernels(launches)] if launches.height else []
     on_host_proofs = [in_host_ops(scope, _ops_at(work, first.spans)), ON_HOST]
     proofs = on_gpu_proofs + on_host_proofs if is_on_gpu else on_host_proofs
-    action = Action(known.code, Advice(known.advice, known.frameworks), change if has_effect else None, known.is_upper_bound)
+    advice = Advice(known.advice, known.frameworks)
+    action = Action(known.code, advice, change if has_effect else None, known.is_upper_bound, is_free=known.is_switch)
     # The copy that a sync waits for goes with it.
     reads = work.launched_in(host).filter(direction="device_to_host") if syncs.height else launches.clear()
     return Found(evidence, proofs, action, None if known.is_switch else rows, Claim(host, pl.concat([launches, reads])))
@@ -74,7 +75,9 @@ def _change(work: StepWork, one: Seen, spans: Intervals) -> Change:
 
 
 def _ops_at(work: StepWork, spans: pl.DataFrame) -> pl.DataFrame:
-    ops = work.scope.linked.ops.select("thread", "start", "end", "inputs_id").join(spans, on=["start", "end"], how="semi")
+    ops = work.scope.linked.ops.select("thread", "start", "end", "inputs_id").join(
+        spans, on=["start", "end"], how="semi"
+    )
     return ops.with_columns(dur=pl.col("end") - pl.col("start"))
 
 

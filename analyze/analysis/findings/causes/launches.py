@@ -3,18 +3,18 @@
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, LARGE_SHARE, total
-from analyze.analysis.findings.actions import Action, Advice, cuda_graphs
 from analyze.analysis.compiled_code import compiled_code
+from analyze.analysis.findings.actions import Action, Advice, cuda_graphs
 from analyze.analysis.findings.finding import LOOP, ON_GPU, Found, cause
 from analyze.analysis.findings.job import is_mostly_compiled, job_of, shapes_vary
-from analyze.analysis.findings.places import commonest
-from analyze.known.catalogue import remedy_for
 from analyze.analysis.findings.patterns import expert_loops, idle, is_made_in
+from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import ON_HOST, in_idle, in_kernels
 from analyze.analysis.findings.wording import since
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import StepWork, calls_of
 from analyze.analysis.scope import Scope, once
+from analyze.known.catalogue import remedy_for
 from analyze.model import fitted
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals

@@ -31,7 +31,7 @@ def _occasion(work: StepWork, kind: str, action: str, advice: Advice) -> Found |
         return None
     change, claim = _removed(work, occasion.host)
     evidence = {"each_ns": sum(occasion.step_ns) / occasion.times, "times": occasion.times, "steps": work.scope.steps}
-    proof = Proof("occasions", ("cost_us",), pl.col("occasion") == kind)
+    proof = Proof("occasions", ("added_us",), pl.col("occasion") == kind)
     # Some of it must remain, however rarely it is done.
     found = Action(action, advice, change, is_upper_bound=kind != RESTART)
     return Found(evidence | {"usual_ns": usual.step_ns}, [proof], found, host_rows(work.scope, occasion.host), claim)
@@ -64,8 +64,8 @@ def warmup(work: StepWork) -> Found | None:
     uncounted = spans
     for name, part in warmup_of(scope)._asdict().items():
         evidence[f"{name}_ns"], uncounted = (part & uncounted).length or None, uncounted - part
-    proof = Proof("occasions", ("cost_us",), pl.col("occasion") == WARMUP)
-    return Found(evidence, [proof], Action("record_later", advice, change), None, claim)
+    proof = Proof("occasions", ("added_us",), pl.col("occasion") == WARMUP)
+    return Found(evidence, [proof], Action("record_later", advice, change, is_free=True), None, claim)
 
 
 def _pauses_of_first_steps(work: StepWork) -> Intervals:

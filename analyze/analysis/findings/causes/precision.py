@@ -35,7 +35,9 @@ def _in_precision(work: StepWork, launches: pl.DataFrame, precision: str) -> Cha
 def _advice(work: StepWork, template: str, precision: str, **values: bool) -> Advice:
     is_fp16 = precision == "fp16"
     dtype, needs_scaler = "float16" if is_fp16 else "bfloat16", is_fp16 and work.scope.workload.trains
-    return Advice(template, _MIXED_PRECISION, short=precision, dtype=dtype, is_fp16=is_fp16, needs_scaler=needs_scaler, **values)
+    return Advice(
+        template, _MIXED_PRECISION, short=precision, dtype=dtype, is_fp16=is_fp16, needs_scaler=needs_scaler, **values
+    )
 
 
 def _fastest(job: Job) -> str | None:
@@ -55,7 +57,9 @@ def emulated_bf16(work: StepWork) -> Found | None:
     emulated = matrix_launches(work, *MATRIX_CLASSES).filter(pl.coalesce("op_precision", "precision") == "bf16")
     if emulated.is_empty():
         return None
-    advice = _advice(work, "Use float16 in its place. {setting}. That has a narrower range, so values can overflow.", "fp16")
+    advice = _advice(
+        work, "Use float16 in its place. {setting}. That has a narrower range, so values can overflow.", "fp16"
+    )
     action = Action("float16", advice, _in_precision(work, emulated, "fp16"), recasts={"bf16": "fp16"})
     return Found(work.load(emulated), [in_kernels(emulated)], action, claim=Claim(work.claimed, emulated))
 

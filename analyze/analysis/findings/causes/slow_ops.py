@@ -9,6 +9,7 @@ from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels, in_ops
 from analyze.analysis.metrics.limits import launch_limits
 from analyze.analysis.replay.changes import on_gpu
+from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.work import StepWork
 from analyze.known.catalogue import remedy_for
 from analyze.model.vocabulary import MATRIX_CLASSES
@@ -16,7 +17,7 @@ from analyze.model.words import duration
 
 _FAR = 3  # times its limit; sound reductions and norms take up to about twice theirs
 _LEAST_SHARE = 0.05  # of the step; these fixes take a search, which a small gain does not repay
-_HEAVY = 2 * LARGE_SHARE  # of GPU time; work that is near its limit is worth a word only if it is this much
+_HEAVY = 2 * LARGE_SHARE  # of the step; work that is near its limit is worth a word only if it is this much
 _NEAR_LIMIT = 0.7  # of its time; work whose limit is more than this has little left to gain
 _MOST_OPS_IN_LINE = 16  # a line with more kinds of op calls a whole model
 _HALF = 0.5
@@ -31,6 +32,12 @@ def _with_limits(work: StepWork) -> pl.DataFrame:
     launches = work.all_launches.select(*columns, "is_triton_kernel").hstack(launch_limits(work.scope))
     launches = launches.with_columns(left_ns=_dur * work.gpu_left, what=pl.coalesce("op", "kernel"))
     return launches.filter(~work.is_claimed, ~IS_COMMUNICATION)
+
+
+def _whole_ns(work: StepWork) -> float:
+    """The unprofiled time of all devices in all steps, without what is claimed on the host."""
+    claimed = min(work.host_per_step(work.claimed) / (step_model(work.scope).traced_ns or 1), 1)
+    return max(step_model(work.scope).unprofiled_ns * work.scope.device_steps * (1 - claimed), total(work.launches))
 
 
 def _by_time(launches: pl.DataFrame, key: str, time: pl.Expr = _left) -> pl.DataFrame:
@@ -50,7 +57,7 @@ def _listed(work: StepWork, by_op: pl.DataFrame) -> str | None:
 @cause(
     600,
     "{what} is far slower than its size explains",
-    "It takes {gpu_ns} a step, {gpu_share} of GPU time[, {place}]. On inputs such as {shapes}, its bytes and FLOPs "
+    "It takes {gpu_ns} a step, {gpu_share} of GPU time[, {where}]. On inputs such as {shapes}, its bytes and FLOPs "
     "need about {limit_ns}.[ Also far from their limits: {others}.]",
     jobs=ON_GPU + OWN_CODE,
 )
@@ -58,7 +65,7 @@ def slow_op(work: StepWork) -> Found | None:
     if not work.scope.linked.has_shapes:
         return None
     far = _with_limits(work).filter(_left > _FAR * _limit)
-    large = _by_time(far, "what").filter(pl.col("time") >= LARGE_SHARE * total(work.launches))
+    large = _by_time(far, "what").filter(pl.col("time") >= LARGE_SHARE * _whole_ns(work))
     if large.is_empty():
         return None
     slow = far.filter(what=(what := large["what"][0]))
@@ -78,7 +85,7 @@ def slow_op(work: StepWork) -> Found | None:
 @cause(
     610,
     "[{is_line}One line|{what}] takes much of the step to move data",
-    "It takes {gpu_ns} a step, {gpu_share} of GPU time[, {place}][, with inputs such as {shapes}]."
+    "It takes {gpu_ns} a step, {gpu_share} of GPU time[{is_line}, {place}|, {where}][, with inputs such as {shapes}]."
     "[ That is about {moved_gb} at {moved_gbps}, so only fewer bytes make it faster; the saving is for half of them."
     "|{has_shapes} The trace does not show how much it moves.| Without shapes, its limit is unknown.]",
     jobs=ON_GPU + LOOP,
@@ -90,7 +97,7 @@ def heavy_op(work: StepWork) -> Found | None:
         launches = launches.with_columns(what=pl.when(is_short).then("line").otherwise("what"))
     # A model cannot do with less of its norms or its update.
     launches = launches.filter(~_IS_MATRIX, ~IS_OPTIMIZER, pl.col("class") != "normalisation")
-    largest = _by_time(launches, "what").filter(pl.col("time") >= _HEAVY * total(work.launches))
+    largest = _by_time(launches, "what").filter(pl.col("time") >= _HEAVY * _whole_ns(work))
     if largest.is_empty() or largest["time"][0] == 0:
         return None
     heavy = launches.filter(what=(what := largest["what"][0]))
@@ -133,6 +140,9 @@ def slow_kernels(work: StepWork) -> Found | None:
         is_matrix=is_matrix,
         is_compiled=launches["is_triton_kernel"].any(),
     )
-    evidence = work.load(launches) | {"limit_ns": work.per_step(total(launches, "limit_ns")), "ops": _listed(work, lost)}
+    evidence = work.load(launches) | {
+        "limit_ns": work.per_step(total(launches, "limit_ns")),
+        "ops": _listed(work, lost),
+    }
     action = Action("better_kernels", advice, on_gpu(launches, _limit / _dur.clip(1)), True, LARGE_SHARE)
     return Found(evidence, [in_kernels(launches)], action)
