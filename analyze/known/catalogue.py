@@ -43,6 +43,7 @@ class Remedy(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     op: str = ""
     kernel: str = ""
+    sizes_vary: bool = False
     frameworks: dict[str, str] = {}
 
 

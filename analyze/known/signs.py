@@ -16,6 +16,8 @@ from analyze.model.linked import Linked
 from analyze.names.patterns import compiled, data_file, searched
 
 _PLANNING_NS = 1_000_000  # of an op's own time; with its plan in the cache, it takes a tenth of that under the profiler
+_PER_CALL_NS = 20_000  # a recurrent layer makes thousands of calls, and is not slow for planning
+_MUCH_FASTER = 3  # a call that finds its plan, against the one that made it
 _SPAN = ("start", "end")
 
 
@@ -61,9 +63,11 @@ class Signs:
 
     @cached_property
     def own_ns(self) -> Index:
-        """Each op's time outside other ops and runtime calls."""
+        """Each op's time outside other ops, and beyond its runtime calls and what it takes to prepare them."""
         calls = self._linked.calls
-        in_calls = total_by(as_index(calls["op_id"]), as_index(calls["end"] - calls["start"]), len(self._ops))
+        in_calls = total_by(
+            as_index(calls["op_id"]), as_index(calls["end"] - calls["start"]) + _PER_CALL_NS, len(self._ops)
+        )
         return self._ops.self_time() - in_calls
 
     def launch_any(self, spans: pl.DataFrame) -> Mask:
@@ -108,9 +112,11 @@ class Signs:
             return rows[:0]
         ops = self._linked.ops.select("op_id", "name_id", "inputs_id", "thread", *_SPAN)[rows]
         collecting = Intervals.of(self._linked.stalls.filter(cause="garbage_collection"))
-        own_ns = pl.Series(self.own_ns[rows] - collecting.within(as_index(ops["start"]), as_index(ops["end"])))
-        is_new = pl.struct("name_id", "inputs_id", "thread").is_first_distinct() & (own_ns > _PLANNING_NS)
-        slow = ops.filter(pl.when(pl.col("inputs_id").is_null()).then(own_ns > PAUSE_NS).otherwise(is_new))
+        ops = ops.with_columns(own=self.own_ns[rows] - collecting.within(as_index(ops["start"]), as_index(ops["end"])))
+        own, alike = pl.col("own"), ("name_id", "inputs_id", "thread")
+        is_new = pl.struct(alike).is_first_distinct() & (own > _PLANNING_NS)
+        is_new &= (own > _MUCH_FASTER * own.slice(1).median().over(alike)).fill_null(True)
+        slow = ops.filter(pl.when(pl.col("inputs_id").is_null()).then(own > PAUSE_NS).otherwise(is_new))
         return as_index(slow.filter(self.launch_any(slow))["op_id"])
 
     def _calls(self, pattern: str) -> pl.DataFrame:

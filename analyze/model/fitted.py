@@ -39,6 +39,7 @@ FUSED_LAUNCHES = 2  # a generated kernel, or a grouped layer, takes as long to l
 
 # Rules of thumb for other fixes.
 FUSED_ACROSS_BREAK = 0.5  # of the eager elementwise time at a graph break is left without the break
+WITH_KV_CACHE = 0.2  # of an iteration, where shapes do not give its tokens
 UNBLOCKED_LAUNCH = 0.5  # of a launch call, beside its wait, is left when it need not synchronize
 PREFETCHED_BATCH_NS = 100_000  # to take a finished batch from a loader's queue
 LINK_BYTES_PER_NS = 100  # for a bucket of gradients, where the trace's own messages do not show a slower rate

@@ -82,14 +82,14 @@ class Finding:
         return self._worded(self.cause.title, self.evidence)
 
     def explanation(self) -> str:
-        """It names a line that has most of the time, even if its template has no place."""
+        """It names an exact line that has most of the time, even if its template has no place."""
         names, is_most = self.place.names, self.place.share > 1 / 2
         place, where = (
             worded(_PLACE, {**known, "is_most": is_most}) if any(known.values()) else None
             for known in (names, names | {"op": None})
         )
         template = self.cause.explanation
-        if "{place}" not in template and "{where}" not in template and is_most:
+        if "{place}" not in template and "{where}" not in template and is_most and self._scope.linked.has_exact_lines:
             template += "[ Most of it is at {line}.]"
         return self._worded(template, {**self.evidence, "place": place, "where": where, "line": self.place.line})
 

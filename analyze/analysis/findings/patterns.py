@@ -10,6 +10,7 @@ from analyze.analysis.scope import Scope, once
 from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
+from analyze.model.vocabulary import FROM_OPS_AND_KERNELS
 
 _FEWEST_EXPERTS = 4  # fewer MLPs in a row may be a dense model's
 _GEMMS_IN_EXPERT = 2  # at least: up and down
@@ -31,6 +32,13 @@ def idle(work: StepWork, *causes: str) -> pl.DataFrame:
         return pieces
     claimed = pl.Series(work.claimed.within(as_index(pieces["start"]), as_index(pieces["end"])))
     return pieces.with_columns(dur=pl.col("dur") - claimed).filter(pl.col("dur") > 0)
+
+
+def is_uncached(scope: Scope) -> bool:
+    """Iterations that nothing marks count as generation if they decode, or else only if they run the text again."""
+    linked = scope.linked
+    is_inferred = linked.iteration_source == FROM_OPS_AND_KERNELS and not linked.engine
+    return is_inferred and scope.iterations.height > 1 and not (linked.iterations["kind"] == "decode").any()
 
 
 def pageable_uploads(work: StepWork) -> Intervals:

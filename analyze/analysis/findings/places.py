@@ -8,7 +8,7 @@ import polars as pl
 from analyze.analysis.common import total
 from analyze.analysis.scope import Scope
 from analyze.model.forest import Forest
-from analyze.model.indices import Index, as_index, exists, first_of, no_rows, pick, take
+from analyze.model.indices import Index, as_index, exists, first_of, is_marked, no_rows, pick, take
 from analyze.model.intervals import Intervals
 
 PLACE_COLUMNS = ("op", "module_id", "line", "dur")
@@ -41,30 +41,47 @@ def place_of(scope: Scope, rows: pl.DataFrame) -> Place:
 
 
 def host_rows(scope: Scope, spans: Intervals) -> pl.DataFrame:
-    """`PLACE_COLUMNS` for evenly spaced moments of these stretches, and `call`: the innermost frame or range."""
-    linked, ops, count = scope.linked, scope.ops, _SAMPLES if spans.length else 0
-    offsets = ((np.arange(count) + 0.5) * spans.length / _SAMPLES).astype(np.int64)
-    reached = np.cumsum(spans.ends - spans.starts)
-    stretch = reached.searchsorted(offsets, side="right")
-    times = spans.ends[stretch] - (reached[stretch] - offsets)
-    threads = driving_threads(scope)
-
+    """`PLACE_COLUMNS` for evenly spaced moments of these stretches, and whether the op `is_aten`."""
+    linked, ops, threads, times = scope.linked, scope.ops, driving_threads(scope), _moments(spans)
     op = _innermost(ops, threads, times)
     outer_op = first_of(take(ops.outermost(ops.mask("is_aten")), op), op) if exists(op).any() else op
     # In backward, the place is that of the forward op.
     origin = take(as_index(linked.ops["origin_id"]), take(as_index(linked.ops["node_id"]), op))
     made_at = first_of(take(ops.start, origin), times)
     module_call = _innermost(Forest(linked.module_calls), threads, made_at)
-    calls = linked.frames if linked.has_stacks else linked.ranges
     return pl.DataFrame(
         {
             "op": linked.names[pick(linked.ops["name_id"], outer_op)],
+            "is_aten": is_marked(ops.mask("is_aten"), outer_op),
             "module_id": pick(linked.module_calls["module_id"], module_call),
             "line": pick(linked.lines["line"], _innermost(Forest(linked.lines), threads, made_at)),
-            "call": linked.names[pick(calls["name_id"], _innermost(Forest(calls), threads, times))],
-            "dur": np.full(count, spans.length // _SAMPLES + 1),
+            "dur": np.full(len(times), spans.length // _SAMPLES + 1),
         }
     )
+
+
+def enclosing_call(scope: Scope, spans: Intervals) -> str | None:
+    """The innermost function, or without stacks the innermost range, that has most of this time."""
+    linked = scope.linked
+    calls = Forest(linked.frames if linked.has_stacks else linked.ranges)
+    call = _innermost(calls, driving_threads(scope), _moments(spans))
+    levels, name_ids = [], as_index(calls.spans["name_id"])
+    while len(moments := np.flatnonzero(exists(call))):
+        levels.append(pl.DataFrame({"moment": moments, "name_id": name_ids[call[moments]], "up": len(levels)}))
+        call = take(calls.parent, call)
+    if not levels:
+        return None
+    by_name = pl.concat(levels).group_by("name_id").agg(pl.col("moment").n_unique(), pl.col("up").mean())
+    most = by_name.filter(pl.col("moment") > _MOSTLY * _SAMPLES).sort("moment", "up", "name_id")
+    return linked.names[most["name_id"][0]] if most.height else None
+
+
+def _moments(spans: Intervals) -> Index:
+    offsets = ((np.arange(_SAMPLES if spans.length else 0) + 0.5) * spans.length / _SAMPLES).astype(np.int64)
+    reached = np.cumsum(spans.ends - spans.starts)
+    stretch = reached.searchsorted(offsets, side="right")
+    times: Index = spans.ends[stretch] - (reached[stretch] - offsets)
+    return times
 
 
 def commonest(rows: pl.DataFrame, column: str) -> str | None:

@@ -13,7 +13,7 @@ from analyze.model.fitted import PAUSE_NS
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 
-_COLD = 0.1  # of the first step; with more in the driver's first calls, the recording began with the job
+_COLD, _COLD_NS = 0.1, 50_000_000  # of the first step, or in all; a warm job spends next to none of it loading kernels
 _EARLY_CALLS = 3  # TorchScript profiles a function in its first runs, and compiles it in the next
 _MUCH_SLOWER = 10  # times an op's later calls
 WARM_STEP = 3  # a job that has counted this many steps is past its first calls
@@ -33,19 +33,21 @@ class Warmup(NamedTuple):
 @once_for_steps
 def warmup_of(scope: Scope) -> Warmup:
     first_step = Intervals.of(scope.slots.head(1))
-    loading, is_cold = scope.stalled("compile"), _is_cold(scope)
+    loading = scope.stalled("compile")
     if loading.length:
         loading -= Intervals.of(compiled_code(scope).recompilations)  # a cause of its own
     allocating = _first_allocations(scope)
     planning, recurring = plans_of(scope)
-    planning |= _slow_early_calls(scope, first_step, is_cold)
-    set_up = _set_up(scope, first_step) if is_cold else Intervals.none()
+    planning |= _slow_early_calls(scope, first_step)
+    set_up = _set_up(scope, first_step) if is_cold(scope) else Intervals.none()
     return Warmup(*(spans - recurring for spans in (loading, allocating, planning, set_up)))
 
 
-def _is_cold(scope: Scope) -> bool:
+@once_for_steps
+def is_cold(scope: Scope) -> bool:
+    """Whether the recording began with the job."""
     first_step = Intervals.of(scope.slots.head(1))
-    return (scope.stalled("compile") & first_step).length > _COLD * first_step.length
+    return (scope.stalled("compile") & first_step).length > min(_COLD * first_step.length, _COLD_NS)
 
 
 def _first_allocations(scope: Scope) -> Intervals:
@@ -68,9 +70,7 @@ def plans_of(scope: Scope) -> tuple[Intervals, Intervals]:
     """Plans and searches that are made once, and those that are made again as shapes change."""
     once, again = Intervals.none(), Intervals.none()
     first_step = Intervals.of(scope.slots.head(1))
-    has_run_before = (
-        not _is_cold(scope) and scope.linked.step_source is not None and scope.slots["step"][0] >= WARM_STEP
-    )
+    has_run_before = not is_cold(scope) and scope.linked.step_source is not None and scope.slots["step"][0] >= WARM_STEP
     for cause in known_causes():
         if cause.may_be_warmup and (found := seen(scope, cause)):
             spans = Intervals.of(pl.concat(one.spans for one in found))
@@ -81,7 +81,7 @@ def plans_of(scope: Scope) -> tuple[Intervals, Intervals]:
     return once, again
 
 
-def _slow_early_calls(scope: Scope, first_step: Intervals, is_cold: bool) -> Intervals:
+def _slow_early_calls(scope: Scope, first_step: Intervals) -> Intervals:
     """Ops that launch work and are slow on the host only at first. In a cold job, also those that run just once."""
     own_ns, ops = signs_of(scope).own_ns, scope.linked.ops
     if not scope.has_gpu or not len(slow := np.flatnonzero(own_ns > PAUSE_NS)):
@@ -95,7 +95,7 @@ def _slow_early_calls(scope: Scope, first_step: Intervals, is_cold: bool) -> Int
         & (pl.col("end") <= first_step.ends.max(initial=0))
     )
     later = pl.col("own_ns").filter(~is_early).max().over("name_id")
-    early = namesakes.filter(is_slow, is_early, (pl.col("own_ns") > _MUCH_SLOWER * later).fill_null(is_cold))
+    early = namesakes.filter(is_slow, is_early, (pl.col("own_ns") > _MUCH_SLOWER * later).fill_null(is_cold(scope)))
     early = early.filter(signs_of(scope).launch_any(early))
     return Intervals.of(early) - scope.stalled("garbage_collection")
 

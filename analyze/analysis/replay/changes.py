@@ -58,6 +58,15 @@ class HostShares(NamedTuple):
     def at(self, times: Index) -> Floats:
         return self.shares[np.maximum(self.starts.searchsorted(times, side="right") - 1, 0)]
 
+    def within(self, spans: Intervals) -> Floats:
+        """What is left of each of these."""
+        reached = np.append(0, np.cumsum(np.diff(self.starts) * self.shares[:-1]))
+        before, after = (np.interp(times - self.starts[0], self.starts - self.starts[0], reached) for times in spans)
+        left: Floats = (
+            after - before + np.maximum(spans.ends - np.maximum(spans.starts, self.starts[-1]), 0) * self.shares[-1]
+        )
+        return left
+
 
 class _Factors(NamedTuple):
     """None where a change leaves that side alone."""

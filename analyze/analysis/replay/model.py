@@ -40,6 +40,7 @@ class StepModel:
         self._cost = profiler_cost(self.host, self.graph)
         self._plain = Variants(self.graph, [], [self._cost.starts])
         self.traced_ns = scope.window.length / scope.steps
+        self._apart_ns = usual_of(scope).apart.length / scope.steps
         measured_ns = (scope.linked.header.unprofiled_step_us or 0) * 1000
         # A measurement is the median of warm steps, so it lacks what makes some traced ones much slower.
         self.outliers_ns = _outliers(scope, self.traced_ns) if measured_ns else 0
@@ -70,8 +71,10 @@ class StepModel:
             return None
         slowed = fitted.HOST_RANGE_WITH_STACKS if self.host.frames.height else fitted.HOST_RANGE
         faster, slower = (1 / slowed, 1 / fitted.OWN_HOST_RANGE), (slowed, fitted.OWN_HOST_RANGE)
-        low_ns = min(self._step(faster), self.unprofiled_ns) * (1 - fitted.DRIFT)
-        high_ns = min(self._step(slower) * (1 + fitted.DRIFT), self.traced_ns)
+        low_ns, high_ns = min(self._step(faster), self.unprofiled_ns), self._step(slower)
+        # Warm-up can be most of the trace, and its drift would swamp the range of the rest.
+        low_ns -= fitted.DRIFT * max(low_ns - self._apart_ns, 0)
+        high_ns = min(high_ns + fitted.DRIFT * max(high_ns - self._apart_ns, 0), self.traced_ns)
         return Unprofiled(low_ns, faster), Unprofiled(high_ns, slower)
 
     def needs_faster_gpu(self, step: Unprofiled) -> bool:

@@ -77,9 +77,16 @@ class StepWork:
 
     @cached_property
     def pauses(self) -> Intervals:
-        """Long stretches with no launch, for which the trace shows no reason."""
+        """Stretches with no launch, for which the trace shows no reason, and that are long without the profiler too."""
         between = (Intervals.of(joined_steps(self.scope)) & self.host_time) - calls_of(self.scope.launches)
-        return (between.longer_than(PAUSE_NS) - Intervals.of(self.scope.linked.stalls)).longer_than(PAUSE_NS)
+        found = (between.longer_than(PAUSE_NS) - Intervals.of(self.scope.linked.stalls)).longer_than(PAUSE_NS)
+        if not found.length:
+            return found
+        model = step_model(self.scope)
+        is_sampled = (found.starts >= model.host.start) & (found.ends <= model.host.end)
+        is_long = model.own_shares.within(found) > PAUSE_NS / 2
+        is_kept = np.where(is_sampled, is_long, is_long[is_sampled].any())  # the sample's steps stand for all
+        return Intervals(found.starts[is_kept], found.ends[is_kept])
 
     @cached_property
     def not_launching(self) -> Intervals:

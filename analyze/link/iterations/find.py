@@ -7,7 +7,7 @@ from analyze.link.iterations import Iterations
 from analyze.link.iterations.annotated import annotated_cores
 from analyze.link.iterations.extents import iteration_of, with_ends
 from analyze.link.iterations.inferred import inferred_cores
-from analyze.link.iterations.sizes import with_sizes
+from analyze.link.iterations.sizes import regenerates, with_sizes
 from analyze.link.iterations.slots import waits_for_requests, with_slots
 from analyze.link.steps.slots import with_orphans
 from analyze.model.intervals import Intervals
@@ -36,7 +36,9 @@ def find_iterations(host: Host, launches: pl.DataFrame, layers: pl.DataFrame, un
     cores = with_ends(cores, launched, is_denoising)
     work = launched.with_columns(iteration=iteration_of(launched["launch_start"], cores["core_start"], cores["end"]))
     cores = with_sizes(cores, work, trace.inputs, is_denoising)
-    is_serving = not is_denoising and bool(is_annotated or engine or (cores["kind"] == "decode").any())
+    is_serving = not is_denoising and bool(
+        is_annotated or engine or (cores["kind"] == "decode").any() or regenerates(cores)
+    )
     if not (is_serving or is_denoising):
         return Iterations.none(launches)  # a loop over batches, which generates nothing
 

@@ -8,12 +8,15 @@ from analyze.costs.ops import MATRIX_COSTS, costs_of
 from analyze.model.inputs import Inputs
 from analyze.model.layout import LARGEST, Layout, first_that_holds
 from analyze.model.linked import BATCH
+from analyze.model.vocabulary import MATRIX_CLASSES
 
 _SIZES = Layout(
     MATRIX_COSTS.only("rows", "sequences", "keys"), choices=(pl.Int64, "the rows of logits that a sampling op gets")
 )
 _SMALLEST_VOCABULARY = 200  # a model of bytes has 256 tokens; fewer logits are a classifier's
 _MOST_PADDING = 2  # engines capture a graph at least for every power of two
+_LIGHT = 0.5  # of the matrix time of the prompt before
+_FEWEST_ROUNDS = 3
 _part, _dur, _tokens = pl.col("part"), pl.col("dur"), pl.col("tokens")
 _ATTENDS, _IS_DENSE = pl.col("class") == "attention", _part == "dense"
 
@@ -43,6 +46,14 @@ def with_sizes(cores: pl.DataFrame, work: pl.DataFrame, inputs: pl.Series, is_de
     return cores.with_columns(padded_tokens=padded)
 
 
+def regenerates(cores: pl.DataFrame) -> bool:
+    """Whether each round appends its sampled token and runs the whole text again, as without a cache."""
+    grows = (_tokens.diff() == pl.col("requests")).fill_null(False)
+    repeats = pl.col("appends") & ~pl.col("uploads") & (_tokens.is_not_null() | ~pl.col("writes_cache"))
+    rounds = cores.filter(pl.col("samples"), pl.col("kind") == "prefill", grows | repeats).height
+    return rounds >= max(_FEWEST_ROUNDS, cores.height / 2)
+
+
 def _with_unlisted_decodes(cores: pl.DataFrame, computed: pl.Expr, logits: pl.Expr) -> pl.DataFrame:
     """Where a range counts only the prompts, the rows beyond theirs are tokens of requests that decode."""
     prompts, prompt_tokens = pl.col("prompts"), pl.col("prompt_tokens")
@@ -62,11 +73,15 @@ def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
     """A decode computes one token for each request. Only an annotation distinguishes a mixed batch from a prefill."""
     has_past = (pl.col("keys") > tokens).fill_null(False) | pl.col("samples")
     looks_like_decode = pl.col("has_decode_kernel") | (pl.col("writes_cache") & (pl.col("is_thin") | "is_replayed"))
+    # Without shapes, a loop that feeds its tokens back shows its cache by doing little work in each round.
+    is_light = pl.col("matrix_ns") < _LIGHT * pl.col("matrix_ns").cum_max()
+    is_one_of_many = is_light & (is_light.mean() > 1 / 2)  # a last, smaller batch is light too
+    follows_prompt = (is_one_of_many | (pl.col("is_thin") & pl.col("appends"))) & ~pl.col("uploads")
     return first_that_holds(
         (pl.col("has_encoder"), "prefill"),
         ((tokens == requests) & has_past, "decode"),
         (tokens > requests, "prefill"),
-        (pl.col("samples") & looks_like_decode, "decode"),
+        (pl.col("samples") & (looks_like_decode | follows_prompt), "decode"),
         (pl.col("samples"), "prefill"),
     )
 
@@ -74,7 +89,8 @@ def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
 def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
     has_own_op = ~pl.col("graph") | pl.col("has_reference")
     shows_sizes = has_own_op & (_ATTENDS | _IS_DENSE | (_part == "sampling"))
-    work = work.drop_nulls("iteration")
+    landmark = pl.when(_part == "sampling").then(True).when(pl.col("class").is_in(MATRIX_CLASSES)).then(False)
+    work = work.with_columns(follows_sampling=landmark.forward_fill().fill_null(False)).drop_nulls("iteration")
     described = work.select("op", pl.when(shows_sizes).then("inputs_id"), "part")
     work = work.hstack(_SIZES.for_rows(described, partial(_sizes, inputs)))
 
@@ -91,6 +107,9 @@ def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
         last_rows=rows.filter(_IS_DENSE & is_gemm).last(),
         replayed_rows=rows.filter(_IS_DENSE & pl.col("graph")).max(),
         row_blocks=pl.col("blocks").filter(pl.col("is_row_kernel") & pl.col("graph")).min(),
+        matrix_ns=_dur.filter(is_gemm | _ATTENDS).sum(),
+        appends=(pl.col("may_write_cache") & pl.col("follows_sampling")).any(),
+        uploads=pl.col("direction").eq_missing("host_to_device").any(),
         samples=(_part == "sampling").any(),
         has_decode_kernel=mostly(pl.col("is_decode_kernel"), _ATTENDS),
         writes_cache=(pl.col("may_write_cache") & pl.col("layer_id").is_not_null()).any(),

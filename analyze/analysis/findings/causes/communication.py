@@ -8,6 +8,7 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, IS_GEMM, total
 from analyze.analysis.findings.actions import Action, Advice, hide_communication
 from analyze.analysis.findings.finding import LOOP, ON_GPU, Found, Jobs, cause
+from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import Proof, among
 from analyze.analysis.findings.wording import since
 from analyze.analysis.metrics.exposure import exposure_of
@@ -18,6 +19,7 @@ from analyze.model import fitted
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
+from analyze.model.vocabulary import POINT_TO_POINT
 
 _IN_GROUPS: Jobs = (*LOOP, lambda scope: scope.linked.exchanges.height > 0)
 _SMALL_BYTES = 2 << 20  # below this, a collective's time is mostly latency on today's links
@@ -191,8 +193,16 @@ def last_bucket(work: StepWork) -> Found | None:
     if last.is_empty():
         return None
     advice = Advice(
-        "Leave less for the end: lower bucket_cap_mb, or under FSDP shard the first layers on their own. "
-        "Reducing in bf16 (bf16_compress_hook, or FSDP's reduce_dtype) halves what is left."
+        "Leave less for the end: [{is_sharded}shard the first layers on their own|lower {setting}]. Reducing in {half} "
+        "with [{is_sharded}reduce_dtype|{half}_compress_hook] halves what is left, if it is fp32 now, and rounds the "
+        "gradients.",
+        {
+            None: "bucket_cap_mb",
+            "trainer": "ddp_bucket_cap_mb in TrainingArguments",
+            "lightning": "bucket_cap_mb of DDPStrategy",
+            "deepspeed": "reduce_bucket_size in zero_optimization",
+        },
+        is_sharded=(last["operation"] == "reduce_scatter").any(),
     )
     action = Action("smaller_last_bucket", advice, _shortened(work, last, _UNHIDDEN), is_upper_bound=True)
     sent = None if last["bytes"].has_nulls() else total(last, "bytes") / work.scope.steps
@@ -267,14 +277,21 @@ def exposed_communication(work: StepWork) -> Found | None:
     gpu_ns = sum((gpu.exposed_comm & unclaimed).length for gpu in scope.devices)
     if not gpu_ns + host_ns:
         return None
-    waited, of_gradients = (total(_exchanges(work, are), "waited_ns") for are in (True, _may_carry_gradients(work)))
+    exchanges = _exchanges(work, True).with_columns(dur="waited_ns", is_data_parallel=_may_carry_gradients(work))
+    operation = commonest(exchanges, "operation")
+    for_gradients = scope.workload.trains and total(exchanges.filter("is_data_parallel")) >= total(exchanges) / 2
     advice = Advice(
-        "Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then [{for_gradients}"
-        "overlap more (bucket_cap_mb, FSDP prefetch), reduce in bf16, or use no_sync() on accumulation steps|start "
-        "collectives early with async_op=True, send fewer bytes, or split the model over fewer GPUs]."
-        "[{is_on_host} Use the nccl backend for GPU tensors.]",
-        for_gradients=scope.workload.trains and of_gradients >= waited / 2,
+        "Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then "
+        "[{is_on_host}use the nccl backend for GPU tensors"
+        "|{is_routing}start each exchange early, with async_op=True, beside work that does not need it, such as the "
+        "batch before"
+        "|{is_sharded}keep weights gathered if memory allows (reshard_after_forward=False), or shard within one node only"
+        "|{for_gradients}do more work for each reduction: a larger batch on each rank, or accumulation under no_sync()"
+        "|split the model over fewer GPUs, and keep those on one node's fastest links].",
         is_on_host=host_ns > gpu_ns,
+        is_routing=operation in ("all_to_all", *POINT_TO_POINT),
+        is_sharded=for_gradients and operation in ("all_gather", "reduce_scatter"),
+        for_gradients=for_gradients,
     )
     share = None if host_ns > gpu_ns else gpu_ns / sum(gpu.comm.length for gpu in scope.devices)
     evidence = {"exposed_ns": work.per_step(gpu_ns + host_ns), "exposed_share": share}

@@ -115,14 +115,18 @@ def compile_overhead(work: StepWork) -> Found | None:
     code = compiled_code(work.scope)
     if (calls := code.rows(code.is_whole_call)).is_empty():
         return None
+    has_many, can_skip = calls.height > work.scope.steps, since(work.scope, 2, 6)
+    if not (has_many or can_skip):
+        return None
     guards = code.time(code.is_kind("guards"))
     wrappers = code.time(code.is_unbroken_call | code.is_kind("graph")) - code.time(code.is_generated_code)
     wrappers -= code.time(code.is_kind("compilation")) | guards
     is_overhead = code.is_kind("guards") | code.is_unbroken_call | code.is_kind("graph") & ~code.is_generated_code
     advice = Advice(
-        "Compile one large region in place of many small ones.[ Once no new shape can come, skip most guards with "
+        "[{has_many}Compile one large region in place of many small ones.][ Once no new shape can come, skip most guards with "
         "torch.compiler.set_stance(skip_guard_eval_unsafe=True){can_skip}.]",
-        can_skip=since(work.scope, 2, 6),
+        has_many=has_many,
+        can_skip=can_skip,
     )
     # One call a step remains, however large the region.
     change = on_host(guards, 0) + on_host(wrappers, min(work.scope.steps / calls.height, 1))

@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 
 from analyze.analysis.common import IS_KERNEL, IS_OPTIMIZER, total
+from analyze.analysis.compiled_code import compiled_code
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
-from analyze.analysis.findings.places import commonest, driving_threads, host_rows
+from analyze.analysis.findings.places import commonest, driving_threads, enclosing_call, host_rows
 from analyze.analysis.findings.proofs import ON_HOST, Proof, in_host_ops, in_path
 from analyze.analysis.occasions.signs import signs_of
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
@@ -22,6 +23,7 @@ _COMPUTING_NS = 200_000  # an op that launches nothing and takes this long does 
 _BUSY_PAUSE = 0.25  # of a pause; with more in ops on the CPU, the Python between them is theirs too
 _LEAST_SHARE = 0.05  # of the step; every job does a little on the CPU
 _MANY_SILENCES = 0.12  # of the traced step; under the profiler, a busy machine alone can make a tenth
+_SCALAR_BYTES = 8  # a download of no more is of a loss, say, and not of what the host works on
 _NAMED_OPS = 3
 _IS_LONG_GAP = (pl.col("cause") == "host") & (pl.col("dur_us") > fitted.PAUSE_NS / 1000)
 _dur = pl.col("dur")
@@ -80,6 +82,7 @@ def _transfers(work: StepWork, spans: Intervals, only_round_trips: bool = False)
     launches = work.launches.drop_nulls("launch_start")
     after = as_index(launches["launch_start"]).searchsorted(spans.starts)
     uploads, downloads = (np.append(launches["direction"].eq_missing(way), False) for way in HOST_COPIES)
+    downloads &= np.append(launches["bytes"].fill_null(0) > _SCALAR_BYTES, False)
     if only_round_trips:
         after = after[uploads[after] & downloads[after - 1]]
     copies = launches[np.union1d(after[uploads[after]], after[downloads[after - 1]] - 1)]
@@ -166,7 +169,7 @@ def cpu_work(work: StepWork) -> Found | None:
 @cause(
     95,
     "[{in_op}The host is slow inside {op}|The host is busy outside torch's ops]",
-    "It launches nothing for {host_ns} a step, in {pauses:pause}, the longest {longest_ns}[, {place}]."
+    "It launches nothing for {host_ns} a step[, {where}]. The trace has {pauses:such pause}, the longest {longest_ns}."
     "[ The time is in {call}.][ The launch that follows is mostly of {next_op}.]",
     jobs=ON_GPU + OWN_CODE,
 )
@@ -176,31 +179,35 @@ def host_pause(work: StepWork) -> Found | None:
     quiet = step_model(scope).host.quiet - scope.stalled(*OWN_PACE, "profiler", "sync", "queue_full") - work.claimed
     is_much = (quiet - work.pauses).length > _MANY_SILENCES * step_model(scope).graph.sample.length
     spans = work.pauses | quiet if is_much else work.pauses
+    if spans.length and (code := compiled_code(scope)):  # its wrappers are a cause of their own
+        spans = (spans - code.time(code.is_kind("graph") | code.is_unbroken_call)).longer_than(_COMPUTING_NS)
     if not spans.length:
         return None
     rows = host_rows(scope, spans)
-    op, line = commonest(rows, "op"), commonest(rows, "line")
+    op, line = commonest(rows.with_columns(pl.when("is_aten").then("op")), "op"), commonest(rows, "line")
+    call = None if op else enclosing_call(scope, spans)
     without_copies, claim = _transfers(work, spans, only_round_trips=True)
     advice = Advice(
-        "[That time is in {op}'s own code on the host. Call it less often or on less, or see in its documentation what "
-        "it does before it launches.|{is_placed}That is Python or another library, such as NumPy, a tokenizer or a "
+        "[That time is in the code of {op} on the host. Call it less often, or on less."
+        "|{is_placed}That is Python or another library, such as NumPy, a tokenizer or a "
         "logger. Do it with tensors on the GPU, in the loader's workers or another thread, or only every N steps."
         "|{has_lines}It is spread over several lines, which the table `lines` gives. Move that work off the step."
-        "|The trace does not show what runs there. Record with `capture`, which names the line and any garbage "
-        "collection.]",
+        "|{has_stacks}It is spread over several functions, which `analyze flame` shows. Move that work off the step."
+        "|The trace does not show what runs there. Record it with `capture` and its lines on, which names the line "
+        "and any garbage collection.]",
         op=op,
-        is_placed=bool(line or (scope.linked.has_stacks and commonest(rows, "call"))),
+        is_placed=bool(line or (scope.linked.has_stacks and call)),
     )
     ending = spans.frame().with_columns(dur=pl.col("end") - pl.col("start"))
     launches = work.launches.select("op", "launch_start").drop_nulls("launch_start")
     ending = ending.join_asof(launches, left_on="end", right_on="launch_start", strategy="forward")
     evidence = {
         "host_ns": work.host_per_step(spans),
-        "pauses": work.count(ending),
+        "pauses": ending.height,
         "longest_ns": max(ending["dur"]),
         "in_op": op is not None,
         "op": op,
-        "call": None if op else commonest(rows, "call"),
+        "call": call,
         "next_op": None if op or line else commonest(ending, "op"),
     }
     proofs = [

@@ -62,6 +62,11 @@ def misaligned_gemm(work: StepWork) -> Found | None:
     return Found(work.load(slow) | {"shapes": shapes}, [in_ops(work.scope, slow)], action, slow)
 
 
+def _math_attentions(work: StepWork) -> pl.DataFrame:
+    ops = work.scope.linked.ops.select("step", "inputs_id", "is_math_attention")
+    return work.scope.in_steps(ops).filter("is_math_attention")
+
+
 def _padding(work: StepWork, inputs_id: int | None) -> Advice:
     """The largest odd dimension. It is the vocabulary if an embedding table has as many rows."""
     inputs = work.scope.linked.inputs
@@ -97,10 +102,14 @@ def unfused_attention(work: StepWork) -> Found | None:
         'Call F.scaled_dot_product_attention (attn_implementation="sdpa"), or ' + _FLEX + " for custom scores.",
         has_flex=since(scope, 2, 5),
     )
-    if scope.in_steps(scope.linked.ops.select("step", "is_math_attention"))["is_math_attention"].any():
+    if (fallbacks := _math_attentions(work)).height:
+        inputs = Inputs.at(scope.linked.inputs, fallbacks["inputs_id"][0])
         advice = Advice(
-            "scaled_dot_product_attention fell back to its math path. To see why, call it under "
-            "sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION); a mask's dtype, strides or gradient is the usual reason."
+            "scaled_dot_product_attention fell back to its math path[{is_grouped}, since no fused kernel takes fp32 with "
+            "fewer key heads than query heads. Run it in 16 bits, or repeat the keys and values for each head.|. To see "
+            "why, call it under sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION); a mask's dtype, strides or gradient is the "
+            "usual reason.]",
+            is_grouped=inputs.dtype(0) == "float" and inputs.shape(0)[-3:-2] != inputs.shape(1)[-3:-2],
         )
     precisions = matrix_launches(work, *MATRIX_CLASSES).select("launch", "op_precision")
     precise = unfused.join(precisions, on="launch", how="left")
@@ -119,7 +128,8 @@ def unfused_attention(work: StepWork) -> Found | None:
 )
 def attention_mask(work: StepWork) -> Found | None:
     masked = matrix_launches(work, "attention").filter("masked")
-    if masked.is_empty():
+    # Where other calls fall back to the math path, the mask is a bias that cannot be dropped.
+    if masked.is_empty() or _math_attentions(work).height:
         return None
     advice = Advice(
         "If the mask is causal plus right padding, drop it and pass is_causal=True. Otherwise pack the sequences for "
@@ -166,7 +176,10 @@ def elementwise_chain(work: StepWork) -> Found | None:
         )
     time_left = (fitted.FUSED_CHAIN_PASSES * _dur.max() / _dur.sum().clip(1)).over("chain").clip(0, 1)
     launches_left = fitted.FUSED_LAUNCHES * chains.height / chained.height
-    change = on_gpu(chained, time_left, launches_left) + on_host(work.leading_to(chained), launches_left)
+    # The host's time before a chain's first launch can be anything's, and that launch stays.
+    later = chained.filter(~pl.col("chain").is_first_distinct())
+    change = on_gpu(chained, time_left, launches_left)
+    change += on_host(work.leading_to(later), (fitted.FUSED_LAUNCHES - 1) * chains.height / later.height)
     evidence = work.load(chained) | {"chains": work.count(chains), "length": chained.height / chains.height}
     proof = in_ops(work.scope, work.all_launches.select("op", "inputs_id", "name", "class")[chained["launch"]])
     return Found(evidence, [proof], Action("compile", advice, change), chained)

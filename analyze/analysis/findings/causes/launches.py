@@ -11,6 +11,7 @@ from analyze.analysis.findings.patterns import expert_loops, idle, is_made_in
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import ON_HOST, in_idle, in_kernels
 from analyze.analysis.findings.wording import since
+from analyze.analysis.occasions.warmup import is_cold
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import StepWork, calls_of
 from analyze.analysis.scope import Scope, once
@@ -18,6 +19,7 @@ from analyze.known.catalogue import remedy_for
 from analyze.model import fitted
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
+from analyze.model.words import some
 
 _FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
 _IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > fitted.PAUSE_NS)
@@ -46,10 +48,21 @@ def unfused_optimizer(work: StepWork) -> Found | None:
     is_foreach = update["is_multi_tensor_kernel"].sum() > update.height / 2
     if update.is_empty():
         return None
-    name = commonest(work.stalls("optimizer"), "what")
+    ranges = work.scope.linked.ranges.filter(pl.col("kind").is_in(["optimizer_step", "optimizer"]))
+    steps = ranges.filter(kind="optimizer_step").select(
+        work.scope.linked.name().alias("name"), dur=pl.col("end") - pl.col("start")
+    )
+    name = commonest(steps, "name")
     remedy = remedy_for("unfused_optimizer", name)
     facts = {"is_named": name is not None, "is_loop": not is_foreach}
-    advice = Advice(remedy.advice, remedy.frameworks, adagrad=since(work.scope, 2, 9), **facts)
+    zeroing = Intervals.of(ranges.filter(kind="optimizer")).contains(as_index(update["launch_start"]))
+    advice = Advice(
+        remedy.advice + "[{zeroes} Most of its launches only zero gradients: call zero_grad(set_to_none=True).]",
+        remedy.frameworks,
+        adagrad=since(work.scope, 2, 9),
+        zeroes=bool(zeroing.mean() > 1 / 2),
+        **facts,
+    )
     launches_left = min(_FUSED_UPDATE_LAUNCHES * work.scope.steps / (update.height or 1), 1)
     change = on_gpu(update, fitted.FUSED_UPDATE_GPU, launches_left)
     change += on_host(work.leading_to(update), fitted.FUSED_FOREACH_HOST if is_foreach else fitted.FUSED_LOOP_HOST)
@@ -96,7 +109,9 @@ def expert_loop(work: StepWork) -> Found | None:
 )
 def launch_bound(work: StepWork) -> Found | None:
     scope, launches = work.scope, work.launches.select("launch", "launch_start", "launch_end", "graph", "dur", "phase")
-    if launches["launch_start"].is_null().all():
+    if launches["launch_start"].is_null().all() or (
+        scope.steps == 1 and is_cold(scope)
+    ):  # a first run is slow all over
         return None
     remedy, covered, is_sure = _graph_remedy(work)
     in_experts = is_made_in(loops := Intervals.of(expert_loops(scope)), work.launches)
@@ -114,15 +129,23 @@ def launch_bound(work: StepWork) -> Found | None:
     median_ns = launches.select(pl.col("dur").median()).item()
     evidence = {"idle_ns": work.per_step(total(late)), "launches": work.count(launches), "median_ns": median_ns}
     proofs = [in_idle(*reasons), ON_HOST]
-    if obstacle := _obstacle_to_graphs(work, work.launches.select("step", "inputs_id").filter(~in_experts)):
+    syncs = work.stalls("sync")
+    outside_experts = work.launches.select("step", "inputs_id").filter(~in_experts)
+    sizing_ops = None if loops.length else _sized_by_data(syncs.drop_nulls("module_id"))
+    is_cuda = job_of(scope).device == "cuda"
+    if not is_cuda or sizing_ops or shapes_vary(scope, outside_experts):
         advice = Advice(
-            obstacle + " Raise the batch size[{setting}], so that each launch does more. The saving is for twice the "
+            "[In the model, sizes depend on the data ({sizing_ops}), which rules out replaying it as a graph.|{is_cuda}"
+            "Shapes change from step to step, which rules out replaying the step as a graph.]"
+            " Raise the batch size[{setting}], so that each launch does more. The saving is for twice the "
             "batch, and as many samples as a step has now.",
             {"trainer": " (per_device_train_batch_size, in exchange for any gradient_accumulation_steps)"},
+            sizing_ops=sizing_ops,
+            is_cuda=is_cuda,
         )
         return Found(evidence, proofs, Action("larger_batch", advice, on_host(covered, 1 / 2), True, LARGE_SHARE))
 
-    has_syncs = work.stalls("sync")["module_id"].count() > 0  # a graph cannot hold one
+    has_syncs = syncs["module_id"].count() > 0 or bool(_sized_by_data(syncs))  # a graph cannot hold one
     advice = Advice(
         remedy + ", or raise the batch size so that each launch does more."
         "[{has_syncs} The syncs inside the model have to go first.]",
@@ -134,12 +157,9 @@ def launch_bound(work: StepWork) -> Found | None:
     return Found(evidence, proofs, action, late)
 
 
-def _obstacle_to_graphs(work: StepWork, launches: pl.DataFrame) -> str | None:
-    if job_of(work.scope).device != "cuda":
-        return "The host's time is about the same for any batch."
-    if shapes_vary(work.scope, launches):
-        return "Shapes change from step to step, which rules out replaying the step as a graph."
-    return None
+def _sized_by_data(syncs: pl.DataFrame) -> str | None:
+    """The ops among these that wait for the size of their result."""
+    return some([op for op in sorted(syncs["op"].drop_nulls().unique()) if remedy_for("sync", op).sizes_vary]) or None
 
 
 def _graph_remedy(work: StepWork) -> tuple[str, Intervals, bool]:

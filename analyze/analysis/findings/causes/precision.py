@@ -7,6 +7,8 @@ from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import Found, cause
 from analyze.analysis.findings.job import Job, job_of
 from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matrix_launches
+from analyze.analysis.findings.patterns import is_made_in, unfused_attentions
+from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
@@ -78,14 +80,24 @@ def no_tensor_cores(work: StepWork) -> Found | None:
         return None
     known = matrix.select(PRECISION).drop_nulls().to_series()
     is_mixed = (~known.is_in(["fp32", "tf32", "fp64"])).sum() > _MIXED * len(known)
+    if is_mixed and (attentions := unfused_attentions(work.scope)).length:  # torch's math path computes in fp32
+        dense, plain = (launches.filter(~is_made_in(attentions, launches)) for launches in (dense, plain))
+        if plain.is_empty():
+            return None
+    may_have_tf32 = job.has_tf32 is True or (job.has_tf32 is None and job.device == "cuda" and not job.is_amd)
+    uses_tf32 = (
+        work.scope.linked.header.settings.matmul_tf32 or matrix.filter(_class == "gemm", PRECISION == "tf32").height
+    )
     advice = _advice(
         work,
-        "[{is_mixed}The rest of the model is in 16 bits already. Cast these operands to torch.{dtype} too, unless they "
+        "[{is_attention}The rest of the model is in 16 bits already. Batched products in fp32 are mostly attention on its "
+        "math path: if so, have a fused kernel chosen, by a simpler mask or none|{is_mixed}The rest of the model is in 16 bits already. Cast these operands to torch.{dtype} too, unless they "
         "need the digits|{setting}]. That changes the precision.[{may_have_tf32} To keep fp32's range and storage, "
         'torch.set_float32_matmul_precision("high") gives most of the gain through TF32.]',
         faster,
         is_mixed=is_mixed,
-        may_have_tf32=job.has_tf32 is True or (job.has_tf32 is None and job.device == "cuda" and not job.is_amd),
+        is_attention=is_mixed and commonest(plain, "purpose") == "batched_gemm",
+        may_have_tf32=may_have_tf32 and not uses_tf32,
     )
     # Autocast covers TF32 work too, as convolutions are by default. For a stray fp32 kernel, no one would turn it on.
     covered = ("fp32", "tf32") if total(plain) > _WIDESPREAD * total(matrix) and not is_mixed else ("fp32",)

@@ -4,7 +4,8 @@ import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM, ratio, total
 from analyze.analysis.findings.actions import Action, Advice, Settings, hide_communication
-from analyze.analysis.findings.finding import ON_GPU, SERVER, Found, cause
+from analyze.analysis.findings.finding import ON_GPU, OWN_CODE, SERVER, Found, cause
+from analyze.analysis.findings.patterns import is_uncached
 from analyze.analysis.findings.proofs import Proof, among, in_iterations
 from analyze.analysis.metrics.exposure import exposure_of
 from analyze.analysis.metrics.utilization import utilization
@@ -13,6 +14,7 @@ from analyze.analysis.replay.work import StepWork
 from analyze.analysis.scope import Scope
 from analyze.analysis.serving.limits import has_many_rows, part_costs, ridge_rows
 from analyze.analysis.serving.tables import iterations_with_stalls
+from analyze.model.fitted import WITH_KV_CACHE
 from analyze.model.intervals import Intervals
 
 _HALF_THE_BYTES = 0.5  # 8-bit weights in place of 16-bit ones
@@ -32,6 +34,36 @@ _BATCH_CAP: Settings = {
 def _reads_weights(scope: Scope) -> pl.Expr:
     has_few_rows = ~has_many_rows(scope, utilization(scope)).fill_null(~pl.col("is_thin_kernel"))
     return IS_GEMM & pl.col("part").is_in(["dense", "experts"]) & has_few_rows
+
+
+@cause(
+    9,
+    "Generation runs without a KV cache",
+    "Each of {iterations:iteration} samples a token and then runs the whole text again[, {tokens:token} in the last]. "
+    "All but the first take {gpu_ns} on the GPU.[{is_inferred} Without shapes, that is inferred from its kernels.]",
+    jobs=ON_GPU + SERVER + OWN_CODE,
+)
+def no_kv_cache(work: StepWork) -> Found | None:
+    scope, iterations = work.scope, work.scope.iterations
+    if not is_uncached(scope):
+        return None
+    again = work.launches.join(iterations[1:], on="iteration", how="semi").filter(pl.col("part") != "sampling")
+    advice = Advice(
+        "Keep each layer's keys and values, and feed only the new token. In transformers, pass use_cache=True to "
+        "generate, and turn gradient checkpointing off, which disables it."
+    )
+    # Below the ridge, fewer rows no longer make a GEMM faster.
+    rows = pl.max_horizontal(scope.of_iteration("requests"), pl.when(IS_GEMM).then(ridge_rows(utilization(scope))))
+    left = (rows / scope.of_iteration("tokens")).fill_null(WITH_KV_CACHE).clip(0, 1)
+    tokens = iterations["tokens"][-1]
+    evidence = {
+        "iterations": iterations.height,
+        "tokens": tokens,
+        "gpu_ns": total(again),
+        "is_inferred": tokens is None,
+    }
+    action = Action("kv_cache", advice, beyond_fixed_cost(again, left))
+    return Found(evidence, [in_iterations(iterations, "tokens", "wall_us")], action)
 
 
 @cause(

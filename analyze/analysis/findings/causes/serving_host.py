@@ -5,7 +5,7 @@ import polars as pl
 from analyze.analysis.common import total
 from analyze.analysis.findings.actions import Action, Advice, Settings, cuda_graphs, remove_syncs
 from analyze.analysis.findings.finding import ON_GPU, SERVER, Found, cause
-from analyze.analysis.findings.patterns import avoidable_syncs
+from analyze.analysis.findings.patterns import avoidable_syncs, is_uncached
 from analyze.analysis.findings.proofs import in_iterations, in_syncs
 from analyze.analysis.findings.wording import Values
 from analyze.analysis.replay.changes import Change, on_host, without_waits
@@ -86,7 +86,7 @@ def launch_bound(work: StepWork) -> Found | None:
 @cause(20, "Short prefills wait for their launches", _EAGER, jobs=ON_GPU + SERVER)
 def eager_prefill(work: StepWork) -> Found | None:
     prefills = work.scope.iterations.filter(_kind.is_in(["prefill", "mixed"]))
-    if (eager := _eager(work, prefills)).is_empty():
+    if is_uncached(work.scope) or (eager := _eager(work, prefills)).is_empty():
         return None
     advice = Advice(
         "Put more prompts in one iteration, or replay the layers as graphs for a few padded lengths.[ {setting}]",

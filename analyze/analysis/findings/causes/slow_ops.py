@@ -8,6 +8,7 @@ from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cau
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels, in_ops
 from analyze.analysis.metrics.limits import launch_limits
+from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import on_gpu
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.work import StepWork
@@ -74,6 +75,7 @@ def slow_op(work: StepWork) -> Found | None:
         remedy.advice,
         remedy.frameworks,
         is_convolution=work_class == "convolution",
+        is_attention=work_class == "attention",
         is_matrix=work_class == "gemm",
         is_generated=slow["is_triton_kernel"].all(),
     )
@@ -87,6 +89,7 @@ def slow_op(work: StepWork) -> Found | None:
     "[{is_line}One line|{what}] takes much of the step to move data",
     "It takes {gpu_ns} a step, {gpu_share} of GPU time[{is_line}, {place}|, {where}][, with inputs such as {shapes}]."
     "[ That is about {moved_gb} at {moved_gbps}, so only fewer bytes make it faster; the saving is for half of them."
+    "|{is_known} Its tensors are large, so only fewer bytes make it much faster; the saving is for half of them."
     "|{has_shapes} The trace does not show how much it moves.| Without shapes, its limit is unknown.]",
     jobs=ON_GPU + LOOP,
 )
@@ -110,9 +113,12 @@ def heavy_op(work: StepWork) -> Found | None:
         is_known=is_known,
     )
     change = on_gpu(heavy, _HALF) if is_known else None
-    moved = float(heavy["moved"].round().sum()) if is_known else None
+    moved: float | None = float(heavy["moved"].round().sum())
+    hardware = utilization(work.scope).hardware
+    if not (is_known and hardware and moved and moved <= hardware.gbps * total(heavy)):
+        moved = None  # as with an expanded input, whose shape overstates its bytes
     evidence = {"what": what, "is_line": what in heavy["line"], "moved_gb": ratio(moved, work.scope.device_steps * 1e9)}
-    evidence |= {"moved_gbps": ratio(moved, total(heavy))} | _described(work, heavy)
+    evidence |= {"moved_gbps": ratio(moved, total(heavy)), "is_known": is_known} | _described(work, heavy)
     action = Action("move_less", advice, change, is_upper_bound=True, least_share=_LEAST_SHARE)
     return Found(evidence, [in_ops(work.scope, heavy)], action, heavy)
 
