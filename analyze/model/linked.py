@@ -73,7 +73,7 @@ OPS = Layout(
     _NESTED,
     trace.OPS.only("inputs_id", "collective_id", "compiled_id"),
     named.OP_TRAITS.only("is_aten", "is_view", "is_detach", "is_sparse", "is_math_attention"),
-    named.OP_TRAITS.only("is_gpu_only", "is_cpu_only"),
+    named.OP_TRAITS.only("is_gpu_only", "is_cpu_only", "stores_gradient"),
     _PLACE,
     Layout(**{"class": (named.CLASS, "only in a trace with no GPU work, where ops stand in for kernels")}),
     node_id=(ID, "the backward node that it is in or is, in `ops`"),

@@ -89,8 +89,7 @@ def _kind(requests: pl.Expr, tokens: pl.Expr) -> pl.Expr:
 def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
     has_own_op = ~pl.col("graph") | pl.col("has_reference")
     shows_sizes = has_own_op & (_ATTENDS | _IS_DENSE | (_part == "sampling"))
-    landmark = pl.when(_part == "sampling").then(True).when(pl.col("class").is_in(MATRIX_CLASSES)).then(False)
-    work = work.with_columns(follows_sampling=landmark.forward_fill().fill_null(False)).drop_nulls("iteration")
+    between, work = _between_iterations(work), work.drop_nulls("iteration")
     described = work.select("op", pl.when(shows_sizes).then("inputs_id"), "part")
     work = work.hstack(_SIZES.for_rows(described, partial(_sizes, inputs)))
 
@@ -108,14 +107,24 @@ def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
         replayed_rows=rows.filter(_IS_DENSE & pl.col("graph")).max(),
         row_blocks=pl.col("blocks").filter(pl.col("is_row_kernel") & pl.col("graph")).min(),
         matrix_ns=_dur.filter(is_gemm | _ATTENDS).sum(),
-        appends=(pl.col("may_write_cache") & pl.col("follows_sampling")).any(),
-        uploads=pl.col("direction").eq_missing("host_to_device").any(),
+        **{name: pl.col("iteration").first().is_in(found.implode()) for name, found in between.items()},
         samples=(_part == "sampling").any(),
         has_decode_kernel=mostly(pl.col("is_decode_kernel"), _ATTENDS),
         writes_cache=(pl.col("may_write_cache") & pl.col("layer_id").is_not_null()).any(),
         is_thin=mostly(pl.col("is_thin_kernel"), is_gemm),
         is_replayed=mostly(pl.col("graph"), is_gemm),
     )
+
+
+def _between_iterations(work: pl.DataFrame) -> dict[str, pl.Series]:
+    """The iterations whose sampled token is added to a tensor (`appends`), and those that begin with `uploads`."""
+    iteration = pl.col("iteration")
+    landmark = pl.when(_part == "sampling").then(True).when(pl.col("class").is_in(MATRIX_CLASSES)).then(False)
+    found = {
+        "appends": iteration.forward_fill().filter(pl.col("may_write_cache") & landmark.forward_fill()),
+        "uploads": iteration.backward_fill().filter(pl.col("direction").eq_missing("host_to_device")),
+    }
+    return {name: work.select(chosen.drop_nulls()).to_series() for name, chosen in found.items()}
 
 
 def _sizes(inputs: pl.Series, op: str | None, inputs_id: int | None, part: str) -> tuple[object, ...]:

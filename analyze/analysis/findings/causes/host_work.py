@@ -24,6 +24,7 @@ _BUSY_PAUSE = 0.25  # of a pause; with more in ops on the CPU, the Python betwee
 _LEAST_SHARE = 0.05  # of the step; every job does a little on the CPU
 _MANY_SILENCES = 0.12  # of the traced step; under the profiler, a busy machine alone can make a tenth
 _SCALAR_BYTES = 8  # a download of no more is of a loss, say, and not of what the host works on
+_MANY_NODES = 20
 _NAMED_OPS = 3
 _IS_LONG_GAP = (pl.col("cause") == "host") & (pl.col("dur_us") > fitted.PAUSE_NS / 1000)
 _dur = pl.col("dur")
@@ -166,6 +167,16 @@ def cpu_work(work: StepWork) -> Found | None:
     return Found(evidence, [in_host_ops(scope, ops), ON_HOST], action, host_rows(scope, Intervals.of(ops)), claim)
 
 
+def _without_autograd(work: StepWork, spans: Intervals) -> Intervals:
+    """Hundreds of backward nodes that launch nothing, as those that store gradients, are the cost of launching."""
+    if not spans.length:
+        return spans
+    is_node = work.scope.linked.ops.select(pl.col("node_id").eq_missing(pl.col("op_id"))).to_series().to_numpy()
+    begun = np.sort(work.scope.ops.start[is_node])
+    is_kept = begun.searchsorted(spans.ends) - begun.searchsorted(spans.starts) < _MANY_NODES
+    return Intervals(spans.starts[is_kept], spans.ends[is_kept])
+
+
 @cause(
     95,
     "[{in_op}The host is slow inside {op}|The host is busy outside torch's ops]",
@@ -181,7 +192,7 @@ def host_pause(work: StepWork) -> Found | None:
     spans = work.pauses | quiet if is_much else work.pauses
     if spans.length and (code := compiled_code(scope)):  # its wrappers are a cause of their own
         spans = (spans - code.time(code.is_kind("graph") | code.is_unbroken_call)).longer_than(_COMPUTING_NS)
-    if not spans.length:
+    if not (spans := _without_autograd(work, spans)).length:
         return None
     rows = host_rows(scope, spans)
     op, line = commonest(rows.with_columns(pl.when("is_aten").then("op")), "op"), commonest(rows, "line")

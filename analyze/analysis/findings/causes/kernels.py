@@ -19,6 +19,7 @@ from analyze.model import fitted
 from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
+from analyze.model.layout import look_up
 from analyze.model.vocabulary import MATRIX_CLASSES, MODEL_PHASES
 
 # A GEMM with odd dimensions counts as slowed by them only if nothing else explains its time.
@@ -147,10 +148,14 @@ def attention_mask(work: StepWork) -> Found | None:
     jobs=ON_GPU + OWN_CODE,
 )
 def elementwise_chain(work: StepWork) -> Found | None:
+    ops = work.scope.linked.ops
     fusable = (
         _class.is_in(["elementwise", "memory", "reduction"])
         & ~pl.col("is_compiled")  # what a graph break leaves eager is a cause of its own
         & ~pl.col("is_multi_tensor_kernel")
+        & ~pl.lit(ops["stores_gradient"])
+        .gather(look_up(ops["node_id"], "op_id"))
+        .fill_null(False)  # no graph has those
         & (pl.col("phase").is_in(MODEL_PHASES) | pl.col("phase").is_null())
     )
     chained = (

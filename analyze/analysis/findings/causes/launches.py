@@ -22,6 +22,7 @@ from analyze.model.intervals import Intervals
 from analyze.model.words import some
 
 _FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
+_MANY_SIZINGS = 16  # in a step; a few boolean masks can be rewritten, but a detector is built on them
 _IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > fitted.PAUSE_NS)
 
 
@@ -131,11 +132,11 @@ def launch_bound(work: StepWork) -> Found | None:
     proofs = [in_idle(*reasons), ON_HOST]
     syncs = work.stalls("sync")
     outside_experts = work.launches.select("step", "inputs_id").filter(~in_experts)
-    sizing_ops = None if loops.length else _sized_by_data(syncs.drop_nulls("module_id"))
+    sizing_ops = None if loops.length else _sized_by_data(syncs, work.scope.steps)
     is_cuda = job_of(scope).device == "cuda"
     if not is_cuda or sizing_ops or shapes_vary(scope, outside_experts):
         advice = Advice(
-            "[In the model, sizes depend on the data ({sizing_ops}), which rules out replaying it as a graph.|{is_cuda}"
+            "[Many sizes depend on the data ({sizing_ops}), which rules out replaying the step as a graph.|{is_cuda}"
             "Shapes change from step to step, which rules out replaying the step as a graph.]"
             " Raise the batch size[{setting}], so that each launch does more. The saving is for twice the "
             "batch, and as many samples as a step has now.",
@@ -145,7 +146,7 @@ def launch_bound(work: StepWork) -> Found | None:
         )
         return Found(evidence, proofs, Action("larger_batch", advice, on_host(covered, 1 / 2), True, LARGE_SHARE))
 
-    has_syncs = syncs["module_id"].count() > 0 or bool(_sized_by_data(syncs))  # a graph cannot hold one
+    has_syncs = syncs["module_id"].count() > 0 or bool(_sized_by_data(syncs, 0))  # a graph cannot hold one
     advice = Advice(
         remedy + ", or raise the batch size so that each launch does more."
         "[{has_syncs} The syncs inside the model have to go first.]",
@@ -157,9 +158,10 @@ def launch_bound(work: StepWork) -> Found | None:
     return Found(evidence, proofs, action, late)
 
 
-def _sized_by_data(syncs: pl.DataFrame) -> str | None:
-    """The ops among these that wait for the size of their result."""
-    return some([op for op in sorted(syncs["op"].drop_nulls().unique()) if remedy_for("sync", op).sizes_vary]) or None
+def _sized_by_data(syncs: pl.DataFrame, steps: int) -> str | None:
+    """The ops among these that wait for the size of their result, if they are many for so many steps."""
+    ops = [op for op in sorted(syncs["op"].drop_nulls().unique()) if remedy_for("sync", op).sizes_vary]
+    return some(ops) if syncs["op"].is_in(ops).sum() > _MANY_SIZINGS * steps else None
 
 
 def _graph_remedy(work: StepWork) -> tuple[str, Intervals, bool]:
