@@ -98,7 +98,7 @@ def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
 
     is_gemm = (pl.col("class") == "gemm") & ~pl.col("is_helper_kernel")
     rows = pl.col("rows")
-    return work.group_by("iteration").agg(
+    signs = work.group_by("iteration").agg(
         pl.col("sequences", "keys").filter(_ATTENDS).drop_nulls().first(),
         pl.col("choices").drop_nulls().last(),
         queries=rows.filter(_ATTENDS).drop_nulls().first(),
@@ -107,13 +107,13 @@ def _signs(work: pl.DataFrame, inputs: pl.Series) -> pl.DataFrame:
         replayed_rows=rows.filter(_IS_DENSE & pl.col("graph")).max(),
         row_blocks=pl.col("blocks").filter(pl.col("is_row_kernel") & pl.col("graph")).min(),
         matrix_ns=_dur.filter(is_gemm | _ATTENDS).sum(),
-        **{name: pl.col("iteration").first().is_in(found.implode()) for name, found in between.items()},
         samples=(_part == "sampling").any(),
         has_decode_kernel=mostly(pl.col("is_decode_kernel"), _ATTENDS),
         writes_cache=(pl.col("may_write_cache") & pl.col("layer_id").is_not_null()).any(),
         is_thin=mostly(pl.col("is_thin_kernel"), is_gemm),
         is_replayed=mostly(pl.col("graph"), is_gemm),
     )
+    return signs.with_columns(**{name: pl.col("iteration").is_in(found.implode()) for name, found in between.items()})
 
 
 def _between_iterations(work: pl.DataFrame) -> dict[str, pl.Series]:
