@@ -29,6 +29,7 @@ from .settings import DEFAULT_START, DEFAULT_STEPS, Settings
 @click.option("--modules/--no-modules", default=None, help="Add module ranges. Default: on.")
 @click.option("--graphs/--no-graphs", default=None, help="Record the captures of CUDA graphs. Default: on.")
 @click.option("--syncs/--no-syncs", default=None, help="Record what each stream waits for. Default: on.")
+@click.option("--lines/--no-lines", default=None, help="Record which line of your code runs. Default: on.")
 @click.option("--label", help="A name for the run and its file.")
 @click.option("--size", type=float, help="The run's size, for `analyze scaling`.")
 @click.option("--tokens-per-step", type=float, help="Tokens that one rank takes in a step.")

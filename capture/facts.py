@@ -45,6 +45,7 @@ def run_facts(settings: Settings, rank: int | None, world_size: int | None) -> d
             "stacks": bool(settings.stacks),
             "modules": bool(settings.modules) and settings.model is not None,
             "graphs": bool(settings.graphs),
+            "lines": bool(settings.lines),
         },
         "user": _as_json(settings.metadata),
     }

@@ -15,6 +15,8 @@ from .settings import Settings
 
 SUFFIX = ".pt.trace.json.gz"
 _BLOCK_BYTES = 1 << 20
+_EVENTS_PER_WRITE = 8192  # about a block
+_EVENT_LIST = re.compile(rb'"traceEvents": *\[')
 # Kineto's header names the machine and the temporary file.
 _PRIVATE_VALUES = re.compile(rb'("(?:host_name|traceName)": *)"[^"\n]*"')
 
@@ -57,15 +59,17 @@ def write_trace(
     export: Callable[[str], object],
     facts_of: Callable[[Path], Mapping[str, Any]],
     renames: Mapping[str, str],
+    events_for: Callable[[Path], Iterable[str]] = lambda _exported: (),
 ) -> Path | None:
-    """Write what `export` gives, with its facts added and ranges renamed. Returns where an earlier trace went."""
+    """Write what `export` gives, with facts and events added and ranges renamed. Returns where an earlier one went."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".capture-", dir=path.parent) as scratch:
         exported, packed = export_into(Path(scratch), export), Path(scratch, "packed")
         with exported.open("rb") as source:
             while source.read(1) not in (b"{", b""):
                 pass
-            _pack(packed, facts_of(exported), (_edit(block, path.name, renames) for block in _blocks(source)))
+            blocks = (_edit(block, path.name, renames) for block in _blocks(source))
+            _pack(packed, facts_of(exported), _with_events(blocks, events_for(exported)))
         previous = set_aside(path)
         packed.replace(path)
     return previous
@@ -106,6 +110,20 @@ def _edit(block: bytes, file_name: str, renames: Mapping[str, str]) -> bytes:
     return _PRIVATE_VALUES.sub(
         lambda match: match[1] + json.dumps(file_name if b"traceName" in match[1] else "").encode(), block
     )
+
+
+def _with_events(blocks: Iterator[bytes], events: Iterable[str]) -> Iterator[bytes]:
+    """They go before the profiler's own, of which there always are some."""
+    for block in blocks:
+        if found := _EVENT_LIST.search(block):
+            yield block[: found.end()]
+            unwritten = iter(events)
+            while batch := list(itertools.islice(unwritten, _EVENTS_PER_WRITE)):
+                yield "".join(f"\n{event}," for event in batch).encode()
+            yield block[found.end() :]
+            break
+        yield block
+    yield from blocks
 
 
 def _pack(path: Path, facts: Mapping[str, Any], rest: Iterable[bytes]) -> None:

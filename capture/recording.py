@@ -10,8 +10,12 @@ from torch.profiler import record_function
 
 from .devices import gpus_in_use, synchronize
 from .dynamo import compilations
+from .failures import contained
 from .files import write_trace
 from .history import History
+from .interpreter import InterpreterWatch
+from .job_settings import SettingsWatch
+from .library_calls import CALLS_COST, call_ranges
 from .memory import MemoryWatch
 from .profiler import Profiler
 from .ranges import end_open_ranges
@@ -34,6 +38,8 @@ class Recording:
         self._history, self._settings = history, settings
         with ExitStack() as hooks:
             hooks.enter_context(history.module_ranges(settings.model))
+            with contained(CALLS_COST):
+                hooks.enter_context(call_ranges())
             self._profiler = Profiler(
                 cuda=cuda,
                 syncs=settings.syncs,
@@ -42,6 +48,8 @@ class Recording:
                 with_stack=settings.stacks,
             )
             self._hooks = hooks.pop_all()
+        self._job_settings = SettingsWatch()
+        self._interpreter = InterpreterWatch(lines=settings.lines)
 
     def start(self) -> None:
         synchronize()  # or the warm-up's last kernels would show up without their launches
@@ -50,24 +58,29 @@ class Recording:
         _leave_margin()
         self._profiler.start()
         self._hooks.enter_context(self._history.marking())
+        self._hooks.enter_context(self._job_settings.watching())
         self.started = True
         _leave_margin()
+        self._interpreter.start()  # last here and first in `stop`, to leave out the collections that capture causes
 
     def begin_step(self, number: int) -> None:
         self._open_step = f"ProfilerStep#{number}"
         self._step_range.enter_context(record_function(self._open_step))
 
     def end_step(self) -> None:
+        self._job_settings.look()
         self._step_range.close()
         self._open_step = None
         self.finished_steps += 1
 
     def stop(self, *, when_gpu_is_done: Callable[[], None] = lambda: None) -> None:
         try:
+            self._interpreter.stop()
             self._hooks.close()
             end_open_ranges()
             self._step_range.close()
             if self.started:
+                self._job_settings.look()
                 synchronize()
                 when_gpu_is_done()
                 _leave_margin()
@@ -88,8 +101,14 @@ class Recording:
         # A step that never ended is empty or partial, and would spoil every figure per step.
         renames = {self._open_step: UNFINISHED_STEP} if self._open_step else {}
         facts["options"]["syncs"] = self._profiler.syncs.config is not None
-        facts, export = facts | self._history.facts(), self._profiler.torch.export_chrome_trace
-        return write_trace(path, export, lambda exported: facts | self._memory.facts(exported), renames)
+        facts = facts | self._history.facts() | self._job_settings.facts() | self._interpreter.facts()
+        return write_trace(
+            path,
+            self._profiler.torch.export_chrome_trace,
+            lambda exported: facts | self._memory.facts(exported),
+            renames,
+            self._interpreter.events,
+        )
 
 
 def _leave_margin() -> None:

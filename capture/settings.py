@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     modules: bool | Categorize
     graphs: bool
     syncs: bool
+    lines: bool
     label: str | None
     size: float | None
     tokens_per_step: float | None
@@ -68,6 +69,7 @@ class Settings:
     modules: bool | Categorize = field(default_factory=lambda: _switch("modules", True))
     graphs: bool = field(default_factory=lambda: _switch("graphs", True))
     syncs: bool = field(default_factory=lambda: _switch("syncs", True))
+    lines: bool = field(default_factory=lambda: _switch("lines", True))
     model: nn.Module | None = None
     label: str | None = None
     size: float | None = None

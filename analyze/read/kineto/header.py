@@ -69,7 +69,7 @@ def header_of(keys: dict[str, Any]) -> Header:
         settings=_job_settings(as_object(facts.get("settings"))),
         notes={
             f"{group}.{key}": value if isinstance(value, str) else orjson.dumps(value).decode()
-            for group in ("options", "settings", "allocator", "user")
+            for group in ("options", "lines", "settings", "allocator", "user")
             for key, value in as_object(facts.get(group)).items()
             if group != "settings" or value not in (None, [])
         },

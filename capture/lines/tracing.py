@@ -1,0 +1,93 @@
+"""Hearing of lines through `sys.settrace`, for Python 3.10 and 3.11. It reaches only the thread that opens it."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from .log import Log
+from .sites import Sites
+
+TraceFunction = Callable[[FrameType, str, Any], Any]
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Tracer:
+    """`new_log` makes the calling thread's log. `fail` is given any error in a callback."""
+
+    def __init__(
+        self, sites: Sites, new_log: Callable[[Callable[[set[int]], None]], Log], fail: Callable[[Exception], None]
+    ) -> None:
+        self._sites, self._fail = sites, fail
+        self._log = new_log(lambda _causes: None)
+        self._is_open = False
+        self._on_call, self._on_event = self._callbacks()
+
+    @property
+    def is_on(self) -> bool:
+        """A debugger or coverage that starts later takes the thread over, and nothing tells us."""
+        return sys.gettrace() is self._on_call
+
+    def open(self) -> str | None:
+        """What stands in the way, if anything."""
+        if sys.gettrace() is not None:
+            return "a debugger or coverage is tracing, and before Python 3.12 only one can"
+        self._is_open = True
+        for frame in _running_frames():
+            if self._sites.base_of(frame):
+                frame.f_trace = self._on_event
+        sys.settrace(self._on_call)
+        return None
+
+    def close(self) -> None:
+        self._is_open = False
+        if self.is_on:
+            sys.settrace(None)
+        for frame in _running_frames():
+            if frame.f_trace is self._on_event:
+                frame.f_trace = None
+
+    def log(self) -> Log:
+        return self._log
+
+    def _callbacks(self) -> tuple[TraceFunction, TraceFunction]:
+        """Closures, as they run for every call and line, and a method would cost more."""
+        sites, log, paths, bases = self._sites, self._log, self._sites.paths, self._sites.bases
+
+        def on_call(frame: FrameType, _event: str, _argument: object) -> TraceFunction | None:
+            if paths.get(frame.f_code.co_filename, "") is None:
+                return None
+            try:
+                if not self._is_open:  # another thread has closed it
+                    sys.settrace(None)
+                elif (base := sites.base_of(frame)) and base not in log.muted:
+                    if frame.f_code.co_flags & _RESUMABLE:  # it may go on in the middle of a line
+                        log.note(base, sites.innermost(frame))
+                    return on_event
+            except Exception as error:
+                self._fail(error)
+            return None
+
+        def on_event(frame: FrameType, event: str, _argument: object) -> None:
+            try:
+                if event == "line":
+                    site = bases[id(frame.f_code)] + frame.f_lineno
+                    if site not in log.muted and self._is_open:
+                        log.note(site, site)
+                elif event == "return":
+                    frame.f_trace = None  # a generator's frame lives on
+                    base = bases[id(frame.f_code)]
+                    if base not in log.muted and self._is_open:
+                        log.note(base, sites.innermost(frame.f_back))
+            except Exception as error:
+                self._fail(error)
+
+        return on_call, on_event
+
+
+def _running_frames() -> list[FrameType]:
+    frames = [sys._getframe(1)]
+    while caller := frames[-1].f_back:
+        frames.append(caller)
+    return frames[1:]
