@@ -1,11 +1,13 @@
 """How much each of capture's options lengthens a step, on a GPU.
 
-    python benchmarks/capture_overhead.py [graphs | syncs]
+    python benchmarks/capture_overhead.py [graphs | syncs | lines]
 
 The model is the examples' GPT with 12 layers of width 768. A large batch keeps the GPU busy; with a small one the
 host is the limit. Each setting is run in turn, several times over, and the table gives the medians.
 With `graphs`, it measures what recording a CUDA graph's capture does to the replays before the window.
 With `syncs`, it measures what recording waits does to those steps, and to steps that consist of waits.
+With `lines`, it measures what recording the user's lines does to a host-bound step and to loops of plain Python. That
+also runs without a GPU, on a model so narrow that its ops take next to no time.
 """
 
 import contextlib
@@ -35,14 +37,18 @@ SETTINGS = {
     "and memory (default)": {},
     "default and stacks": {"stacks": True},
 }
-VOCABULARY = 32768
+VOCABULARY, CPU_VOCABULARY = 32768, 64
 START, STEPS, ROUNDS = 3, 5, 5
+LINE_ROUNDS = 30  # the effect is smaller than the spread between windows
+LOOP_TURNS = 200_000
 WAITS = 256  # in a step of `syncs`
 LONG_KERNEL_CYCLES = 200_000  # about 100 µs, so that the host stays ahead
 
 
-def make_step(model: GPT, optimizer: torch.optim.Optimizer, rows: int, length: int) -> Callable[[], None]:
-    tokens = torch.randint(VOCABULARY, (rows, length + 1), device=DEVICE)
+def make_step(
+    model: GPT, optimizer: torch.optim.Optimizer, rows: int, length: int, vocabulary: int = VOCABULARY
+) -> Callable[[], None]:
+    tokens = torch.randint(vocabulary, (rows, length + 1), device=DEVICE)
 
     def step() -> None:
         next_token_loss(model, tokens).backward()
@@ -133,7 +139,65 @@ def measure_syncs(steps: dict[str, Callable[[], None]]) -> None:
             print(f"  syncs={syncs!s:6}{statistics.median(samples):7.2f} ms ({min(samples):.2f} to {max(samples):.2f})")
 
 
+def plain_loop() -> int:
+    total = 0
+    for number in range(LOOP_TURNS):
+        total += number % 7
+    return total
+
+
+def loop_of_calls() -> int:
+    def remainder(number: int) -> int:
+        return number % 7
+
+    total = 0
+    for number in range(LOOP_TURNS):
+        total += remainder(number)
+    return total
+
+
+def measure_lines() -> None:
+    def traced_ms(step: Callable[[], object], **options: object) -> float:
+        """The quickest traced step, as other work on the machine only ever adds time."""
+        times = []
+
+        def timed() -> None:
+            began = time.perf_counter()
+            step()
+            times.append(time.perf_counter() - began)
+
+        with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
+            capture.trace(timed, out, warmup=2, calls=3, **options)
+        return min(times[2:]) * 1e3
+
+    on_gpu = torch.cuda.is_available()
+    if on_gpu:
+        model = GPT(layers=12, width=768, vocabulary=VOCABULARY, length=1024).to(DEVICE)
+    else:
+        torch.set_num_threads(1)
+        model = GPT(layers=12, width=64, vocabulary=CPU_VOCABULARY, length=8)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    batch = (*BATCHES["host-bound"], VOCABULARY) if on_gpu else (1, 8, CPU_VOCABULARY)
+    steps = {
+        "host-bound": make_step(model, optimizer, *batch),
+        "plain loop": plain_loop,
+        "loop of calls": loop_of_calls,
+    }
+    print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}, torch {torch.__version__}, Python {sys.version[:7]}")
+    for name, step in steps.items():
+        pairs = []
+        for turn in range(LINE_ROUNDS):
+            order = (False, True) if turn % 2 else (True, False)
+            pairs.append({lines: traced_ms(step, model=model, lines=lines) for lines in order})
+        low, middle, high = statistics.quantiles(pair[True] / pair[False] - 1 for pair in pairs)
+        without = statistics.median(pair[False] for pair in pairs)
+        print(f"  {name:14}{without:7.2f} ms without lines, {middle:+.1%} with (quartiles {low:+.1%}, {high:+.1%})")
+
+
 def main() -> None:
+    if sys.argv[1:] == ["lines"]:
+        measure_lines()
+        return
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU, and torch sees none")
     of_graphs = sys.argv[1:] == ["graphs"]

@@ -27,7 +27,7 @@ class Tracer:
     @property
     def is_on(self) -> bool:
         """A debugger or coverage that starts later takes the thread over, and nothing tells us."""
-        return sys.gettrace() is self._on_call
+        return self._is_open and sys.gettrace() is self._on_call
 
     def open(self) -> str | None:
         """What stands in the way, if anything."""
@@ -42,7 +42,7 @@ class Tracer:
 
     def close(self) -> None:
         self._is_open = False
-        if self.is_on:
+        if sys.gettrace() is self._on_call:
             sys.settrace(None)
         for frame in _running_frames():
             if frame.f_trace is self._on_event:
@@ -59,7 +59,7 @@ class Tracer:
             if paths.get(frame.f_code.co_filename, "") is None:
                 return None
             try:
-                if not self._is_open:  # another thread has closed it
+                if not self._is_open:  # closed from another thread, or put back by a debugger
                     sys.settrace(None)
                 elif (base := sites.base_of(frame)) and base not in log.muted:
                     if frame.f_code.co_flags & _RESUMABLE:  # it may go on in the middle of a line
@@ -73,8 +73,12 @@ class Tracer:
             try:
                 if event == "line":
                     site = bases[id(frame.f_code)] + frame.f_lineno
-                    if site not in log.muted and self._is_open:
+                    if site in log.muted:
+                        return
+                    if self._is_open and sys.gettrace() is on_call:
                         log.note(site, site)
+                    else:  # running frames still report under a debugger, but their callees do not
+                        self._is_open = False
                 elif event == "return":
                     frame.f_trace = None  # a generator's frame lives on
                     base = bases[id(frame.f_code)]

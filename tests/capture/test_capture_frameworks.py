@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import analyze
+from analyze.read.reader import read_trace
 from tests.builders import linked
 
 QUIET = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -100,6 +101,12 @@ def calls_per_step(result, folder, op):
     return {phase: count / result.summary["steps"] for phase, count in calls.rows()}
 
 
+def settings_and_functions(folder):
+    trace = read_trace(next(folder.glob("traces/*.gz")))
+    names = trace.lines.select(trace.name()).to_series()
+    return trace.header.settings, {(name.partition(":")[0], name.partition(" in ")[2]) for name in names}
+
+
 def test_lightning(recorded, tmp_path):
     pytest.importorskip("lightning")
     result = recorded(LIGHTNING)
@@ -107,6 +114,9 @@ def test_lightning(recorded, tmp_path):
     assert calls_per_step(result, tmp_path, "aten::mm") == {"forward": 2 * 2, "backward": 2 * 3}
     assert calls_per_step(result, tmp_path, "aten::lerp_") == {"optimizer": 2}  # one for each weight
     assert calls_per_step(result, tmp_path, "aten::linalg_vector_norm").keys() == {"other"}
+    settings, functions = settings_and_functions(tmp_path)
+    assert (settings.frameworks, [loader.batch_size for loader in settings.loaders]) == (["lightning"], [5])
+    assert functions == {("job.py", "<module>"), ("job.py", "training_step")}
 
 
 def test_the_hugging_face_trainer_under_autocast(recorded, tmp_path):
@@ -119,6 +129,9 @@ def test_the_hugging_face_trainer_under_autocast(recorded, tmp_path):
     assert (result.summary["layers"], result.summary["recompute_flops"]) == (layers, 0)
     products = 4 * layers + 1
     assert calls_per_step(result, tmp_path, "aten::mm") == {"forward": 2, "backward": 2 * 2 * products}
+    settings, functions = settings_and_functions(tmp_path)
+    assert (settings.frameworks, [loader.batch_size for loader in settings.loaders]) == (["trainer", "accelerate"], [3])
+    assert functions == {("job.py", "<module>")}
 
 
 def test_tensor_parallel_counts_this_ranks_half(recorded, tmp_path):

@@ -5,6 +5,7 @@ import csv
 import gc
 import gzip
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -153,3 +154,66 @@ def products_in_capture(trace, number):
     ops = [name for name in names if name.startswith("triton_") or name in ("aten::mm", "aten::addmm")]
     assert ops == [name for name, *_ in calls]
     return [modules[module][1] for name, module, *_ in calls if name.endswith("mm")]
+
+
+def lines_of_launches(trace):
+    """For each kernel in the order of their launches, the number of the line that holds all of its launch."""
+    kernels = {event["args"]["correlation"] for event in trace.events if event["cat"] == "kernel"}
+    launches = [
+        event for event in trace.events if "Launch" in event["name"] and event["args"]["correlation"] in kernels
+    ]
+    lines = [event for event in trace.events if event["cat"] == "user_line"]
+
+    def holds(line, launch):
+        is_within = line["ts"] <= launch["ts"] and launch["ts"] + launch["dur"] <= line["ts"] + line["dur"]
+        return is_within and line["args"]["line_thread"] == launch["tid"]
+
+    names = [next((line["name"] for line in lines if holds(line, launch)), None) for launch in launches]
+    return [name and int(name.partition(":")[2].split()[0]) for name in names]
+
+
+def test_each_launch_is_on_its_line(tmp_path, read):
+    x = torch.ones(8, device="cuda")
+
+    def step():
+        for _ in range(500):
+            x.neg_()
+            x.abs_()
+
+    first = step.__code__.co_firstlineno
+    assert lines_of_launches(read(capture.trace(step, tmp_path, calls=2))) == [first + 2, first + 3] * 1000
+
+
+def test_compiled_kernels_are_on_the_line_that_calls_them(tmp_path, read):
+    x = torch.ones(8, device="cuda")
+
+    @torch.compile
+    def compiled(x):
+        x = x.cos() + 1
+        torch._dynamo.graph_break()
+        return x.sin() * 2
+
+    def step():
+        compiled(x)
+        x.neg()
+
+    first = step.__code__.co_firstlineno
+    assert lines_of_launches(read(capture.trace(step, tmp_path))) == [first + 1, first + 1, first + 2]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="sys.settrace reaches only the loop's thread")
+def test_autograds_thread_has_its_lines(tmp_path, read):
+    x = torch.ones(8, device="cuda", requires_grad=True)
+    gradient = torch.ones_like(x)
+
+    class Negate(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.neg()
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient.neg()
+
+    trace = read(capture.trace(lambda: torch.autograd.grad(Negate.apply(x), x, gradient), tmp_path))
+    assert lines_of_launches(trace) == [part.__code__.co_firstlineno + 2 for part in (Negate.forward, Negate.backward)]

@@ -1,0 +1,267 @@
+"""In these scripts, `mark()` runs an op whose one size is the number of the line that calls it, as Python gives it."""
+
+import gc
+import sys
+import textwrap
+from itertools import pairwise
+
+import pytest
+
+import capture
+from capture.lines import recorder
+from tests.capture.scripts import PRELUDE
+
+HAS_MONITORING = sys.version_info >= (3, 12)
+# Generated code is not the user's, so the op belongs to the line that calls `mark`.
+MARK = """
+exec("def mark(): return torch.ones(sys._getframe(1).f_lineno).neg()")
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+"""
+
+
+def job(step, before=""):
+    loop = "for number in range(6):\n" + textwrap.indent(textwrap.dedent(step), "    ")
+    return MARK + textwrap.dedent(before) + loop + "\n    model(x).sum().backward()\n    optimizer.step()\n"
+
+
+def lines_of(trace):
+    return [event for event in trace.events if event["cat"] == "user_line"]
+
+
+def line_at(trace, event):
+    """The name of the line that holds the event's middle."""
+    middle = event["ts"] + event["dur"] / 2
+    own = (line for line in lines_of(trace) if line["args"]["line_thread"] == event["tid"])
+    return next((line["name"] for line in own if line["ts"] <= middle < line["ts"] + line["dur"]), None)
+
+
+def marks(trace):
+    """The functions that made the marks, once each has been found on its line."""
+    found = [(event["args"]["Input Dims"][0][0], line_at(trace, event)) for event in trace.named("aten::neg")]
+    assert [(line, name) for line, name in found if f".py:{line} in " not in str(name)] == []
+    return [name.partition(" in ")[2] for _, name in found]
+
+
+def number_of(text, body):
+    return next(number for number, line in enumerate((PRELUDE + body).splitlines(), 1) if text in line)
+
+
+def test_every_op_is_on_the_line_that_made_it(run, result):
+    before = """
+        class Scale(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                return x * 2
+            @staticmethod
+            def backward(context, gradient):
+                mark()
+                return gradient * 2
+        def inner():
+            return mark()
+        def fails():
+            mark()
+            raise KeyError
+        def batches():
+            while True: mark(), (yield), mark()
+        def rerun(x):
+            mark()
+            return x.sin()
+        import contextlib, torch.utils.checkpoint
+        older_than_the_window = batches()
+        next(older_than_the_window)
+    """
+    step = """
+        mark()
+        inner(), mark()
+        try:
+            fails()
+        except KeyError:
+            mark()
+        next(older_than_the_window), mark()
+        Scale.apply(model(x)).sum().backward(), mark()
+        torch.utils.checkpoint.checkpoint(rerun, model(x), use_reentrant=False).sum().backward()
+    """
+    assert run(job(step, before)).exit_code == 0
+    top = "<module>"
+    expected = [top, "inner", top, "fails", top, "batches", "batches", top, "backward", top, "rerun", "rerun"]
+    assert marks(result()) == 2 * expected
+
+
+def test_the_line_goes_on_when_a_library_has_caught_the_users_error(run, result):
+    before = """
+        class Bare:
+            def __getattr__(self, name):
+                raise AttributeError(name)
+    """
+    run(job("hasattr(Bare(), 'size'), mark()", before))
+    assert marks(result()) == ["<module>"] * 2
+
+
+def test_lines_cover_the_steps_without_overlap_and_hold_no_folders(run, result, tmp_path):
+    run(job("mark()"))
+    trace = result()
+    lines, steps = lines_of(trace), trace.named("ProfilerStep#")
+    assert all(a["ts"] + a["dur"] == pytest.approx(b["ts"], abs=0.01) for a, b in pairwise(lines))
+    assert lines[0]["ts"] <= steps[0]["ts"] < steps[-1]["ts"] + steps[-1]["dur"] <= lines[-1]["ts"] + lines[-1]["dur"]
+    assert {line["name"].partition(":")[0] for line in lines} == {"job.py"}
+    assert tmp_path.name not in trace.text
+
+
+def test_lines_can_be_switched_off(run, result):
+    run(job("mark()"), "--start 3 --no-lines job.py")
+    assert (lines_of(result()), result().facts["options"]["lines"]) == ([], False)
+
+
+def test_stacks_and_lines_go_together(run, result):
+    run(job("mark()"), "--start 3 --steps 2 --stacks job.py")
+    assert marks(result()) == ["<module>"] * 2
+    assert result().named("nn.Module: Linear")
+
+
+HOT_LOOPS = {
+    "plain": "for i in range(30_000):\n    total += i",
+    "with a call": "for i in range(30_000):\n    total = add(total, i)",
+    "with a branch": "for i in range(30_000):\n    if i % 7:\n        total += i",
+    "in a library": "for i in sorted(range(30_000), key=add): pass",
+    "in a comprehension": "for i in [sum(add(i) for i in range(30_000))]: pass",
+}
+
+
+@pytest.mark.parametrize("loop", HOT_LOOPS.values(), ids=HOT_LOOPS)
+def test_a_hot_loop_is_one_line_and_what_follows_is_exact(run, result, loop, monkeypatch):
+    monkeypatch.setattr("capture.lines.log._CHEAP_NS", 10**9)  # however slow this machine is
+    body = job(f"total = 0\n{loop}\nmark()\nadd(mark())", "def add(a, b=1):\n    return a + b\n")
+    run(body)
+    lines = lines_of(result())
+    assert len(lines) < 3_000
+    for marked in result().named("aten::neg")[::2]:
+        *_, loop_line, _ = (line["name"] for line in lines if line["ts"] < marked["ts"])
+        assert loop_line == f"job.py:{number_of('for i in', body)} in <module>"
+    assert marks(result()) == ["<module>"] * 4
+
+
+def test_ops_in_a_hot_loop_keep_their_line(run, result):
+    step = """
+        for i in range(20_000):
+            total = i
+            if i % 50 == 0:
+                mark()
+            if i % 5_000 == 0:
+                mark()
+    """
+    run(job(step))
+    assert len(marks(result())) == 2 * (400 + 4)
+
+
+def test_too_many_lines_end_their_recording_and_say_so(run, result, monkeypatch):
+    monkeypatch.setattr(recorder, "MOST_MOMENTS", 600)
+    done = run(job("for _ in range(1_000):\n    mark()"), "--start 1 --steps 2 job.py")
+    assert "the lines of your code are not all recorded: the job ran more than 600" in done.stderr
+    trace = result()
+    assert "600" in trace.facts["lines"]["ended_early"]
+    assert line_at(trace, trace.named("aten::neg")[0]) is not None
+    assert line_at(trace, trace.named("aten::neg")[-1]) is None
+
+
+def test_nothing_is_left_behind(tmp_path, net, x):
+    callbacks = list(gc.callbacks)
+    for _ in range(2):
+        capture.trace(lambda: net(x), tmp_path, warmup=1)
+        assert (sys.gettrace(), sys._getframe().f_trace, gc.callbacks) == (None, None, callbacks)
+        assert not HAS_MONITORING or [sys.monitoring.get_tool(tool) for tool in (3, 4)] == [None, None]
+
+
+def test_a_second_window_sees_the_same_code(tmp_path, net, x, read):
+    for _ in range(2):
+        trace = read(capture.trace(lambda: net(x), tmp_path, warmup=1))
+        assert line_at(trace, trace.named("aten::layer_norm")[0]).startswith("tests/capture/conftest.py:")
+
+
+DEBUGGER = """
+    seen = []
+    def debugger(frame, event, argument):
+        if frame.f_code.co_name == "visited":
+            seen.append(event)
+            return debugger
+    def visited():
+        return mark()
+"""
+
+
+@pytest.mark.parametrize("attached_in", [0, 4])
+def test_a_debugger_misses_nothing(run, result, attached_in):
+    step = f"if number == {attached_in}: sys.settrace(debugger)\nvisited()"
+    try:
+        done = run(job(step, DEBUGGER) + "print(sys.gettrace() is debugger, seen)")
+    finally:
+        sys.settrace(None)
+    assert done.stdout == f"True {['call', 'line', 'return'] * (6 - attached_in)}\n"
+    trace = result()
+    if HAS_MONITORING:
+        assert marks(trace) == ["visited"] * 2
+    else:
+        assert "debugger" in done.stderr
+        found = [line_at(trace, event) for event in trace.named("aten::neg")]
+        assert [name and name.partition(" in ")[2] for name in found] == ["visited" if attached_in else None, None]
+
+
+def test_a_forked_child_records_nothing(python, tmp_path):
+    step = """
+        if number == 3:
+            if not (child := os.fork()):
+                tool = hasattr(sys, "monitoring") and sys.monitoring.get_tool(4)
+                ours = [callback for callback in gc.callbacks if "capture" in callback.__module__]
+                os._exit(bool(sys.gettrace() or tool or ours))
+            print(os.waitpid(child, 0)[1])
+    """
+    (tmp_path / "job.py").write_text(PRELUDE + job(step, "import gc, os\n"))
+    assert python("-m", "capture", "--start", 3, "job.py").stdout == "0\n"
+
+
+@pytest.mark.skipif(not HAS_MONITORING, reason="sys.settrace reaches only the loop's thread")
+def test_another_thread_has_lines_of_its_own(run, result):
+    before = "import threading\nids = []\ndef work():\n    ids.append(threading.get_native_id())\n"
+    done = run(job("(thread := threading.Thread(target=work)).start()\nthread.join()", before) + "print(*ids[3:5])")
+    threads = [line["args"]["line_thread"] for line in lines_of(result()) if line["name"].endswith(" in work")]
+    assert threads == list(map(int, done.stdout.split()))
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_compiled_code_is_on_the_line_that_calls_it_and_compiles_no_more(run, result):
+    before = """
+        import gc, io
+        torch._dynamo.reset()
+        torch._dynamo.utils.counters.clear()
+        @torch.compiler.disable
+        def eager():
+            mark()
+        @torch.compile(backend="aot_eager")
+        def compiled(x):
+            x = x.cos()
+            eager()
+            torch.cuda.empty_cache()
+            torch.save(x, io.BytesIO())
+            gc.collect(0)
+            return x.sin()
+    """
+    body = job("compiled(x), mark()\nprint(torch._dynamo.utils.counters['frames']['total'])", before)
+    assert len(set(run(body).stdout.split()[:5])) == 1  # up to the window's end
+    trace = result()
+    assert marks(trace) == ["eager", "<module>"] * 2
+    ops = trace.named("aten::cos") + trace.named("aten::sin")
+    assert [line_at(trace, op) for op in ops] == [f"job.py:{number_of('compiled(x),', body)} in <module>"] * 4
+
+
+def test_analyze_reads_them_also_after_a_merge(run, python, tmp_path):
+    pytest.importorskip("polars")
+    from analyze.read.reader import read_trace
+
+    body = job("mark()")
+    run(body)
+    path = tmp_path / "traces" / "trace.pt.trace.json.gz"
+    python("-m", "analyze", "merge", path, "-o", "merged.json")
+    for trace in map(read_trace, (path, tmp_path / "merged.json")):
+        op = trace.ops.filter(trace.name() == "aten::neg").row(0, named=True)
+        lines = trace.lines.filter(thread=op["thread"]).select(trace.name(), "start", "end").rows()
+        holding = [name for name, start, end in lines if start <= op["start"] < end]
+        assert (holding, trace.notices) == ([f"job.py:{number_of('    mark()', body)} in <module>"], [])
