@@ -2,5 +2,5 @@
 
 `monitoring.py`, or `tracing.py` before Python 3.12, hears from the interpreter that a line begins or that a function is
 entered or left. `sites.py` numbers the lines of what `project.py` takes for the user's, `log.py` notes the moments and
-mutes hot loops, and `recorder.py` makes stretches of them.
+mutes hot loops, and `recorder.py` makes stretches of them. `pause.py` does the muting for `tracing.py`.
 """

@@ -3,17 +3,21 @@
 import sys
 import threading
 from array import array
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from statistics import median_low
 from time import perf_counter_ns
 
 from ..dynamo import call_uncompiled
-from .sites import Sites, base_of_site
+from .sites import NO_SITE, Sites, base_of_site
 
-# Events between two looks for a hot loop: enough to see its usual branches, at a cost of about 0.2 ms.
-SAMPLE = 512
+# Events between two looks for a hot loop: enough to see its usual branches, and each loop pays for one look.
+SAMPLE = 256
 # Under the profiler, no line that launches a kernel is done this soon.
 _CHEAP_NS = 3_000
+# An op on the CPU can be, but its line takes over this many times what one that does nothing takes to be noted.
+_CHEAP_FACTOR = 3
+_TICK_NS = 100  # of the clock on Windows, where two events can have the same time
 # What a sample has fewer times may lie before or after the loop.
 _LEAST_REPEATS = 3
 _FIELDS = 3  # of an event in the sample: its cause, the site that runs from then on, and the time
@@ -30,6 +34,8 @@ class Log:
         self.thread = threading.get_native_id()
         self.muted: set[int] = set()
         self._in_loop: set[int] = set()
+        self._loop_site = NO_SITE  # that gets the loop's time
+        self._shortest_ns = _CHEAP_NS
         self._sample: list[int] = []
         self._sites, self._times = array("q"), array("q")
         self._numbering, self._unmute, self._on_stored = sites, unmute, on_stored
@@ -41,6 +47,15 @@ class Log:
         sample += (cause, site, perf_counter_ns())
         if len(sample) >= SAMPLE * _FIELDS:
             call_uncompiled(self._end_sample)
+
+    def add(self, site: int, time: int) -> None:
+        """A moment that is no event, and is later than all so far."""
+        self._store_sample()
+        self._sites.append(site)
+        self._times.append(time)
+
+    def is_in_loop(self, site: int) -> bool:
+        return site == self._loop_site or site in self.muted
 
     def moments(self) -> Iterator[tuple[int, int]]:
         """Each time, and the site that runs from then on."""
@@ -65,18 +80,31 @@ class Log:
         if times[-1] - times[0] < SAMPLE * _CHEAP_NS:
             self._mute_loop(causes, times)
 
-    def _mute_loop(self, causes: list[int], times: list[int]) -> None:
-        repeated = {cause for cause, count in Counter(causes).items() if count >= _LEAST_REPEATS}
-        slow = {cause for cause, start, end in zip(causes, times, times[1:], strict=False) if end - start > _CHEAP_NS}
+    def _cheap_among(self, lengths: dict[int, list[int]]) -> set[int]:
+        """`lengths` has, for each cause that is repeated, how long it was until the next event."""
+        long_runs = {cause: sum(length > _CHEAP_NS for length in own) for cause, own in lengths.items()}
+        if any(0 < count < _LEAST_REPEATS for count in long_runs.values()):
+            return set()  # an interrupt or a launch? Another sample may tell
+        usual = {cause: median_low(own) for cause, own in lengths.items()}
+        self._shortest_ns = min([self._shortest_ns, *usual.values()])
+        limit = _CHEAP_FACTOR * max(self._shortest_ns, _TICK_NS)
+        slow = {cause for cause in lengths if long_runs[cause] or usual[cause] > limit}
         # A function with a line that is still noted must be seen to return, or that line would seem to go on.
-        cheap = repeated - slow - set(map(base_of_site, slow & repeated))
+        return lengths.keys() - slow - set(map(base_of_site, slow))
+
+    def _mute_loop(self, causes: list[int], times: list[int]) -> None:
+        lengths: defaultdict[int, list[int]] = defaultdict(list)
+        for cause, start, end in zip(causes, times, times[1:], strict=False):
+            lengths[cause].append(end - start)
+        repeated = {cause: own for cause, own in lengths.items() if len(own) >= _LEAST_REPEATS}
+        cheap = self._cheap_among(repeated)
         if not cheap:
             return
         self.muted |= cheap
-        self._in_loop |= repeated
+        self._in_loop |= repeated.keys()
         # What runs unseen from now on lies within a frame whose return will be seen, and that is not returning now.
         site = self._numbering.innermost(sys._getframe(), passing=self.muted | {causes[-1]})
         if site in self.muted:  # the loop's first line, so that it is the same each time
             site = min(line for line in self.muted if base_of_site(line) == base_of_site(site))
-        self._sites.append(site)
-        self._times.append(perf_counter_ns())
+        self._loop_site = site
+        self.add(site, perf_counter_ns())

@@ -6,11 +6,15 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ..dynamo import call_uncompiled
 from .log import Log
-from .sites import Sites
+from .pause import Pause, can_pause
+from .sites import NO_SITE, Sites
 
 TraceFunction = Callable[[FrameType, str, Any], Any]
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# Muted events in a row before tracing pauses. They cost about as much as the pause does.
+_MUTED_BEFORE_PAUSE = 500
 
 
 class Tracer:
@@ -22,26 +26,25 @@ class Tracer:
         self._sites, self._fail = sites, fail
         self._log = new_log(lambda _causes: None)
         self._is_open = False
+        self._pause: Pause | None = None
         self._on_call, self._on_event = self._callbacks()
 
     @property
     def is_on(self) -> bool:
         """A debugger or coverage that starts later takes the thread over, and nothing tells us."""
-        return self._is_open and sys.gettrace() is self._on_call
+        return self._is_open and sys.gettrace() is (None if self._pause else self._on_call)
 
     def open(self) -> str | None:
         """What stands in the way, if anything."""
         if sys.gettrace() is not None:
             return "a debugger or coverage is tracing, and before Python 3.12 only one can"
         self._is_open = True
-        for frame in _running_frames():
-            if self._sites.base_of(frame):
-                frame.f_trace = self._on_event
-        sys.settrace(self._on_call)
+        self._trace()
         return None
 
     def close(self) -> None:
         self._is_open = False
+        self._resume()
         if sys.gettrace() is self._on_call:
             sys.settrace(None)
         for frame in _running_frames():
@@ -49,11 +52,39 @@ class Tracer:
                 frame.f_trace = None
 
     def log(self) -> Log:
+        self._resume()
         return self._log
+
+    def _trace(self) -> None:
+        for frame in _running_frames():
+            if self._sites.base_of(frame):
+                frame.f_trace = self._on_event
+        sys.settrace(self._on_call)
+
+    def _begin_pause(self) -> None:
+        if can_pause() and self.is_on:
+            self._pause = Pause(self._sites, self._log, self._resume)
+            sys.settrace(None)
+
+    def _resume(self) -> None:
+        if pause := self._pause:
+            self._is_open, self._pause = self.is_on, None
+            pause.end()
+            if self._is_open:
+                self._trace()
+                self._log.note(NO_SITE, self._sites.innermost(sys._getframe()))
 
     def _callbacks(self) -> tuple[TraceFunction, TraceFunction]:
         """Closures, as they run for every call and line, and a method would cost more."""
         sites, log, paths, bases = self._sites, self._log, self._sites.paths, self._sites.bases
+
+        muted_in_a_row = 0
+
+        def count_muted() -> None:
+            nonlocal muted_in_a_row
+            muted_in_a_row += 1
+            if muted_in_a_row % _MUTED_BEFORE_PAUSE == 0:
+                call_uncompiled(self._begin_pause)
 
         def on_call(frame: FrameType, _event: str, _argument: object) -> TraceFunction | None:
             if paths.get(frame.f_code.co_filename, "") is None:
@@ -61,7 +92,9 @@ class Tracer:
             try:
                 if not self._is_open:  # closed from another thread, or put back by a debugger
                     sys.settrace(None)
-                elif (base := sites.base_of(frame)) and base not in log.muted:
+                elif (base := sites.base_of(frame)) in log.muted:
+                    count_muted()
+                elif base:
                     if frame.f_code.co_flags & _RESUMABLE:  # it may go on in the middle of a line
                         log.note(base, sites.innermost(frame))
                     return on_event
@@ -70,12 +103,14 @@ class Tracer:
             return None
 
         def on_event(frame: FrameType, event: str, _argument: object) -> None:
+            nonlocal muted_in_a_row
             try:
                 if event == "line":
                     site = bases[id(frame.f_code)] + frame.f_lineno
                     if site in log.muted:
-                        return
-                    if self._is_open and sys.gettrace() is on_call:
+                        count_muted()
+                    elif self._is_open and sys.gettrace() is on_call:
+                        muted_in_a_row = 0
                         log.note(site, site)
                     else:  # running frames still report under a debugger, but their callees do not
                         self._is_open = False

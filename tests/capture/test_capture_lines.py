@@ -129,15 +129,29 @@ HOT_LOOPS = {
 
 @pytest.mark.parametrize("loop", HOT_LOOPS.values(), ids=HOT_LOOPS)
 def test_a_hot_loop_is_one_line_and_what_follows_is_exact(run, result, loop, monkeypatch):
-    monkeypatch.setattr("capture.lines.log._CHEAP_NS", 10**9)  # however slow this machine is
-    body = job(f"total = 0\n{loop}\nmark()\nadd(mark())", "def add(a, b=1):\n    return a + b\n")
+    for limit in ("_CHEAP_NS", "_CHEAP_FACTOR"):  # however slow this machine is
+        monkeypatch.setattr(f"capture.lines.log.{limit}", 10**9)
+    # Before Python 3.12, lines may be missing until the loop is seen to have ended.
+    wait = "" if HAS_MONITORING else "while not sys.gettrace() and 3 <= number <= 4: time.sleep(0.001)"
+    body = job(f"total = 0\n{loop}\n{wait}\nmark()\nadd(mark())", "import time\ndef add(a, b=1):\n    return a + b\n")
+    interval = sys.getswitchinterval()
     run(body)
-    lines = lines_of(result())
+    trace, first = result(), number_of("for i in", body)
+    lines = lines_of(trace)
     assert len(lines) < 3_000
-    for marked in result().named("aten::neg")[::2]:
-        *_, loop_line, _ = (line["name"] for line in lines if line["ts"] < marked["ts"])
-        assert loop_line == f"job.py:{number_of('for i in', body)} in <module>"
-    assert marks(result()) == ["<module>"] * 4
+    for marked in trace.named("aten::neg")[::2]:
+        before = [line["name"] for line in lines if line["ts"] < marked["ts"]]
+        up_to_its_end = [name for name in before if int(name[7:].split()[0]) <= first + loop.count("\n")]
+        assert up_to_its_end[-1] == f"job.py:{first} in <module>"
+    assert marks(trace) == ["<module>"] * 4
+    assert sys.getswitchinterval() == interval
+
+
+def test_a_hot_loop_runs_untraced(run, monkeypatch):
+    for limit in ("_CHEAP_NS", "_CHEAP_FACTOR"):
+        monkeypatch.setattr(f"capture.lines.log.{limit}", 10**9)
+    done = run(job("for i in range(30_000):\n    tracing = sys.gettrace()\nprint(tracing)"))
+    assert done.stdout == "None\n" * 6
 
 
 def test_ops_in_a_hot_loop_keep_their_line(run, result):
