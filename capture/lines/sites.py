@@ -38,10 +38,10 @@ class Sites:
 
     def innermost(self, frame: FrameType | None, passing: Container[int] = ()) -> int:
         """The site of the first of the user's frames from this one outwards, other than of the bases in `passing`."""
-        paths = self.paths
         while frame is not None:
-            if paths.get(frame.f_code.co_filename, "") is not None:  # most are a library's, and not worth a call
-                base = self.base_of(frame)
+            code = frame.f_code
+            if self.paths.get(code.co_filename, "") is not None:  # this runs at every return, so it spares calls
+                base = self.bases.get(id(code)) or self.base_of(frame)
                 if base and base not in passing and (line := frame.f_lineno):
                     return base + line
             frame = frame.f_back
