@@ -35,6 +35,7 @@ class Log:
         self.muted: set[int] = set()
         self._in_loop: set[int] = set()
         self._loop_site = NO_SITE  # that gets the loop's time
+        self._samples_in_loop = 0
         self._shortest_ns = _CHEAP_NS
         self._sample: list[int] = []
         self._sites, self._times = array("q"), array("q")
@@ -62,9 +63,13 @@ class Log:
         yield from zip(self._times, self._sites, strict=False)
         yield from zip(self._sample[2::_FIELDS], self._sample[1::_FIELDS], strict=False)
 
-    def _leave_loop(self) -> None:
+    def _unmute_all(self) -> None:
         muted, self.muted, self._in_loop = self.muted, set(), set()
         self._unmute(muted)
+
+    def _leave_loop(self) -> None:
+        self._unmute_all()
+        self._samples_in_loop = 0
         self._store_sample()  # or the next look would take the lines from here on for part of that loop
 
     def _store_sample(self) -> tuple[list[int], list[int]]:
@@ -77,7 +82,12 @@ class Log:
 
     def _end_sample(self) -> None:
         causes, times = self._store_sample()
-        if times[-1] - times[0] < SAMPLE * _CHEAP_NS:
+        if self.muted:
+            # The lines that are left may only have seemed slow. Look at all again, ever more rarely.
+            self._samples_in_loop += 1
+            if self._samples_in_loop.bit_count() == 1:
+                self._unmute_all()
+        elif times[-1] - times[0] < SAMPLE * _CHEAP_NS:
             self._mute_loop(causes, times)
 
     def _cheap_among(self, lengths: dict[int, list[int]]) -> set[int]:
@@ -98,10 +108,9 @@ class Log:
             lengths[cause].append(end - start)
         repeated = {cause: own for cause, own in lengths.items() if len(own) >= _LEAST_REPEATS}
         cheap = self._cheap_among(repeated)
-        if not cheap:
+        if not cheap or causes[-1] not in repeated:  # the loop may have ended within the sample
             return
-        self.muted |= cheap
-        self._in_loop |= repeated.keys()
+        self.muted, self._in_loop = cheap, set(repeated)
         # What runs unseen from now on lies within a frame whose return will be seen, and that is not returning now.
         site = self._numbering.innermost(sys._getframe(), passing=self.muted | {causes[-1]})
         if site in self.muted:  # the loop's first line, so that it is the same each time

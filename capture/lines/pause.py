@@ -36,9 +36,12 @@ class Pause:
         self._sites, self._log, self._thread = sites, log, threading.get_ident()
         self._last_in_loop = time.perf_counter_ns()
         self._first_outside: tuple[int, int] | None = None  # the site and the time
-        _thread.start_new_thread(self._watch, ())  # a `Thread` would wait for it to start, and show among the job's
         self._jobs_interval = sys.getswitchinterval()
-        sys.setswitchinterval(min(self._jobs_interval, _SWITCH_INTERVAL_S))
+
+    def begin(self) -> None:
+        if self._jobs_interval > _SWITCH_INTERVAL_S:
+            sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        _thread.start_new_thread(self._watch, ())  # a `Thread` would wait for it to start, and show among the job's
 
     def end(self) -> None:
         """Note what is known of the time that was not traced."""

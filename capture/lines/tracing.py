@@ -63,8 +63,9 @@ class Tracer:
 
     def _begin_pause(self) -> None:
         if can_pause() and self.is_on:
-            self._pause = Pause(self._sites, self._log, self._resume)
+            self._pause = pause = Pause(self._sites, self._log, self._resume)
             sys.settrace(None)
+            pause.begin()
 
     def _resume(self) -> None:
         if pause := self._pause:

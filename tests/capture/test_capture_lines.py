@@ -224,7 +224,7 @@ def test_a_forked_child_records_nothing(python, tmp_path):
         if number == 3:
             if not (child := os.fork()):
                 tool = hasattr(sys, "monitoring") and sys.monitoring.get_tool(4)
-                ours = [callback for callback in gc.callbacks if "capture" in callback.__module__]
+                ours = [callback for callback in gc.callbacks if "Collections" in repr(callback)]
                 os._exit(bool(sys.gettrace() or tool or ours))
             print(os.waitpid(child, 0)[1])
     """

@@ -131,7 +131,7 @@ def test_an_unrelated_child_loads_nothing_and_keeps_its_own_sitecustomize(tmp_pa
 
 @pytest.mark.parametrize("on", [True, False])
 def test_every_flag_passes_through_torchrun(tmp_path, python, read, on):
-    switches = {"shapes": on, "memory": on, "stacks": on, "modules": on, "graphs": on, "syncs": on}
+    switches = {"shapes": on, "memory": on, "stacks": on, "modules": on, "graphs": on, "syncs": on, "lines": on}
     flags = [f"--{'' if on else 'no-'}{name}" for name in switches]
     values = {"--out": "out", "--start-step": 2, "--steps": 1, "--ranks": 1, "--label": "run", "--size": 8}
     values |= {"--tokens-per-step": 6, "--samples-per-step": 3, "--metadata": "key=value"}

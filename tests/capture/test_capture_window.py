@@ -108,6 +108,7 @@ def test_the_environment_fills_in_what_arguments_leave_out(tmp_path, monkeypatch
         "modules": False,
         "graphs": True,
         "syncs": False,
+        "lines": True,
     }
 
 
@@ -140,6 +141,7 @@ def test_facts_describe_the_run(tmp_path, read, net):
     assert path.name == "small_32.pt.trace.json.gz"
     facts = read(path).facts
     facts.pop("compiler", None)  # about the whole process, in which other tests compile
+    del facts["settings"]  # they have tests of their own
     assert facts == {
         "format": 1,
         "torch_version": torch.__version__,
@@ -158,7 +160,15 @@ def test_facts_describe_the_run(tmp_path, read, net):
         "unprofiled_step_us": None,
         "unprofiled_steps_us": [],
         "unprofiled_after_profiler": None,
-        "options": {"shapes": True, "memory": True, "stacks": False, "modules": True, "graphs": True, "syncs": False},
+        "options": {
+            "shapes": True,
+            "memory": True,
+            "stacks": False,
+            "modules": True,
+            "graphs": True,
+            "syncs": False,
+            "lines": True,
+        },
         "user": {},
         "stopped_by": None,
     }
