@@ -223,7 +223,9 @@ def main() -> None:
         for _ in range(ROUNDS):
             for setting, options in SETTINGS.items():
                 with tempfile.TemporaryDirectory() as out:
-                    window = capture.Window(out, start=START, steps=STEPS, model=model, syncs=False, **options)
+                    window = capture.Window(
+                        out, start=START, steps=STEPS, model=model, syncs=False, lines=False, **options
+                    )
                     times[setting].append(step_ms(step, window))
                     sizes[setting] = f"{window.path.stat().st_size / STEPS / 1e3:.0f} kB per step"
             times["after a window"].append(step_ms(step, capture.Window()))
