@@ -13,6 +13,8 @@ def own_code(trace: NamedTrace) -> Forest:
     """Its spans have the columns of `SOURCE_PLACE` too."""
     is_exact = trace.lines.height > 0
     spans = trace.lines if is_exact else SPANS.select(trace.frames).filter(~trace.frames["is_library"])
+    if is_exact:  # a thread that runs no op, such as a logger that sleeps, holds no step up
+        spans = spans.filter(pl.col("thread").is_in(trace.ops["thread"].unique().implode()))
     if spans.is_empty():
         return Forest(spans.hstack(SOURCE_PLACE.from_rows([])))
     name_ids = spans["name_id"].unique()

@@ -10,7 +10,7 @@ from analyze.analysis.findings.proofs import Proof, among, in_iterations
 from analyze.analysis.metrics.exposure import exposure_of
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import beyond_fixed_cost, on_gpu
-from analyze.analysis.replay.work import StepWork
+from analyze.analysis.replay.work import Claim, StepWork
 from analyze.analysis.scope import Scope
 from analyze.analysis.serving.limits import has_many_rows, part_costs, ridge_rows
 from analyze.analysis.serving.tables import iterations_with_stalls
@@ -63,7 +63,7 @@ def no_kv_cache(work: StepWork) -> Found | None:
         "is_inferred": tokens is None,
     }
     action = Action("kv_cache", advice, beyond_fixed_cost(again, left))
-    return Found(evidence, [in_iterations(iterations, "tokens", "wall_us")], action)
+    return Found(evidence, [in_iterations(iterations, "tokens", "wall_us")], action, claim=Claim(Intervals.none(), again))
 
 
 @cause(
