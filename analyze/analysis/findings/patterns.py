@@ -10,12 +10,13 @@ from analyze.analysis.scope import Scope, once
 from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
-from analyze.model.vocabulary import FROM_OPS_AND_KERNELS
+from analyze.model.vocabulary import FROM_OPS_AND_KERNELS, MATRIX_CLASSES
 
 _FEWEST_EXPERTS = 4  # fewer MLPs in a row may be a dense model's
 _GEMMS_IN_EXPERT = 2  # at least: up and down
 _ROUTER_KERNELS = 6  # some routers take the softmax last, within this many kernels of their top-k
 _TIMING_SYNCS = 2  # a bare synchronize before and after a step is how people time it
+_LITTLE_MATRIX_WORK = 0.1  # of a line's GPU time
 IS_BARE_SYNC = pl.col("op").is_null() & pl.col("call_kind").eq_missing("device_sync")
 _launched = pl.col("launch_start")
 
@@ -39,6 +40,15 @@ def is_uncached(scope: Scope) -> bool:
     linked = scope.linked
     is_inferred = linked.iteration_source == FROM_OPS_AND_KERNELS and not linked.engine
     return is_inferred and scope.iterations.height > 1 and not (linked.iterations["kind"] == "decode").any()
+
+
+def streaming_lines(work: StepWork) -> list[str]:
+    """The user's lines that mainly move data. One that calls a layer or a whole model has much matrix work too."""
+    if not work.scope.linked.has_exact_lines:
+        return []
+    in_matrix_work = pl.col("dur").filter(pl.col("class").is_in(MATRIX_CLASSES)).sum() / pl.col("dur").sum()
+    lines = work.all_launches.group_by("line").agg(in_matrix_work).drop_nulls("line")
+    return lines.filter(pl.col("dur") < _LITTLE_MATRIX_WORK)["line"].to_list()
 
 
 def pageable_uploads(work: StepWork) -> Intervals:

@@ -14,7 +14,7 @@ from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_wai
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.work import Claim, StepWork
 from analyze.model import fitted
-from analyze.model.indices import as_index
+from analyze.model.indices import NO_ROW, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import HOST_COPIES, LAUNCHING_CALLS, OWN_PACE
 from analyze.model.words import duration
@@ -24,6 +24,7 @@ _BUSY_PAUSE = 0.25  # of a pause; with more in ops on the CPU, the Python betwee
 _LEAST_SHARE = 0.05  # of the step; every job does a little on the CPU
 _MANY_SILENCES = 0.12  # of the traced step; under the profiler, a busy machine alone can make a tenth
 _SCALAR_BYTES = 8  # a download of no more is of a loss, say, and not of what the host works on
+_MAINLY_COPIES = 2  # times the host's work between them
 _MANY_NODES = 20
 _NAMED_OPS = 3
 _IS_LONG_GAP = (pl.col("cause") == "host") & (pl.col("dur_us") > fitted.PAUSE_NS / 1000)
@@ -79,14 +80,17 @@ def _cpu_ops(work: StepWork, within: Intervals) -> pl.DataFrame:
 
 
 def _transfers(work: StepWork, spans: Intervals, only_round_trips: bool = False) -> tuple[Change, Claim]:
-    """Without the download just before each stretch, and the upload just after it."""
+    """Without the download just before each stretch, and the upload just after it, unless they are the larger cause."""
     launches = work.launches.drop_nulls("launch_start")
     after = as_index(launches["launch_start"]).searchsorted(spans.starts)
     uploads, downloads = (np.append(launches["direction"].eq_missing(way), False) for way in HOST_COPIES)
     downloads &= np.append(launches["bytes"].fill_null(0) > _SCALAR_BYTES, False)
     if only_round_trips:
-        after = after[uploads[after] & downloads[after - 1]]
+        steps = np.append(as_index(launches["step"]), NO_ROW)
+        after = after[uploads[after] & downloads[after - 1] & (steps[after] == steps[after - 1])]
     copies = launches[np.union1d(after[uploads[after]], after[downloads[after - 1]] - 1)]
+    if total(copies) > _MAINLY_COPIES * spans.length:
+        copies = copies.clear()
     copying = Intervals.of(work.scope.linked.ops.select("start", "end")[copies["op_id"].drop_nulls()])
     return on_gpu(copies, 0, 0) + on_host(copying, 0) + without_waits(copying), Claim(spans | copying, copies)
 

@@ -7,7 +7,8 @@ from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.job import is_mostly_compiled
 from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matrix_launches
-from analyze.analysis.findings.patterns import is_made_in, unfused_attentions
+from analyze.analysis.findings.patterns import is_made_in, streaming_lines, unfused_attentions
+from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import Proof, in_ops
 from analyze.analysis.findings.wording import since
 from analyze.analysis.lacks import lacks_of
@@ -68,6 +69,10 @@ def _math_attentions(work: StepWork) -> pl.DataFrame:
     return work.scope.in_steps(ops).filter("is_math_attention")
 
 
+def _rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
 def _padding(work: StepWork, inputs_id: int | None) -> Advice:
     """The largest odd dimension. It is the vocabulary if an embedding table has as many rows."""
     inputs = work.scope.linked.inputs
@@ -83,7 +88,7 @@ def _padding(work: StepWork, inputs_id: int | None) -> Advice:
         "|Make the GEMM's dimensions multiples of 8.][{lacks_shapes} Record with shapes to see which is not.]",
         is_vocabulary=any(Inputs.at(inputs, table).shape(0)[:1] == [odd] for table in tables),
         odd=odd,
-        padded=odd and -(-odd // _TILE) * _TILE,
+        padded=odd and _rounded_up(odd, _TILE if odd > _TILE * _TILE else _ALIGNED),
         lacks_shapes=inputs_id is None,
     )
 
@@ -144,7 +149,8 @@ def attention_mask(work: StepWork) -> Found | None:
 @cause(
     420,
     "Chains of elementwise kernels could be fused",
-    "{chains:chain} a step, of {length} kernels on average, take {gpu_ns}[, {place}].",
+    "{chains:chain} a step, of {length} kernels on average, take {gpu_ns}[, {place}]."
+    "[ There the costliest is {op}, on {shapes}.]",
     jobs=ON_GPU + OWN_CODE,
 )
 def elementwise_chain(work: StepWork) -> Found | None:
@@ -179,15 +185,27 @@ def elementwise_chain(work: StepWork) -> Found | None:
             "This work is outside the compiled code. Move it in, or compile it too"
             "[{trains}, as is often needed for the loss]."
         )
+    whole = work.all_launches.select("op", "inputs_id", "name", "class", "line", "dur")[chained["launch"]]
+    op = shapes = None
+    if (line := commonest(whole, "line")) in streaming_lines(work):
+        advice = Advice(
+            "That line writes large intermediate tensors and reads them again. Compute its result without them, as by a "
+            "matrix product in place of a broadcast and a sum, or put it in a function under torch.compile."
+        )
+        op, shapes = whole.filter(line=line).sort("dur").tail(1).select("op", work.scope.shapes()).row(0)
     time_left = (fitted.FUSED_CHAIN_PASSES * _dur.max() / _dur.sum().clip(1)).over("chain").clip(0, 1)
     launches_left = fitted.FUSED_LAUNCHES * chains.height / chained.height
     # The host's time before a chain's first launch can be anything's, and that launch stays.
     later = chained.filter(~pl.col("chain").is_first_distinct())
     change = on_gpu(chained, time_left, launches_left)
     change += on_host(work.leading_to(later), (fitted.FUSED_LAUNCHES - 1) * chains.height / later.height)
-    evidence = work.load(chained) | {"chains": work.count(chains), "length": chained.height / chains.height}
-    proof = in_ops(work.scope, work.all_launches.select("op", "inputs_id", "name", "class")[chained["launch"]])
-    return Found(evidence, [proof], Action("compile", advice, change), chained)
+    evidence: dict[str, float | str | None] = {
+        **work.load(chained),
+        "chains": work.count(chains),
+        "length": chained.height / chains.height,
+    }
+    evidence |= {"op": op, "shapes": shapes}
+    return Found(evidence, [in_ops(work.scope, whole)], Action("compile", advice, change), chained)
 
 
 @cause(

@@ -5,6 +5,7 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION, IS_KERNEL, IS_OPTIMIZER, LARGE_SHARE, ratio, total
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
+from analyze.analysis.findings.patterns import streaming_lines
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels, in_ops
 from analyze.analysis.metrics.limits import launch_limits
@@ -20,7 +21,6 @@ _FAR = 3  # times its limit; sound reductions and norms take up to about twice t
 _LEAST_SHARE = 0.05  # of the step; these fixes take a search, which a small gain does not repay
 _HEAVY = 2 * LARGE_SHARE  # of the step; work that is near its limit is worth a word only if it is this much
 _NEAR_LIMIT = 0.7  # of its time; work whose limit is more than this has little left to gain
-_MOST_OPS_IN_LINE = 16  # a line with more kinds of op calls a whole model
 _HALF = 0.5
 _NAMED_OPS = 3
 _dur, _limit, _left = pl.col("dur"), pl.col("limit_ns"), pl.col("left_ns")
@@ -89,36 +89,31 @@ def slow_op(work: StepWork) -> Found | None:
     "[{is_line}One line|{what}] takes much of the step to move data",
     "It takes {gpu_ns} a step, {gpu_share} of GPU time[{is_line}, {place}|, {where}][, with inputs such as {shapes}]."
     "[ That is about {moved_gb} at {moved_gbps}, so only fewer bytes make it faster; the saving is for half of them."
-    "|{is_known} Its tensors are large, so only fewer bytes make it much faster; the saving is for half of them."
-    "|{has_shapes} The trace does not show how much it moves.| Without shapes, its limit is unknown.]",
+    "|{has_shapes} The saving is for half of its bytes.| Without shapes, its limit is unknown.]",
     jobs=ON_GPU + LOOP,
 )
 def heavy_op(work: StepWork) -> Found | None:
     launches = _with_limits(work).filter(IS_KERNEL | _limit.is_not_null())
-    if work.scope.linked.has_exact_lines:  # a line's ops and their backward go together
-        is_short = pl.col("line").is_not_null() & (pl.col("op").n_unique().over("line") <= _MOST_OPS_IN_LINE)
-        launches = launches.with_columns(what=pl.when(is_short).then("line").otherwise("what"))
+    is_own = pl.col("line").is_in(streaming_lines(work))  # such a line's ops and their backward go together
+    launches = launches.with_columns(what=pl.when(is_own).then("line").otherwise("what"))
     # A model cannot do with less of its norms or its update.
     launches = launches.filter(~_IS_MATRIX, ~IS_OPTIMIZER, pl.col("class") != "normalisation")
     largest = _by_time(launches, "what").filter(pl.col("time") >= _HEAVY * _whole_ns(work))
     if largest.is_empty() or largest["time"][0] == 0:
         return None
     heavy = launches.filter(what=(what := largest["what"][0]))
-    is_known = total(heavy.drop_nulls("limit_ns")) > total(heavy) / 2
     advice = Advice(
-        "[{is_known}Make those tensors smaller or fewer: avoid a large intermediate, as from broadcasting, repeat or "
-        "gathering rows that are then summed; keep it in 16 bits, which changes the precision; or fuse it with "
-        "torch.compile.|{has_shapes}See whether the job needs all of that work.|Record with shapes, which show how far "
-        "it is from its limit.]",
-        is_known=is_known,
+        "[{has_shapes}Make those tensors smaller or fewer: avoid a large intermediate, as from broadcasting, repeating "
+        "or gathering rows that are then summed. Or keep it in 16 bits, which changes the precision.|Record with shapes, "
+        "which show how far it is from its limit.]"
     )
-    change = on_gpu(heavy, _HALF) if is_known else None
+    change = on_gpu(heavy, _HALF) if work.scope.linked.has_shapes else None
     moved: float | None = float(heavy["moved"].round().sum())
     hardware = utilization(work.scope).hardware
-    if not (is_known and hardware and moved and moved <= hardware.gbps * total(heavy)):
+    if heavy["moved"].has_nulls() or not (hardware and moved and moved <= hardware.gbps * total(heavy)):
         moved = None  # as with an expanded input, whose shape overstates its bytes
     evidence = {"what": what, "is_line": what in heavy["line"], "moved_gb": ratio(moved, work.scope.device_steps * 1e9)}
-    evidence |= {"moved_gbps": ratio(moved, total(heavy)), "is_known": is_known} | _described(work, heavy)
+    evidence |= {"moved_gbps": ratio(moved, total(heavy))} | _described(work, heavy)
     action = Action("move_less", advice, change, is_upper_bound=True, least_share=_LEAST_SHARE)
     return Found(evidence, [in_ops(work.scope, heavy)], action, heavy)
 
