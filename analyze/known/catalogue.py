@@ -30,8 +30,9 @@ class KnownCause(Struct, frozen=True, forbid_unknown_fields=True, eq=False):
     advice: str
     source: str
     signs: list[Sign]
-    frameworks: dict[str, str] = {}
+    frameworks: dict[str | None, str] = {}
     setting: str | None = None
+    least_calls: int = 0
     is_switch: bool = False
     may_be_warmup: bool = False
     is_upper_bound: bool = False
@@ -44,7 +45,7 @@ class Remedy(Struct, frozen=True, forbid_unknown_fields=True):
     op: str = ""
     kernel: str = ""
     sizes_vary: bool = False
-    frameworks: dict[str, str] = {}
+    frameworks: dict[str | None, str] = {}
 
 
 @cache

@@ -85,7 +85,7 @@ def test_a_fix_too_small_to_list_can_still_be_asked_for(tmp_path):
     trace = TraceBuilder()
     trace.run("aten::mm", "cutlass_tensorop_bf16_align1", gpu=2000, dims=[[4096, 4096], [4096, 6401]])
     trace.run("aten::mm", "gemm_bf16", gpu=1000, dims=BIG)
-    trace.run("aten::cumsum", gpu=98_000)
+    trace.run("aten::mm", "gemm_bf16", gpu=98_000, dims=[[98 * 4096, 4096], [4096, 6400]])
     result = trace.load(tmp_path)
     assert result.table("findings").is_empty() and result.table("plan").is_empty()
     changes = result.whatif(fix="misaligned_gemm").table("changes")

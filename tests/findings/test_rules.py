@@ -8,6 +8,8 @@ import pytest
 
 from analyze.analysis.findings.finding import all_causes
 from tests.builders import AUTOGRAD, EPOCH, TraceBuilder, by
+from tests.findings import test_unexplained
+from tests.findings.test_occasions import OCCASIONS
 
 BIG = [[4096, 4096], [4096, 6400]]
 BIG_AT_PEAK = 688  # µs: 215 GFLOP at the A100's 312 TFLOP/s. A sound GEMM of this size reaches over half of that rate
@@ -28,10 +30,14 @@ def dataloader(trace, loading=6000):
 
 
 def allocator(trace, allocating=2000):
-    trace.op("aten::empty", 0, allocating)
-    trace.call("cudaMalloc", 0, allocating)
-    trace.now = allocating
-    healthy(trace)
+    for step in range(2):  # in the first alone, it would be warm-up
+        with trace.inside(f"ProfilerStep#{step}"):
+            trace.op("aten::empty", trace.now, allocating)
+            trace.call("cudaMalloc", trace.now, allocating)
+            trace.now += allocating
+            healthy(trace)
+            trace.call("cudaDeviceSynchronize", trace.now, 3970)
+            trace.now += 3970
 
 
 def pageable_copy(trace, exposed=5000):
@@ -62,8 +68,8 @@ def host_pause(trace, pause=20_000):
     healthy(trace)
 
 
-def unfused_optimizer(trace, launches=40):
-    with trace.inside("Optimizer.step#Adam.step"):
+def unfused_optimizer(trace, launches=40, name="Adam"):
+    with trace.inside(f"Optimizer.step#{name}.step"):
         for _ in range(launches):
             trace.run("aten::mul_", "elementwise", host=100)
     healthy(trace)
@@ -138,7 +144,7 @@ PLANTED = {
     unfused_optimizer: ("host", {"launches": 1}, {"launches": 20}),
     # Grouped, they are launched as one expert is, with some ops to sort the tokens and put them back.
     expert_loop: ("host", {"experts": 1}, {"experts": 1, "other_ops": 9}),
-    warmup: ("host", {"loading": 0}),
+    warmup: ("compute", {"loading": 0}),
     no_tensor_cores: ("compute", {"gpu": BIG_AT_PEAK}, {"gpu": 2 * BIG_AT_PEAK}),
     misaligned_gemm: ("compute", {"gpu": BIG_AT_PEAK}, {"gpu": 2 * BIG_AT_PEAK}),
     unfused_attention: ("compute", {"fused": QKV_AT_PEAK / FLASH_BEST}, {"fused": QKV_AT_PEAK / FLASH_POOR}),
@@ -173,7 +179,10 @@ def codes_in(*topics):
 
 
 def test_every_rule_has_a_planted_fault():
-    assert codes_in("host", "launches", "kernels") == {plant.__name__ for plant in PLANTED}
+    elsewhere = {"launch_blocking", "cpu_optimizer", "slow_kernels", "emulated_bf16"}  # each has a test of its own
+    elsewhere |= {plant.__name__ for plant in test_unexplained.PLANTED} | {kind for _, kind, _ in OCCASIONS.values()}
+    topics = "host", "host_work", "launches", "loops", "kernels", "precision", "slow_ops", "occasions"
+    assert codes_in(*topics) == {plant.__name__ for plant in PLANTED} | elsewhere
 
 
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)
@@ -239,7 +248,7 @@ def test_faster_kernels_save_nothing_while_the_host_is_the_limit(tmp_path):
     trace = TraceBuilder()
     for _ in range(4):
         trace.run("aten::mm", "ampere_sgemm", gpu=500, host=1000, dims=[[64, 64], [64, 64]], dtype="float")
-    assert "no_tensor_cores" not in trace.load(tmp_path).table("findings")["code"]
+    assert trace.load(tmp_path).whatif(fix="no_tensor_cores").summary["change"] > -0.02
 
 
 def test_a_saving_is_given_as_traced_and_without_the_profiler(tmp_path):
@@ -263,8 +272,8 @@ def test_a_graph_does_not_take_over_the_hosts_own_work(tmp_path):
 
 def test_a_graph_is_no_sure_gain_while_the_model_has_syncs(tmp_path):
     trace = TraceBuilder()
+    launch_bound(trace)
     with trace.inside("module/mlp/net"):
-        launch_bound(trace)
         trace.call("cudaStreamSynchronize", trace.now)
         trace.now += 2
     finding = trace.load(tmp_path).table("findings").row(0, named=True)

@@ -5,6 +5,10 @@ from tests.findings import test_group_rules, test_rules
 from tests.serving.test_advice import weight_bound
 
 
+def unfused_optimizer(trace):
+    test_rules.unfused_optimizer(trace, name="Adagrad")
+
+
 def advice(folder, plant, version):
     trace = TraceBuilder(**({"kinetoscope": {"format": 1, "torch_version": version}} if version else {}))
     plant(trace)
@@ -32,7 +36,7 @@ def test_advice_fits_the_torch_that_recorded(tmp_path, version, variable, groupe
         (test_group_rules.fsdp_prefetch, "set_modules_to_forward_prefetch", "2.4", "2.5"),
         (test_group_rules.tensor_parallel, "async tensor parallel", "2.4", "2.5"),
         (test_rules.recompute, "selective checkpointing", "2.4", "2.5"),
-        (test_rules.unfused_optimizer, "Adagrad", "2.8", "2.9"),
+        (unfused_optimizer, "fused=True", "2.8", "2.9"),
     ],
 )
 def test_advice_names_only_what_that_torch_has(tmp_path, plant, named, last_without, first_with):

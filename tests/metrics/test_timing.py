@@ -80,7 +80,7 @@ def test_every_idle_microsecond_has_a_cause(tmp_path):
     }
     assert result.table("idle_sources").filter(cause="sync").select("op", "line").row(0) == (
         "aten::item",
-        "train.py(7): log",
+        "train.py in log (defined at line 7)",
     )
     assert result.table("longest_gaps").select("dur_us", "cause", "before", "after").row(0) == (
         800,

@@ -13,7 +13,7 @@ from analyze.model.intervals import Intervals
 
 # By serving engine or training framework, with None for none. The names are those of vLLM 0.36, SGLang 1.0,
 # transformers 4.57 and 5.27, Lightning 2.6 and DeepSpeed 0.20.
-Settings = Mapping[str | None, str] | Mapping[str, str]
+Settings = Mapping[str | None, str]
 _WORTH_A_GRAPH = 0.1  # of the step; every step has some small gaps, and a graph needs fixed shapes and addresses
 
 
@@ -21,7 +21,7 @@ class Advice:
     """A template for `wording` with its values. `{setting}` is that of the job's engine or framework."""
 
     def __init__(self, template: str, settings: Settings | None = None, **values: float | str | None) -> None:
-        self.template, self.settings, self.values = template, {**(settings or {})}, values
+        self.template, self.settings, self.values = template, settings or {}, values
 
 
 class Action(NamedTuple):

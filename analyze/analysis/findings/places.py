@@ -65,7 +65,8 @@ def enclosing_call(scope: Scope, spans: Intervals) -> str | None:
     linked = scope.linked
     calls = Forest(linked.frames if linked.has_stacks else linked.ranges)
     call = _innermost(calls, driving_threads(scope), _moments(spans))
-    levels, name_ids = [], as_index(calls.spans["name_id"])
+    name_ids = as_index(calls.spans["name_id"])
+    levels: list[pl.DataFrame] = []
     while len(moments := np.flatnonzero(exists(call))):
         levels.append(pl.DataFrame({"moment": moments, "name_id": name_ids[call[moments]], "up": len(levels)}))
         call = take(calls.parent, call)
@@ -80,8 +81,7 @@ def _moments(spans: Intervals) -> Index:
     offsets = ((np.arange(_SAMPLES if spans.length else 0) + 0.5) * spans.length / _SAMPLES).astype(np.int64)
     reached = np.cumsum(spans.ends - spans.starts)
     stretch = reached.searchsorted(offsets, side="right")
-    times: Index = spans.ends[stretch] - (reached[stretch] - offsets)
-    return times
+    return (spans.ends[stretch] - (reached[stretch] - offsets)).astype(np.int64)
 
 
 def commonest(rows: pl.DataFrame, column: str) -> str | None:

@@ -30,7 +30,7 @@ def launch_limits(scope: Scope) -> pl.DataFrame:
     sizes = _SIZES.for_rows(launches.select("inputs_id"), lambda inputs_id: _sizes(scope, inputs_id))
     launches = launches.hstack(sizes).join(matrix, on="matrix_op", how="left", maintain_order="left")
 
-    # The trace lacks outputs. Without a formula, one is taken to be as large as the largest input, of its op or of the next.
+    # The trace lacks outputs. With no formula, one counts as the largest input of its op or of the next.
     call = pl.coalesce("matrix_op", "op_id").alias("call")
     of_next_op = pl.when(call != call.shift(-1)).then(pl.col("largest").shift(-1)).backward_fill()
     written = pl.max_horizontal("largest", of_next_op)
@@ -39,7 +39,9 @@ def launch_limits(scope: Scope) -> pl.DataFrame:
     streaming = pl.col("moved") / (usage.peak_gbps * fitted.ATTAINABLE_BANDWIDTH)
     is_known = streaming.is_not_null() & (~pl.col("is_matrix") | pl.col("computing").is_not_null())
     of_call = _dur / _dur.sum().over("call").clip(1)
-    limit = (pl.max_horizontal("computing", streaming) * of_call + fitted.KERNEL_FIXED_NS).clip(None, _dur)
+    # A recurrent layer needs each of its kernels. Any other op might do with one.
+    fixed = fitted.KERNEL_FIXED_NS * pl.when("is_matrix").then(1).otherwise(of_call)
+    limit = (pl.max_horizontal("computing", streaming) * of_call + fixed).clip(None, _dur)
     return launches.select(limit_ns=pl.when(is_known).then(limit), moved=pl.col("moved") * of_call)
 
 

@@ -1,4 +1,4 @@
-"""Evaluation, saves and a loader's restart, as stretches of the host's time. Most are inferred, as nothing marks them."""
+"""Evaluation, saves and a loader's restart, as stretches of the host's time. Most are inferred."""
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ _start, _end = pl.col("start"), pl.col("end")
 
 
 def saves(scope: Scope) -> Intervals:
-    """Calls that save, or else many downloads in a row in only some steps, with the silence in which they are written."""
+    """Calls that save, or else many downloads in a row in only some steps, with the time to write them."""
     if (marked := Intervals.of(signs_of(scope).calls_of("save"))).length or scope.linked.has_stacks:
         return marked
     is_download = pl.col("direction").eq_missing("device_to_host")

@@ -78,7 +78,7 @@ def _left_by_slow_launches(host: HostEvents) -> float:
 
 
 def _trivial(lengths: Index, quantile: float, longest_ns: int) -> float:
-    return min(float(np.quantile(lengths, quantile)), longest_ns) if len(lengths) >= _FEWEST_TRIVIAL else 0.0
+    return float(min(np.quantile(lengths, quantile), longest_ns)) if len(lengths) >= _FEWEST_TRIVIAL else 0.0
 
 
 def _counts(events: pl.DataFrame, starts: Index) -> Index:

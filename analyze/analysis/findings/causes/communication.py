@@ -281,13 +281,12 @@ def exposed_communication(work: StepWork) -> Found | None:
     operation = commonest(exchanges, "operation")
     for_gradients = scope.workload.trains and total(exchanges.filter("is_data_parallel")) >= total(exchanges) / 2
     advice = Advice(
-        "Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then "
-        "[{is_on_host}use the nccl backend for GPU tensors"
-        "|{is_routing}start each exchange early, with async_op=True, beside work that does not need it, such as the "
-        "batch before"
-        "|{is_sharded}keep weights gathered if memory allows (reshard_after_forward=False), or shard within one node only"
-        "|{for_gradients}do more work for each reduction: a larger batch on each rank, or accumulation under no_sync()"
-        "|split the model over fewer GPUs, and keep those on one node's fastest links].",
+        "Run `analyze ranks` first: a collective's time includes waiting for the slowest rank. Then [{is_on_host}use "
+        "the nccl backend for GPU tensors|{is_routing}start each exchange early, with async_op=True, beside work that "
+        "does not need it, such as the batch before|{is_sharded}keep weights gathered if memory allows "
+        "(reshard_after_forward=False), or shard within one node only|{for_gradients}do more work for each reduction: "
+        "a larger batch on each rank, or accumulation under no_sync()|split the model over fewer GPUs, and keep those "
+        "on one node's fastest links].",
         is_on_host=host_ns > gpu_ns,
         is_routing=operation in ("all_to_all", *POINT_TO_POINT),
         is_sharded=for_gradients and operation in ("all_gather", "reduce_scatter"),

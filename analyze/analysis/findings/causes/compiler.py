@@ -123,8 +123,8 @@ def compile_overhead(work: StepWork) -> Found | None:
     wrappers -= code.time(code.is_kind("compilation")) | guards
     is_overhead = code.is_kind("guards") | code.is_unbroken_call | code.is_kind("graph") & ~code.is_generated_code
     advice = Advice(
-        "[{has_many}Compile one large region in place of many small ones.][ Once no new shape can come, skip most guards with "
-        "torch.compiler.set_stance(skip_guard_eval_unsafe=True){can_skip}.]",
+        "[{has_many}Compile one large region in place of many small ones.][ Once no new shape can come, skip most "
+        "guards with torch.compiler.set_stance(skip_guard_eval_unsafe=True){can_skip}.]",
         has_many=has_many,
         can_skip=can_skip,
     )

@@ -29,7 +29,8 @@ _ONE_ALLOCATOR_VARIABLE = (2, 11)  # 2.9 knows the new name, but ignores expanda
 @cause(
     5,
     "Every launch waits for its kernel",
-    "Each of {launches:launch/launches} a step returns only when its kernel is done, so the host and the GPU take turns.",
+    "Each of {launches:launch/launches} a step returns only when its kernel is done, so the host and the GPU take "
+    "turns.",
     is_always_listed=True,
 )
 def launch_blocking(work: StepWork) -> Found | None:
@@ -111,14 +112,15 @@ def pageable_copy(work: StepWork) -> Found | None:
     uploads, loaders = copies.filter(direction="host_to_device"), scope.linked.header.settings.loaders
     mostly_uploads = total(uploads) >= total(copies) / 2
     advice = Advice(
-        "[{downloads}Download less: reduce it on the GPU first, or fetch it only when it is needed. What must come back "
-        "goes faster into a pinned buffer, with copy_(non_blocking=True).|{is_constant}Each is tiny, and blocks all the "
-        "same. Make such tensors on the GPU, once if they do not change.|{pins}The loader pins its batches, so this is "
-        "another tensor. Keep it on the GPU if it does not change; otherwise pin it, and copy with non_blocking=True."
-        "|{setting}|Pin the host tensor (pin_memory=True, on the DataLoader if it is a batch) and copy with "
-        "non_blocking=True. If it is the same in every step, keep it on the GPU.]",
+        "[{downloads}Download less: reduce it on the GPU first, or fetch it only when it is needed. What must come "
+        "back goes faster into a pinned buffer, with copy_(non_blocking=True).|{is_constant}Each is tiny, and blocks "
+        "all the same. Make such tensors on the GPU, once if they do not change.|{pins}The loader pins its batches, so "
+        "this is another tensor. Keep it on the GPU if it does not change; otherwise pin it, and copy with "
+        "non_blocking=True.|{setting}|Pin the host tensor (pin_memory=True, on the DataLoader if it is a batch) and "
+        "copy with non_blocking=True. If it is the same in every step, keep it on the GPU.]",
         {
-            "trainer": 'Set dataloader_pin_memory=True and accelerator_config={{"non_blocking": True}} in TrainingArguments.'
+            "trainer": 'Set dataloader_pin_memory=True and accelerator_config={{"non_blocking": True}} in '
+            "TrainingArguments."
         },
         downloads=not mostly_uploads,
         is_constant=moved is not None and total(copies, "bytes") < _TINY_BYTES * copies.height,
@@ -146,10 +148,11 @@ def allocator(work: StepWork) -> Found | None:
     # The cache is emptied inside an op when memory runs out, and outside any by empty_cache().
     is_marked = (Intervals.of(signs_of(scope).calls_of("empty_cache")) & spans).length > 0
     emptying = frees.filter(pl.col("op").is_null()) if is_marked or not scope.linked.has_stacks else frees.clear()
+    is_new = (scope.linked.header.torch_release or ()) >= _ONE_ALLOCATOR_VARIABLE  # the old name always works
     advice = Advice(
-        "[{empties}{setting}|{is_unsure}Remove any torch.{device}.empty_cache() from the loop. If there is none, memory "
-        "is nearly full: set {variable}=expandable_segments:True.|{is_full}Memory is nearly full, so the cache is "
-        "emptied to make room. Set {variable}=expandable_segments:True, or lower the batch size.|The cache grows in "
+        "[{empties}{setting}|{is_unsure}Remove any torch.{device}.empty_cache() from the loop. If there is none, "
+        "memory is nearly full: set {variable}=expandable_segments:True.|{is_full}Memory is nearly full, so the cache "
+        "is emptied to make room. Set {variable}=expandable_segments:True, or lower the batch size.|The cache grows in "
         "every step. If shapes change, set {variable}=expandable_segments:True. If not, something keeps tensors from "
         "step to step.]",
         {
@@ -159,8 +162,7 @@ def allocator(work: StepWork) -> Found | None:
         empties=emptying.height > 0 and scope.linked.ops.height > 0,
         is_unsure=emptying.height > 0,
         is_full=frees.height > 0,
-        # The old name always works.
-        variable=f"PYTORCH_{'' if (scope.linked.header.torch_release or ()) >= _ONE_ALLOCATOR_VARIABLE else 'CUDA_'}ALLOC_CONF",
+        variable="PYTORCH_ALLOC_CONF" if is_new else "PYTORCH_CUDA_ALLOC_CONF",
     )
     action = Action("keep_cached_memory", advice, on_host(spans, 0) + without_waits(spans))
     evidence = {"calls": work.count(calls), "frees": work.count(frees), "host_ns": work.host_per_step(spans)}
@@ -184,7 +186,8 @@ def sync(work: StepWork) -> Found | None:
     place = place_of(work.scope, rows)
     # The copy before a sync shows whether it is an upload's.
     launches = work.all_launches.select("name", "launch_start").drop_nulls()
-    own = syncs.filter(pl.col("op").eq_missing(place.op)).join_asof(launches, left_on="end", right_on="launch_start")
+    own = syncs.filter(pl.col("op").eq_missing(place.op)).sort("end")
+    own = own.join_asof(launches, left_on="end", right_on="launch_start")
     remedy = remedy_for("sync", place.op, commonest(own, "name"))
     in_model = place.module is not None
     advice = Advice(remedy.advice, remedy.frameworks, op=place.op, in_model=in_model, outside_model=not in_model)

@@ -9,6 +9,7 @@ from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.places import commonest, driving_threads, enclosing_call, host_rows
 from analyze.analysis.findings.proofs import ON_HOST, Proof, in_host_ops, in_path
+from analyze.analysis.findings.wording import Values
 from analyze.analysis.occasions.signs import signs_of
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.replay.model import step_model
@@ -34,7 +35,8 @@ _dur = pl.col("dur")
 @cause(
     7,
     "[{is_called}gc.collect() runs in the loop|Python's garbage collector stops the host]",
-    "Collections take {host_ns} a step. The longest takes {longest_ns}.[{is_called} It is called ][{is_called}{place}.]",
+    "Collections take {host_ns} a step. The longest takes {longest_ns}.[{is_called} It is called "
+    "][{is_called}{place}.]",
     jobs=(),
 )
 def garbage_collection(work: StepWork) -> Found | None:
@@ -166,7 +168,11 @@ def cpu_work(work: StepWork) -> Found | None:
         "step, do it once before the loop; if it prepares a batch, do it in the loader's workers."
     )
     copies_ns = work.per_step(total(claim.launches)) if claim.launches is not None else 0
-    evidence = {"host_ns": work.host_per_step(spans), "ops": _costliest(work, ops), "copies_ns": copies_ns or None}
+    evidence: Values = {
+        "host_ns": work.host_per_step(spans),
+        "ops": _costliest(work, ops),
+        "copies_ns": copies_ns or None,
+    }
     action = Action("move_to_gpu", advice, on_host(spans, 0) + without_copies, least_share=_LEAST_SHARE)
     return Found(evidence, [in_host_ops(scope, ops), ON_HOST], action, host_rows(scope, Intervals.of(ops)), claim)
 

@@ -1,5 +1,7 @@
 """GPU work that could take less time."""
 
+from math import prod
+
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_RERUN
@@ -69,6 +71,20 @@ def _math_attentions(work: StepWork) -> pl.DataFrame:
     return work.scope.in_steps(ops).filter("is_math_attention")
 
 
+def _averages_scores(work: StepWork, unfused: pl.DataFrame) -> bool:
+    """Whether the scores, which that module's softmax gets with batch and heads as one, are reduced over the heads."""
+
+    def first_shapes(launches: pl.DataFrame) -> list[list[int]]:
+        return [
+            Inputs.at(work.scope.linked.inputs, one).shape(0) for one in launches["inputs_id"].drop_nulls().unique()
+        ]
+
+    scores = first_shapes(unfused.filter(purpose="softmax"))
+    reductions = work.launches.select("class", "purpose", "phase", "inputs_id").filter(pl.col("purpose").is_null())
+    reduced = first_shapes(reductions.filter(_class == "reduction", phase="forward"))
+    return any([prod(shape[:2]), *shape[2:]] in scores for shape in reduced if shape[3:])
+
+
 def _rounded_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
@@ -108,13 +124,17 @@ def unfused_attention(work: StepWork) -> Found | None:
         'Call F.scaled_dot_product_attention (attn_implementation="sdpa"), or ' + _FLEX + " for custom scores.",
         has_flex=since(scope, 2, 5),
     )
+    if _averages_scores(work, unfused):
+        advice = Advice(
+            "nn.MultiheadAttention also returns its weights, which no fused kernel can. Pass need_weights=False."
+        )
     if (fallbacks := _math_attentions(work)).height:
         inputs = Inputs.at(scope.linked.inputs, fallbacks["inputs_id"][0])
         advice = Advice(
-            "scaled_dot_product_attention fell back to its math path[{is_grouped}, since no fused kernel takes fp32 with "
-            "fewer key heads than query heads. Run it in 16 bits, or repeat the keys and values for each head.|. To see "
-            "why, call it under sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION); a mask's dtype, strides or gradient is the "
-            "usual reason.]",
+            "scaled_dot_product_attention fell back to its math path[{is_grouped}, since no fused kernel takes fp32 "
+            "with fewer key heads than query heads. Run it in 16 bits, or repeat the keys and values for each head.|. "
+            "To see why, call it under sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION); a mask's dtype, strides or "
+            "gradient is the usual reason.]",
             is_grouped=inputs.dtype(0) == "float" and inputs.shape(0)[-3:-2] != inputs.shape(1)[-3:-2],
         )
     precisions = matrix_launches(work, *MATRIX_CLASSES).select("launch", "op_precision")
@@ -189,8 +209,8 @@ def elementwise_chain(work: StepWork) -> Found | None:
     op = shapes = None
     if (line := commonest(whole, "line")) in streaming_lines(work):
         advice = Advice(
-            "That line writes large intermediate tensors and reads them again. Compute its result without them, as by a "
-            "matrix product in place of a broadcast and a sum, or put it in a function under torch.compile."
+            "That line writes large intermediate tensors and reads them again. Compute its result without them, as by "
+            "a matrix product in place of a broadcast and a sum, or put it in a function under torch.compile."
         )
         op, shapes = whole.filter(line=line).sort("dur").tail(1).select("op", work.scope.shapes()).row(0)
     time_left = (fitted.FUSED_CHAIN_PASSES * _dur.max() / _dur.sum().clip(1)).over("chain").clip(0, 1)
@@ -223,9 +243,7 @@ def recompute(work: StepWork) -> Found | None:
     advice = Advice(
         "If memory allows, [{setting}|checkpoint fewer layers]"
         "[, or keep GEMM and attention outputs with selective checkpointing{has_selective}].",
-        {
-            "trainer": "turn gradient_checkpointing (activation_checkpointing in later releases) off in TrainingArguments"
-        },
+        {"trainer": "set gradient_checkpointing=False in TrainingArguments"},
         has_selective=since(work.scope, 2, 5),
     )
     change = on_gpu(reruns, 0, 0) + on_host(work.leading_to(reruns) | Intervals.of(linked.reruns), 0)

@@ -26,6 +26,8 @@ def _found(known: KnownCause, work: StepWork) -> Found | None:
     is_set = bool(known.setting and getattr(scope.linked.header.settings, known.setting))
     if not (signs and (is_set or signs[0].spans.height or signs[0].launches.any())):
         return None
+    if work.count(signs[0].spans) < known.least_calls:
+        return None
     change, host, is_own = Change(), Intervals.none(), np.zeros(scope.launches.height, dtype=bool)
     for one in signs:
         spans = Intervals.of(one.spans)

@@ -40,10 +40,10 @@ def _occasion(work: StepWork, kind: str, action: str, advice: Advice) -> Found |
 @cause(
     1,
     "Warm-up or compilation is inside the window",
-    "[The first step takes {times_usual:.1f} times as long as the median of the others.]"
-    "[ Starting the GPU and compiling or loading kernels take {loading_ns} in all.][ First allocations take {allocating_ns}.]"
-    "[ First calls of ops, with their plans and autotuning, take {planning_ns}.][ Other set-up takes {set_up_ns}.]"
-    " That happens once, so the other findings leave it out.",
+    "[The first step takes {times_usual:.1f} times as long as the median of the others.][ Starting the GPU and "
+    "compiling or loading kernels take {loading_ns} in all.][ First allocations take {allocating_ns}.][ First calls of "
+    "ops, with their plans and autotuning, take {planning_ns}.][ Other set-up takes {set_up_ns}.] That happens once, "
+    "so the other findings leave it out.",
     jobs=(),
 )
 def warmup(work: StepWork) -> Found | None:

@@ -10,6 +10,7 @@ from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matr
 from analyze.analysis.findings.patterns import is_made_in, unfused_attentions
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels
+from analyze.analysis.findings.wording import Values
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.work import Claim, StepWork
@@ -51,7 +52,8 @@ def _fastest(job: Job) -> str | None:
 @cause(
     290,
     "This GPU has no tensor cores for bf16",
-    "Matrix work in bf16 takes {gpu_ns} a step on the plain cores. torch.cuda.is_bf16_supported() counts that as support.",
+    "Matrix work in bf16 takes {gpu_ns} a step on the plain cores. torch.cuda.is_bf16_supported() counts that as "
+    "support.",
 )
 def emulated_bf16(work: StepWork) -> Found | None:
     if _fastest(job_of(work.scope)) != "fp16":
@@ -90,9 +92,10 @@ def no_tensor_cores(work: StepWork) -> Found | None:
     )
     advice = _advice(
         work,
-        "[{is_attention}The rest of the model is in 16 bits already. Batched products in fp32 are mostly attention on its "
-        "math path: if so, have a fused kernel chosen, by a simpler mask or none|{is_mixed}The rest of the model is in 16 bits already. Cast these operands to torch.{dtype} too, unless they "
-        "need the digits|{setting}]. That changes the precision.[{may_have_tf32} To keep fp32's range and storage, "
+        "[{is_attention}The rest of the model is in 16 bits already. Batched products in fp32 are mostly attention on "
+        "its math path: if so, have a fused kernel chosen, by a simpler mask or none|{is_mixed}The rest of the model "
+        "is in 16 bits already. Cast these operands to torch.{dtype} too, unless they need the digits|{setting}]. That "
+        "changes the precision.[{may_have_tf32} To keep fp32's range and storage, "
         'torch.set_float32_matmul_precision("high") gives most of the gain through TF32.]',
         faster,
         is_mixed=is_mixed,
@@ -106,5 +109,10 @@ def no_tensor_cores(work: StepWork) -> Found | None:
     recasts = dict.fromkeys(covered, faster) if hardware else {}
     action = Action("cast" if is_mixed else "autocast", advice, _in_precision(work, halved, faster), recasts=recasts)
     gain = hardware.tflops[faster] / hardware.tflops.get("fp32", hardware.tflops[faster]) if hardware else None
-    evidence = {"fp32_share": total(plain) / (total(matrix) or 1), "faster": faster, "gain": gain, "is_mixed": is_mixed}
-    return Found(work.load(plain) | evidence, [in_kernels(plain)], action, plain)
+    evidence: Values = {
+        "fp32_share": total(plain) / (total(matrix) or 1),
+        "faster": faster,
+        "gain": gain,
+        "is_mixed": is_mixed,
+    }
+    return Found({**work.load(plain), **evidence}, [in_kernels(plain)], action, plain)

@@ -64,7 +64,7 @@ def no_kv_cache(work: StepWork) -> Found | None:
     }
     action = Action("kv_cache", advice, beyond_fixed_cost(again, left))
     return Found(
-        evidence, [in_iterations(iterations, "tokens", "wall_us")], action, claim=Claim(Intervals.none(), again)
+        evidence, [in_iterations(iterations, "tokens", "wall_us")], action, again, Claim(Intervals.none(), again)
     )
 
 

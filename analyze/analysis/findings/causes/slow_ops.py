@@ -10,10 +10,11 @@ from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels, in_ops
 from analyze.analysis.metrics.limits import launch_limits
 from analyze.analysis.metrics.utilization import utilization
-from analyze.analysis.replay.changes import on_gpu
+from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.model import step_model
-from analyze.analysis.replay.work import StepWork
+from analyze.analysis.replay.work import Claim, StepWork
 from analyze.known.catalogue import remedy_for
+from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.model.words import duration
 
@@ -21,6 +22,7 @@ _FAR = 3  # times its limit; sound reductions and norms take up to about twice t
 _LEAST_SHARE = 0.05  # of the step; these fixes take a search, which a small gain does not repay
 _HEAVY = 2 * LARGE_SHARE  # of the step; work that is near its limit is worth a word only if it is this much
 _NEAR_LIMIT = 0.7  # of its time; work whose limit is more than this has little left to gain
+_MANY_LAUNCHES = 32  # in one call; an op with more iterates
 _HALF = 0.5
 _NAMED_OPS = 3
 _dur, _limit, _left = pl.col("dur"), pl.col("limit_ns"), pl.col("left_ns")
@@ -29,7 +31,20 @@ _IS_MATRIX = pl.col("class").is_in(MATRIX_CLASSES)
 
 def _with_limits(work: StepWork) -> pl.DataFrame:
     """With `left_ns`, the time after the fixes so far, and `what`: the op, or with none the kernel."""
-    columns = "launch", "op", "inputs_id", "name", "kernel", "kind", "class", "phase", "module_id", "line", "dur"
+    columns = (
+        "launch",
+        "op_id",
+        "op",
+        "inputs_id",
+        "name",
+        "kernel",
+        "kind",
+        "class",
+        "phase",
+        "module_id",
+        "line",
+        "dur",
+    )
     launches = work.all_launches.select(*columns, "is_triton_kernel").hstack(launch_limits(work.scope))
     launches = launches.with_columns(left_ns=_dur * work.gpu_left, what=pl.coalesce("op", "kernel"))
     return launches.filter(~work.is_claimed, ~IS_COMMUNICATION)
@@ -79,9 +94,15 @@ def slow_op(work: StepWork) -> Found | None:
         is_matrix=work_class == "gemm",
         is_generated=slow["is_triton_kernel"].all(),
     )
-    action = Action("faster_op", advice, on_gpu(slow, _limit / _dur), is_upper_bound=True, least_share=_LEAST_SHARE)
+    change, claim = on_gpu(slow, _limit / _dur), None
+    if slow.height > _MANY_LAUNCHES * slow["op_id"].n_unique():  # its launching and its syncs are its own too
+        calls = Intervals.of(work.scope.linked.ops.select("start", "end")[slow["op_id"].drop_nulls().unique()])
+        left = _MANY_LAUNCHES * slow["op_id"].n_unique() / slow.height
+        change = on_gpu(slow, _limit / _dur, left) + on_host(calls, left) + without_waits(calls)
+        claim = Claim(calls, slow)
+    action = Action("faster_op", advice, change, is_upper_bound=True, least_share=_LEAST_SHARE)
     evidence = {"what": what, "limit_ns": work.per_step(total(slow, "limit_ns")), "others": _listed(work, large[1:])}
-    return Found(_described(work, slow) | evidence, [in_ops(work.scope, slow)], action, slow)
+    return Found(_described(work, slow) | evidence, [in_ops(work.scope, slow)], action, slow, claim)
 
 
 @cause(
@@ -98,14 +119,18 @@ def heavy_op(work: StepWork) -> Found | None:
     launches = launches.with_columns(what=pl.when(is_own).then("line").otherwise("what"))
     # A model cannot do with less of its norms or its update.
     launches = launches.filter(~_IS_MATRIX, ~IS_OPTIMIZER, pl.col("class") != "normalisation")
+    if not work.scope.linked.has_shapes:  # elementwise kernels are near their limit as a rule
+        launches = launches.filter(pl.col("class") != "elementwise")
     largest = _by_time(launches, "what").filter(pl.col("time") >= _HEAVY * _whole_ns(work))
     if largest.is_empty() or largest["time"][0] == 0:
         return None
     heavy = launches.filter(what=(what := largest["what"][0]))
     advice = Advice(
-        "[{has_shapes}Make those tensors smaller or fewer: avoid a large intermediate, as from broadcasting, repeating "
-        "or gathering rows that are then summed. Or keep it in 16 bits, which changes the precision.|Record with shapes, "
-        "which show how far it is from its limit.]"
+        "[{is_copying}These are copies, as for casts and changes of layout. Keep tensors in one dtype and layout, or "
+        "let torch.compile fold the copies into their neighbours.|{has_shapes}Make those tensors smaller or fewer: "
+        "avoid a large intermediate, as from broadcasting, repeating or gathering rows that are then summed. Or keep "
+        "it in 16 bits, which changes the precision.|Record with shapes, which show how far it is from its limit.]",
+        is_copying=commonest(heavy, "op") == what and commonest(heavy, "class") == "memory",
     )
     change = on_gpu(heavy, _HALF) if work.scope.linked.has_shapes else None
     moved: float | None = float(heavy["moved"].round().sum())
