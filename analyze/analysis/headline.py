@@ -198,7 +198,7 @@ def _mfu(summary: dict[str, Any], kind: MfuKind, is_slowed: bool) -> Figure:
         details.append(f"FLOPs unknown for {percent(summary['unknown_flops_share'])} of matrix time")
     if summary["mfu_unprofiled"] is not None and not is_slowed:
         details.append(f"{percent(summary['mfu_unprofiled'])} unprofiled")
-    hfu = summary["hfu"] and summary["hfu"] * (summary["step_us"] / summary["estimated_step_us"] if is_slowed else 1)
+    hfu = summary["hfu"] and summary["hfu"] * (mfu / summary["mfu"] if summary["mfu"] else 1)
     details.append(f"HFU {percent(hfu)}")
     if summary["kernel_efficiency"] is not None:
         details.append(f"kernel efficiency {percent(summary['kernel_efficiency'])}")

@@ -143,6 +143,11 @@ def test_first_calls_are_warm_up_even_in_a_trace_of_one_step(tmp_path, first_cal
     assert (result.summary["bound"], result.summary["usual_step_us"]) == ("compute", approx(STEP_US, rel=0.04))
 
 
+def test_emptying_the_cache_in_the_first_step_is_no_warm_up(tmp_path):
+    trace = Loop().steps(4, after=lambda trace: trace.during("cudaFree", 11_000, "cuda_runtime"), only_in=[0])
+    assert "empty_cache" in trace.findings(tmp_path)["allocator"]["fix"]
+
+
 def test_a_plan_in_the_one_step_of_a_warm_job_is_for_a_new_shape(tmp_path):
     assert list(Loop(first_step=10).steps(1, before=lambda t: planning(t, 512)).findings(tmp_path)) == ["shape_plans"]
 

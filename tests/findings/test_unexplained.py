@@ -201,6 +201,22 @@ def test_with_stacks_a_pause_names_the_call_and_the_users_function(tmp_path):
     assert found["line"] == "train.py in log (defined at line 20)"
 
 
+def test_a_job_on_the_cpu_is_told_of_its_python_and_not_of_its_ops(tmp_path):
+    trace = Loop(device=None)
+    for step in range(3):
+        with trace.inside(f"ProfilerStep#{step}"):
+            trace.during("aten::mm", 30_000, "cpu_op")
+            at_line(host_pause)(trace)
+    found = trace.findings(tmp_path)["host_pause"]
+    assert (found["line"], found["saving_us"]) == (LINE, approx(20_000, rel=0.01))
+
+
+@pytest.mark.parametrize(("frame", "remedy"), [("<built-in function collect>", "Remove"), ("Python GC", "gc.freeze")])
+def test_stacks_tell_a_call_from_an_automatic_collection(tmp_path, frame, remedy):
+    trace = Loop().steps(before=lambda trace: trace.during(frame, 30_000, "python_function"))
+    assert remedy in trace.findings(tmp_path)["garbage_collection"]["fix"]
+
+
 def test_layers_without_modules_are_not_taken_for_a_loop(tmp_path):
     def mlp(trace):
         for _ in range(50):

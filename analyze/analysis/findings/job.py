@@ -55,6 +55,8 @@ def job_values(scope: Scope) -> Values:
         "trains": scope.workload.trains,
         "has_engine": bool(linked.engine),
         "device": job.device,
+        "is_cuda": job.device == "cuda",
+        "has_gpu": scope.has_gpu,
         "is_amd": job.is_amd,
         "has_bf16": job.has_bf16 is True,
         "half": "fp16" if job.has_bf16 is False else "bf16",

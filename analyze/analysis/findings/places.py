@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from analyze.analysis.common import total
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, as_index, exists, first_of, is_marked, no_rows, pick, take
 from analyze.model.intervals import Intervals
@@ -92,6 +92,7 @@ def commonest(rows: pl.DataFrame, column: str) -> str | None:
     return value if time > _MOSTLY * total(rows) else None
 
 
+@once
 def driving_threads(scope: Scope) -> list[int]:
     """Those that launch work or, with no GPU, run ops. Autograd's comes first: while it works, the main one waits."""
     linked = scope.linked

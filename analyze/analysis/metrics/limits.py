@@ -6,7 +6,7 @@ from analyze.analysis.common import IS_COMMUNICATION, total
 from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.occasions.usual import usual_of
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once
 from analyze.model import fitted
 from analyze.model.inputs import Inputs
 from analyze.model.layout import LARGEST, Layout
@@ -16,6 +16,7 @@ _SIZES = Layout(read=(pl.Int64, "the bytes of an op's inputs"), largest=(pl.Int6
 _dur, _class = pl.col("dur"), pl.col("class")
 
 
+@once
 def launch_limits(scope: Scope) -> pl.DataFrame:
     """`limit_ns` and `moved` for each of `Scope.launches`: its share of its op's. Null without shapes or peaks."""
     usage = utilization(scope)

@@ -55,14 +55,12 @@ def _first_allocations(scope: Scope) -> Intervals:
     calls = scope.stalls.filter(cause="allocator")
     if calls.is_empty():
         return Intervals.none()
-    is_later, frees = pl.col("step") > scope.slots["step"][0], calls.filter(call_kind="free")
+    frees = calls.filter(call_kind="free")
+    emptying = frees.filter(pl.col("op").is_null()) if scope.linked.ops.height else frees.clear()  # by empty_cache()
     if scope.steps == 1:
-        outside_ops = frees.filter(pl.col("op").is_null()) if scope.linked.ops.height else frees.clear()
-        if outside_ops.height:  # empty_cache(), and what is allocated again after it
-            calls = calls.filter(pl.col("start") < outside_ops["start"].min())
-        return Intervals.of(calls)
-    goes_on = frees.filter(is_later).height or calls["step"].n_unique() > max(scope.steps / 2, 1)
-    return Intervals.none() if goes_on else Intervals.of(calls)
+        return Intervals.of(calls.filter(pl.col("start") < emptying["start"].min()) if emptying.height else calls)
+    frees_again = emptying.height or (frees["step"] > scope.slots["step"][0]).any()
+    return Intervals.none() if frees_again or calls["step"].n_unique() > scope.steps / 2 else Intervals.of(calls)
 
 
 @once_for_steps

@@ -38,8 +38,8 @@ def launch_blocking(work: StepWork) -> Found | None:
     if blocking.is_empty():
         return None
     advice = Advice(
-        "Unset [{is_amd}HIP_LAUNCH_BLOCKING and AMD_SERIALIZE_KERNEL, which are|CUDA_LAUNCH_BLOCKING, which is] only "
-        "for debugging.[ {setting}]",
+        "Unset [{is_amd}HIP_LAUNCH_BLOCKING and AMD_SERIALIZE_KERNEL, which are|{is_cuda}CUDA_LAUNCH_BLOCKING, which is"
+        "|the variable that makes launches synchronous, which is] only for debugging.[ {setting}]",
         {"trainer": "full_determinism=True in TrainingArguments sets it too."},
     )
     calls = calls_of(blocking)

@@ -44,8 +44,7 @@ def garbage_collection(work: StepWork) -> Found | None:
     if collections.is_empty():
         return None
     spans = Intervals.of(collections)
-    # In stacks, only a call shows. `capture` sees every collection, and marks the calls.
-    called = Intervals.of(signs_of(work.scope).calls_of("collect")) if work.scope.linked.header.from_capture else spans
+    called = Intervals.of(signs_of(work.scope).calls_of("collect"))
     is_called = (called & spans).length > spans.length / 2
     advice = Advice(
         "[{is_called}Remove the call, or make it only every few hundred steps. Tensors are freed without it, unless "
@@ -177,6 +176,16 @@ def cpu_work(work: StepWork) -> Found | None:
     return Found(evidence, [in_host_ops(scope, ops), ON_HOST], action, host_rows(scope, Intervals.of(ops)), claim)
 
 
+def _pauses(work: StepWork) -> Intervals:
+    """Short silences count only if they add up, since every step has a few."""
+    scope, model = work.scope, step_model(work.scope)
+    quiet = model.host.quiet - scope.stalled(*OWN_PACE, "profiler", "sync", "queue_full") - work.claimed
+    if not scope.has_gpu:  # ops are then the job's own work
+        return (quiet - Intervals.of(scope.outermost_ops)).longer_than(fitted.PAUSE_NS)
+    is_much = (quiet - work.pauses).length > _MANY_SILENCES * model.graph.sample.length
+    return work.pauses | quiet if is_much else work.pauses
+
+
 def _without_autograd(work: StepWork, spans: Intervals) -> Intervals:
     """Hundreds of backward nodes that launch nothing, as those that store gradients, are the cost of launching."""
     if not spans.length:
@@ -190,16 +199,13 @@ def _without_autograd(work: StepWork, spans: Intervals) -> Intervals:
 @cause(
     95,
     "[{in_op}The host is slow inside {op}|The host is busy outside torch's ops]",
-    "It launches nothing for {host_ns} a step[, {where}]. The trace has {pauses:such pause}, the longest {longest_ns}."
-    "[ The time is in {call}.][ The launch that follows is mostly of {next_op}.]",
-    jobs=ON_GPU + OWN_CODE,
+    "It [{has_gpu}launches nothing|runs no op] for {host_ns} a step[, {where}]. The trace has {pauses:such pause}, the "
+    "longest {longest_ns}.[ The time is in {call}.][ The launch that follows is mostly of {next_op}.]",
+    jobs=OWN_CODE,
 )
 def host_pause(work: StepWork) -> Found | None:
     scope = work.scope
-    # Short silences count only if they add up, since every step has a few.
-    quiet = step_model(scope).host.quiet - scope.stalled(*OWN_PACE, "profiler", "sync", "queue_full") - work.claimed
-    is_much = (quiet - work.pauses).length > _MANY_SILENCES * step_model(scope).graph.sample.length
-    spans = work.pauses | quiet if is_much else work.pauses
+    spans = _pauses(work)
     if spans.length and (code := compiled_code(scope)):  # its wrappers are a cause of their own
         spans = (spans - code.time(code.is_kind("graph") | code.is_unbroken_call)).longer_than(_COMPUTING_NS)
     if not (spans := _without_autograd(work, spans)).length:
@@ -211,7 +217,7 @@ def host_pause(work: StepWork) -> Found | None:
     advice = Advice(
         "[That time is in the code of {op} on the host. Call it less often, or on less."
         "|{is_placed}That is Python or another library, such as NumPy, a tokenizer or a "
-        "logger. Do it with tensors on the GPU, in the loader's workers or another thread, or only every N steps."
+        "logger. Do it with ops on whole tensors, in the loader's workers or another thread, or only every N steps."
         "|{has_lines}It is spread over several lines, which the table `lines` gives. Move that work off the step."
         "|{has_stacks}It is spread over several functions, which `analyze flame` shows. Move that work off the step."
         "|The trace does not show what runs there. Record it with `capture` and its lines on, which names the line "

@@ -142,7 +142,6 @@ def launch_bound(work: StepWork) -> Found | None:
             "batch, and as many samples as a step has now.",
             {"trainer": " (per_device_train_batch_size, in exchange for any gradient_accumulation_steps)"},
             sizing_ops=sizing_ops,
-            is_cuda=is_cuda,
         )
         return Found(evidence, proofs, Action("larger_batch", advice, on_host(covered, 1 / 2), True, LARGE_SHARE))
 

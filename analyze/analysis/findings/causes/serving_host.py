@@ -69,7 +69,7 @@ def _outside_graphs(work: StepWork, eager: pl.DataFrame, of: int, advice: Advice
     return Found(evidence, [proof], cuda_graphs(advice, launching, launches, is_upper_bound), launches)
 
 
-@cause(10, "[{has_kind}Decode|The model] runs outside CUDA graphs", _EAGER, jobs=ON_GPU + SERVER)
+@cause(10, "[{has_kind}Decode|The model] runs outside [{is_cuda}CUDA ]graphs", _EAGER, jobs=ON_GPU + SERVER)
 def launch_bound(work: StepWork) -> Found | None:
     decodes = work.scope.iterations.filter((_kind == "decode").fill_null(True))
     if (eager := _eager(work, decodes)).is_empty():
@@ -145,7 +145,8 @@ def scheduler(work: StepWork) -> Found | None:
     advice = Advice(
         "[{has_engine}Have the engine prepare the next batch while this one runs.|Do less in Python for each token, or "
         "use a serving engine, which prepares an iteration while the last runs.][ {setting}][{has_engine} If it does "
-        "so already, a sync or a slow CPU is in the way; record with stacks to see which.]",
+        "so already, a sync or a slow CPU is in the way.][{has_engine}{has_stacks} `analyze flame` shows "
+        "which.|{has_engine} Record with stacks to see which.]",
         {
             "vLLM": "In vLLM, that is --async-scheduling.",
             "SGLang": "In SGLang, do not pass --disable-overlap-schedule.",
