@@ -188,7 +188,7 @@ def _mfu(summary: dict[str, Any], kind: MfuKind, is_slowed: bool) -> Figure:
     mfu, sign, details = summary["mfu"], MFU_SIGNS[kind], []
     if is_slowed:
         mfu, ends = summary["estimated_mfu"], reversed(_step_range(summary))
-        at_ends = [mfu * summary["estimated_step_us"] / step_us for step_us in ends]
+        at_ends = [mfu * summary["estimated_step_us"] / step_us if step_us else None for step_us in ends]
         details.append(_unprofiled_detail(at_ends, summary["mfu"]))
         sign = sign or (MFU_SIGNS["estimate"] if at_ends else "")
     is_from_shapes = summary["model_flops_low"] is not None

@@ -169,7 +169,9 @@ def _gpu_times(scope: Scope) -> _GpuTimes:
 def _added_by_profiler(scope: Scope, unprofiled_ns: float) -> float:
     """To the usual steps. An estimate takes it out of all work, and a measurement out of each step alike."""
     usual = usual_of(scope)
-    apart = usual.slow_first_steps / scope.steps if scope.linked.header.unprofiled_step_us else usual.is_apart.mean()
+    apart = usual.is_apart.sum() / max(usual.is_apart.size, 1)
+    if scope.linked.header.unprofiled_step_us:
+        apart = usual.slow_first_steps / scope.steps
     return max(scope.device_ns - unprofiled_ns * scope.device_steps, 0) * (1 - float(apart))
 
 

@@ -32,7 +32,7 @@ class KnownCause(Struct, frozen=True, forbid_unknown_fields=True, eq=False):
     signs: list[Sign]
     frameworks: dict[str | None, str] = {}
     setting: str | None = None
-    least_calls: int = 0
+    only_if_large: bool = False
     is_switch: bool = False
     may_be_warmup: bool = False
     is_upper_bound: bool = False

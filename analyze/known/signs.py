@@ -44,7 +44,7 @@ class Signs:
         """The ranges and frames that mark a phase of the job, such as saving."""
         return self._calls(data_file("causes")["phases"][phase])
 
-    def match(self, sign: Sign) -> Match:
+    def find(self, sign: Sign) -> Match:
         is_chosen = np.ones(self._linked.launches.height, dtype=bool)
         spans = self._no_spans
         if sign.op or sign.call:

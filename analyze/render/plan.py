@@ -78,7 +78,7 @@ def plan_of(report: Report) -> Plan | None:
 
 def _how_near(report: Report) -> str | None:
     summary = report.summary
-    if report.kind != "trace" or not summary["devices"]:
+    if report.kind != "trace" or not summary["devices"] or not summary["estimated_step_us"]:
         return None
     if summary["limit_step_us"] is None:
         return "How near the step is to its limit is unknown: that takes a known GPU, and shapes for most of its work."

@@ -235,7 +235,7 @@ def test_no_format_gives_a_plan_or_an_all_clear(tmp_path, run_analyze, kind):
     texts += [(tmp_path / name).read_text(encoding="utf-8") for name in ("report.md", "report.html")]
     for text in texts:
         assert "no verdict" in " ".join(text.split())
-        assert "No rule found" not in text
+        assert "No change was found" not in text
 
 
 @pytest.mark.slow

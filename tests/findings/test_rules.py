@@ -179,9 +179,10 @@ def codes_in(*topics):
 
 
 def test_every_rule_has_a_planted_fault():
-    elsewhere = {"launch_blocking", "cpu_optimizer", "slow_kernels", "emulated_bf16"}  # each has a test of its own
+    # Each of these has a test of its own.
+    elsewhere = {"launch_blocking", "cpu_optimizer", "slow_kernels", "emulated_bf16", "unused_gradients"}
     elsewhere |= {plant.__name__ for plant in test_unexplained.PLANTED} | {kind for _, kind, _ in OCCASIONS.values()}
-    topics = "host", "host_work", "launches", "loops", "kernels", "precision", "slow_ops", "occasions"
+    topics = "host", "host_work", "launches", "loops", "kernels", "precision", "slow_ops", "occasions", "gradients"
     assert codes_in(*topics) == {plant.__name__ for plant in PLANTED} | elsewhere
 
 
@@ -272,7 +273,9 @@ def test_a_graph_does_not_take_over_the_hosts_own_work(tmp_path):
 
 def test_a_graph_is_no_sure_gain_while_the_model_has_syncs(tmp_path):
     trace = TraceBuilder()
-    launch_bound(trace)
+    for layer in range(50):
+        with trace.inside(f"module/mlp/layers.{layer}"):
+            trace.run("aten::mm", "gemm_bf16", host=100, dims=[[8, 8], [8, 8]])
     with trace.inside("module/mlp/net"):
         trace.call("cudaStreamSynchronize", trace.now)
         trace.now += 2

@@ -76,5 +76,6 @@ def test_training_is_not_advised_to_bucket_it_like_gradients(tmp_path):
             trace.run("aten::add_")
         return " ".join(trace.load(tmp_path).table("findings")["fix"])
 
-    assert "bucket_cap_mb" in fixes("mesh_dp") and "in buckets" in fixes("mesh_dp")
-    assert "bucket" not in fixes("mesh_cp")
+    for_gradients = ("no_sync()", "have FSDP wrap larger blocks")
+    assert all(advice in fixes("mesh_dp") for advice in for_gradients)
+    assert not any(advice in fixes("mesh_cp") for advice in (*for_gradients, "bucket"))

@@ -96,7 +96,7 @@ def test_the_terminal_says_how_to_do_the_first_three_fixes(planned):
 def test_an_empty_plan_is_one_line(small, form):
     report = with_rows(report_of(small), plan=[], findings=[])
     top = as_text(report, form).partition("\nSheets\n")[0]
-    assert top.count("No rule found a change worth 2% of the step.") == 1
+    assert top.count("No change was found that is worth 2% of the step.") == 1
     assert "What to fix" not in top and "Plan:" not in top and "plan" not in charts(report)
 
 

@@ -124,7 +124,7 @@ def test_a_capture_says_what_it_is_and_gets_no_advice(tmp_path):
     assert (result.summary["workload"], result.summary["bound"]) == ("graph_capture", None)
     assert "--graphs" in result.summary["verdict"]
     assert (result.table("findings").height, result.table("plan").height) == (0, 0)
-    assert "No rule found" not in result._repr_markdown_()
+    assert "No change was found" not in result._repr_markdown_()
 
 
 def test_a_capture_that_is_then_replayed_is_a_job(tmp_path):

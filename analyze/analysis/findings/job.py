@@ -19,10 +19,11 @@ _VOLTA, _AMPERE = 7, 8  # NVIDIA's first with tensor cores, and its first with b
 _VARYING = 0.02  # of a step's launches; fewer with shapes of their own could stay outside a graph
 
 
-class Job(NamedTuple):
+class JobTraits(NamedTuple):
     frameworks: list[str]  # a serving engine, or those that run the loop, outermost first
     device: str  # as torch calls it
     is_amd: bool
+    scales_gradients: bool
     # None is unknown.
     has_fp16: bool | None
     has_bf16: bool | None
@@ -30,7 +31,7 @@ class Job(NamedTuple):
 
 
 @once_for_steps
-def job_of(scope: Scope) -> Job:
+def job_of(scope: Scope) -> JobTraits:
     linked, marks, hardware = scope.linked, signs_of(scope).marks(), utilization(scope).hardware
     device = device_in_use(linked.header.devices, [gpu.device for gpu in scope.devices])
     is_amd = bool(device and device.is_amd) or bool(hardware and hardware.name.startswith("MI"))
@@ -43,9 +44,8 @@ def job_of(scope: Scope) -> Job:
     elif "before_ampere" in marks:
         abilities = None, False, False
     frameworks = linked.header.settings.frameworks or [name for name in _FRAMEWORKS if name in marks]
-    return Job(
-        [linked.engine] if linked.engine else frameworks, "xpu" if "xpu" in marks else "cuda", is_amd, *abilities
-    )
+    frameworks = [linked.engine] if linked.engine else frameworks
+    return JobTraits(frameworks, "xpu" if "xpu" in marks else "cuda", is_amd, "grad_scaler" in marks, *abilities)
 
 
 def job_values(scope: Scope) -> Values:

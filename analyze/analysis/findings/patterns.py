@@ -51,6 +51,17 @@ def streaming_lines(work: StepWork) -> list[str]:
     return lines.filter(pl.col("dur") < _LITTLE_MATRIX_WORK)["line"].to_list()
 
 
+def backward_passes(work: StepWork) -> pl.DataFrame:
+    """When each had `begun`, its number as `pass`, and the number of the optimizer's `update` that it leads to."""
+    phase, ops = pl.col("phase"), work.scope.linked.ops
+    # Hooks and a backend's threads run ops between backward's nodes. Only a new forward pass makes nodes.
+    makes_node = pl.col("op_id").is_in(ops["origin_id"].drop_nulls().implode())
+    shows_phase = ((phase == "forward") & makes_node) | phase.is_in(["backward", "optimizer"])
+    marks = ops.select("op_id", "start", "phase").filter(shows_phase).sort("start")
+    runs = marks.filter(phase.ne_missing(phase.shift())).with_columns(update=(phase == "optimizer").cum_sum())
+    return runs.filter(phase == "backward").select("update", begun="start").with_row_index("pass")
+
+
 def pageable_uploads(work: StepWork) -> Intervals:
     return calls_of(work.launches.filter("is_pageable", ~pl.col("graph"), direction="host_to_device"))
 

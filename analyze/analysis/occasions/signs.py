@@ -37,7 +37,7 @@ def _seen(scope: Scope, cause: KnownCause) -> list[Seen]:
 
 
 def _in_steps(scope: Scope, sign: Sign) -> Seen:
-    if not (match := signs_of(scope).match(sign)):
+    if not (match := signs_of(scope).find(sign)):
         return Seen(sign, match.spans, np.zeros(scope.launches.height, dtype=bool))
     spans = match.spans.filter(Intervals.of(scope.slots).contains(match.spans["start"].to_numpy()))
     return Seen(sign, spans, match.launches[scope.is_covered])

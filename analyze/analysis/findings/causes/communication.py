@@ -8,6 +8,7 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, IS_GEMM, total
 from analyze.analysis.findings.actions import Action, Advice, hide_communication
 from analyze.analysis.findings.finding import LOOP, ON_GPU, Found, Jobs, cause
+from analyze.analysis.findings.patterns import backward_passes
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import Proof, among
 from analyze.analysis.findings.wording import since
@@ -113,7 +114,7 @@ def reduce_every_microbatch(work: StepWork) -> Found | None:
     reductions = _exchanges(work, _REDUCES_GRADIENTS).drop_nulls("issued").sort("issued")
     if reductions.is_empty():
         return None
-    passes = reductions.join_asof(_backward_passes(work), left_on="issued", right_on="begun").drop_nulls("pass")
+    passes = reductions.join_asof(backward_passes(work), left_on="issued", right_on="begun").drop_nulls("pass")
     early = passes.filter(pl.col("pass") < pl.col("pass").max().over("step", "update"))
     # Backward passes that reduce other amounts train other parameters, as in a GAN.
     amounts = passes.group_by("step", "update", "pass").agg(pl.col("bytes").cast(pl.Float64).sum())
@@ -130,17 +131,6 @@ def reduce_every_microbatch(work: StepWork) -> Found | None:
     evidence = {"passes": work.count(amounts), "comm_ns": work.per_step(total(early))}
     proof = Proof("groups", ("calls", "bytes", "comm_us"), _role == "dp")
     return Found(evidence, [proof], Action("no_sync", advice, _shortened(work, early, 0)), _launches(work, early))
-
-
-def _backward_passes(work: StepWork) -> pl.DataFrame:
-    """When each had `begun`, its number as `pass`, and the number of the optimizer's `update` that it leads to."""
-    phase, ops = pl.col("phase"), work.scope.linked.ops
-    # Hooks and a backend's threads run ops between backward's nodes. Only a new forward pass makes nodes.
-    makes_node = pl.col("op_id").is_in(ops["origin_id"].drop_nulls().implode())
-    shows_phase = ((phase == "forward") & makes_node) | phase.is_in(["backward", "optimizer"])
-    marks = ops.select("op_id", "start", "phase").filter(shows_phase).sort("start")
-    runs = marks.filter(phase.ne_missing(phase.shift())).with_columns(update=(phase == "optimizer").cum_sum())
-    return runs.filter(phase == "backward").select("update", begun="start").with_row_index("pass")
 
 
 @cause(

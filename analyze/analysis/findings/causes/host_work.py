@@ -80,16 +80,17 @@ def _cpu_ops(work: StepWork, within: Intervals) -> pl.DataFrame:
     return found.filter(~pl.col("parent_id").is_in(found["op_id"].implode()).fill_null(False))
 
 
-def _transfers(work: StepWork, spans: Intervals, only_round_trips: bool = False) -> tuple[Change, Claim]:
+def _transfers(work: StepWork, spans: Intervals, returns_results: bool) -> tuple[Change, Claim]:
     """Without the download just before each stretch, and the upload just after it, unless they are the larger cause."""
     launches = work.launches.drop_nulls("launch_start")
     after = as_index(launches["launch_start"]).searchsorted(spans.starts)
     uploads, downloads = (np.append(launches["direction"].eq_missing(way), False) for way in HOST_COPIES)
     downloads &= np.append(launches["bytes"].fill_null(0) > _SCALAR_BYTES, False)
-    if only_round_trips:
+    is_returned = uploads[after]
+    if not returns_results:  # the next batch's upload is no part of it
         steps = np.append(as_index(launches["step"]), NO_ROW)
-        after = after[uploads[after] & downloads[after - 1] & (steps[after] == steps[after - 1])]
-    copies = launches[np.union1d(after[uploads[after]], after[downloads[after - 1]] - 1)]
+        is_returned &= downloads[after - 1] & (steps[after] == steps[after - 1])
+    copies = launches[np.union1d(after[is_returned], after[downloads[after - 1]] - 1)]
     if total(copies) > _MAINLY_COPIES * spans.length:
         copies = copies.clear()
     copying = Intervals.of(work.scope.linked.ops.select("start", "end")[copies["op_id"].drop_nulls()])
@@ -161,7 +162,7 @@ def cpu_work(work: StepWork) -> Found | None:
     if not spans.length:
         return None
     ops = ops.filter(spans.contains(as_index(ops["start"])))
-    without_copies, claim = _transfers(work, spans)
+    without_copies, claim = _transfers(work, spans, returns_results=True)
     advice = Advice(
         "Do that work on the GPU: make its tensors with device=, and leave them there. If it is the same in every "
         "step, do it once before the loop; if it prepares a batch, do it in the loader's workers."
@@ -213,7 +214,7 @@ def host_pause(work: StepWork) -> Found | None:
     rows = host_rows(scope, spans)
     op, line = commonest(rows.with_columns(pl.when("is_aten").then("op")), "op"), commonest(rows, "line")
     call = None if op else enclosing_call(scope, spans)
-    without_copies, claim = _transfers(work, spans, only_round_trips=True)
+    without_copies, claim = _transfers(work, spans, returns_results=False)
     advice = Advice(
         "[That time is in the code of {op} on the host. Call it less often, or on less."
         "|{is_placed}That is Python or another library, such as NumPy, a tokenizer or a "

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analyze.analysis.common import LARGE_SHARE, total
+from analyze.analysis.common import LARGE_SHARE, LEAST_SHARE, total
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import Cause, Found
 from analyze.analysis.findings.places import host_rows
@@ -25,8 +25,6 @@ def _found(known: KnownCause, work: StepWork) -> Found | None:
     signs = [_unclaimed(work, one) for one in seen(scope, known)]
     is_set = bool(known.setting and getattr(scope.linked.header.settings, known.setting))
     if not (signs and (is_set or signs[0].spans.height or signs[0].launches.any())):
-        return None
-    if work.count(signs[0].spans) < known.least_calls:
         return None
     change, host, is_own = Change(), Intervals.none(), np.zeros(scope.launches.height, dtype=bool)
     for one in signs:
@@ -53,7 +51,10 @@ def _found(known: KnownCause, work: StepWork) -> Found | None:
     on_host_proofs = [in_host_ops(scope, _ops_at(work, first.spans)), ON_HOST]
     proofs = on_gpu_proofs + on_host_proofs if is_on_gpu else on_host_proofs
     advice = Advice(known.advice, known.frameworks)
-    action = Action(known.code, advice, change if has_effect else None, known.is_upper_bound, is_free=known.is_switch)
+    least_share = LARGE_SHARE if known.only_if_large else LEAST_SHARE
+    action = Action(
+        known.code, advice, change if has_effect else None, known.is_upper_bound, least_share, is_free=known.is_switch
+    )
     # The copy that a sync waits for goes with it.
     reads = work.launched_in(host).filter(direction="device_to_host") if syncs.height else launches.clear()
     return Found(evidence, proofs, action, None if known.is_switch else rows, Claim(host, pl.concat([launches, reads])))

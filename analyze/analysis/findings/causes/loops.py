@@ -16,14 +16,15 @@ from analyze.model.intervals import Intervals
 
 _FEWEST_ROUNDS = 24  # fewer may be a model's layers, or gain little
 _LONGEST_ROUND = 48  # ops; a longer one is a layer, or a whole model
+_MOSTLY_READS = 0.25  # of its launches; each read has a few kernels that prepare it
 _SMALL_KERNEL_NS = 20_000  # on average; larger ones keep the GPU busy, loop or not
 
 
 @cause(
     155,
     "A Python loop launches small kernels one by one",
-    "The same {length:op} run {rounds:time} a step[, {place}]. With their backward they make "
-    "{launches:launch/launches}, of {mean_ns} on average.",
+    "A round of {length:op} repeats {rounds:time} a step[, {place}]. With their backward they make "
+    "{launches:launch/launches}, of {mean_ns} on average.[ The host waits for the GPU in {reads} of them.]",
     jobs=ON_GPU + OWN_CODE,
 )
 def python_loop(work: StepWork) -> Found | None:
@@ -52,15 +53,25 @@ def python_loop(work: StepWork) -> Found | None:
     launching = work.leading_to(looped)
     gpu_left = (1 - fitted.KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(fitted.GROUPED_GPU)
     change = on_gpu(looped, gpu_left, left) + on_host(launching, left) + without_waits(launching)
+    reads = looped.filter(direction="device_to_host").height
     advice = Advice(
-        "Do all rounds at once: with ops on the whole batch, or for a list of tensors with the torch._foreach_ ops. "
-        "If each round needs the one before, use a built-in op for that, or compile the loop."
+        "[{reads_values}It reads values on the host one at a time, as .item() in a loop does, or printing or "
+        "formatting a tensor, even for a message that is never shown. Drop that, or compute on whole tensors and read "
+        "the result once.|Do all rounds at once: with ops on the whole batch, or for a list of tensors with the "
+        "torch._foreach_ ops. If each round needs the one before, use a built-in op for that, or compile the loop.]",
+        reads_values=reads >= _MOSTLY_READS * looped.height,
     )
     evidence = {"length": int(lengths[(afters - firsts).argmax()]), "rounds": round(rounds.sum() / work.scope.steps)}
     action = Action("vectorize", advice, change, least_share=LARGE_SHARE)
     is_large = work.host_per_step(launching) > LARGE_SHARE * work.scope.window.length / work.scope.steps
     claim = Claim(launching, looped) if is_large else None
-    return Found(evidence | work.load(looped) | {"mean_ns": mean_ns}, [in_kernels(looped)], action, looped, claim)
+    return Found(
+        evidence | work.load(looped) | {"mean_ns": mean_ns, "reads": reads / work.scope.steps or None},
+        [in_kernels(looped)],
+        action,
+        looped,
+        claim,
+    )
 
 
 def _repeats(keys: Index) -> tuple[Index, Index, Index]:

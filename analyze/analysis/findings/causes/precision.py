@@ -5,7 +5,7 @@ import polars as pl
 from analyze.analysis.common import total
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import Found, cause
-from analyze.analysis.findings.job import Job, job_of
+from analyze.analysis.findings.job import JobTraits, job_of
 from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matrix_launches
 from analyze.analysis.findings.patterns import is_made_in, unfused_attentions
 from analyze.analysis.findings.places import commonest
@@ -43,7 +43,7 @@ def _advice(work: StepWork, template: str, precision: str, **values: bool) -> Ad
     )
 
 
-def _fastest(job: Job) -> str | None:
+def _fastest(job: JobTraits) -> str | None:
     if job.has_bf16 is not False:
         return "bf16"
     return "fp16" if job.has_fp16 is not False else None
