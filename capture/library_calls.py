@@ -7,13 +7,14 @@ from .patches import Observation, Patches
 from .private import find
 from .ranges import in_range
 
-CALLS_COST = "saves and empty_cache() have no ranges"
+CALLS_COST = "saves, empty_cache() and gc.collect() have no ranges"
 # The name of each range, and the module and the name of its function.
 _CALLS = {
     "call/torch.save": ("torch", "save"),
     "call/safetensors.save_file": ("safetensors.torch", "save_file"),
     "call/torch.distributed.checkpoint.save": ("torch.distributed.checkpoint", "save"),
     "call/torch.cuda.empty_cache": ("torch.cuda", "empty_cache"),
+    "call/gc.collect": ("gc", "collect"),
 }
 
 

@@ -111,6 +111,26 @@ def test_ranges_around_library_calls(traced, x):
     assert (torch.save, imported_save, torch.cuda.empty_cache) == originals
 
 
+def test_only_a_collection_that_is_called_for_has_a_range(traced):
+    found = []
+
+    def step():
+        gc.collect()
+        cycle = []
+        cycle.append(cycle)
+        del cycle
+        found.append(gc.collect(generation=0))
+        return [[] for _ in range(2 * gc.get_threshold()[0])]
+
+    if "torch._dynamo" in sys.modules:
+        torch._dynamo.reset()
+    original, trace = gc.collect, traced(step)
+    calls = trace.named("call/gc.collect")
+    called = [any(holds(call, collection) for call in calls) for collection in trace.named("Python GC")]
+    assert (len(calls), called.count(True), False in called) == (4, 4, True)
+    assert (set(found), gc.collect) == ({1}, original)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_ranges_around_other_ways_to_save(traced, x, tmp_path):
     safetensors = pytest.importorskip("safetensors.torch")
