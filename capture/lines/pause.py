@@ -7,6 +7,7 @@ the loop and the first outside, the line is unknown.
 
 import _thread
 import ctypes
+import math
 import sys
 import threading
 import time
@@ -45,21 +46,27 @@ class Pause:
 
     def end(self) -> None:
         """Note what is known of the time that was not traced."""
+        self._restore_interval()
         self.is_over = True
-        if sys.getswitchinterval() <= _SWITCH_INTERVAL_S < self._jobs_interval:
-            sys.setswitchinterval(self._jobs_interval + 1e-7)  # Python rounds it down to microseconds
         self._log.add(NO_SITE, self._last_in_loop)
         # A long call, such as a wait for the GPU, puts off the pending one.
         if self._first_outside and self._first_outside[0] == self._sites.innermost(sys._getframe()):
             self._log.add(*self._first_outside)
+
+    def _restore_interval(self) -> None:
+        """Unless the job has set another meanwhile."""
+        if math.isclose(sys.getswitchinterval(), _SWITCH_INTERVAL_S) and self._jobs_interval > _SWITCH_INTERVAL_S:
+            sys.setswitchinterval(self._jobs_interval + 1e-7)  # Python rounds it down to microseconds
 
     def _watch(self) -> None:
         try:
             while not self.is_over and self._look():
                 time.sleep(_BETWEEN_LOOKS_S)
         finally:
-            _due.append(self)
-            ctypes.pythonapi.Py_AddPendingCall(_PENDING_CALL, None)
+            if not self.is_over:
+                self._restore_interval()  # here too, as a signal handler's error can cut the main thread short
+                _due.append(self)
+                ctypes.pythonapi.Py_AddPendingCall(_PENDING_CALL, None)
 
     def _look(self) -> bool:
         """Whether the loop is still running."""
