@@ -6,7 +6,7 @@ The model is the examples' GPT with 12 layers of width 768. A large batch keeps 
 host is the limit. Each setting is run in turn, several times over, and the table gives the medians.
 With `graphs`, it measures what recording a CUDA graph's capture does to the replays before the window.
 With `syncs`, it measures what recording waits does to those steps, and to steps that consist of waits.
-With `lines`, it measures what recording the user's lines does to a host-bound step and to loops of plain Python. That
+With `lines`, it measures what recording the user's lines does to host-bound steps and to loops of plain Python. That
 also runs without a GPU, on a model so narrow that its ops take next to no time.
 """
 
@@ -21,11 +21,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch import nn
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT), str(ROOT / "examples")]
 
-from gpt import DEVICE, GPT, next_token_loss  # noqa: E402
+from gpt import DEVICE, GPT, HEAD_SIZE, next_token_loss  # noqa: E402
 
 import capture  # noqa: E402
 
@@ -39,14 +40,14 @@ SETTINGS = {
 }
 VOCABULARY, CPU_VOCABULARY = 32768, 64
 START, STEPS, ROUNDS = 3, 5, 5
-LINE_ROUNDS = 30  # the effect is smaller than the spread between windows
+LINE_ROUNDS = 60  # the effect is smaller than the spread between windows
 LOOP_TURNS = 200_000
 WAITS = 256  # in a step of `syncs`
 LONG_KERNEL_CYCLES = 200_000  # about 100 µs, so that the host stays ahead
 
 
 def make_step(
-    model: GPT, optimizer: torch.optim.Optimizer, rows: int, length: int, vocabulary: int = VOCABULARY
+    model: nn.Module, optimizer: torch.optim.Optimizer, rows: int, length: int, vocabulary: int = VOCABULARY
 ) -> Callable[[], None]:
     tokens = torch.randint(vocabulary, (rows, length + 1), device=DEVICE)
 
@@ -156,6 +157,13 @@ def loop_of_calls() -> int:
     return total
 
 
+def library_model(width: int, vocabulary: int) -> nn.Module:
+    """As large as the GPT, with none of the user's code in it."""
+    layer = nn.TransformerEncoderLayer(width, width // HEAD_SIZE, 4 * width, dropout=0, batch_first=True, bias=False)
+    layers = nn.TransformerEncoder(layer, num_layers=12, enable_nested_tensor=False)
+    return nn.Sequential(nn.Embedding(vocabulary, width), layers, nn.Linear(width, vocabulary)).to(DEVICE)
+
+
 def measure_lines() -> None:
     def traced_ms(step: Callable[[], object], **options: object) -> float:
         """The quickest traced step, as other work on the machine only ever adds time."""
@@ -178,17 +186,19 @@ def measure_lines() -> None:
         model = GPT(layers=12, width=64, vocabulary=CPU_VOCABULARY, length=8)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     batch = (*BATCHES["host-bound"], VOCABULARY) if on_gpu else (1, 8, CPU_VOCABULARY)
+    library = library_model(model.embed.embedding_dim, batch[-1])
     steps = {
-        "host-bound": make_step(model, optimizer, *batch),
-        "plain loop": plain_loop,
-        "loop of calls": loop_of_calls,
+        "host-bound": (model, make_step(model, optimizer, *batch)),
+        "library model": (library, make_step(library, torch.optim.AdamW(library.parameters(), fused=True), *batch)),
+        "plain loop": (model, plain_loop),
+        "loop of calls": (model, loop_of_calls),
     }
     print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}, torch {torch.__version__}, Python {sys.version[:7]}")
-    for name, step in steps.items():
+    for name, (stepped, step) in steps.items():
         pairs = []
         for turn in range(LINE_ROUNDS):
             order = (False, True) if turn % 2 else (True, False)
-            pairs.append({lines: traced_ms(step, model=model, lines=lines) for lines in order})
+            pairs.append({lines: traced_ms(step, model=stepped, lines=lines) for lines in order})
         low, middle, high = statistics.quantiles(pair[True] / pair[False] - 1 for pair in pairs)
         without = statistics.median(pair[False] for pair in pairs)
         print(f"  {name:14}{without:7.2f} ms without lines, {middle:+.1%} with (quartiles {low:+.1%}, {high:+.1%})")

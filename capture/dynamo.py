@@ -48,6 +48,10 @@ def compilations() -> int:
     return 0 if counters is None else int(counters["frames"]["total"] + counters["stats"]["unique_graphs"])
 
 
+def has_compiled() -> bool:
+    return "torch._dynamo.convert_frame" in sys.modules and bool(find("_dynamo.convert_frame.input_codes.seen"))
+
+
 def begin_graph_step() -> None:
     """Tell compiled CUDA graphs that the last call's outputs may be overwritten."""
     if "torch._inductor.cudagraph_trees" in sys.modules:

@@ -7,13 +7,17 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from .collector import GarbageCollections
 from .dynamo import never_compile
 from .failures import contained
 from .lines.recorder import LineRecorder, callback_codes
+from .lines.untraced import UNTRACED_COST, libraries_untraced
 
 _BASE_TIME = re.compile(rb'"baseTimeNanoseconds": *(\d+)')
 # Lines begin and end in the midst of ranges, and viewers draw only what nests. So they get a row that no thread has.
@@ -22,17 +26,24 @@ _CLOCK_READINGS = 20  # the quickest of these was not interrupted
 
 
 class InterpreterWatch:
-    """Made with the profiler's warm-up. It keeps what happens from `start` to `stop`."""
+    """Made with the profiler's warm-up. It keeps what happens from `start` to `stop`.
 
-    def __init__(self, *, lines: bool) -> None:
+    `observed` is the model, if its calls are observed anyway.
+    """
+
+    def __init__(self, *, lines: bool, observed: nn.Module | None) -> None:
         never_compile(GarbageCollections.note.__code__, *callback_codes())
         self._collections = GarbageCollections()
         self._clocks: list[tuple[int, int]] = []
         self._lines: LineRecorder | None = None
+        self._untraced = ExitStack()
         if lines:
             with contained("the lines of your code are not recorded"):
                 self._lines = LineRecorder()
                 self._lines.open()
+        if self._lines and self._lines.slows_libraries:
+            with contained(UNTRACED_COST):
+                self._untraced.enter_context(libraries_untraced(observed, self._lines.sites))
 
     def start(self) -> None:
         self._clocks.append(_both_clocks())
@@ -42,6 +53,7 @@ class InterpreterWatch:
 
     def stop(self) -> None:
         self._collections.stop()
+        self._untraced.close()
         if self._lines:
             self._lines.close()
         self._clocks.append(_both_clocks())

@@ -4,6 +4,8 @@ An observer is a function or a method. It gets as many of the call's positional 
 observed function is free to gain more. A plain observer runs before the call. A generator runs up to its `yield`
 before the call and goes on afterwards, with the result; if the call raises, it is closed, as for a `finally`.
 No observer can change the arguments, the result or the error.
+
+While `Tracing.turn` is set, observers run with capture's tracing off. So does the call, if one returns `UNTRACED`.
 """
 
 import functools
@@ -21,6 +23,13 @@ from .failures import report
 
 Observation = Generator[None, Any, None]
 Observer = Callable[..., object]
+UNTRACED = object()
+
+
+class Tracing:
+    """While capture uses `sys.settrace`, `turn` turns that on or off and says whether it was on."""
+
+    turn: Callable[[bool], bool] | None = None
 
 
 class Patches:
@@ -153,29 +162,44 @@ def _observed(function: Callable[..., Any], wrapper: Any) -> Any:
         begun: list[tuple[Patches, Observation]] = []
         if dynamo.is_tracing():
             return function(*args, **kwargs)
+        turn, was_on = Tracing.turn, True
         try:
-            if wrapper.active:
-                dynamo.call_uncompiled(_begin, wrapper.active, args, begun)
+            if turn:
+                was_on = turn(False)
+            untraced = wrapper.active and dynamo.call_uncompiled(_begin, wrapper.active, args, begun)
+            if turn and not untraced:
+                turn(True)
             result = function(*args, **kwargs)
         except BaseException as error:
             dynamo.call_uncompiled(_end, begun, None, False)
             BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)  # less this frame
             raise
-        if begun:
-            dynamo.call_uncompiled(_end, begun, result, True)
-        return result
+        else:
+            if begun:
+                if turn and not untraced:
+                    turn(False)
+                dynamo.call_uncompiled(_end, begun, result, True)
+            return result
+        finally:
+            if turn:
+                turn(was_on)
 
     return patched
 
 
-def _begin(observers: list[tuple[Patches, Observer, int]], args: tuple[Any, ...], begun: list[Any]) -> None:
+def _begin(observers: list[tuple[Patches, Observer, int]], args: tuple[Any, ...], begun: list[Any]) -> bool:
+    """Whether the call is to run untraced."""
+    untraced = False
     for patches, observer, count in observers:
         try:
             observation = observer(*args[:count])
-            if isinstance(observation, GeneratorType) and next(observation, True) is None:
+            if observation is UNTRACED:
+                untraced = True
+            elif isinstance(observation, GeneratorType) and next(observation, True) is None:
                 begun.append((patches, observation))
         except Exception as error:
             patches.fail(error)
+    return untraced
 
 
 def _end(begun: list[tuple[Patches, Observation]], result: object, returned: bool) -> None:

@@ -37,7 +37,7 @@ class Recording:
         self._step_range = ExitStack()
         self._history, self._settings = history, settings
         with ExitStack() as hooks:
-            hooks.enter_context(history.module_ranges(settings.model))
+            observed = hooks.enter_context(history.module_ranges(settings.model))
             with contained(CALLS_COST):
                 hooks.enter_context(call_ranges())
             self._profiler = Profiler(
@@ -49,7 +49,7 @@ class Recording:
             )
             self._hooks = hooks.pop_all()
         self._job_settings = SettingsWatch()
-        self._interpreter = InterpreterWatch(lines=settings.lines)
+        self._interpreter = InterpreterWatch(lines=settings.lines, observed=observed)
 
     def start(self) -> None:
         synchronize()  # or the warm-up's last kernels would show up without their launches

@@ -32,8 +32,12 @@ class LineRecorder:
         self._end: int | None = None
         self._logs: list[Log] = []
         self._moments = 0
-        self._sites = Sites()
-        self._source = (Monitor if monitoring else Tracer)(self._sites, self._new_log, self._fail)
+        self.sites = Sites()
+        self._source = (Monitor if monitoring else Tracer)(self.sites, self._new_log, self._fail)
+
+    @property
+    def slows_libraries(self) -> bool:
+        return isinstance(self._source, Tracer) and self._source.is_on
 
     def open(self) -> None:
         _open.add(self)
@@ -43,7 +47,7 @@ class LineRecorder:
     def start(self) -> None:
         if self._end is None:
             self._moments = 0
-            self._source.log().note(NO_SITE, self._sites.innermost(sys._getframe()))
+            self._source.log().note(NO_SITE, self.sites.innermost(sys._getframe()))
             self._start = perf_counter_ns()
 
     def close(self) -> None:
@@ -62,10 +66,10 @@ class LineRecorder:
         for log in self._logs:
             for site, start, end in _stretches(log, self._end):
                 if site != NO_SITE and end > (start := max(start, self._start)):
-                    yield names.get(site) or names.setdefault(site, self._sites.name(site)), log.thread, start, end
+                    yield names.get(site) or names.setdefault(site, self.sites.name(site)), log.thread, start, end
 
     def _new_log(self, unmute: Callable[[set[int]], None]) -> Log:
-        self._logs.append(log := Log(self._sites, unmute, self._count))
+        self._logs.append(log := Log(self.sites, unmute, self._count))
         return log
 
     def _count(self, moments: int) -> None:

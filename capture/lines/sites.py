@@ -47,6 +47,11 @@ class Sites:
             frame = frame.f_back
         return NO_SITE
 
+    def is_users_file(self, filename: str, module: str) -> bool:
+        if filename not in self.paths:
+            self.paths[filename] = self._project.path_of(filename, module)
+        return self.paths[filename] is not None
+
     def name(self, site: int) -> str:
         code = self.codes[base_of_site(site)]
         function = code.co_name
@@ -56,9 +61,7 @@ class Sites:
 
     def _add(self, frame: FrameType) -> int:
         code = frame.f_code
-        if code.co_filename not in self.paths:
-            self.paths[code.co_filename] = self._project.path_of(code.co_filename, str(frame.f_globals.get("__name__")))
-        if self.paths[code.co_filename] is None:
+        if not self.is_users_file(code.co_filename, str(frame.f_globals.get("__name__"))):
             return NO_SITE
         self._kept.append(code)
         base = NO_SITE

@@ -3,10 +3,12 @@
 import inspect
 import sys
 from collections.abc import Callable
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from ..dynamo import call_uncompiled
+from ..patches import Tracing
 from .log import Log
 from .pause import Pause, can_pause
 from .sites import NO_SITE, Sites
@@ -26,24 +28,29 @@ class Tracer:
         self._sites, self._fail = sites, fail
         self._log = new_log(lambda _causes: None)
         self._is_open = False
+        self._is_turned_on = True
+        self._thread = get_ident()
         self._pause: Pause | None = None
         self._on_call, self._on_event = self._callbacks()
 
     @property
     def is_on(self) -> bool:
         """A debugger or coverage that starts later takes the thread over, and nothing tells us."""
-        return self._is_open and sys.gettrace() is (None if self._pause else self._on_call)
+        return self._is_open and sys.gettrace() is (self._on_call if self._is_turned_on and not self._pause else None)
 
     def open(self) -> str | None:
         """What stands in the way, if anything."""
         if sys.gettrace() is not None:
             return "a debugger or coverage is tracing, and before Python 3.12 only one can"
         self._is_open = True
+        Tracing.turn = self.turn
         self._trace()
         return None
 
     def close(self) -> None:
         self._is_open = False
+        if Tracing.turn == self.turn:
+            Tracing.turn = None
         self._resume()
         if sys.gettrace() is self._on_call:
             sys.settrace(None)
@@ -55,11 +62,28 @@ class Tracer:
         self._resume()
         return self._log
 
+    def turn(self, on: bool) -> bool:
+        """Off for a call that runs none of the user's code. Returns how it was, for the caller to put back."""
+        if sys.gettrace() is self._on_call:  # first, since this method is itself slow until tracing is off
+            if not on:
+                self._is_turned_on = False
+                sys.settrace(None)
+            return True
+        was_on = self._is_turned_on
+        if on is not was_on and get_ident() == self._thread:
+            if not self._pause and (was_on or sys.gettrace() is not None):  # a debugger has taken over
+                self._is_open = False
+            self._is_turned_on = on
+            if on and self._is_open and not self._pause:
+                sys.settrace(self._on_call)
+        return was_on
+
     def _trace(self) -> None:
         for frame in _running_frames():
             if self._sites.base_of(frame):
                 frame.f_trace = self._on_event
-        sys.settrace(self._on_call)
+        if self._is_turned_on:
+            sys.settrace(self._on_call)
 
     def _begin_pause(self) -> None:
         if can_pause() and self.is_on:
@@ -88,8 +112,10 @@ class Tracer:
                 call_uncompiled(self._begin_pause)
 
         def on_call(frame: FrameType, _event: str, _argument: object) -> TraceFunction | None:
-            if paths.get(frame.f_code.co_filename, "") is None:
-                return None
+            """Most calls are a library's, and each variable of a closure costs time as it is entered."""
+            return None if paths.get(frame.f_code.co_filename, "") is None else on_other_call(frame)
+
+        def on_other_call(frame: FrameType) -> TraceFunction | None:
             try:
                 if not self._is_open:  # closed from another thread, or put back by a debugger
                     sys.settrace(None)

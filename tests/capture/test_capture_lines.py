@@ -6,8 +6,10 @@ import textwrap
 from itertools import pairwise
 
 import pytest
+import torch
 
 import capture
+from capture.dynamo import compilations
 from capture.lines import recorder
 from tests.capture.scripts import PRELUDE
 
@@ -87,6 +89,79 @@ def test_every_op_is_on_the_line_that_made_it(run, result):
     assert marks(result()) == 2 * expected
 
 
+def test_the_users_code_inside_a_librarys_modules_has_its_lines(run, result):
+    before = """
+        nn = torch.nn
+        class Own(nn.Module):
+            def forward(self, x):
+                return mark() is None or x
+        class OwnPart(nn.Conv1d):
+            def _conv_forward(self, x, *rest):
+                return mark() is None or x
+        def activation(x):
+            return mark() is None or x
+        def replaced(x):
+            return mark() is None or x
+        def hook(module, inputs, output):
+            if module is model[0][0]: mark()
+        def closure():
+            mark()
+        layer = nn.TransformerEncoderLayer(2, 1, 2, activation=activation)
+        plain = nn.Sequential(nn.Linear(2, 2))
+        model = nn.Sequential(plain, nn.Sequential(Own()), OwnPart(1, 1, 1), layer, nn.Identity())
+        model[-1].forward = replaced
+        x, optimizer = torch.ones(1, 2), torch.optim.AdamW(model.parameters())
+    """
+    step = """
+        register = plain[0].register_forward_hook if number % 2 else nn.modules.module.register_module_forward_hook
+        with register(hook):
+            plain(x), mark()
+        try:
+            plain(None)
+        except TypeError:
+            mark()
+    """
+    assert run(job(step, before).replace("optimizer.step()", "optimizer.step(closure)")).exit_code == 0
+    assert marks(result()) == 2 * [
+        *("hook", "<module>", "<module>"),
+        *("forward", "_conv_forward", "activation", "replaced", "closure"),
+    ]
+
+
+def calling_back(call):
+    """A job whose model is a library's, and reaches the function `reached` in a way that capture cannot foresee."""
+    before = f"""
+        class Watched(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, function, types, args=(), kwargs=None):
+                if function is torch.nn.functional.linear: reached()
+                return super().__torch_function__(function, types, args, kwargs)
+        def reached():
+            {call}
+        model = torch.nn.Sequential(torch.nn.Linear(2, 2))
+        x, optimizer = torch.ones(2), torch.optim.SGD(model.parameters(), 0.1)
+    """
+    return job("model(x.as_subclass(Watched))\nmark()", before)
+
+
+@pytest.mark.skipif(HAS_MONITORING, reason="sys.monitoring does not slow libraries")
+def test_a_librarys_module_runs_untraced_on_the_line_that_calls_it(run, result):
+    body = calling_back("print(sys.gettrace(), torch.ones(1).cos().ndim)")
+    assert run(body).stdout == "None 1\n" * 6
+    trace = result()
+    line = f"job.py:{number_of('as_subclass', body)} in <module>"
+    assert [line_at(trace, op) for op in trace.named("aten::cos")] == [line] * 2
+    assert (marks(trace), trace.facts.get("lines")) == (["<module>"] * 2, None)
+
+
+def test_a_debugger_that_starts_inside_a_librarys_module_stays(run):
+    body = "debugger = lambda *event: None\n" + calling_back("if number == 3: sys.settrace(debugger)")
+    try:
+        assert run(body + "print(sys.gettrace() is debugger)").stdout == "True\n"
+    finally:
+        sys.settrace(None)
+
+
 def test_the_line_goes_on_when_a_library_has_caught_the_users_error(run, result):
     before = """
         class Bare:
@@ -152,6 +227,40 @@ def test_a_hot_loop_runs_untraced(run, monkeypatch):
         monkeypatch.setattr(f"capture.lines.log.{limit}", 10**9)
     done = run(job("for i in range(30_000):\n    tracing = sys.gettrace()\nprint(tracing)"))
     assert done.stdout == "None\n" * 6
+
+
+PAUSED = """
+    import _thread, atexit, os, signal, time, capture.lines.log
+    capture.lines.log._CHEAP_NS = capture.lines.log._CHEAP_FACTOR = 10**9
+    def say_state(*ignored):
+        for _ in range(500):
+            if _thread._count() > threads: time.sleep(0.01)
+        print(round(sys.getswitchinterval(), 6), _thread._count() <= threads, flush=True)
+        os._exit(0)
+    def fork():
+        global threads
+        threads = _thread._count()  # a child goes on counting its parent's
+        say_state() if not os.fork() else (os.wait(), os._exit(0))
+    sys.setswitchinterval(0.003)
+    threads = _thread._count()
+    atexit.register(say_state)
+    signal.signal(signal.SIGTERM, say_state)
+"""
+WAYS_OUT = {
+    "error": ("1 / 0", 0.003),
+    "fork": ("fork()", 0.003),
+    "SIGTERM": ("signal.raise_signal(signal.SIGTERM)", 0.003),
+    "window's end": ("model(x).sum().backward(), optimizer.step(), say_state()", 0.003),
+    "the job's own interval": ("sys.setswitchinterval(0.0002), sys.exit()", 0.0002),
+}
+
+
+@pytest.mark.skipif(HAS_MONITORING, reason="only sys.settrace pauses")
+@pytest.mark.parametrize(("way_out", "interval"), WAYS_OUT.values(), ids=WAYS_OUT)
+def test_a_pause_leaves_no_thread_and_the_jobs_switch_interval(python, tmp_path, way_out, interval):
+    step = f"while number == 3:\n    if sys.getswitchinterval() < 0.001: {way_out}"
+    (tmp_path / "job.py").write_text(PRELUDE + job(step, PAUSED))
+    assert python("-m", "capture", "--start", 3, "--steps", 1, "job.py").stdout == f"{interval} True\n"
 
 
 def test_ops_in_a_hot_loop_keep_their_line(run, result):
@@ -264,6 +373,20 @@ def test_compiled_code_is_on_the_line_that_calls_it_and_compiles_no_more(run, re
     assert marks(trace) == ["eager", "<module>"] * 2
     ops = trace.named("aten::cos") + trace.named("aten::sin")
     assert [line_at(trace, op) for op in ops] == [f"job.py:{number_of('compiled(x),', body)} in <module>"] * 4
+
+
+@pytest.mark.parametrize("start", [1, 3], ids=["in the window", "before it"])
+def test_a_compiled_optimizer_compiles_once(tmp_path, net, x, start):
+    torch._dynamo.reset()
+    step, counts = torch.compile(torch.optim.AdamW(net.parameters()).step, backend="eager"), []
+    with capture.Window(tmp_path, model=net, start=start, steps=2) as window:
+        for _ in range(7):
+            net(x).sum().backward()
+            step()
+            counts.append(compilations())
+            window.step()
+    torch._dynamo.reset()
+    assert len(set(counts)) == 1
 
 
 def test_analyze_reads_them_also_after_a_merge(run, python, tmp_path):
