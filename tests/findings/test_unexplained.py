@@ -54,7 +54,7 @@ PLANTED = {
     heavy_op: (["aten::repeat", "fp32[40,16384,1024]"], 1000, 4000),
     cpu_work: (["aten::triu on fp32[4096,4096]"], 29_500, 30_100),
     host_pause: (["20.0 ms"], 19_900, 20_100),
-    python_loop: (["2 ops run 100 times"], 9000, 10_000),
+    python_loop: (["2 ops repeats 100 times"], 9000, 10_000),
     garbage_collection: (["gc.collect()"], 29_900, 30_100),
 }
 
