@@ -180,10 +180,11 @@ def codes_in(*topics):
 
 def test_every_rule_has_a_planted_fault():
     # Each of these has a test of its own.
-    elsewhere = {"launch_blocking", "cpu_optimizer", "slow_kernels", "emulated_bf16", "unused_gradients"}
+    elsewhere = {"launch_blocking", "cpu_optimizer", "slow_kernels", "emulated_bf16"}
+    elsewhere |= {"unused_gradients", "dense_embedding", "unread_result"}
     elsewhere |= {plant.__name__ for plant in test_unexplained.PLANTED} | {kind for _, kind, _ in OCCASIONS.values()}
-    topics = "host", "host_work", "launches", "loops", "kernels", "precision", "slow_ops", "occasions", "gradients"
-    assert codes_in(*topics) == {plant.__name__ for plant in PLANTED} | elsewhere
+    topics = "host", "host_work", "launches", "loops", "kernels", "precision", "slow_ops", "occasions"
+    assert codes_in(*topics, "gradients", "unread") == {plant.__name__ for plant in PLANTED} | elsewhere
 
 
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)

@@ -217,35 +217,6 @@ def test_stacks_tell_a_call_from_an_automatic_collection(tmp_path, frame, remedy
     assert remedy in trace.findings(tmp_path)["garbage_collection"]["fix"]
 
 
-def with_gradients(passes, update_us, other_op="aten::view"):
-    """Each pass stores 1 GiB."""
-    trace = Loop()
-    for _ in range(2):
-        with trace.one_step():
-            for _ in range(passes):
-                trace.train()
-                with trace.in_op("autograd::engine::evaluate_function: torch::autograd::AccumulateGrad"):
-                    trace.op("torch::autograd::AccumulateGrad", trace.now, 0.1, dims=[[16, *MATRIX]], dtype="float")
-            trace.during(other_op, 1, "cpu_op")
-            with trace.inside("Optimizer.step#SGD.step"):
-                trace.launch("aten::_fused_sgd_", "multi_tensor_apply_kernel<FusedSgdMathFunctor>", update_us)
-    return trace
-
-
-def test_an_update_too_short_for_the_gradients_shows_that_most_are_unused(tmp_path):
-    found = with_gradients(1, 20).findings(tmp_path)["unused_gradients"]
-    assert "1 GiB" in found["evidence"] and 3900 < found["saving_us"] < 4000
-
-
-def test_accumulated_gradients_are_used(tmp_path):
-    assert not with_gradients(8, round(3 * 16 * MATRIX_US)).findings(tmp_path)
-
-
-@pytest.mark.parametrize("op", ["aten::_sparse_coo_tensor_unsafe", "aten::_amp_foreach_non_finite_check_and_unscale_"])
-def test_an_update_of_sparse_gradients_or_one_that_is_skipped_is_short_for_a_reason(tmp_path, op):
-    assert "unused_gradients" not in with_gradients(1, 20, op).findings(tmp_path)
-
-
 def test_a_loop_of_reads_is_told_to_stop_reading(tmp_path):
     trace = Loop().steps(before=lambda trace: [(trace.item(), trace.dispatch(100)) for _ in range(100)])
     assert "printing or formatting" in trace.findings(tmp_path)["python_loop"]["fix"]

@@ -8,6 +8,7 @@ from analyze.analysis.metrics.idle import steady_pieces
 from analyze.analysis.replay.work import StepWork, calls_of
 from analyze.analysis.scope import Scope, once
 from analyze.model.indices import Mask, as_index
+from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
 from analyze.model.vocabulary import FROM_OPS_AND_KERNELS, MATRIX_CLASSES
@@ -140,3 +141,21 @@ def unfused_attentions(scope: Scope) -> Intervals:
         end=pl.when(IS_GEMM).then(last_copy).backward_fill(),
     )
     return Intervals.of(found.filter("after_bmm", "before_bmm", "is_aten", _has_purpose("softmax")))
+
+
+def calls_by_inputs(scope: Scope, *names: str) -> list[tuple[Inputs, int]]:
+    """The arguments that these ops have in the steps, and how often each."""
+    linked = scope.linked
+    is_named = pl.col("name_id").is_in(linked.names.is_in(names).arg_true().implode())
+    calls = scope.in_steps(linked.ops.select("step", "name_id", "inputs_id")).filter(is_named)
+    counts = calls["inputs_id"].drop_nulls().value_counts().sort("inputs_id")
+    return [(Inputs.at(linked.inputs, inputs_id), count) for inputs_id, count in counts.rows()]
+
+
+def inputs_by_shape(scope: Scope, launches: pl.DataFrame) -> dict[tuple[int, ...], list[int]]:
+    """Each shape among these launches' arguments, and the `inputs_id`s that have it."""
+    found: dict[tuple[int, ...], list[int]] = {}
+    for inputs_id in launches["inputs_id"].drop_nulls().unique():
+        for shape in Inputs.at(scope.linked.inputs, inputs_id).shapes():
+            found.setdefault(tuple(shape), []).append(inputs_id)
+    return found
