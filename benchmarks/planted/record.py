@@ -32,7 +32,7 @@ from .common import PERIOD, Step
 Job = Callable[[bool], Step]
 
 ROOT = Path(__file__).resolve().parents[2]
-ROUNDS = (1, 2, 3, 4, 5)
+ROUNDS = (1, 2, 3, 4, 5, 6)
 TURNS = 3
 LEAD_STEPS = 2  # let the host get ahead
 FIRST_TRACED = 10
