@@ -118,11 +118,11 @@ def record_in_fork(job: Job, stem: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("rounds", nargs="*", type=int, metavar="ROUND", help="1 to 5 (default: all)")
+    parser.add_argument("rounds", nargs="*", type=int, metavar="ROUND", help="1 to 6 (default: all)")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="only these jobs, such as round2_job4")
     arguments = parser.parse_args()
     if not set(arguments.rounds) <= set(ROUNDS):
-        parser.error("the rounds are 1 to 5")
+        parser.error("the rounds are 1 to 6")
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA, which a fork cannot use
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU, and torch sees none")

@@ -191,3 +191,14 @@ def test_the_workers_that_keep_up_follow_from_those_that_there_are(tmp_path):
     assert (
         "at least 7 to keep up" in advice and "only 4 cores" in advice
     )  # 2 × 28.1 ms of loading for 8.1 ms of kernels
+
+
+@pytest.mark.parametrize("softmax_kernel", ["softmax_warp_forward", None])
+def test_batched_products_in_fp32_are_taken_for_attention_only_beside_a_softmax(tmp_path, softmax_kernel):
+    def products(trace):
+        if softmax_kernel:
+            trace.launch("aten::_softmax", softmax_kernel)
+        trace.launch("aten::bmm", "ampere_sgemm_128x64_nn", 9000, dims=[[8, 2048, 2048]] * 2, dtype="float")
+
+    fix = Loop().steps(before=products).findings(tmp_path)["no_tensor_cores"]["fix"]
+    assert ("attention" in fix) == bool(softmax_kernel)

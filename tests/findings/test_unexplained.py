@@ -1,5 +1,7 @@
 """Whatever holds much of the step gets a finding that says what it is and where, with no rule for that op."""
 
+import random
+
 import pytest
 from pytest import approx
 
@@ -215,6 +217,39 @@ def test_a_job_on_the_cpu_is_told_of_its_python_and_not_of_its_ops(tmp_path):
 def test_stacks_tell_a_call_from_an_automatic_collection(tmp_path, frame, remedy):
     trace = Loop().steps(before=lambda trace: trace.during(frame, 30_000, "python_function"))
     assert remedy in trace.findings(tmp_path)["garbage_collection"]["fix"]
+
+
+@pytest.mark.parametrize(("op", "is_loop"), [("aten::flip", True), ("aten::mm", False)])
+def test_a_line_that_runs_a_few_ops_in_any_order_loops_unless_it_calls_a_model(tmp_path, op, is_loop):
+    chance = random.Random(0)
+
+    def augment(trace):
+        for _ in range(200):
+            name = chance.choice(["aten::mul", "aten::clamp", op])
+            trace.launch(name, "gemm_bf16" if name == "aten::mm" else "some_kernel", gpu=3, host=50)
+
+    found = Loop().steps(before=at_line(augment)).findings(tmp_path)
+    assert ("python_loop" in found) == is_loop
+    assert not is_loop or "an order that varies" in found["python_loop"]["evidence"]
+
+
+def test_a_slow_op_is_one_cause_with_its_backward(tmp_path):
+    def loss(trace):
+        trace.launch("aten::_log_softmax", "cunn_SpatialSoftMaxForward", 6000, dims=[MATRIX], dtype="float")
+        trace.launch("aten::_log_softmax_backward_data", "cunn_SpatialSoftMaxBackward", 3000, dims=[MATRIX] * 2)
+
+    found = Loop().steps(before=loss).findings(tmp_path)["slow_op"]
+    assert found["saving_us"] == approx(9000 - 3.5 * MATRIX_US / 0.8, rel=0.01)
+    assert "With its backward" in found["evidence"] and "Keep that dimension last" in found["fix"]
+
+
+@pytest.mark.parametrize(("host_us", "remedy"), [(2000, "compute there"), (0, "Download less")])
+def test_a_download_for_work_on_the_cpu_is_told_to_stay_on_the_gpu(tmp_path, host_us, remedy):
+    def average(trace):
+        trace.copy("DtoH", 64 << 20, 20_000)
+        trace.during("aten::lerp_", host_us, "cpu_op")
+
+    assert remedy in Loop().steps(after=average).findings(tmp_path)["pageable_copy"]["fix"]
 
 
 def test_a_loop_of_reads_is_told_to_stop_reading(tmp_path):

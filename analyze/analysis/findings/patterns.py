@@ -18,6 +18,7 @@ _GEMMS_IN_EXPERT = 2  # at least: up and down
 _ROUTER_KERNELS = 6  # some routers take the softmax last, within this many kernels of their top-k
 _TIMING_SYNCS = 2  # a bare synchronize before and after a step is how people time it
 _LITTLE_MATRIX_WORK = 0.1  # of a line's GPU time
+SMALL_KERNEL_NS = 20_000  # on average; larger ones keep the GPU busy, however they are launched
 IS_BARE_SYNC = pl.col("op").is_null() & pl.col("call_kind").eq_missing("device_sync")
 _launched = pl.col("launch_start")
 

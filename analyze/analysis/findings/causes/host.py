@@ -18,10 +18,12 @@ from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import Claim, StepWork, calls_of
 from analyze.known.catalogue import remedy_for
 from analyze.model import fitted
+from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 from analyze.model.words import some
 
 _NOTABLE_OVERHEAD = 0.1  # of the traced step; less than this changes no conclusion
+_AT_ONCE_NS = 500_000  # time for a little Python between two ops
 _TINY_BYTES = 16 << 10  # a copy of less is of a constant or an index, and hardly a batch
 _ONE_ALLOCATOR_VARIABLE = (2, 11)  # 2.9 knows the new name, but ignores expandable_segments in it
 
@@ -112,17 +114,20 @@ def pageable_copy(work: StepWork) -> Found | None:
     uploads, loaders = copies.filter(direction="host_to_device"), scope.linked.header.settings.loaders
     mostly_uploads = total(uploads) >= total(copies) / 2
     advice = Advice(
-        "[{downloads}Download less: reduce it on the GPU first, or fetch it only when it is needed. What must come "
-        "back goes faster into a pinned buffer, with copy_(non_blocking=True).|{is_constant}Each is tiny, and blocks "
-        "all the same. Make such tensors on the GPU, once if they do not change.|{pins}The loader pins its batches, so "
-        "this is another tensor. Keep it on the GPU if it does not change; otherwise pin it, and copy with "
-        "non_blocking=True.|{setting}|Pin the host tensor (pin_memory=True, on the DataLoader if it is a batch) and "
-        "copy with non_blocking=True. If it is the same in every step, keep it on the GPU.]",
+        "[{is_for_host}The host then computes on what it downloads. Keep those tensors on the GPU and compute there, "
+        "or do it only every N steps.|{downloads}Download less: reduce it on the GPU first, or fetch it only when it "
+        "is needed. What must come back goes faster into a pinned buffer, with "
+        "copy_(non_blocking=True).|{is_constant}Each is tiny, and blocks all the same. Make such tensors on the GPU, "
+        "once if they do not change.|{pins}The loader pins its batches, so this is another tensor. Keep it on the GPU "
+        "if it does not change; otherwise pin it, and copy with non_blocking=True.|{setting}|Pin the host tensor "
+        "(pin_memory=True, on the DataLoader if it is a batch) and copy with non_blocking=True. If it is the same in "
+        "every step, keep it on the GPU.]",
         {
             "trainer": 'Set dataloader_pin_memory=True and accelerator_config={{"non_blocking": True}} in '
             "TrainingArguments."
         },
         downloads=not mostly_uploads,
+        is_for_host=not mostly_uploads and _feeds_host_work(work, copies),
         is_constant=moved is not None and total(copies, "bytes") < _TINY_BYTES * copies.height,
         pins=bool(loaders) and all(loader.pin_memory for loader in loaders),
     )
@@ -133,6 +138,13 @@ def pageable_copy(work: StepWork) -> Found | None:
     evidence = {"copies": work.count(copies), "moved_bytes": moved, "exposed_ns": work.per_step(exposed)}
     action = Action("pinned_memory", advice, change)
     return Found(evidence | {"uploads": mostly_uploads}, [in_kernels(copies)], action, copies)
+
+
+def _feeds_host_work(work: StepWork, downloads: pl.DataFrame) -> bool:
+    """Most of their time is in those that an earlier finding's work follows at once."""
+    ends = as_index(work.scope.linked.ops["end"].gather(downloads["op_id"]))
+    is_followed = work.claimed.within(ends, ends + _AT_ONCE_NS) > 0
+    return total(downloads.filter(is_followed)) > total(downloads) / 2
 
 
 @cause(

@@ -4,12 +4,12 @@ from math import prod
 
 import polars as pl
 
-from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_RERUN
+from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_RERUN, total
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.job import is_mostly_compiled
 from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matrix_launches
-from analyze.analysis.findings.patterns import is_made_in, streaming_lines, unfused_attentions
+from analyze.analysis.findings.patterns import SMALL_KERNEL_NS, is_made_in, streaming_lines, unfused_attentions
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import Proof, in_ops
 from analyze.analysis.findings.wording import since
@@ -207,12 +207,13 @@ def elementwise_chain(work: StepWork) -> Found | None:
         )
     whole = work.all_launches.select("op", "inputs_id", "name", "class", "line", "dur")[chained["launch"]]
     op = shapes = None
-    if (line := commonest(whole, "line")) in streaming_lines(work):
+    at_line = whole.filter(pl.col("line").eq_missing(line := commonest(whole, "line")))
+    if line in streaming_lines(work) and total(at_line) > SMALL_KERNEL_NS * at_line.height:
         advice = Advice(
             "That line writes large intermediate tensors and reads them again. Compute its result without them, as by "
             "a matrix product in place of a broadcast and a sum, or put it in a function under torch.compile."
         )
-        op, shapes = whole.filter(line=line).sort("dur").tail(1).select("op", work.scope.shapes()).row(0)
+        op, shapes = at_line.sort("dur").tail(1).select("op", work.scope.shapes()).row(0)
     time_left = (fitted.FUSED_CHAIN_PASSES * _dur.max() / _dur.sum().clip(1)).over("chain").clip(0, 1)
     launches_left = fitted.FUSED_LAUNCHES * chains.height / chained.height
     # The host's time before a chain's first launch can be anything's, and that launch stays.

@@ -6,24 +6,25 @@ import polars as pl
 from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM, IS_OPTIMIZER, LARGE_SHARE
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import ON_GPU, OWN_CODE, Found, cause
-from analyze.analysis.findings.patterns import expert_loops, is_made_in
+from analyze.analysis.findings.patterns import SMALL_KERNEL_NS, expert_loops, is_made_in
 from analyze.analysis.findings.proofs import in_kernels
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import Claim, StepWork
 from analyze.model import fitted
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
+from analyze.model.vocabulary import MATRIX_CLASSES
 
 _FEWEST_ROUNDS = 24  # fewer may be a model's layers, or gain little
 _LONGEST_ROUND = 48  # ops; a longer one is a layer, or a whole model
 _MOSTLY_READS = 0.25  # of its launches; each read has a few kernels that prepare it
-_SMALL_KERNEL_NS = 20_000  # on average; larger ones keep the GPU busy, loop or not
 
 
 @cause(
     155,
     "A Python loop launches small kernels one by one",
-    "A round of {length:op} repeats {rounds:time} a step[, {place}]. With their backward they make "
+    "[{is_regular}A round of {length:op} repeats {rounds:time} a step|The same few ops run over and over, in an order "
+    "that varies][, {place}]. With their backward they make "
     "{launches:launch/launches}, of {mean_ns} on average.[ The host waits for the GPU in {reads} of them.]",
     jobs=ON_GPU + OWN_CODE,
 )
@@ -35,6 +36,10 @@ def python_loop(work: StepWork) -> Found | None:
     calls = calls.filter(pl.col("op_id").is_first_distinct())  # a recurrent layer loops within one op
     place = pl.struct("op", "module_id", "layer_id", "iteration", "step", "line").hash()
     firsts, afters, lengths = _repeats(calls.select(place).to_series().to_numpy())
+    loose = _loose_loops(calls if linked.has_exact_lines else calls.clear())
+    is_regular = (afters - firsts).sum() > (loose[1] - loose[0]).sum() / 2
+    if not is_regular:
+        firsts, afters, lengths = loose
     if not len(firsts):
         return None
     gemms = np.append(0, np.cumsum(calls.select(IS_GEMM).to_series().to_numpy()))
@@ -45,7 +50,7 @@ def python_loop(work: StepWork) -> Found | None:
     spans = Intervals.union(begun, as_index(calls["launch_end"])[afters - 1]) - Intervals.of(expert_loops(work.scope))
     looped = work.launches.filter(is_made_in(spans, work.launches))
     mean_ns = looped.select(pl.col("dur").mean()).item()
-    if mean_ns is None or mean_ns > _SMALL_KERNEL_NS:
+    if mean_ns is None or mean_ns > SMALL_KERNEL_NS:
         return None
 
     rounds = (afters - firsts) / lengths
@@ -66,12 +71,27 @@ def python_loop(work: StepWork) -> Found | None:
     is_large = work.host_per_step(launching) > LARGE_SHARE * work.scope.window.length / work.scope.steps
     claim = Claim(launching, looped) if is_large else None
     return Found(
-        evidence | work.load(looped) | {"mean_ns": mean_ns, "reads": reads / work.scope.steps or None},
+        evidence
+        | work.load(looped)
+        | {"is_regular": bool(is_regular), "mean_ns": mean_ns, "reads": reads / work.scope.steps or None},
         [in_kernels(looped)],
         action,
         looped,
         claim,
     )
+
+
+def _loose_loops(calls: pl.DataFrame) -> tuple[Index, Index, Index]:
+    """As `_repeats`, for a line that runs a few ops many times in any order, as random augmentation does."""
+    runs = calls.with_row_index("row").group_by(run=pl.struct("line", "step", "iteration").rle_id())
+    found = runs.agg(
+        first=pl.col("row").min(),
+        after=pl.col("row").max() + 1,
+        length=pl.col("op").n_unique(),
+        is_own=(pl.col("line").is_not_null() & ~pl.col("class").is_in(MATRIX_CLASSES)).all(),  # a model has products
+    ).filter("is_own", pl.col("after") - pl.col("first") >= _FEWEST_ROUNDS * pl.col("length"))
+    found = found.sort("first")
+    return as_index(found["first"]), as_index(found["after"]), as_index(found["length"])
 
 
 def _repeats(keys: Index) -> tuple[Index, Index, Index]:

@@ -90,6 +90,8 @@ def no_tensor_cores(work: StepWork) -> Found | None:
     uses_tf32 = (
         work.scope.linked.header.settings.matmul_tf32 or matrix.filter(_class == "gemm", PRECISION == "tf32").height
     )
+    in_model = commonest(plain, "phase") not in ("optimizer", "other")
+    has_softmax = work.all_launches["purpose"].eq_missing("softmax").any()
     advice = _advice(
         work,
         "[{is_attention}The rest of the model is in 16 bits already. Batched products in fp32 are mostly attention on "
@@ -99,7 +101,7 @@ def no_tensor_cores(work: StepWork) -> Found | None:
         'torch.set_float32_matmul_precision("high") gives most of the gain through TF32.]',
         faster,
         is_mixed=is_mixed,
-        is_attention=is_mixed and commonest(plain, "purpose") == "batched_gemm",
+        is_attention=is_mixed and commonest(plain, "purpose") == "batched_gemm" and in_model and has_softmax,
         may_have_tf32=may_have_tf32 and not uses_tf32,
     )
     # Autocast covers TF32 work too, as convolutions are by default. For a stray fp32 kernel, no one would turn it on.

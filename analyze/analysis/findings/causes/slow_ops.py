@@ -73,8 +73,8 @@ def _listed(work: StepWork, by_op: pl.DataFrame) -> str | None:
 @cause(
     600,
     "{what} is far slower than its size explains",
-    "It takes {gpu_ns} a step, {gpu_share} of GPU time[, {where}]. On inputs such as {shapes}, its bytes and FLOPs "
-    "need about {limit_ns}.[ Also far from their limits: {others}.]",
+    "[{has_backward}With its backward it|It] takes {gpu_ns} a step, {gpu_share} of GPU time[, {where}]. On inputs such "
+    "as {shapes}, its bytes and FLOPs need about {limit_ns}.[ Also far from their limits: {others}.]",
     jobs=ON_GPU + OWN_CODE,
 )
 def slow_op(work: StepWork) -> Found | None:
@@ -84,7 +84,9 @@ def slow_op(work: StepWork) -> Found | None:
     large = _by_time(far, "what").filter(pl.col("time") >= LARGE_SHARE * _whole_ns(work))
     if large.is_empty():
         return None
-    slow = far.filter(what=(what := large["what"][0]))
+    what = large["what"][0]
+    is_that_op = (pl.col("what") == what) | pl.col("what").str.starts_with(f"{what}_backward")  # one fix is for both
+    slow, others = far.filter(is_that_op), large.filter(~is_that_op)
     remedy, work_class = remedy_for("slow_op", what, commonest(slow, "name")), commonest(slow, "class")
     advice = Advice(
         remedy.advice,
@@ -101,7 +103,8 @@ def slow_op(work: StepWork) -> Found | None:
         change = on_gpu(slow, _limit / _dur, left) + on_host(calls, left) + without_waits(calls)
         claim = Claim(calls, slow)
     action = Action("faster_op", advice, change, is_upper_bound=True, least_share=_LEAST_SHARE)
-    evidence = {"what": what, "limit_ns": work.per_step(total(slow, "limit_ns")), "others": _listed(work, large[1:])}
+    evidence = {"what": what, "limit_ns": work.per_step(total(slow, "limit_ns")), "others": _listed(work, others)}
+    evidence["has_backward"] = slow["what"].n_unique() > 1
     return Found(_described(work, slow) | evidence, [in_ops(work.scope, slow)], action, slow, claim)
 
 
