@@ -11,6 +11,8 @@ from analyze.names.patterns import compiled, data_file, searched
 class Sign(Struct, frozen=True, forbid_unknown_fields=True):
     op: str | None = None
     parent: str | None = None
+    inside: str | None = None
+    then: str | None = None
     after: str | None = None
     before: str | None = None
     call: str | None = None

@@ -9,7 +9,7 @@ import polars as pl
 from analyze.known.catalogue import Sign
 from analyze.model.fitted import PAUSE_NS
 from analyze.model.forest import Forest
-from analyze.model.indices import Index, Mask, as_index, is_marked, take, total_by
+from analyze.model.indices import Index, Mask, as_index, exists, is_marked, take, total_by
 from analyze.model.intervals import Intervals
 from analyze.model.layout import NEVER
 from analyze.model.linked import Linked
@@ -85,15 +85,28 @@ class Signs:
             rows = rows[is_marked(self._named("ops", sign.parent), take(name_ids, self._ops.parent[rows]))]
         if sign.inputs:
             rows = rows[self._has_inputs(sign.inputs, ops["inputs_id"].gather(rows))]
+        if sign.inside:
+            rows = rows[Intervals.of(self._calls(sign.inside)).contains(self._ops.start[rows])]
         if sign.after:
             rows = self._first_after(rows, sign.after, sign.before)
         if sign.needs == "gradient":
             rows = np.intersect1d(rows, as_index(ops["origin_id"].drop_nulls()))
         if sign.needs == "new_shapes":
             rows = self._slow_for_new_shapes(rows)
-        return (
-            pl.DataFrame({"start": self._ops.start[rows], "end": self._ops.end[rows]}) if len(rows) else self._no_spans
-        )
+        if not len(rows):
+            return self._no_spans
+        last = self._last_following(rows, sign.then) if sign.then else rows
+        return pl.DataFrame({"start": self._ops.start[rows], "end": self._ops.end[last]})
+
+    def _last_following(self, rows: Index, pattern: str) -> Index:
+        """For each outermost op, the last of the unbroken run of such ops after it, or else itself."""
+        outer = np.flatnonzero(~exists(self._ops.parent))
+        follows = self._named("ops", pattern)[self._linked.ops["name_id"].to_numpy()[outer]]
+        follows[1:] &= np.diff(self._ops.thread[outer]) == 0
+        breaks = np.append(np.flatnonzero(~follows), len(outer))
+        last = outer[breaks[breaks.searchsorted(outer.searchsorted(rows, side="right"))] - 1]
+        found: Index = np.maximum(last, rows)
+        return found
 
     def _first_after(self, rows: Index, after: str, before: str | None) -> Index:
         if not (is_named := self._named("ops", after)).any():

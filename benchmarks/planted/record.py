@@ -32,7 +32,7 @@ from .common import PERIOD, Step
 Job = Callable[[bool], Step]
 
 ROOT = Path(__file__).resolve().parents[2]
-ROUNDS = (1, 2, 3, 4, 5, 6)
+ROUNDS = (1, 2, 3, 4, 5, 6, 7)
 TURNS = 3
 LEAD_STEPS = 2  # let the host get ahead
 FIRST_TRACED = 10
@@ -118,11 +118,11 @@ def record_in_fork(job: Job, stem: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("rounds", nargs="*", type=int, metavar="ROUND", help="1 to 6 (default: all)")
+    parser.add_argument("rounds", nargs="*", type=int, metavar="ROUND", help="1 to 7 (default: all)")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="only these jobs, such as round2_job4")
     arguments = parser.parse_args()
     if not set(arguments.rounds) <= set(ROUNDS):
-        parser.error("the rounds are 1 to 6")
+        parser.error("the rounds are 1 to 7")
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA, which a fork cannot use
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU, and torch sees none")

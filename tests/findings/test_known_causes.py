@@ -69,6 +69,18 @@ def float64():
     return Loop().steps(before=lambda trace: trace.gemms(1, 11_000, "double", "gemm_f64f64"))
 
 
+def ddp_buffers(around="DistributedDataParallel.forward"):
+    def copy_back(trace):
+        with trace.inside(around):
+            trace.during("aten::unflatten_dense_tensors", 1000, "cpu_op")
+            for _ in range(100):
+                trace.launch("aten::copy_", "direct_copy_kernel", 2, host=30)
+            trace.launch("aten::relu")
+            trace.launch("aten::copy_", "direct_copy_kernel", 2)
+
+    return Loop().steps(before=copy_back)
+
+
 def sync_batchnorm():
     def norms(trace):
         for _ in range(40):
@@ -159,6 +171,7 @@ PLANTED = {
     deterministic_fill: ("fill_uninitialized_memory", 10 * 100),
     index_backward: ("F.embedding", 8000),
     float64: (".float()", 11_000),
+    ddp_buffers: ("forward_sync_buffers=False", 1000 + 100 * 30),
     sync_batchnorm: ("plain BatchNorm", 40 * 170),
     grouped_mm_fallback: ("bfloat16", 4500),
     grad_scaler: ("fused=True", 2000),
@@ -202,6 +215,11 @@ def test_a_sync_outside_the_cause_still_gets_its_own_advice(tmp_path):
     findings = CheckedLoop().steps(after=lambda trace: (trace.gemms(), log(trace))).findings(tmp_path)
     assert "1 time a step" in findings["sync"]["evidence"]
     assert "4 syncs" in findings["anomaly_mode"]["evidence"]
+
+
+def test_only_the_copies_of_ddps_own_buffers_are_its(tmp_path):
+    assert "100 launches" in ddp_buffers().findings(tmp_path)["ddp_buffers"]["evidence"]
+    assert "ddp_buffers" not in ddp_buffers("reduce_gradients").findings(tmp_path)
 
 
 def test_a_read_after_a_fused_update_is_not_the_scalers(tmp_path):

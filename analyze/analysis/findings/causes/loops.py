@@ -13,6 +13,7 @@ from analyze.analysis.replay.work import Claim, StepWork
 from analyze.model import fitted
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
+from analyze.model.layout import look_up
 from analyze.model.vocabulary import MATRIX_CLASSES
 
 _FEWEST_ROUNDS = 24  # fewer may be a model's layers, or gain little
@@ -30,7 +31,10 @@ _MOSTLY_READS = 0.25  # of its launches; each read has a few kernels that prepar
 )
 def python_loop(work: StepWork) -> Found | None:
     linked = work.scope.linked
-    is_forward = pl.col("phase").is_in(["forward", "other"]) & ~IS_OPTIMIZER & ~IS_COMMUNICATION & ~pl.col("graph")
+    # Outside the model, a loop within a library's own op, such as DDP's reducer, is not in Python.
+    is_free = pl.lit(linked.ops["is_aten"]).gather(look_up(linked.ops["parent_id"], "op_id")).fill_null(True)
+    is_forward = (pl.col("phase") == "forward") | ((pl.col("phase") == "other") & is_free)
+    is_forward &= ~IS_OPTIMIZER & ~IS_COMMUNICATION & ~pl.col("graph")
     columns = "op_id", "op", "module_id", "layer_id", "iteration", "step", "line", "class", "lead_start", "launch_end"
     calls = work.launches.select(*columns, is_forward=is_forward).filter("is_forward").drop_nulls("op_id")
     calls = calls.filter(pl.col("op_id").is_first_distinct())  # a recurrent layer loops within one op
