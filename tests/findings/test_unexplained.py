@@ -235,12 +235,15 @@ def test_a_line_that_runs_a_few_ops_in_any_order_loops_unless_it_calls_a_model(t
 
 @pytest.mark.parametrize(("outer", "is_loop"), [("aten::to", True), ("ddp.reducer::copy_bucket_to_grad", False)])
 def test_a_librarys_own_loop_is_no_python_loop(tmp_path, outer, is_loop):
-    def copies(trace):
-        for _ in range(200):
-            with trace.in_op(outer):
-                trace.launch("aten::copy_", gpu=3, host=100)
-
-    assert ("python_loop" in Loop().steps(after=copies).findings(tmp_path)) == is_loop
+    trace = Loop()
+    for _ in range(3):
+        with trace.one_step():
+            trace.train()
+            for _ in range(200):
+                with trace.in_op(outer):
+                    trace.launch("aten::copy_", gpu=3, host=100)
+            trace.update()
+    assert ("python_loop" in trace.findings(tmp_path)) == is_loop
 
 
 def test_a_slow_op_is_one_cause_with_its_backward(tmp_path):
