@@ -1,5 +1,7 @@
 """Launches, stalls and patterns of them that the rules of several topics look for."""
 
+from collections import Counter
+
 import numpy as np
 import polars as pl
 
@@ -144,13 +146,14 @@ def unfused_attentions(scope: Scope) -> Intervals:
     return Intervals.of(found.filter("after_bmm", "before_bmm", "is_aten", _has_purpose("softmax")))
 
 
+@once
 def calls_by_inputs(scope: Scope, *names: str) -> list[tuple[Inputs, int]]:
     """The arguments that these ops have in the steps, and how often each."""
     linked = scope.linked
-    is_named = pl.col("name_id").is_in(linked.names.is_in(names).arg_true().implode())
-    calls = scope.in_steps(linked.ops.select("step", "name_id", "inputs_id")).filter(is_named)
-    counts = calls["inputs_id"].drop_nulls().value_counts().sort("inputs_id")
-    return [(Inputs.at(linked.inputs, inputs_id), count) for inputs_id, count in counts.rows()]
+    is_named = np.array([name in names for name in linked.names], dtype=bool)[linked.ops["name_id"].to_numpy()]
+    calls = scope.in_steps(linked.ops.select("step", "inputs_id").filter(is_named))
+    counts = Counter(calls["inputs_id"].drop_nulls())
+    return [(Inputs.at(linked.inputs, inputs_id), count) for inputs_id, count in counts.items()]
 
 
 def inputs_by_shape(scope: Scope, launches: pl.DataFrame) -> dict[tuple[int, ...], list[int]]:
