@@ -66,7 +66,7 @@ class Pause:
             if not self.is_over:
                 self._restore_interval()  # here too, as a signal handler's error can cut the main thread short
                 _due.append(self)
-                ctypes.pythonapi.Py_AddPendingCall(_PENDING_CALL, None)
+                ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, ctypes.py_object(_due))
 
     def _look(self) -> bool:
         """Whether the loop is still running."""
@@ -87,12 +87,18 @@ class Pause:
         return False
 
 
-def resume_due(_argument: object) -> int:
-    while _due:
-        if not (pause := _due.pop()).is_over:
-            call_uncompiled(pause.resume)
-    return 0
+class Due(list[Pause]):
+    """The pauses whose loops have ended. Testing its truth resumes them.
+
+    A pending call must be a C function. One made by ctypes would swallow a KeyboardInterrupt that arrives meanwhile,
+    while PyObject_IsTrue hands it to the job.
+    """
+
+    def __bool__(self) -> bool:
+        while len(self):
+            if not (pause := self.pop()).is_over:
+                call_uncompiled(pause.resume)
+        return False  # 0, which for a pending call is success
 
 
-_due: list[Pause] = []
-_PENDING_CALL = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(resume_due)
+_due = Due()

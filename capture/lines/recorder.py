@@ -13,7 +13,7 @@ from ..failures import report
 from ..messages import say
 from .log import Log
 from .monitoring import Monitor, monitoring
-from .pause import resume_due
+from .pause import Due
 from .sites import NO_SITE, Sites
 from .tracing import Tracer
 
@@ -106,7 +106,7 @@ def _stretches(log: Log, end: int) -> Iterator[tuple[int, int, int]]:
 def callback_codes() -> list[CodeType]:
     """All that the interpreter's callbacks may run other than through `call_uncompiled`."""
     members = (member for kind in (LineRecorder, Log, Monitor, Sites, Tracer) for member in vars(kind).values())
-    codes = [member.__code__ for member in (*members, resume_due) if isinstance(member, FunctionType)]
+    codes = [member.__code__ for member in (*members, Due.__bool__) if isinstance(member, FunctionType)]
     return codes + [inner for code in codes for inner in code.co_consts if isinstance(inner, CodeType)]
 
 

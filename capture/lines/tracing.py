@@ -87,9 +87,15 @@ class Tracer:
 
     def _begin_pause(self) -> None:
         if can_pause() and self.is_on:
-            self._pause = pause = Pause(self._sites, self._log, self._resume)
+            self._pause = pause = Pause(self._sites, self._log, self._resume_safely)
             sys.settrace(None)
             pause.begin()
+
+    def _resume_safely(self) -> None:
+        try:
+            self._resume()
+        except Exception as error:
+            self._fail(error)
 
     def _resume(self) -> None:
         if pause := self._pause:

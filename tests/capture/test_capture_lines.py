@@ -230,8 +230,9 @@ def test_a_hot_loop_runs_untraced(run, monkeypatch):
 
 
 PAUSED = """
-    import _thread, atexit, os, signal, time, capture.lines.log
-    capture.lines.log._CHEAP_NS = capture.lines.log._CHEAP_FACTOR = 10**9
+    import _thread, atexit, os, signal, time
+    from _kinetoscope_capture.lines import log  # the launcher's own copy of the package
+    log._CHEAP_NS = log._CHEAP_FACTOR = 10**9
     def say_state(*ignored):
         for _ in range(500):
             if _thread._count() > threads: time.sleep(0.01)
@@ -261,6 +262,35 @@ def test_a_pause_leaves_no_thread_and_the_jobs_switch_interval(python, tmp_path,
     step = f"while number == 3:\n    if sys.getswitchinterval() < 0.001: {way_out}"
     (tmp_path / "job.py").write_text(PRELUDE + job(step, PAUSED))
     assert python("-m", "capture", "--start", 3, "--steps", 1, "job.py").stdout == f"{interval} True\n"
+
+
+INTERRUPTED = """
+    import signal, time
+    from _kinetoscope_capture.lines import log
+    from _kinetoscope_capture.lines.pause import Pause
+    log._CHEAP_NS = log._CHEAP_FACTOR = 10**9
+    end = Pause.end
+    def interrupted_end(pause):
+        Pause.end = end
+        end(pause)
+        signal.raise_signal(signal.SIGINT)
+    Pause.end = interrupted_end
+"""
+
+
+@pytest.mark.skipif(HAS_MONITORING, reason="only sys.settrace pauses")
+def test_an_interrupt_as_a_pause_ends_reaches_the_job(python, tmp_path):
+    step = """
+        try:
+            while number == 3 and sys.getswitchinterval() > 0.001: pass
+            if number == 3:
+                time.sleep(0.5)
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    (tmp_path / "job.py").write_text(PRELUDE + job(step, INTERRUPTED))
+    assert python("-m", "capture", "--start", 3, "--steps", 1, "job.py").stdout == "interrupted\n"
 
 
 def test_ops_in_a_hot_loop_keep_their_line(run, result):

@@ -202,3 +202,10 @@ def test_batched_products_in_fp32_are_taken_for_attention_only_beside_a_softmax(
 
     fix = Loop().steps(before=products).findings(tmp_path)["no_tensor_cores"]["fix"]
     assert ("attention" in fix) == bool(softmax_kernel)
+
+
+@pytest.mark.parametrize(("slow_steps", "may_be_a_start"), [([0], True), ([0, 1, 2], False)])
+def test_one_slow_fetch_may_be_the_start_of_an_epoch(tmp_path, slow_steps, may_be_a_start):
+    waits = iter(5000 if step in slow_steps else 10 for step in range(3))
+    found = Loop().steps(before=lambda trace: trace.during(FETCH, next(waits))).findings(tmp_path)["dataloader"]
+    assert ("persistent_workers" in found["fix"]) == may_be_a_start

@@ -23,6 +23,7 @@ from analyze.model.intervals import Intervals
 from analyze.model.words import some
 
 _NOTABLE_OVERHEAD = 0.1  # of the traced step; less than this changes no conclusion
+_NEARLY_ALL = 0.9
 _AT_ONCE_NS = 500_000  # time for a little Python between two ops
 _TINY_BYTES = 16 << 10  # a copy of less is of a constant or an index, and hardly a batch
 _ONE_ALLOCATOR_VARIABLE = (2, 11)  # 2.9 knows the new name, but ignores expandable_segments in it
@@ -54,7 +55,7 @@ def launch_blocking(work: StepWork) -> Found | None:
     100,
     "The step waits for data",
     "Loading[{is_in_main} in the main process] takes {host_ns} a step[, and the GPU waits for {idle_ns} of that]."
-    "[ The loader has {workers:worker}.]",
+    "[ The loader has {workers:worker}.][{is_one_fetch} Nearly all of it is in one fetch.]",
     jobs=LOOP,
 )
 def dataloader(work: StepWork) -> Found | None:
@@ -71,12 +72,18 @@ def dataloader(work: StepWork) -> Found | None:
         "host_ns": work.host_per_step(spans),
         "idle_ns": waited_ns,
         "workers": workers,
+        "is_one_fetch": not is_in_main and _is_one_fetch(work, spans),
     }
     in_ranges = Proof("ranges", ("calls", "total_cpu_us"), among(loading.rename({"what": "range"}), "range"))
     proofs = [in_ranges, in_idle("dataloader"), in_path("dataloader")]
     return Found(
         evidence, proofs, Action("loader_workers", _more_workers(work, spans, is_in_main, workers), change), loading
     )
+
+
+def _is_one_fetch(work: StepWork, loading: Intervals) -> bool:
+    """A loader that cannot keep up looks so in a short trace, and so does one that starts an epoch."""
+    return work.scope.steps > 1 and int((loading.ends - loading.starts).max()) > _NEARLY_ALL * loading.length
 
 
 def _more_workers(work: StepWork, loading: Intervals, is_in_main: bool, workers: int | None) -> Advice:
@@ -86,11 +93,14 @@ def _more_workers(work: StepWork, loading: Intervals, is_in_main: bool, workers:
     loading_ns = loading.length if is_in_main else (workers or 0) * scope.window.length
     needed = ceil(loading_ns / busy_ns) if loading_ns and busy_ns else None
     cores = scope.linked.header.settings.cpu_cores
+    is_persistent = any(loader.persistent_workers for loader in scope.linked.header.settings.loaders or ())
     return Advice(
         "[{is_in_main}Load in worker processes: set|Raise] {setting}[ (at least {needed:.0f} to keep up)]."
-        "[ The job has only {cores:core}, so also make each sample cheaper, as by decoding it offline.]",
+        "[ The job has only {cores:core}, so also make each sample cheaper, as by decoding it offline.]"
+        "[{is_one_fetch} If that fetch began an epoch, pass persistent_workers=True instead.]",
         {None: "num_workers on the DataLoader", "trainer": "dataloader_num_workers in TrainingArguments"},
         is_in_main=is_in_main,
+        is_one_fetch=not is_in_main and _is_one_fetch(work, loading) and not is_persistent,
         needed=needed,
         cores=cores if cores and needed and needed > cores else None,
     )
