@@ -64,3 +64,8 @@ def remedy_for(finding: str, op: str | None, kernel: str | None = None) -> Remed
     """The first that fits. The last of each finding fits all."""
     op, kernel = searched(op or ""), searched(kernel or "")
     return next(one for one in remedies(finding) if compiled(one.op).search(op) and compiled(one.kernel).search(kernel))
+
+
+def share_a_remedy(op: str, other: str) -> bool:
+    """An op and its backward are slow for one reason."""
+    return other == op or other.startswith(f"{op}_backward")

@@ -13,7 +13,7 @@ from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.work import Claim, StepWork
-from analyze.known.catalogue import remedy_for
+from analyze.known.catalogue import remedy_for, share_a_remedy
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.model.words import duration
@@ -85,7 +85,8 @@ def slow_op(work: StepWork) -> Found | None:
     if large.is_empty():
         return None
     what = large["what"][0]
-    is_that_op = (pl.col("what") == what) | pl.col("what").str.starts_with(f"{what}_backward")  # one fix is for both
+    names = [name for name in far["what"].unique() if share_a_remedy(what, name)]
+    is_that_op = pl.col("what").is_in(names)
     slow, others = far.filter(is_that_op), large.filter(~is_that_op)
     remedy, work_class = remedy_for("slow_op", what, commonest(slow, "name")), commonest(slow, "class")
     advice = Advice(

@@ -12,6 +12,7 @@ from analyze.analysis.findings.places import place_of
 from analyze.analysis.findings.proofs import in_ops
 from analyze.analysis.replay.changes import beyond_fixed_cost
 from analyze.analysis.replay.work import Claim, StepWork
+from analyze.known.catalogue import remedy_for
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 
@@ -58,11 +59,7 @@ def _unread(work: StepWork, inputs_id: int, calls: int) -> Found | None:
         return None
     makers = work.launches.filter(is_product)
     wasted = work.launches.filter(reads_all | is_product)
-    advice = Advice(
-        "Take the slice first, and compute only that part.[{is_head} A language model of transformers does so for the "
-        "last token with logits_to_keep=1.]",
-        is_head=(place_of(work.scope, makers).module or "").endswith("lm_head"),
-    )
+    advice = Advice(remedy_for("unread_result", place_of(work.scope, makers).module).advice)
     action = Action("slice_first", advice, beyond_fixed_cost(wasted, read), least_share=LARGE_SHARE)
     evidence: dict[str, float | str] = {**work.load(wasted), "shapes": product.shapes_text(), "read_share": read}
     return Found(evidence, [in_ops(work.scope, wasted)], action, wasted, Claim(Intervals.none(), wasted))
