@@ -28,10 +28,15 @@ def seen(scope: Scope, cause: KnownCause) -> list[Seen]:
     return once(_seen)(scope.steady, cause)
 
 
+def holds(scope: Scope, cause: KnownCause, first: Seen) -> bool:
+    """Whether its first sign is there, or `capture` saw its setting on."""
+    is_set = cause.setting and getattr(scope.linked.header.settings, cause.setting)
+    return bool(is_set or first.spans.height or first.launches.any())
+
+
 def _seen(scope: Scope, cause: KnownCause) -> list[Seen]:
     first = _in_steps(scope, cause.signs[0])
-    is_set = cause.setting and getattr(scope.linked.header.settings, cause.setting)
-    if not (is_set or first.spans.height or first.launches.any()):
+    if not holds(scope, cause, first):
         return []
     return [first, *(_in_steps(scope, sign) for sign in cause.signs[1:])]
 

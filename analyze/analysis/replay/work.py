@@ -21,7 +21,7 @@ from analyze.model.vocabulary import OWN_PACE
 class Claim(NamedTuple):
     """What a cause encloses. Any sync, pause, allocation or launch in it is that cause's."""
 
-    host: Intervals
+    host: Intervals = Intervals.none()
     launches: pl.DataFrame | None = None
 
 
@@ -98,6 +98,10 @@ class StepWork:
     def leading_to(self, launches: pl.DataFrame) -> Intervals:
         """The host's work to make these launches."""
         return Intervals.of(launches.select(start="lead_start", end="launch_end")) - self.not_launching
+
+    def in_ops_of(self, launches: pl.DataFrame) -> Intervals:
+        """The host's time inside the ops that made these launches."""
+        return Intervals.of(self.scope.linked.ops.select("start", "end")[launches["op_id"].drop_nulls().unique()])
 
     def stalls(self, cause: str) -> pl.DataFrame:
         return self._stalls.filter(cause=cause)

@@ -14,7 +14,6 @@ from analyze.analysis.findings.proofs import Proof, in_ops
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import on_gpu, on_host
 from analyze.analysis.replay.work import Claim, StepWork
-from analyze.model.intervals import Intervals
 
 _LEAST_BYTES = 64 << 20  # of gradients; fewer can be read from the GPU's cache, faster than its memory allows
 _LEAST_PASSES = 3  # over its parameters' bytes: the plainest update reads them and their gradients, and writes them
@@ -101,7 +100,7 @@ def dense_embedding(work: StepWork) -> Found | None:
     evidence = {"used_share": used, "rows": rows, "gpu_ns": work.per_step(total(gradients) + total(update) * of_update)}
     action = Action("sparse_gradients", advice, change, is_upper_bound=True, least_share=LARGE_SHARE)
     proof = in_ops(scope, pl.concat([gradients, update]))
-    return Found(evidence, [proof], action, gradients, Claim(Intervals.none(), gradients))
+    return Found(evidence, [proof], action, gradients, Claim(launches=gradients))
 
 
 def _is_plain_update(work: StepWork) -> bool:

@@ -67,18 +67,18 @@ def dataloader(work: StepWork) -> Found | None:
     waited_ns = work.per_step(total(idle(work, "dataloader"))) if scope.has_gpu else None
     loaders = scope.linked.header.settings.loaders
     workers = None if is_in_main or not loaders else loaders[0].num_workers or None
+    is_one_fetch = not is_in_main and _is_one_fetch(work, spans)
     evidence = {
         "is_in_main": is_in_main,
         "host_ns": work.host_per_step(spans),
         "idle_ns": waited_ns,
         "workers": workers,
-        "is_one_fetch": not is_in_main and _is_one_fetch(work, spans),
+        "is_one_fetch": is_one_fetch,
     }
     in_ranges = Proof("ranges", ("calls", "total_cpu_us"), among(loading.rename({"what": "range"}), "range"))
     proofs = [in_ranges, in_idle("dataloader"), in_path("dataloader")]
-    return Found(
-        evidence, proofs, Action("loader_workers", _more_workers(work, spans, is_in_main, workers), change), loading
-    )
+    advice = _more_workers(work, spans, is_in_main, is_one_fetch, workers)
+    return Found(evidence, proofs, Action("loader_workers", advice, change), loading)
 
 
 def _is_one_fetch(work: StepWork, loading: Intervals) -> bool:
@@ -86,7 +86,9 @@ def _is_one_fetch(work: StepWork, loading: Intervals) -> bool:
     return work.scope.steps > 1 and int((loading.ends - loading.starts).max()) > _NEARLY_ALL * loading.length
 
 
-def _more_workers(work: StepWork, loading: Intervals, is_in_main: bool, workers: int | None) -> Advice:
+def _more_workers(
+    work: StepWork, loading: Intervals, is_in_main: bool, is_one_fetch: bool, workers: int | None
+) -> Advice:
     """Workers that hold the step up work all of the time, so each step needs all that they do in it."""
     scope = work.scope
     busy_ns = sum(gpu.compute.length for gpu in scope.devices) / max(len(scope.devices), 1)
@@ -100,7 +102,7 @@ def _more_workers(work: StepWork, loading: Intervals, is_in_main: bool, workers:
         "[{is_one_fetch} If that fetch began an epoch, pass persistent_workers=True instead.]",
         {None: "num_workers on the DataLoader", "trainer": "dataloader_num_workers in TrainingArguments"},
         is_in_main=is_in_main,
-        is_one_fetch=not is_in_main and _is_one_fetch(work, loading) and not is_persistent,
+        is_one_fetch=is_one_fetch and not is_persistent,
         needed=needed,
         cores=cores if cores and needed and needed > cores else None,
     )
@@ -142,9 +144,8 @@ def pageable_copy(work: StepWork) -> Found | None:
         pins=bool(loaders) and all(loader.pin_memory for loader in loaders),
     )
     # The host still has to wait for what it downloads. An upload's op ends with a sync, which non_blocking drops.
-    uploading_ops = scope.linked.ops[uploads["op_id"].drop_nulls()]
     change = on_gpu(copies, fitted.PINNED_COPY) + on_host(calls_of(copies), fitted.PINNED_COPY)
-    change += without_waits(pageable_uploads(work) | Intervals.of(uploading_ops))
+    change += without_waits(pageable_uploads(work) | work.in_ops_of(uploads))
     evidence = {"copies": work.count(copies), "moved_bytes": moved, "exposed_ns": work.per_step(exposed)}
     action = Action("pinned_memory", advice, change)
     return Found(evidence | {"uploads": mostly_uploads}, [in_kernels(copies)], action, copies)

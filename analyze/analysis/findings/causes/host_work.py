@@ -93,7 +93,7 @@ def _transfers(work: StepWork, spans: Intervals, returns_results: bool) -> tuple
     copies = launches[np.union1d(after[is_returned], after[downloads[after - 1]] - 1)]
     if total(copies) > _MAINLY_COPIES * spans.length:
         copies = copies.clear()
-    copying = Intervals.of(work.scope.linked.ops.select("start", "end")[copies["op_id"].drop_nulls()])
+    copying = work.in_ops_of(copies)
     return on_gpu(copies, 0, 0) + on_host(copying, 0) + without_waits(copying), Claim(spans | copying, copies)
 
 
@@ -137,7 +137,7 @@ def cpu_optimizer(work: StepWork) -> Found | None:
         is_plain=ops.height > _NAMED_OPS * scope.steps and ops["name_id"].n_unique() > _NAMED_OPS,
     )
     copies_ns = work.per_step(total(launches.filter(pl.col("direction").is_in(HOST_COPIES))))
-    evidence = {"host_ns": work.host_per_step(updates), "ops": _costliest(work, ops) or None if ops.height else None}
+    evidence = {"host_ns": work.host_per_step(updates), "ops": _costliest(work, ops) if ops.height else None}
     action = Action("optimizer_on_gpu", advice, on_host(updates, 1 - computing.length / updates.length))
     proofs = [in_path("optimizer"), ON_HOST]
     return Found(
@@ -244,4 +244,4 @@ def host_pause(work: StepWork) -> Found | None:
         ON_HOST,
     ]
     action = Action("remove_pauses", advice, on_host(spans, 0) + without_copies, True, _LEAST_SHARE)
-    return Found(evidence, proofs, action, rows, claim._replace(host=claim.host | spans))
+    return Found(evidence, proofs, action, rows, claim)

@@ -10,7 +10,7 @@ from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import Cause, Found
 from analyze.analysis.findings.places import host_rows
 from analyze.analysis.findings.proofs import ON_HOST, in_host_ops, in_kernels, in_ops
-from analyze.analysis.occasions.signs import Seen, seen
+from analyze.analysis.occasions.signs import Seen, holds, seen
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import Claim, StepWork, calls_of
 from analyze.known.catalogue import KnownCause, known_causes
@@ -23,8 +23,7 @@ _EARLY, _LATE = 6, 440  # precedences: before all general rules, or after those 
 def _found(known: KnownCause, work: StepWork) -> Found | None:
     scope = work.scope
     signs = [_unclaimed(work, one) for one in seen(scope, known)]
-    is_set = bool(known.setting and getattr(scope.linked.header.settings, known.setting))
-    if not (signs and (is_set or signs[0].spans.height or signs[0].launches.any())):
+    if not (signs and holds(scope, known, signs[0])):
         return None
     change, host, is_own = Change(), Intervals.none(), np.zeros(scope.launches.height, dtype=bool)
     for one in signs:

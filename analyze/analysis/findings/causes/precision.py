@@ -65,7 +65,7 @@ def emulated_bf16(work: StepWork) -> Found | None:
         work, "Use float16 in its place. {setting}. That has a narrower range, so values can overflow.", "fp16"
     )
     action = Action("float16", advice, _in_precision(work, emulated, "fp16"), recasts={"bf16": "fp16"})
-    return Found(work.load(emulated), [in_kernels(emulated)], action, claim=Claim(work.claimed, emulated))
+    return Found(work.load(emulated), [in_kernels(emulated)], action, claim=Claim(launches=emulated))
 
 
 @cause(

@@ -63,9 +63,7 @@ def no_kv_cache(work: StepWork) -> Found | None:
         "is_inferred": tokens is None,
     }
     action = Action("kv_cache", advice, beyond_fixed_cost(again, left))
-    return Found(
-        evidence, [in_iterations(iterations, "tokens", "wall_us")], action, again, Claim(Intervals.none(), again)
-    )
+    return Found(evidence, [in_iterations(iterations, "tokens", "wall_us")], action, again, Claim(launches=again))
 
 
 @cause(

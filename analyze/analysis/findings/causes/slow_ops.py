@@ -14,7 +14,6 @@ from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.work import Claim, StepWork
 from analyze.known.catalogue import remedy_for, share_a_remedy
-from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.model.words import duration
 
@@ -99,7 +98,7 @@ def slow_op(work: StepWork) -> Found | None:
     )
     change, claim = on_gpu(slow, _limit / _dur), None
     if slow.height > _MANY_LAUNCHES * slow["op_id"].n_unique():  # its launching and its syncs are its own too
-        calls = Intervals.of(work.scope.linked.ops.select("start", "end")[slow["op_id"].drop_nulls().unique()])
+        calls = work.in_ops_of(slow)
         left = _MANY_LAUNCHES * slow["op_id"].n_unique() / slow.height
         change = on_gpu(slow, _limit / _dur, left) + on_host(calls, left) + without_waits(calls)
         claim = Claim(calls, slow)

@@ -14,7 +14,6 @@ from analyze.analysis.replay.changes import beyond_fixed_cost
 from analyze.analysis.replay.work import Claim, StepWork
 from analyze.known.catalogue import remedy_for
 from analyze.model.inputs import Inputs
-from analyze.model.intervals import Intervals
 
 _LITTLE = 0.25  # of the result; with more, the rest is likely read in a way that the trace does not show
 _IS_FORWARD = pl.col("phase").ne_missing("backward")
@@ -62,7 +61,7 @@ def _unread(work: StepWork, inputs_id: int, calls: int) -> Found | None:
     advice = Advice(remedy_for("unread_result", place_of(work.scope, makers).module).advice)
     action = Action("slice_first", advice, beyond_fixed_cost(wasted, read), least_share=LARGE_SHARE)
     evidence: dict[str, float | str] = {**work.load(wasted), "shapes": product.shapes_text(), "read_share": read}
-    return Found(evidence, [in_ops(work.scope, wasted)], action, wasted, Claim(Intervals.none(), wasted))
+    return Found(evidence, [in_ops(work.scope, wasted)], action, wasted, Claim(launches=wasted))
 
 
 def _share(inputs: Inputs) -> float | None:
