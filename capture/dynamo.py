@@ -49,7 +49,19 @@ def compilations() -> int:
 
 
 def has_compiled() -> bool:
-    return "torch._dynamo.convert_frame" in sys.modules and bool(find("_dynamo.convert_frame.input_codes.seen"))
+    return bool(_seen_codes())
+
+
+def compiled_codes() -> list[CodeType]:
+    """The code that Dynamo has been given, and that still exists."""
+    return [code for seen in _seen_codes() if (code := seen())]
+
+
+def _seen_codes() -> list[Callable[[], CodeType | None]]:
+    """As weak references."""
+    if "torch._dynamo.convert_frame" not in sys.modules:
+        return []
+    return find("_dynamo.convert_frame.input_codes.seen") or []
 
 
 def begin_graph_step() -> None:

@@ -3,8 +3,8 @@
 import sys
 from types import ModuleType
 
+from .dynamo import compiled_codes
 from .patches import Observation, Patches
-from .private import find
 from .ranges import in_range
 
 CALLS_COST = "saves, empty_cache() and gc.collect() have no ranges"
@@ -51,7 +51,4 @@ def _globals(module: object) -> dict[str, object]:
 
 def _names_in_compiled_code() -> set[str]:
     """Dynamo guards the function that is called at a graph break, and would compile again if it found a wrapper."""
-    if "torch._dynamo.convert_frame" not in sys.modules:
-        return set()
-    codes = (seen() for seen in find("_dynamo.convert_frame.input_codes.seen") or ())
-    return {name for code in codes if code for name in code.co_names}
+    return {name for code in compiled_codes() for name in code.co_names}

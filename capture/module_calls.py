@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .dynamo import compiled_codes
 from .patches import Observation, Patches, unwrapped
 from .private import find
 
@@ -71,9 +72,8 @@ def observe_calls(modules: Iterable[nn.Module], patches: Patches, observer: Call
 
 def _guarded_already() -> bool:
     """Whether code that was compiled before capture looked on would compile again if it found our wrapper."""
-    if torch.__version__ < _GUARDED_FROM or "torch._dynamo.convert_frame" not in sys.modules:
+    if torch.__version__ < _GUARDED_FROM or not (codes := compiled_codes()):
         return False
     entries_of = find("_C._dynamo.eval_frame._debug_get_cache_entry_list")
-    codes = filter(None, (seen() for seen in find("_dynamo.convert_frame.input_codes.seen") or ()))
     entries = (entry for code in codes if entries_of for entry in entries_of(code))
     return any(_GUARD.search(str(getattr(entry, "guard_manager", ""))) for entry in entries)
