@@ -43,8 +43,13 @@ class BackwardWatch:
 
 def inside_backward() -> bool:
     """Whether this thread is running a node or a hook of any backward pass, watched or not."""
+    return backward_pass() is not None
+
+
+def backward_pass() -> int | None:
+    """The number of that pass."""
     task = find("_C._current_graph_task_id", cost="a backward pass that another thread starts is not seen")
-    return task is not None and bool(task() != -1)
+    return None if task is None or task() == -1 else int(task())
 
 
 def forward_mark() -> object:

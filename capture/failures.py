@@ -18,12 +18,16 @@ def contained(cost: str) -> Iterator[None]:
 
 
 def report(cost: str, error: Exception) -> None:
+    raise_if_the_jobs(error)
+    say(f"{cost}: {error if isinstance(error, OSError) else repr(error)}")
+
+
+def raise_if_the_jobs(error: Exception) -> None:
     """An error from one of the job's signal handlers, which run in the midst of any code, is raised again."""
     handlers = [call_jobs_handler, *map(signal.getsignal, signal.valid_signals())]
     codes = [getattr(handler, "__code__", None) for handler in handlers]
     if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
         raise error
-    say(f"{cost}: {error if isinstance(error, OSError) else repr(error)}")
 
 
 def call_jobs_handler(handler: Callable[..., object], *arguments: object) -> None:

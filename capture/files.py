@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -38,6 +39,11 @@ def trace_path(folder: Path, settings: Settings, rank: int | None) -> Path:
         None if rank is None else f"rank{rank}",
     ]
     return folder / ("_".join(filter(None, parts)) + SUFFIX)
+
+
+def shown(path: Path) -> str:
+    """As the user would type it."""
+    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
 
 
 def set_aside(path: Path) -> Path | None:

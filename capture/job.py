@@ -10,6 +10,7 @@ import atexit
 import os
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,8 +45,8 @@ class Job:
             thread = threading.get_ident()  # another may be the first to import torch
             self._own.after_import("torch", lambda: self._watch(thread))
 
-    def close(self, failure: str | None, *, quietly: bool = False) -> bool:
-        """End the script's process. False if a trace is missing."""
+    def close(self, ending: BaseException | None, *, quietly: bool = False) -> bool:
+        """End the script's process, as this error does. False if a trace is missing."""
         if os.getpid() != self._script_pid:
             return True  # a forked child that leaves through its parent's frames
         self._script_pid = None
@@ -53,8 +54,9 @@ class Job:
         self._ranks.undo()
         only_launches = bool(self._ledger.ranks_that("joined")) and not self._is_rank
         if self._watcher:
-            self._watcher.close(failure, quietly=quietly or only_launches)
+            self._watcher.close(ending, quietly=quietly or only_launches)
         elif not (quietly or only_launches or self._own.failed):
+            failure = name_of_failure(ending)
             cause = f"ended with {failure} before it" if failure else "never"
             messages.say(f"no trace was written: the script {cause} imported torch")
         missed = sorted(self._ledger.ranks_that("missed") - self._ledger.ranks_that("wrote"))
@@ -86,9 +88,8 @@ class Job:
             self._watch_rank()
 
     def _watch_rank(self) -> None:
-        from multiprocessing.util import Finalize
-
         from .compiled.hooks import compiler_hooks
+        from .out_of_memory.watch import OutOfMemoryWatch
 
         rank, settings = find("distributed.get_rank")(), Settings(**self._settings)
         self._ledger.add("joined", rank)
@@ -97,18 +98,41 @@ class Job:
                 settings.report_absent_ranks(find("distributed.get_world_size")())
             if settings.modules:  # ranks that compile together must hit or miss the compiler's caches alike
                 self._until_exit.enter_context(compiler_hooks.in_use())
+            watch = OutOfMemoryWatch(self._folder, settings, step=None)
+            _at_end_of_rank(lambda ending: watch.explain(ending, None))
             return
         if rank in self._ledger.ranks_that("wrote"):
             return  # a later launch, say for testing, must not replace the first one's trace
         watcher = self._watch(threading.get_ident())
         watcher.add_live_optimizers()
 
-        def close() -> None:
-            watcher.close(_failure_at_exit())
-            self._ledger.add("missed" if watcher.missed_window else "wrote", rank)
+        def close(ending: BaseException | None) -> None:
+            watcher.close(ending)
+            if not watcher.left_only_its_failure:  # a later launch may get further, with a smaller batch
+                self._ledger.add("missed" if watcher.missed_window else "wrote", rank)
 
-        # It runs once, and in this process alone. The forked processes of multiprocessing skip atexit.
-        atexit.register(Finalize(None, close, exitpriority=0))
+        _at_end_of_rank(close)
+
+
+def _at_end_of_rank(close: Callable[[BaseException | None], object]) -> None:
+    """Call it once, in this process alone, with the error that ends the process."""
+    from multiprocessing.util import Finalize
+
+    from .out_of_memory.errors import out_of_memory_behind
+
+    thread, exits = threading.get_ident(), Patches("a rank that runs out of memory may leave no file")
+    at_exit = Finalize(None, lambda: close(_error_at_exit()), exitpriority=0)  # forked processes skip atexit
+    atexit.register(at_exit)
+
+    def before_exit(status: object = None) -> None:
+        """`mp.spawn` and others catch the error and exit, and by the time of `atexit` Python has forgotten it."""
+        ending = SystemExit(status)
+        ending.__context__ = sys.exc_info()[1]
+        if threading.get_ident() == thread and out_of_memory_behind(ending) and at_exit.still_active():
+            at_exit.cancel()
+            close(ending)
+
+    exits.observe(sys, "exit", before_exit)
 
 
 def resume() -> None:
@@ -117,8 +141,8 @@ def resume() -> None:
         if orders := take_orders(os.environ):
             messages.stream = sys.stderr
             job = Job(orders, is_script=orders.pop("is_script", False))
-            atexit.register(lambda: job.close(_failure_at_exit()))
+            atexit.register(lambda: job.close(_error_at_exit()))
 
 
-def _failure_at_exit() -> str | None:
-    return name_of_failure(sys.exc_info()[1] or getattr(sys, "last_value", None))
+def _error_at_exit() -> BaseException | None:
+    return sys.exc_info()[1] or getattr(sys, "last_value", None)

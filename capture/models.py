@@ -1,11 +1,12 @@
 """Finding the model among a program's live objects, and counting its parameters."""
 
 import gc
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
 from .private import report_missing
 
@@ -13,7 +14,28 @@ T = TypeVar("T")
 
 
 def live(kind: type[T]) -> list[T]:
-    return [item for item in gc.get_objects() if issubclass(type(item), kind)]  # isinstance would wake lazy proxies
+    return live_by_kind(kind)[0]
+
+
+def live_by_kind(*kinds: type | str) -> list[list[Any]]:
+    """The instances of each class, in one pass. A private class is given by its name, which spares importing it."""
+    objects = gc.get_objects()
+    found: list[list[Any]] = [[] for _ in kinds]
+    lists = {}
+    for key, actual in {id(actual): actual for actual in map(type, objects)}.items():  # isinstance would wake proxies
+        for kind, instances in zip(kinds, found, strict=True):
+            if any(base is kind or base.__name__ == kind for base in actual.__mro__):
+                lists[key] = instances
+    for item in objects:
+        if id(type(item)) in lists:
+            lists[id(type(item))].append(item)
+    return found
+
+
+def outermost(modules: list[nn.Module]) -> list[nn.Module]:
+    modules = [module for module in modules if "_modules" in vars(module)]  # or its constructor failed
+    inner = {id(child) for module in modules for child in module.children()}
+    return [module for module in modules if id(module) not in inner]
 
 
 def size_of(parameters: Iterable[torch.Tensor]) -> int:
@@ -24,18 +46,25 @@ def whole_size(parameter: torch.Tensor) -> int:
     return int(getattr(parameter, "ds_numel", parameter.numel()))  # DeepSpeed's ZeRO 3 leaves the tensor itself empty
 
 
-def model_holding(parameters: Iterable[torch.Tensor]) -> nn.Module | None:
+def model_holding(parameters: Iterable[torch.Tensor], *, among: list[nn.Module] | None = None) -> nn.Module | None:
     """The outermost live module among those that hold the most of these parameters."""
     wanted = {id(p) for p in parameters}
-    modules = [module for module in live(nn.Module) if "_modules" in vars(module)]  # or its constructor failed
-    inner = {id(child) for module in modules for child in module.children()}
 
     def claim(root: nn.Module) -> tuple[int, int, int]:
         # ZeRO optimizes copies that no module holds. A frozen teacher must not win then for being larger.
         held = size_of(p for p in root.parameters() if id(p) in wanted)
         return held, size_of(p for p in root.parameters() if p.requires_grad), size_of(root.parameters())
 
-    return max((module for module in modules if id(module) not in inner), key=claim, default=None)
+    return max(outermost(live(nn.Module) if among is None else among), key=claim, default=None)
+
+
+def optimized(optimizers: Iterable[Optimizer]) -> Iterator[torch.Tensor]:
+    return (parameter for optimizer in optimizers for group in optimizer.param_groups for parameter in group["params"])
+
+
+def own_optimizers(optimizers: Iterable[Optimizer]) -> list[Optimizer]:
+    """Less the wrappers of accelerate and Lightning, which pass everything on, and any whose constructor failed."""
+    return [optimizer for optimizer in optimizers if {"state", "param_groups"} <= vars(optimizer).keys()]
 
 
 def parameter_sizes(model: nn.Module) -> list[tuple[int, bool]] | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.profiler import record_function
 
+from .census.window import WindowCensus
 from .devices import gpus_in_use, synchronize
 from .dynamo import compilations
 from .failures import contained
@@ -53,6 +54,7 @@ class Recording:
 
     def start(self) -> None:
         synchronize()  # or the warm-up's last kernels would show up without their launches
+        self._census = WindowCensus(self._settings)
         self._memory = MemoryWatch(has_events=self._settings.memory)
         self._compilations = compilations()
         _leave_margin()
@@ -88,6 +90,8 @@ class Recording:
                 self.compiled = compilations() != self._compilations
         finally:
             self._profiler.stop()
+        if self.started:
+            self._census.stop()
 
     def holds_work(self) -> bool:
         if self.finished_steps or not self.started:
@@ -102,6 +106,8 @@ class Recording:
         renames = {self._open_step: UNFINISHED_STEP} if self._open_step else {}
         facts["options"]["syncs"] = self._profiler.syncs.config is not None
         facts = facts | self._history.facts() | self._job_settings.facts() | self._interpreter.facts()
+        # The totals of a failed request are those of its moment, before the error freed anything.
+        facts["memory"] = self._census.facts() | (facts.get("memory") or {}) or None
         return write_trace(
             path,
             self._profiler.torch.export_chrome_trace,

@@ -1,10 +1,10 @@
 """The stages of one window, and what the user is told about them."""
 
 import os
-import shlex
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -12,7 +12,7 @@ from .backward import BackwardWatch, inside_backward
 from .devices import capturing_graph
 from .facts import rank_and_world_size, run_facts
 from .failures import contained, report
-from .files import trace_path, update_facts
+from .files import shown, trace_path, update_facts
 from .history import History
 from .messages import say
 from .profiler import obstacle
@@ -37,6 +37,7 @@ class Run:
         self._steps_done = steps_done
         self._pid, self._thread = os.getpid(), threading.get_ident()
         self._failure: str | None = None  # what ends the job
+        self._explanation: dict[str, Any] = {}
         self._recording: Recording | None = None
         self._stage: Callable[[], None] | None = None  # what to do at the end of the current step
         self._put_off: Callable[[], None] | None = None  # until the backward pass returns
@@ -72,6 +73,11 @@ class Run:
         if self._stage:
             self._failure = failure
             self._do(lambda: self._close(keep, quietly))
+
+    def close_out_of_memory(self, failure: str | None, explanation: dict[str, Any]) -> None:
+        """If this ends the traced steps, their trace gets the header's keys that explain it."""
+        self._explanation = explanation | {"out_of_memory": explanation["out_of_memory"] | {"is_traced": True}}
+        self.close(failure, quietly=True)
 
     def step(self) -> None:
         if self._stage and not self._put_off:
@@ -172,7 +178,7 @@ class Run:
         recording.stop(when_gpu_is_done=self._sigterm.allow_time)
         if not keep or not recording.holds_work():
             return False
-        facts = run_facts(self._settings, self.rank, self._world_size)
+        facts = run_facts(self._settings, self.rank, self._world_size) | self._explanation
         previous = recording.write(self._path, facts | self._unprofiled.facts() | {"stopped_by": self._failure})
         self.written = self._path
         self._report(recording, previous)
@@ -188,11 +194,11 @@ class Run:
         traced, wanted = recording.finished_steps, self._settings.steps
         ended = f"the run ended with {self._failure}" if self._failure else "the run ended"
         count = f"{traced} step(s)" if traced == wanted else f"{ended} after {traced} of its {wanted} steps"
-        lines = [f"wrote {_shown(self._path)} ({count})", f"  read it:     analyze {_shown(self._path)}"]
+        lines = [f"wrote {shown(self._path)} ({count})", f"  read it:     analyze {shown(self._path)}"]
         if (self._world_size or 1) > 1:
-            lines.append(f"  all ranks:   analyze ranks {_shown(self._path.parent)}")
+            lines.append(f"  all ranks:   analyze ranks {shown(self._path.parent)}")
         if previous:
-            lines.append(f"  the change:  analyze diff {_shown(previous)} {_shown(self._path)}")
+            lines.append(f"  the change:  analyze diff {shown(previous)} {shown(self._path)}")
         lines.append("  timeline:    open the file at https://ui.perfetto.dev")
         if recording.compiled:
             lines.append("  torch.compile worked inside the window; start later to trace steady steps")
@@ -206,7 +212,3 @@ def why_no_trace(steps_done: int, start: int, failure: str | None) -> str:
         f"no trace was written: the run ended after {steps_done} step(s), and the window starts at step {start}. "
         "Lower the start, or run more steps."
     )
-
-
-def _shown(path: Path) -> str:
-    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))

@@ -23,8 +23,7 @@ def run(script: str, args: tuple[str, ...], as_module: bool, orders: dict[str, A
     try:
         _run_as_main(script, args, as_module)
     except BaseException as error:
-        failure = name_of_failure(error)
-        if not job.close(failure) and not failure:
+        if not job.close(error) and not name_of_failure(error):
             sys.exit(1)
         if not isinstance(error, SystemExit):
             _leave_out_own_frames(error.__traceback__)

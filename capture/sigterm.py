@@ -5,7 +5,8 @@ import ctypes
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -112,6 +113,21 @@ class SigtermGuard:
 
 
 never_compile(SigtermGuard._on_signal.__code__)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """SIGTERM waits until this ends. A launcher sends it to all ranks as soon as one of them has failed."""
+    is_done = False
+    guard = SigtermGuard(can_save=lambda: is_done, save=lambda: None)
+    guard.open()
+    guard.allow_time()
+    try:
+        yield
+    finally:
+        is_done = True
+        guard.close()
+        guard.deliver()
 
 
 def _on_main_thread() -> bool:

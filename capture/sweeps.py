@@ -21,7 +21,7 @@ from .messages import say
 from .settings import DEFAULT_START, Options, Settings, require_count
 from .timing import Timing, begin_call, benchmark
 from .unprofiled import UnprofiledSteps
-from .window import trace
+from .window import Window, call_in
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,6 +39,11 @@ class SweepResult:
     timing: Timing | None = None
     path: Path | None = None
     out_of_memory: bool = False
+
+
+class _CaseWindow(Window):
+    def _watch_memory(self, folder: Path) -> None:
+        """A sweep goes on when a case runs out of memory, and says so itself."""
 
 
 def sweep(
@@ -134,7 +139,7 @@ def _trace(case: Case, folder: Path, warmup: int, calls: int, options: Options) 
 
     own = {name: getattr(case, name) for name in ("model", "tokens_per_step", "samples_per_step")}
     merged: Any = {**options, **{name: value for name, value in own.items() if value is not None}}
-    return trace(step, folder, calls=calls, warmup=warmup, **merged)
+    return call_in(_CaseWindow(folder, start=warmup, steps=calls, **merged), step, warmup + calls)
 
 
 def _write_results(path: Path, results: list[SweepResult]) -> None:

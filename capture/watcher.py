@@ -1,7 +1,7 @@
 """Finding the steps and the model of a program that knows nothing of capture."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
@@ -15,11 +15,12 @@ from .backward import BackwardWatch, forward_mark
 from .cadence import Cadence
 from .devices import capturing_graph
 from .facts import rank_and_world_size
-from .failures import contained
+from .failures import contained, name_of_failure
 from .history import History
 from .messages import say
-from .models import live, model_holding, size_of
+from .models import live, model_holding, optimized, size_of
 from .module_calls import MODULE_CALL, hide_from_dynamo
+from .out_of_memory.watch import OutOfMemoryWatch
 from .patches import Observation, Patches
 from .run import Run, why_no_trace
 from .settings import Settings
@@ -56,6 +57,8 @@ class Watcher:
         self._open = ExitStack()
         self._open.callback(self._history.close)
         self._open.callback(self._backward.close)
+        self._out_of_memory = OutOfMemoryWatch(folder, settings, step=0)
+        self._open.callback(self._out_of_memory.close)
         self._patches = self._open.enter_context(Patches("the steps of optimizers are not seen"))
         self._module_calls = self._open.enter_context(Patches("a script with no optimizer shows no steps"))
         hide_from_dynamo(self._open.enter_context(Patches("torch.compile may compile again")))
@@ -66,9 +69,16 @@ class Watcher:
     def missed_window(self) -> bool:
         return self._run is None or self._run.missed
 
-    def close(self, failure: str | None = None, *, quietly: bool = False) -> None:
-        """`failure` names what is ending the job."""
+    @property
+    def left_only_its_failure(self) -> bool:
+        return self._out_of_memory.written is not None
+
+    def close(self, ending: BaseException | None = None, *, quietly: bool = False) -> None:
+        """`ending` is the error that ends the job."""
+        failure = name_of_failure(ending)
         with self._open:
+            if self._out_of_memory.explain(ending, self._run):
+                return
             with contained("the last step is lost"):
                 self._end_step_if_over()
             if self._run:
@@ -111,6 +121,10 @@ class Watcher:
 
     def _is_chosen(self) -> bool:
         return self._settings.includes(rank_and_world_size()[0] or 0)
+
+    def _only_counts(self) -> bool:
+        """After the window, steps are still counted, for a job that runs out of memory later."""
+        return self._run is not None and self._run.over and self._cadence.steps > 1
 
     def _is_watched_call(self) -> bool:
         on_own_thread = threading.get_ident() == self._thread or self._backward.running  # a GPU's hooks have a thread
@@ -163,7 +177,7 @@ class Watcher:
             self._after_forward()
 
     def _add_call(self, optimizers: Collection[Optimizer]) -> None:
-        if capturing_graph() or (self._run and self._run.over and self._cadence.steps > 1):
+        if capturing_graph():
             return
         if not self._sees_passes:  # the job finds its gradients without autograd
             self._cadence.end_update()
@@ -173,14 +187,15 @@ class Watcher:
             self._drop_run()
         if self._cadence.step_is_over:
             self._end_step_if_over()
-        elif self._cadence.step_may_be_over and not self._module_calls:
+        elif self._cadence.step_may_be_over and not self._module_calls and not self._only_counts():
             self._module_calls.observe(torch, MODULE_CALL, self._before_module_call)
 
     def _end_step_if_over(self) -> None:
         if self._cadence.step_may_be_over and not self._backward.in_backward and not capturing_graph():
             self._module_calls.undo()
             self._cadence.count_step()
-            self._find_trained_model()
+            if not self._only_counts():
+                self._find_trained_model()
             self._step_run(steps_done=self._cadence.steps)
 
     def _after_forward(self) -> None:
@@ -191,21 +206,24 @@ class Watcher:
         steps = self._cadence.steps
         self._cadence.end_update()
         # The end of the step was missed. A run must keep count, but need not begin in the middle of a step.
-        if self._cadence.steps > steps and self._run:
-            self._run.step()
+        if self._cadence.steps > steps:
+            self._out_of_memory.end_step(on_time=False)
+            if self._run:
+                self._run.step()
 
     def _find_trained_model(self) -> None:
         optimizers = self._cadence.optimizers
         if len(optimizers) != self._model_found_among:
             self._model_found_among = len(optimizers)
-            self._settings.model = _model_trained_by(optimizers)
+            self._settings.model = model_holding(optimized(optimizers))
 
     def _likely_model(self) -> nn.Module | None:
         """For a CUDA graph that is captured before the first update, which will settle the matter."""
-        self._settings.model = _model_trained_by(self._optimizers)
+        self._settings.model = model_holding(optimized(self._optimizers))
         return self._settings.model
 
     def _step_run(self, *, steps_done: int) -> None:
+        self._out_of_memory.end_step()
         if self._run:
             self._run.step()
         else:
@@ -216,13 +234,12 @@ class Watcher:
             self._settings.model, self._model_found_among = None, 0
             if self._run.written:
                 self._module_calls.undo()
+                if not self._optimizer_classes:
+                    self._out_of_memory.count_from(None)
 
     def _drop_run(self) -> None:
+        self._out_of_memory.count_from(self._cadence.steps)
         if run := self._run:
             self._run = None
             run.close(keep=False)
             self._history.wants_graphs = self._is_chosen()
-
-
-def _model_trained_by(optimizers: Iterable[Optimizer]) -> nn.Module | None:
-    return model_holding(p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"])

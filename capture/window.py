@@ -8,10 +8,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .backward import backward_pass
 from .dynamo import begin_graph_step, call_uncompiled
 from .failures import contained, name_of_failure
 from .files import check_folder
 from .history import History
+from .out_of_memory.watch import OutOfMemoryWatch
 from .run import Run
 from .settings import DEFAULT_START, Options, Settings, require_count
 
@@ -43,12 +45,14 @@ class Window:
         self._out = out or os.environ.get("CAPTURE_OUT")
         self._entered = False
         self._run: Run | None = None
+        self._out_of_memory: OutOfMemoryWatch | None = None
+        self._stepped_in: int | None = None  # the backward pass in which `step` was last called
         self._open = ExitStack()
 
     @property
     def path(self) -> Path | None:
         """The trace file, once this process has written it."""
-        return self._run.written if self._run else None
+        return next((part.written for part in (self._run, self._out_of_memory) if part and part.written), None)
 
     def __enter__(self) -> Window:
         self._entered = True
@@ -58,19 +62,30 @@ class Window:
             with contained("no trace is written"):
                 self._run = Run(folder, self._settings, history)
                 self._run.report_absent_ranks()
+                self._watch_memory(folder)
         return self
 
     def step(self) -> None:
         """End the current step."""
         if self._run:
-            call_uncompiled(self._run.step)
+            call_uncompiled(self._step, self._run)
         elif not self._entered:
             raise RuntimeError("step() was called outside the window; use `with capture.Window(...) as window:`")
 
     def __exit__(self, _kind: object, error: BaseException | None, _frames: object) -> None:
         with self._open:
-            if self._run:
+            is_explained = self._out_of_memory and self._out_of_memory.explain(error, self._run)
+            if self._run and not is_explained:
                 self._run.close(name_of_failure(error))
+
+    def _watch_memory(self, folder: Path) -> None:
+        self._out_of_memory = self._open.enter_context(closing(OutOfMemoryWatch(folder, self._settings, step=0)))
+
+    def _step(self, run: Run) -> None:
+        previous, self._stepped_in = self._stepped_in, backward_pass()
+        if self._out_of_memory and (previous is None or previous != self._stepped_in):
+            self._out_of_memory.end_step()
+        run.step()
 
 
 def trace(
@@ -87,8 +102,12 @@ def trace(
     """
     require_count("calls", calls, least=1)
     require_count("warmup", warmup, least=0)
-    with Window(out, start=warmup, steps=calls, **options) as window:
-        for _ in range(warmup + calls):
+    return call_in(Window(out, start=warmup, steps=calls, **options), function, warmup + calls)
+
+
+def call_in(window: Window, function: Callable[[], object], times: int) -> Path | None:
+    with window:
+        for _ in range(times):
             begin_graph_step()
             function()
             window.step()

@@ -1,4 +1,5 @@
 import copy
+import gc
 import gzip
 import io
 import json
@@ -16,6 +17,7 @@ from torch import nn
 
 from capture import messages, script
 from capture.cli import parse
+from tests.capture.pretend_gpu import PretendGpu
 from tests.capture.scripts import PRELUDE
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -90,6 +92,15 @@ def net():
 @pytest.fixture
 def x():
     return torch.linspace(-1, 1, 24).reshape(3, 8)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Tensors that the test makes are on it."""
+    gc.freeze()  # hides what earlier tests have left from the census
+    with PretendGpu(lambda *change: monkeypatch.setattr(*change, raising=False)) as gpu:
+        yield gpu
+    gc.unfreeze()
 
 
 @pytest.fixture

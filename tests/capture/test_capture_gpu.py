@@ -217,3 +217,81 @@ def test_autograds_thread_has_its_lines(tmp_path, read):
 
     trace = read(capture.trace(lambda: torch.autograd.grad(Negate.apply(x), x, gradient), tmp_path))
     assert lines_of_launches(trace) == [part.__code__.co_firstlineno + 2 for part in (Negate.forward, Negate.backward)]
+
+
+@pytest.fixture
+def alone():
+    """Hides what earlier tests have left from the census."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def bytes_of_kind(blocks, kind):
+    return sum(size for _, size, its_kind, *_ in blocks if its_kind == kind)
+
+
+def test_the_census_adds_up_and_agrees_with_the_memory_events(tmp_path, read, alone):
+    model = torch.nn.Sequential(*(torch.nn.Linear(256, 256, bias=False, device="cuda") for _ in range(2)))
+    optimizer, x = torch.optim.AdamW(model.parameters()), torch.ones(8, 256, device="cuda")
+    with capture.Window(tmp_path, start=2, steps=1) as window:
+        for _ in range(3):
+            held = torch.cuda.memory_allocated()
+            optimizer.zero_grad()
+            model(x).sum().backward()
+            optimizer.step()
+            window.step()
+    trace, weights = read(window.path), 2 * 256 * 256 * 4
+    memory = trace.facts["memory"]
+    assert sum(size for _, size, *_ in memory["before"]) == held
+    kinds = ("parameters", "gradients", "optimizer_state")
+    assert [bytes_of_kind(memory["before"], kind) for kind in kinds] == [weights, weights, 2 * weights]
+    assert (memory["trainable_bytes"], memory["host_bytes"]["optimizer_state"]) == (weights, 2 * 4)  # counts of steps
+    events = {(e["args"]["Addr"], e["args"]["Bytes"]) for e in trace.header["traceEvents"] if e["name"] == "[memory]"}
+    assert {(address, -size) for address, size, kind, *_ in memory["before"] if kind == "gradients"} < events
+    assert (memory["total_bytes"], memory["allowed_bytes"]) == (torch.cuda.mem_get_info()[1], None)
+
+
+@pytest.mark.parametrize("phase", ["forward", "backward"])
+def test_the_allocator_reports_the_moment_of_failure(tmp_path, read, alone, phase):
+    def ask_too_much(*_):
+        held.append(torch.cuda.memory_allocated())
+        torch.empty(2**40, dtype=torch.uint8, device="cuda")
+
+    model, held = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.Tanh(), torch.nn.Linear(512, 1)).cuda(), []
+    if phase == "forward":
+        model[2].register_forward_pre_hook(ask_too_much)
+    else:
+        model[2].register_forward_hook(lambda _, __, output: output.register_hook(ask_too_much) and None)
+    with pytest.raises(torch.cuda.OutOfMemoryError), capture.Window(tmp_path) as window:
+        model(torch.ones(8, 256, device="cuda")).sum().backward()
+    failure = read(window.path).facts["out_of_memory"]
+    assert [failure[key] for key in ("step", "phase", "module", "requested_bytes")] == [0, phase, "2", 2**40]
+    assert [failure["allocated_bytes"], sum(size for _, size, *_ in failure["blocks"])] == held * 2
+    assert bytes_of_kind(failure["blocks"], "activations") == 8 * (256 + 512) * 4
+
+
+def test_a_caught_error_costs_no_memory_and_no_statistics(tmp_path, alone):
+    def fail_and_go_on():
+        torch.cuda.reset_peak_memory_stats()
+        requests = torch.cuda.memory_stats()["allocation.all.allocated"]
+        saved = torch.ones(MIB, device="cuda", requires_grad=True).exp()
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            saved.repeat(2**20)
+        del saved
+        requests = torch.cuda.memory_stats()["allocation.all.allocated"] - requests
+        return requests, torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
+
+    torch.ones(1, device="cuda")
+    plain = fail_and_go_on()
+    with capture.Window(tmp_path):
+        assert fail_and_go_on() == plain
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_command_waits_for_the_job_to_start_cuda(tmp_path, python, result):
+    script = "import torch\nprint(torch.cuda.is_initialized())\ntorch.empty(2**40, dtype=torch.uint8, device='cuda')"
+    (tmp_path / "job.py").write_text(script)
+    assert python("-m", "capture", "job.py", status=1).stdout == "False\n"
+    failure = result().facts["out_of_memory"]
+    assert [failure[key] for key in ("is_setup", "is_exact", "line")] == [True, True, "job.py:3 in <module>"]
