@@ -11,7 +11,7 @@ import polars as pl
 from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
 from analyze.model.typed import typed_list, typed_number
-from analyze.model.wishes import Rescaling, Side, Wishes
+from analyze.model.wishes import Applied, Rescaling, Side, Wishes
 from analyze.render.formats import Style, render
 from analyze.report.model import Report
 from analyze.report.sql import sql
@@ -75,13 +75,14 @@ class Result:
         gpu: Mapping[str, float] | None = None,
         host: Mapping[str, float] | None = None,
         device: str | None = None,
+        apply: str | Iterable[str] | None = None,
     ) -> "Result":
-        """The step after these changes, as in `whatif(fix="sync", gpu={"class:gemm": 0.5})`."""
+        """The step and its peak after these changes, as in `whatif(fix="sync", gpu={"class:gemm": 0.5})`."""
         if self._source is None:
             raise AnalyzeError(f"{self._report.title}: it is not the result for one trace. Use a result of load().")
-        fixes = () if fix is None else fix if isinstance(fix, Iterable) and not isinstance(fix, str) else [fix]
         rescalings = (*_rescalings("gpu", gpu), *_rescalings("host", host))
-        wishes = Wishes(tuple(map(str, fixes)), rescalings, None if device is None else str(device))
+        actions = tuple(map(Applied.parse, _texts(apply)))
+        wishes = Wishes(_texts(fix), rescalings, None if device is None else str(device), actions)
         return Result(self._source.whatif(wishes), self._inputs)
 
     def save(self, path: PathLike) -> None:
@@ -165,6 +166,12 @@ def ranks(folder: PathLike, *, jobs: int = 1, scheduler: str | None = None) -> R
 
 def _number(name: str, typed: float | str | None) -> float | None:
     return None if typed is None else typed_number(name, typed)
+
+
+def _texts(given: object) -> tuple[str, ...]:
+    """One, several or none."""
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return () if given is None else tuple(map(str, several))
 
 
 def _rescalings(side: Side, factors: Mapping[str, float] | None) -> list[Rescaling]:

@@ -3,6 +3,8 @@
 from typing import Any
 
 from analyze.analysis.common import LEAST_SHARE
+from analyze.analysis.lacks import died_before_tracing
+from analyze.analysis.metrics.memory import shows_memory
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.occasions.usual import occasions_in_words
 from analyze.analysis.replay.model import step_model
@@ -30,15 +32,23 @@ _ONLY_WHAT_IS_THERE = "Tables and plots count only the events that the file has,
 @once
 def overview_of(scope: Scope) -> Overview:
     summary, iterations = summary_values(scope), iteration_figures(scope)
+    of_memory = _of_memory(scope, summary)
+    if died_before_tracing(scope.linked):
+        return of_memory
     if summary["missing"]:
-        return Overview(_partial_headline(summary), [_ONLY_WHAT_IS_THERE] if scope.workload.runs else [])
+        caveats = [_ONLY_WHAT_IS_THERE] if scope.workload.runs else []
+        return Overview([*_partial_headline(summary), *of_memory.headline], [*caveats, *of_memory.notes])
     if not scope.workload.runs:
         recorded = Figure("Recorded", summary["profiler_options"] or "launches", "what it can say of a replay")
         return Overview([recorded, _layers(summary)], [])
     found = [*(iterations.notes(summary) if iterations else ()), *_notes(scope, summary), *replay_notes(scope.steady)]
     if step_model(scope).graph.inferred_waits:
         found.append("Some waits for streams or events are not recorded, so the plan and the critical path infer them.")
-    return Overview(_headline(scope, summary, iterations.headline(summary) if iterations else []), found)
+    of_time = _headline(scope, summary, iterations.headline(summary) if iterations else [])
+    first, second = (
+        (of_memory.headline, of_time) if scope.linked.header.ran_out_of_memory else (of_time, of_memory.headline)
+    )
+    return Overview([*first, *second, _layers(summary)], [*found, *of_memory.notes])
 
 
 def _headline(scope: Scope, summary: dict[str, Any], of_iterations: list[Figure]) -> list[Figure]:
@@ -56,7 +66,7 @@ def _headline(scope: Scope, summary: dict[str, Any], of_iterations: list[Figure]
         figures = [*unprofiled, *mfu, *_unprofiled_idle(scope.steady, summary), step, *_gemms(scope, summary), *comm]
     else:
         figures = [step, *unprofiled, *_traced_idle(scope.steady, summary), *_gemms(scope, summary), *comm, *mfu]
-    return [*of_iterations, *figures, *_rates(summary, is_slowed), *_peak_memory(summary), _layers(summary)]
+    return [*of_iterations, *figures, *_rates(summary, is_slowed)]
 
 
 def _unprofiled_step(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
@@ -147,14 +157,17 @@ def _partial_headline(summary: dict[str, Any]) -> list[Figure]:
     if summary["unprofiled_step_us"]:
         figures.append(Figure("Unprofiled step", duration(summary["unprofiled_step_us"]), "measured by `capture`"))
     in_file = f"in the file; they take {duration(summary['gpu_time_us'])}" if summary["gpu_events"] else "in the file"
-    return [*figures, Figure("GPU events", number(summary["gpu_events"]), in_file), *_peak_memory(summary)]
+    return [*figures, Figure("GPU events", number(summary["gpu_events"]), in_file)]
 
 
-def _peak_memory(summary: dict[str, Any]) -> list[Figure]:
-    if summary["peak_allocated_bytes"] is None:
-        return []
-    reserved = f"allocated; {size(summary['peak_reserved_bytes'])} reserved"
-    return [Figure("Peak memory", size(summary["peak_allocated_bytes"]), reserved)]
+def _of_memory(scope: Scope, summary: dict[str, Any]) -> Overview:
+    peak, reserved = summary["peak_allocated_bytes"], size(summary["peak_reserved_bytes"])
+    figures = [] if peak is None else [Figure("Peak memory", size(peak), f"allocated; {reserved} reserved")]
+    if not shows_memory(scope):
+        return Overview(figures, [])
+    from analyze.analysis.memory.figures import memory_headline, memory_notes
+
+    return Overview([*figures, *memory_headline(scope, summary)], memory_notes(scope, summary))
 
 
 def _layers(summary: dict[str, Any]) -> Figure:

@@ -41,6 +41,13 @@ def lacks_of(steady: Scope) -> Lacks:
     return Lacks(linked.header.stopped_by, _whole_step(linked), _gpu_work(steady))
 
 
+def died_before_tracing(linked: Linked) -> bool:
+    """`capture` then leaves only its record of the memory."""
+    return linked.header.failed_request is not None and not (
+        linked.has_ops or linked.launches.height or linked.header.is_cut
+    )
+
+
 def _whole_step(linked: Linked) -> str | None:
     if linked.step_source is not None:
         return None
@@ -53,6 +60,8 @@ def _whole_step(linked: Linked) -> str | None:
 
 def _gpu_work(steady: Scope) -> str | None:
     linked = steady.linked
+    if died_before_tracing(linked):
+        return None
     if linked.header.is_cut:
         where = "and may lack GPU events" if steady.has_gpu else "before any GPU event"
         return f"The file is cut short {where}, so there is no verdict. Copy or record it again."

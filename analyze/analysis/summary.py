@@ -8,7 +8,7 @@ from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_MODEL_WORK, ratio, to
 from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.layers import layers_go_by_class, model_goes_by_class
 from analyze.analysis.metrics.limits import limit_step_ns
-from analyze.analysis.metrics.memory import peaks
+from analyze.analysis.metrics.memory import peaks, shows_memory
 from analyze.analysis.metrics.rates import kernel_efficiency
 from analyze.analysis.metrics.timeline import LAUNCH_LATENCY
 from analyze.analysis.metrics.utilization import executed_flops, utilization
@@ -25,13 +25,18 @@ from analyze.report.schema import schemas
 if TYPE_CHECKING:
     from analyze.analysis.serving.figures import IterationFigures
 
+_OF_MEMORY = (
+    *("peak_step", "peak_phase", "peak_op", "peak_module", "memory_growth_bytes", "out_of_memory_bytes"),
+    *("needed_bytes", "memory_limit_bytes", "largest_batch_factor", "largest_batch"),
+)
+
 
 @once
 def summary_values(scope: Scope) -> dict[str, Any]:
     """In the schema's order, without the trace's name."""
     steady, lacks = scope.steady, lacks_of(scope)
     values = totals(scope) | _step(steady) | _flops(scope) | _job(scope) | _compiled(scope)
-    values |= _iterations(scope) | _judgement(scope) | _unprofiled(steady)
+    values |= _iterations(scope) | _judgement(scope) | _unprofiled(steady) | _memory(scope)
     values = known_values(values, lacks)
     return {column.name: values[column.name] for column in schemas("trace")["summary"].columns[1:]}
 
@@ -57,6 +62,14 @@ def _judgement(scope: Scope) -> dict[str, Any]:
         "missing": lacks.missing,
         "stopped_by": lacks.stopped_by,
     }
+
+
+def _memory(scope: Scope) -> dict[str, Any]:
+    if not shows_memory(scope):
+        return dict.fromkeys(_OF_MEMORY)
+    from analyze.analysis.memory.figures import memory_values
+
+    return memory_values(scope)
 
 
 def _unprofiled(steady: Scope) -> dict[str, Any]:

@@ -71,8 +71,14 @@ class _Waiting(NamedTuple):
 
 @once_for_steps
 def verdict(scope: Scope) -> tuple[str | None, str]:
-    """The bound of the unprofiled step, and why. What the trace lacks comes first."""
+    """The bound of the unprofiled step, and why. Running out of memory, and what the trace lacks, come first."""
     lacks = lacks_of(scope)
+    if scope.linked.header.ran_out_of_memory:
+        from analyze.analysis.memory.figures import failure_in_words
+
+        if lacks.missing:
+            return None, sentences(failure_in_words(scope), lacks.gpu_work or "No step was finished, so none is timed.")
+        return _of_whole_steps(scope)[0], sentences(failure_in_words(scope), "The times are those of its whole steps.")
     if lacks.missing:
         return None, lacks.missing
     bound, reason = _of_whole_steps(scope)

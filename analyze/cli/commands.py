@@ -13,7 +13,7 @@ from analyze.cli.merge import merge
 from analyze.cli.streams import complain, emit, watch_reading
 from analyze.model.errors import AnalyzeError
 from analyze.model.typed import typed_list
-from analyze.model.wishes import Rescaling, Wishes
+from analyze.model.wishes import ACTIONS, Applied, Rescaling, Wishes
 from analyze.run.destination import destination
 
 if TYPE_CHECKING:
@@ -80,6 +80,7 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
 @command_line.command(no_args_is_help=True)
 @click.argument("trace", type=shared.PATH)
 @click.option("--fix", metavar="CODE", multiple=True, help="Apply a finding's fix.")
+@click.option("--apply", metavar="ACTION", multiple=True, help=f"Change the job: {', '.join(ACTIONS.values())}.")
 @click.option(
     "--gpu", metavar="WHAT=FACTOR", multiple=True, help="Multiply the time of the GPU work that WHAT launches."
 )
@@ -89,18 +90,19 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
 @shared.output
 @shared.analysis
 def whatif(trace: Path, **flags: Any) -> int:
-    """Predict the step after changes, by replaying the trace.
+    """Predict the step and its peak of memory after changes, by replaying the trace.
 
     WHAT is all, or class:, part:, module:, range:, op: or kernel: and a glob. Changes can be repeated and combined.
 
     \b
       analyze whatif trace.json --fix dataloader --fix misaligned_gemm
       analyze whatif trace.json --gpu class:attention=0.5 --host 'range:log*=0'
+      analyze whatif trace.json --apply checkpointing --apply batch_factor=4
       analyze whatif trace.json --device B200
     """
     on_gpu = (Rescaling.parse("gpu", text) for text in flags["gpu"])
     on_host = (Rescaling.parse("host", text) for text in flags["host"])
-    wishes = Wishes(flags["fix"], (*on_gpu, *on_host), flags["device"])
+    wishes = Wishes(flags["fix"], (*on_gpu, *on_host), flags["device"], tuple(map(Applied.parse, flags["apply"])))
     delivery, options = Delivery("whatif", [trace], flags), shared.options_of(flags)
     from analyze.run.pipeline import TraceSource
 

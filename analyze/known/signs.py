@@ -42,14 +42,14 @@ class Signs:
 
     def calls_of(self, phase: str) -> pl.DataFrame:
         """The ranges and frames that mark a phase of the job, such as saving."""
-        return self._calls(data_file("causes")["phases"][phase])
+        return self.calls_named(data_file("causes")["phases"][phase])
 
     def find(self, sign: Sign) -> Match:
         is_chosen = np.ones(self._linked.launches.height, dtype=bool)
         spans = self._no_spans
         if sign.op or sign.call:
             found = [self._op_spans(sign)] if sign.op else []
-            spans = pl.concat([*found, self._calls(sign.call)]) if sign.call else found[0]
+            spans = pl.concat([*found, self.calls_named(sign.call)]) if sign.call else found[0]
             if sign.needs == "sync" and spans.height:
                 spans = spans.filter(self._syncs.within(as_index(spans["start"]), as_index(spans["end"])) > 0)
             if spans.is_empty():
@@ -86,7 +86,7 @@ class Signs:
         if sign.inputs:
             rows = rows[self._has_inputs(sign.inputs, ops["inputs_id"].gather(rows))]
         if sign.inside:
-            rows = rows[Intervals.of(self._calls(sign.inside)).contains(self._ops.start[rows])]
+            rows = rows[Intervals.of(self.calls_named(sign.inside)).contains(self._ops.start[rows])]
         if sign.after:
             rows = self._first_after(rows, sign.after, sign.before)
         if sign.needs == "gradient":
@@ -113,7 +113,7 @@ class Signs:
             return rows[:0]
         rows = rows[np.argsort(self._ops.start[rows])]
         opened = self._ops.end[is_named[self._linked.ops["name_id"].to_numpy()]]
-        closings = np.append(np.sort(as_index(self._calls(before)["start"])) if before else rows[:0], NEVER)
+        closings = np.append(np.sort(as_index(self.calls_named(before)["start"])) if before else rows[:0], NEVER)
         starts = np.append(self._ops.start[rows], NEVER)
         following = starts.searchsorted(opened)
         found: Index = rows[np.unique(following[starts[following] < closings[closings.searchsorted(opened)]])]
@@ -132,7 +132,7 @@ class Signs:
         slow = ops.filter(pl.when(pl.col("inputs_id").is_null()).then(own > PAUSE_NS).otherwise(is_new))
         return as_index(slow.filter(self.launch_any(slow))["op_id"])
 
-    def _calls(self, pattern: str) -> pl.DataFrame:
+    def calls_named(self, pattern: str) -> pl.DataFrame:
         found = [self._no_spans]
         for table in ("ranges", "frames") if self._linked.has_stacks else ("ranges",):
             if (is_named := self._named(table, pattern)).any():

@@ -107,16 +107,24 @@ def rerun_table(host: Host) -> pl.DataFrame:
     )
 
 
-def memory_table(host: Host) -> pl.DataFrame:
-    if host.trace.memory.is_empty():
-        return linked.MEMORY.from_rows([])
-    events = host.trace.memory.sort("start", "change", "address")
+def memory_table(host: Host, layers: Layers, events: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Of allocations and releases, or of the allocations that failed."""
+    if events.is_empty():
+        return layout.from_rows([])
+    events = events.sort("start", "change", pl.col("^address$"))
     slices = []
     for first in range(0, events.height, MOMENTS_AT_ONCE):
         some = events.slice(first, MOMENTS_AT_ONCE)
         moments = host.at(as_index(some["thread"]), as_index(some["start"]))
-        slices.append(host.place(moments).with_columns(op=host.op_name(host.outer_op(moments.op))))
-    return linked.MEMORY.select(events.hstack(joined(slices)))
+        slices.append(
+            host.place(moments).with_columns(
+                op=host.op_name(host.outer_op(moments.op)),
+                op_id=nullable(moments.op),
+                layer_id=nullable(layers_at(layers.spans, host, moments)),
+                line=host.line(moments),
+            )
+        )
+    return layout.select(events.hstack(joined(slices)))
 
 
 def _with_ids(spans: Forest, id_column: str) -> pl.DataFrame:

@@ -28,7 +28,7 @@ from analyze.model.indices import exists, is_marked, nullable, take
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import ID
-from analyze.model.linked import COMPILER_SPANS, FRAMES, LINES, MODULES, OPS, RANGES, Linked
+from analyze.model.linked import COMPILER_SPANS, FAILED_ALLOCATIONS, FRAMES, LINES, MEMORY, MODULES, OPS, RANGES, Linked
 from analyze.model.named import CLASS, NamedTrace
 from analyze.model.notices import Notice, notice
 from analyze.names.modules import without_category
@@ -118,7 +118,9 @@ def link(
             groups=exchanges.groups,
             syncs=trace.syncs,
             stalls=find_stalls(host, launches, iterations.no_requests),
-            memory=host_tables.memory_table(host),
+            memory=host_tables.memory_table(host, layers, trace.memory, MEMORY),
+            out_of_memory=host_tables.memory_table(host, layers, trace.out_of_memory, FAILED_ALLOCATIONS),
+            census=trace.census,
             collectives=trace.collectives,
             compiled_kernels=trace.compiled_kernels,
             ops=op_table.result(),
@@ -194,7 +196,9 @@ def _unfinished(host: Host) -> list[Notice]:
 
 
 def _absences(trace: NamedTrace, launches: pl.DataFrame, layers: Layers, layer_pattern: str | None) -> list[Notice]:
-    notices = []
+    notices: list[Notice] = []
+    if trace.header.failed_request and trace.ops.is_empty():  # the job died before its window, and the verdict says so
+        return notices
     if trace.gpu.is_empty():
         notices.append(notice("no_gpu_events", "The trace has no GPU work."))
     if trace.ops.is_empty() and not launches["has_reference"].any():

@@ -1,22 +1,22 @@
-"""Element types as the profiler spells them: C++ names on ops, ScalarType names on collectives."""
+"""Element types as a trace spells them: C++ names on ops, ScalarType names on collectives, and Python's in metadata."""
 
 _SHORT_NAMES = {
-    "fp64": ("double",),
-    "fp32": ("float",),
+    "fp64": ("double", "float64"),
+    "fp32": ("float", "float32"),
     "bf16": ("bfloat16",),
-    "fp16": ("half",),
-    "int64": ("long int", "long", "long long", "__int64"),
-    "int32": ("int",),
-    "int16": ("short int", "short"),
+    "fp16": ("half", "float16"),
+    "int64": ("long int", "long", "long long", "__int64", "int64"),
+    "int32": ("int", "int32"),
+    "int16": ("short int", "short", "int16"),
     "uint64": ("long unsigned int", "unsigned long", "uint64"),
     "uint32": ("unsigned int", "uint32"),
     "uint16": ("short unsigned int", "unsigned short", "uint16"),
-    "complex128": ("complex<double>", "complexdouble"),
-    "complex64": ("complex<float>", "complexfloat"),
+    "complex128": ("complex<double>", "complexdouble", "complex128"),
+    "complex64": ("complex<float>", "complexfloat", "complex64"),
     "complex32": ("complex<half>", "complexhalf"),
     "fp4": ("float4_e2m1fn_x2",),
-    "int8": ("signed char", "char"),
-    "uint8": ("unsigned char", "byte"),
+    "int8": ("signed char", "char", "int8"),
+    "uint8": ("unsigned char", "byte", "uint8"),
     "bool": ("bool",),
 }
 _BY_SPELLING = {spelling: short for short, spellings in _SHORT_NAMES.items() for spelling in spellings}

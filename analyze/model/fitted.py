@@ -69,3 +69,8 @@ OWN_HOST_RANGE = 1.1  # the same for the host's other time: twice its usual erro
 SLOWED_HOST_ERROR = 0.15  # of our estimate for host time that the profiler slows
 OWN_HOST_ERROR = 0.05  # of the host's other time, such as loading, between two runs
 DRIFT = 0.025  # of all times between two runs, as when the GPU's clock follows its power
+
+# What the allocator must reserve beyond a peak, as a share of the bytes that come and go in each step.
+MEMORY_HEADROOM = 0.1
+EXPANDABLE_HEADROOM = 0.03  # with expandable_segments
+UNFINISHED_STEP_ERROR = 0.05  # more of the same, where the need of a step that failed is completed from what it held

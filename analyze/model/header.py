@@ -77,6 +77,44 @@ class JobSettings:
 
 
 @dataclass(frozen=True)
+class MemoryRecord:
+    """What `capture` saw of the job's GPU and its allocator. Sizes are bytes, and None is unknown."""
+
+    gpu: int | None = None
+    total: int | None = None
+    allowed: int | None = None  # the cap that the job set itself
+    outside: int | None = None  # in use on the GPU, but not through torch's allocator
+    graph_pools: int | None = None
+    expandable_segments: bool | None = None
+    on_host: dict[str, int] = field(default_factory=dict)  # offloaded state, by kind
+    trainable: int | None = None  # this rank's parameters that get gradients
+    optimizers: list[str] = field(default_factory=list)
+    fused_optimizer: bool | None = None
+    classes: int | None = None  # the outputs of the model's last linear layer
+
+
+@dataclass(frozen=True)
+class FailedRequest:
+    """The request for GPU memory that ended the job, as `capture` saw it. Sizes are bytes."""
+
+    step: int | None = None
+    requested: int | None = None
+    allocated: int | None = None
+    reserved: int | None = None
+    free: int | None = None  # on the device
+    largest_free: int | None = None  # among the allocator's unused blocks
+    phase: str | None = None
+    op: str | None = None
+    module: str | None = None
+    line: str | None = None
+    inputs: str | None = None  # the model's, as in `int64[8,2048]`
+    tokens: int | None = None  # the elements of the first of them that holds integers
+    batch_size: int | None = None
+    allocated_after_steps: list[int] = field(default_factory=list)  # the last few, oldest first
+    earlier_peak: int | None = None
+
+
+@dataclass(frozen=True)
 class Header:
     devices: list[Device] = field(default_factory=list)
     rank: int | None = None
@@ -106,7 +144,13 @@ class Header:
     unprofiled_after_profiler: bool = False
     compiler: CompilerRecord = field(default_factory=CompilerRecord)
     settings: JobSettings = field(default_factory=JobSettings)
+    memory: MemoryRecord = field(default_factory=MemoryRecord)
+    failed_request: FailedRequest | None = None  # in the traced steps, or before or after them
     notes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return self.stopped_by == OUT_OF_MEMORY or self.failed_request is not None
 
     @property
     def may_use_gpu(self) -> bool:

@@ -177,7 +177,9 @@ STALLS = Layout(
     what=(pl.String, "the name of the call, range or frame that shows it"),
     call_kind=(named.CALL_KIND, "the kind of that call"),
 )
-MEMORY = Layout(trace.MEMORY, _CONTEXT.only("step", "phase", "module_id", "op"))
+_IN_OP = Layout(_CONTEXT, _PLACE.only("layer_id"), CALLS.only("op_id"))
+MEMORY = Layout(trace.MEMORY, _IN_OP)
+FAILED_ALLOCATIONS = Layout(trace.FAILED_ALLOCATIONS, _IN_OP)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -219,7 +221,9 @@ class Linked:
     groups: Annotated[pl.DataFrame, GROUPS]
     syncs: Annotated[pl.DataFrame, Layout(trace.SYNCS, named.SYNC_TRAITS)]
     stalls: Annotated[pl.DataFrame, STALLS]  # stretches in which the host can leave the GPU waiting
-    memory: Annotated[pl.DataFrame, MEMORY]
+    memory: Annotated[pl.DataFrame, MEMORY]  # in order of time
+    out_of_memory: Annotated[pl.DataFrame, FAILED_ALLOCATIONS]
+    census: Annotated[pl.DataFrame, trace.CENSUS]
     collectives: Annotated[pl.DataFrame, trace.COLLECTIVES]
     compiled_kernels: Annotated[pl.DataFrame, trace.COMPILED_KERNELS]
 

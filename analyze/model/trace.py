@@ -8,9 +8,10 @@ import polars as pl
 from analyze.model.header import Header
 from analyze.model.layout import ID, TIME, Layout, look_up
 from analyze.model.notices import Notice
-from analyze.model.vocabulary import GPU_KINDS
+from analyze.model.vocabulary import CENSUS_MOMENTS, GPU_KINDS, MEMORY_KINDS
 
 GPU_KIND = pl.Enum(GPU_KINDS)
+MEMORY_KIND = pl.Enum(MEMORY_KINDS)
 
 SPANS = Layout(
     name_id=(ID, "its name, in `names`"),
@@ -63,7 +64,17 @@ MEMORY = Layout(
     allocated=(pl.Int64, "the allocator's bytes in use afterwards"),
     reserved=(pl.Int64, "the bytes that it holds afterwards"),
 )
-FAILED_ALLOCATIONS = SPANS.only("start")
+FAILED_ALLOCATIONS = MEMORY.only("thread", "start", "device", "change", "allocated", "reserved")
+CENSUS = Layout(
+    MEMORY.only("address"),
+    moment=(pl.Enum(CENSUS_MOMENTS), "when `capture` found this block of GPU memory in use"),
+    bytes=(pl.Int64, "its size"),
+    kind=(MEMORY_KIND, "what it holds; null if no tensor showed that"),
+    module=(pl.String, "the dotted path of the module that it belongs to"),
+    holder=(pl.String, "a parameter's or a state's own name, or the autograd node that saved it"),
+    dims=(pl.List(pl.Int64), "its tensor's shape"),
+    dtype=(pl.String, "the short name of that tensor's type"),
+)
 COLLECTIVES = Layout(
     collective=(pl.String, "the operation, such as allreduce"),
     message_bytes=(pl.Int64, "the larger of its input and output"),
@@ -100,6 +111,7 @@ class Trace:
     syncs: Annotated[pl.DataFrame, SYNCS]
     memory: Annotated[pl.DataFrame, MEMORY]
     out_of_memory: Annotated[pl.DataFrame, FAILED_ALLOCATIONS]
+    census: Annotated[pl.DataFrame, CENSUS]
     collectives: Annotated[pl.DataFrame, COLLECTIVES]
     compiled_kernels: Annotated[pl.DataFrame, COMPILED_KERNELS]
 

@@ -37,6 +37,8 @@ ITERATION_KINDS = ("prefill", "mixed", "decode", "denoise")
 HOST_GAP = "host gap"  # shown among the parts of an iteration
 PHASES = ("forward", "backward", "recompute", "optimizer", "data", "other")
 MODEL_PHASES = ("forward", "backward", "recompute")  # those in which the model itself runs
+MEMORY_KINDS = ("parameters", "optimizer_state", "gradients", "activations", "temporaries", "other")
+CENSUS_MOMENTS = ("before", "after", "failure")  # the recording, and a request for memory that ended the job
 IDLE_CAUSES = {
     "dataloader": "the host was loading data",
     "compile": "the host was compiling or loading kernels",

@@ -9,6 +9,13 @@ from analyze.model.errors import AnalyzeError
 
 Side = Literal["gpu", "host"]
 SELECTORS = ("class", "part", "module", "range", "op", "kernel")
+# What `--apply` takes, and how each is written.
+ACTIONS = {
+    "batch_factor": "batch_factor=K",
+    "checkpointing": "checkpointing[=LAYERS]",
+    "no_checkpointing": "no_checkpointing[=LAYERS]",
+    "chunked_loss": "chunked_loss",
+}
 _LARGEST_FACTOR = 1e6  # far beyond any question, and small enough that times stay exact
 _EXAMPLE = "class:gemm=0.5"
 
@@ -36,10 +43,7 @@ class Rescaling(NamedTuple):
     @classmethod
     def parse(cls, side: Side, text: str) -> "Rescaling":
         what, equals, factor = text.rpartition("=")
-        try:
-            number = float(factor)
-        except ValueError:
-            number = math.nan
+        number = _number(factor)
         if not equals or math.isnan(number):
             raise AnalyzeError(f"--{side} {text} does not end in a factor. Write WHAT=FACTOR, as in {_EXAMPLE}.")
         return cls.of(side, what, number)
@@ -53,7 +57,39 @@ class Rescaling(NamedTuple):
         return f"--{self.side} {what}={self.factor:g}"
 
 
+class Applied(NamedTuple):
+    """Something that a user does to the job, with its amount if it has one."""
+
+    action: str  # one of `ACTIONS`
+    amount: float | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Applied":
+        action, equals, amount = (part.strip() for part in text.partition("="))
+        if action not in ACTIONS:
+            raise AnalyzeError(f"--apply {text}: there is no such action. Use one of: {', '.join(ACTIONS.values())}.")
+        if not equals and action != "batch_factor":
+            return cls(action)
+        number = _number(amount)
+        is_count = number.is_integer() and action in ("checkpointing", "no_checkpointing")
+        if not (1 / _LARGEST_FACTOR <= number <= _LARGEST_FACTOR and (is_count or action == "batch_factor")):
+            hint = " K is above 0, as in batch_factor=2, and LAYERS a whole number." * ("=" in ACTIONS[action])
+            raise AnalyzeError(f"--apply {text}: write it as {ACTIONS[action]}.{hint}")
+        return cls(action, number)
+
+    def __str__(self) -> str:
+        return f"--apply {self.action}" + ("" if self.amount is None else f"={self.amount:g}")
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
 class Wishes(NamedTuple):
     fixes: tuple[str, ...] = ()  # findings' codes
     rescalings: tuple[Rescaling, ...] = ()
     device: str | None = None
+    actions: tuple[Applied, ...] = ()

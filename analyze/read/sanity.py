@@ -61,7 +61,9 @@ def settle_times(trace: Trace, importer_faults: Faults) -> Trace:
     latest_end = max(spans.select(sound_end).item() or period.last for spans in _span_tables(trace))
     tables: dict[str, Any] = {name: _settle_host(getattr(trace, name), period, latest_end, faults) for name in _ON_HOST}
     memory = trace.memory.filter(period.is_placed & pl.col("change").is_not_null())
-    tables["lines"] = _settle_lines(trace.lines, period)
+    tables["lines"] = _settle_lines(trace.lines, period, faults)
+    tables["out_of_memory"] = trace.out_of_memory.filter(_start.is_not_null())
+    faults["failed allocations with no usable time, left out"] = trace.out_of_memory["start"].null_count()
     settled = replace(trace, **tables, gpu=_settle_gpu(trace.gpu, period, faults), memory=memory)
     faults["memory records with no usable time or size, left out"] = trace.memory.height - settled.memory.height
     faults["kernels that outlast later ones on their own stream, kept as recorded"] = _overruns(settled.gpu)
@@ -86,12 +88,14 @@ def _settle_host(spans: pl.DataFrame, period: _Period, latest_end: int, faults: 
     return spans.filter(period.is_placed).with_columns(end=pl.max_horizontal(_start, end))
 
 
-def _settle_lines(lines: pl.DataFrame, period: _Period) -> pl.DataFrame:
+def _settle_lines(lines: pl.DataFrame, period: _Period, faults: Faults) -> pl.DataFrame:
     """In order on each thread, and each ended by the next. Those with impossible times go."""
     if lines.is_empty():
         return lines
     is_near = _start.is_between(period.first - _STRAY_DISTANCE, period.last + _STRAY_DISTANCE)
-    sound = lines.filter(is_near, _end > _start, _end - _start < _LONGEST_KERNEL).sort("thread", "start", "end")
+    sound = lines.filter(is_near, _end >= _start, _end - _start < _LONGEST_KERNEL).sort("thread", "start", "end")
+    faults["lines of code with an impossible start or duration, left out"] = lines.height - sound.height
+    sound = sound.filter(_end > _start)
     return sound.with_columns(end=pl.min_horizontal(_end, _start.shift(-1).over("thread"))).filter(_end > _start)
 
 

@@ -8,7 +8,7 @@ from analyze.report.model import Report, Table
 from analyze.report.schema import Column
 
 _COUNTS = ("calls", "launches", "occurrences", "allocations")  # a column's last word
-_NOT_SUMS = ("mean_us", "max_us", "launch_latency_us", "queue_wait_us")
+_NOT_SUMS = ("mean_us", "max_us", "launch_latency_us", "queue_wait_us", "at_peak_bytes", "self_at_peak_bytes")
 
 
 def is_sum(column: Column) -> bool:

@@ -22,10 +22,12 @@ from analyze.report.model import Pointer
 _NEGLIGIBLE = 0.005  # of the step; a fix that takes less time than this out of all work cannot matter
 _OVERLAP = 0.25  # of the smaller saving; if two fixes together lose more, their savings do not add
 _TEXTS = ("code", "title", "estimate", "evidence", "fix", "overlaps", *Place().names)
-_SAVINGS = ("saving_ns", "saving_share", "saving_unprofiled_ns")
-_FINDINGS = dict.fromkeys(_TEXTS, pl.String) | dict.fromkeys(_SAVINGS, pl.Float64)
-_PLAN = dict.fromkeys(("code", "title", "estimate", "pays_with"), pl.String) | dict.fromkeys(
-    ("step_ns", "saving_unprofiled_ns", "speedup"), pl.Float64
+_SAVINGS = ("saving_ns", "saving_share", "saving_unprofiled_ns", "cost_ns")
+_FINDINGS = dict.fromkeys(_TEXTS, pl.String) | dict.fromkeys(_SAVINGS, pl.Float64) | {"saving_bytes": pl.Int64}
+_PLAN = (
+    dict.fromkeys(("code", "title", "estimate", "pays_with"), pl.String)
+    | dict.fromkeys(("step_ns", "saving_unprofiled_ns", "speedup", "cost_ns"), pl.Float64)
+    | {"peak_bytes": pl.Int64}
 )
 
 

@@ -3,6 +3,7 @@
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, LAUNCH_TOTALS, outer_join, rank_in, share, total
+from analyze.analysis.metrics.memory import peak_bytes_by
 from analyze.analysis.scope import Scope, once
 from analyze.analysis.sums.places import place_totals
 from analyze.model.vocabulary import MODEL_PHASES, PHASES
@@ -36,7 +37,15 @@ def layer_table(scope: Scope) -> pl.DataFrame:
         scope.launches.group_by("layer_id").agg(**LAUNCH_TOTALS, **by_phase),
         place_totals(scope).group_by("layer_id").agg(pl.col("cpu_ns").sum()),
     ).with_columns(pl.exclude("layer_id").fill_null(0))
-    return _labelled(scope, layers.with_columns(gpu_share=share("gpu_ns", total(scope.launches))))
+    held, at_peak = peak_bytes_by(scope, "layer_id"), pl.lit(None, pl.Int64)
+    if held is not None:
+        layers, at_peak = (
+            layers.join(held, on="layer_id", how="left", nulls_equal=True),
+            pl.col("at_peak_bytes").fill_null(0),
+        )
+    return _labelled(
+        scope, layers.with_columns(gpu_share=share("gpu_ns", total(scope.launches)), at_peak_bytes=at_peak)
+    )
 
 
 @once

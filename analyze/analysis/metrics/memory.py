@@ -1,11 +1,10 @@
-"""Memory over time, who allocated it, and what was live at the peak."""
+"""The allocator's peaks, its level over time, and who allocated how much."""
 
 import polars as pl
 
-from analyze.analysis.common import largest_first, share, total
+from analyze.analysis.common import largest_first
 from analyze.analysis.scope import Scope
 
-BEFORE_RECORDING = "(allocated before recording)"
 _SLICES = 250  # of time: about as many as a chart has room for
 _on_gpu = pl.col("device").is_not_null()
 _change, _allocated = pl.col("change"), pl.col("allocated")
@@ -14,6 +13,11 @@ _change, _allocated = pl.col("change"), pl.col("allocated")
 def peaks(scope: Scope) -> tuple[int | None, int | None]:
     """Allocated and reserved, on the fullest GPU."""
     events, header = scope.memory.filter(_on_gpu), scope.linked.header
+    if header.failed_request:
+        from analyze.analysis.memory.failure import failure_beyond_events
+
+        if failure := failure_beyond_events(scope):
+            return int(failure.held["bytes"].sum()), failure.request.reserved
     if header.is_cut:  # the peak can be among the events that are lost
         events = events.clear()
     # The level before a release is the level after it plus what was released.
@@ -22,6 +26,21 @@ def peaks(scope: Scope) -> tuple[int | None, int | None]:
         header.peak_allocated_bytes if allocated is None else allocated,
         header.peak_reserved_bytes if reserved is None else reserved,
     )
+
+
+def shows_memory(scope: Scope) -> bool:
+    """If not, the analysis of memory need not even be imported."""
+    return scope.linked.memory.height > 0 or scope.linked.header.ran_out_of_memory
+
+
+def peak_bytes_by(scope: Scope, key: str) -> pl.DataFrame | None:
+    """The GPU memory at the peak, as `at_peak_bytes` by a column of the blocks. None if it is unknown."""
+    if not shows_memory(scope):
+        return None
+    from analyze.analysis.memory.tables import gpu_at_peak
+
+    live = gpu_at_peak(scope)
+    return live.group_by(key).agg(at_peak_bytes=pl.col("bytes").sum()) if live.height else None
 
 
 def memory_op_table(scope: Scope) -> pl.DataFrame:
@@ -57,25 +76,4 @@ def memory_timeline(scope: Scope) -> pl.DataFrame:
         start_ns=start - scope.origin,
         allocated_bytes="allocated",
         reserved_bytes=pl.when(_on_gpu).then("reserved"),
-    )
-
-
-def memory_peak_table(scope: Scope) -> pl.DataFrame:
-    chosen = scope.memory.drop_nulls("allocated")
-    if chosen["device"].count():
-        chosen = chosen.filter(_on_gpu)
-    peak = chosen.filter(_allocated == _allocated.max()).head(1)
-    device, moment, level = peak.select("device", "start", "allocated").row(0) if peak.height else (None, None, 0)
-    live = (
-        scope.linked.memory.filter(pl.col("device").eq_missing(device) & (pl.col("start") <= pl.lit(moment, pl.Int64)))
-        .drop_nulls("address")
-        .unique("address", keep="last")
-        .filter(_change > 0)
-        .group_by(scope.linked.module(), "phase")
-        .agg(blocks=pl.len(), live_bytes=_change.sum())
-    )
-    if (older := level - total(live, "live_bytes")) > 0:
-        live = pl.concat([live, pl.DataFrame({"module": [BEFORE_RECORDING], "live_bytes": [older]})], how="diagonal")
-    return largest_first(
-        live.with_columns(live_share=share("live_bytes", level)), "live_bytes", ties=("module", "phase")
     )

@@ -1,8 +1,11 @@
 """Time and launches by module, category and range."""
 
+from collections import Counter
+
 import polars as pl
 
 from analyze.analysis.common import LAUNCH_TOTALS, in_phase, largest_first, outer_join, share, total
+from analyze.analysis.metrics.memory import peak_bytes_by
 from analyze.analysis.scope import Scope
 from analyze.analysis.sums.places import place_totals
 from analyze.analysis.sums.ranges import range_totals
@@ -11,7 +14,25 @@ from analyze.model.vocabulary import MODEL_PHASES
 
 def module_table(scope: Scope) -> pl.DataFrame:
     modules = scope.linked.modules.with_row_index("module_id")
-    return _rolled_up(scope, "module").join(modules, on="module", how="left").sort("module_id", nulls_last=True)
+    table = _rolled_up(scope, "module").join(modules, on="module", how="left").sort("module_id", nulls_last=True)
+    return table.hstack(_at_memory_peak(scope, table["module"]))
+
+
+def _at_memory_peak(scope: Scope, paths: pl.Series) -> pl.DataFrame:
+    """A parameter's module can lack a range, and then counts toward the nearest one above it that has one."""
+    schema = {"self_at_peak_bytes": pl.Int64, "at_peak_bytes": pl.Int64}
+    if (held := peak_bytes_by(scope, "module")) is None:
+        return pl.DataFrame(schema=schema).clear(len(paths))
+    parents = dict(scope.linked.modules.select("module", "parent").rows())
+    own, whole = Counter[str | None](), Counter[str | None]()
+    for path, size in held.rows():
+        while path and path not in parents:
+            path = path.rpartition(".")[0] or None
+        own[path] += size
+        whole[path] += size
+        while path := parents.get(path):
+            whole[path] += size
+    return pl.DataFrame([(own[path], whole[path]) for path in paths], schema, orient="row")
 
 
 def category_table(scope: Scope) -> pl.DataFrame:

@@ -27,8 +27,10 @@ from analyze.model.words import UNKNOWN, counted, percent, sentences
 from analyze.report.model import Figure, Report, empty_report, in_us, summary_of, tables_of
 from analyze.report.schema import no_such
 
-_CHANGES = dict.fromkeys(("what", "effect"), pl.String) | dict.fromkeys(
-    ("launches_per_step", "touched_gpu_ns", "touched_host_ns", "saving_unprofiled_ns"), pl.Float64
+_CHANGES = (
+    dict.fromkeys(("what", "effect"), pl.String)
+    | dict.fromkeys(("launches_per_step", "touched_gpu_ns", "touched_host_ns", "saving_unprofiled_ns"), pl.Float64)
+    | {"saving_bytes": pl.Int64}
 )
 
 
@@ -78,6 +80,16 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
         "predicted_limit": limit(path, "per_step_ns"),
         "inferred_waits": ratio(model.graph.inferred_waits, len(model.graph.sample.steps)),
     }
+    values |= dict.fromkeys(
+        (
+            "baseline_peak_bytes",
+            "predicted_peak_bytes",
+            "memory_limit_bytes",
+            "fits",
+            "largest_batch_factor",
+            "largest_batch",
+        )
+    )
     summary = summary_of("whatif", values | {"verdict": sentences(lacks.stop, verdict(values))})
     frames = {
         "changes": change_table,

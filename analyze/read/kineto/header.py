@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from analyze.model.header import CompiledCall, CompilerRecord, Device, Header, JobSettings, Loader, ProcessGroup
+from analyze.read.kineto.memory_facts import failed_request, memory_record
 from analyze.read.kineto.repair import repair
 from analyze.read.kineto.values import as_list, as_object, as_positive, as_switch, as_text, as_whole
 
@@ -67,6 +68,8 @@ def header_of(keys: dict[str, Any]) -> Header:
         unprofiled_after_profiler=facts.get("unprofiled_after_profiler") is True,
         compiler=_compiler_record(facts),
         settings=_job_settings(as_object(facts.get("settings"))),
+        memory=memory_record(as_object(facts.get("memory"))),
+        failed_request=failed_request(as_object(facts.get("out_of_memory"))),
         notes={
             f"{group}.{key}": value if isinstance(value, str) else orjson.dumps(value).decode()
             for group in ("options", "lines", "settings", "allocator", "user")

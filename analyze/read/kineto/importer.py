@@ -11,7 +11,8 @@ from analyze.model.trace import Trace
 from analyze.model.words import counted, number
 from analyze.read.kineto import refusals
 from analyze.read.kineto.document import Document
-from analyze.read.kineto.header import header_keys, header_of
+from analyze.read.kineto.header import CAPTURE_KEY, header_keys, header_of
+from analyze.read.kineto.memory_facts import census_of
 from analyze.read.kineto.tables import TableBuilder
 from analyze.read.processes import cores
 from analyze.read.sanity import Faults
@@ -54,7 +55,8 @@ def read(blocks: Iterator[bytes], source: Source, jobs: int | None) -> tuple[Tra
     if header.newer_format:
         notices.append(notice("newer_format", "A newer release of capture wrote this trace."))
 
-    trace = builder.finish(replace(header, is_cut=header.is_cut or not document.closed), notices)
+    census = census_of(keys.get(CAPTURE_KEY))
+    trace = builder.finish(replace(header, is_cut=header.is_cut or not document.closed), census, notices)
     has_host = any(table.height for table in (trace.ops, trace.ranges, trace.calls, trace.frames))
     if not (has_host or trace.gpu.height or builder.unknown or is_whole):
         raise UnreadableError("it ends before its first whole event. Copy or record it again.")

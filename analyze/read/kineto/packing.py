@@ -34,7 +34,7 @@ CELLS = {
     "gpu": (*_SPAN, "kind", "correlation", "bytes", "collective_id", "grid"),
     "syncs": (*_SPAN, "correlation", "event_id", "awaited_stream", "awaited_correlation"),
     "memory": ("track", "device", "change", "address", "allocated", "reserved"),
-    "out_of_memory": ("track",),
+    "out_of_memory": ("track", "device", "change", "allocated", "reserved"),
     # Converters write a span as a begin and an end record. `row` is the begin's place in the table of its `kind`.
     "edges": ("track", "is_end", "kind", "row", "correlation", "bytes", "collective_id"),
 }
@@ -191,7 +191,9 @@ class _Packer:
         elif kind == _SYNC and event.ph == "X":
             self._add_sync(event)
         elif event.name == "[OutOfMemory]":
-            self.cells["out_of_memory"].append(self.pools["tracks"][event.pid, event.tid])
+            args, track = event.args or NO_ARGS, self.pools["tracks"][event.pid, event.tid]
+            device = NULL if args.device_type == _HOST_MEMORY else max(args.device_id or 0, 0)
+            self.cells["out_of_memory"] += (track, device, args.change, args.allocated, args.reserved)
             self.starts["out_of_memory"].append(event.ts)
         elif kind <= _MEMSET and event.ph not in _INSTANTS:
             self.unknown[f"{event.cat} (phase {event.ph})"] += 1

@@ -81,7 +81,7 @@ class TableBuilder:
                     columns["row"][(columns["kind"] == kind) & (columns["row"] != NULL)] += first_row
             self._tables[table].add(cells, events.starts[table])
 
-    def finish(self, header: Header, notices: list[Notice]) -> trace.Trace:
+    def finish(self, header: Header, census: pl.DataFrame, notices: list[Notice]) -> trace.Trace:
         """Times are as recorded, impossible ones too."""
         tables = {name: table.take() for name, table in self._tables.items()}
         tracks = details.track_table(self._pools["tracks"])
@@ -123,7 +123,8 @@ class TableBuilder:
             gpu=trace.GPU_EVENTS.select(gpu),
             syncs=trace.SYNCS.select(syncs),
             memory=trace.MEMORY.select(tables["memory"].with_columns(thread)),
-            out_of_memory=trace.FAILED_ALLOCATIONS.select(tables["out_of_memory"]),
+            out_of_memory=trace.FAILED_ALLOCATIONS.select(tables["out_of_memory"].with_columns(thread)),
+            census=census,
             collectives=collectives,
             compiled_kernels=details.compiled_table(self._pools["compiled"]),
         )

@@ -1,0 +1,60 @@
+"""The allocator's events as blocks: each is born at one position, and freed at a later one."""
+
+import numpy as np
+import polars as pl
+
+from analyze.model.indices import Index, as_index
+from analyze.model.layout import ID, Layout
+from analyze.model.linked import MEMORY, Linked
+from analyze.model.trace import CENSUS
+
+BEFORE = -1  # the position at which blocks from before the recording are born
+NOT_FREED = 1 << 40  # a position after all others
+LARGEST_SLACK = 1 << 20  # the allocator hands out a cached block whole if no more than this would be left of it
+BLOCKS = Layout(
+    MEMORY.only("address", "start", "step", "phase", "layer_id", "op_id", "line"),
+    CENSUS.only("bytes", "kind", "module", "holder", "dims", "dtype"),
+    born=(pl.Int64, "the position of its allocation"),
+    freed=(pl.Int64, "the first position at which it is gone"),
+    own_bytes=(pl.Int64, "its tensor's, without the allocator's slack, where that is known"),
+    run=(ID, "the forward and backward pass that it was made in or before, in `Passes`"),
+    is_inferred=(pl.Boolean, "it is from before the recording, and no census names it"),
+    is_kept=(pl.Boolean, "it is no state of the model or the optimizer, and yet outlives a whole later step"),
+)
+_PLACE = ("start", "step", "phase", "layer_id", "op_id", "line")
+
+
+def paired(linked: Linked, events: pl.DataFrame) -> pl.DataFrame:
+    """In the order of birth. A block whose release went unrecorded ends when its address is used again."""
+    address, change, position = pl.col("address"), pl.col("change"), pl.col("position")
+    ordered = events.with_columns(position=pl.int_range(pl.len())).drop_nulls("address").sort("address", "position")
+    next_use = pl.when(address == address.shift(-1)).then(position.shift(-1)).otherwise(NOT_FREED)
+    made = ordered.with_columns(freed=next_use).filter(change > 0)
+    made = made.select(address, *_PLACE, linked.module(), "freed", born=position, bytes=change, holder="op")
+    older = ordered.filter(change < 0, address.ne_missing(address.shift()))
+    older = older.select(address, freed=position, born=pl.lit(BEFORE, pl.Int64), bytes=-change)
+    return pl.concat([made, older], how="diagonal").sort("born", "freed")
+
+
+def as_blocks(*parts: pl.DataFrame) -> pl.DataFrame:
+    """One table of `BLOCKS`. Unless a part says otherwise, its blocks are there from before to after the recording."""
+    joined = pl.concat([BLOCKS.from_rows([]), *parts], how="diagonal_relaxed")
+    filled = joined.with_columns(
+        pl.col("born").fill_null(BEFORE),
+        pl.col("freed").fill_null(NOT_FREED),
+        pl.col("own_bytes").fill_null(pl.col("bytes")),
+        pl.col("is_inferred", "is_kept").fill_null(False),
+    )
+    return BLOCKS.select(filled).cast(BLOCKS.schema)
+
+
+def is_live(position: float) -> pl.Expr:
+    return (pl.col("born") <= position) & (pl.col("freed") > position)
+
+
+def levels(blocks: pl.DataFrame, events: int) -> Index:
+    """The bytes of these blocks before the first event and after each, so position `p` is at index `p + 1`."""
+    changes, sizes = np.zeros(events + 2, dtype=np.int64), as_index(blocks["bytes"])
+    np.add.at(changes, as_index(blocks["born"]) + 1, sizes)
+    np.subtract.at(changes, np.minimum(as_index(blocks["freed"]), events) + 1, sizes)
+    return np.cumsum(changes[:-1])

@@ -1,0 +1,74 @@
+"""What changes to a job do to the blocks of its step. Each takes and gives the table of a `Demand`."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+MemoryChange = Callable[[pl.DataFrame], pl.DataFrame]
+
+LOSS_CHUNKS = 8  # what torchtune and others use by default
+_born, _freed, _bytes, _kind = pl.col("born"), pl.col("freed"), pl.col("bytes"), pl.col("kind")
+
+
+def _scaled(chosen: pl.Expr, factor: float) -> MemoryChange:
+    return lambda blocks: blocks.with_columns(bytes=pl.when(chosen).then(_bytes * factor).otherwise(_bytes))
+
+
+def batch_times(factor: float) -> MemoryChange:
+    return _scaled(pl.col("grows"), factor)
+
+
+chunked_loss = _scaled(pl.col("is_logits"), 1 / LOSS_CHUNKS)
+fused_attention = _scaled(pl.col("is_scores"), 0)
+fused_update = _scaled((pl.col("phase") == "optimizer") & (_kind == "temporaries"), 0)
+
+
+def checkpointed(layer_ids: list[int]) -> MemoryChange:
+    """These layers keep only their result, and make the rest again as their backward begins."""
+
+    def change(blocks: pl.DataFrame) -> pl.DataFrame:
+        in_layers = pl.col("layer_id").is_in(layer_ids) & (pl.col("phase") == "forward") & ~pl.col("is_checkpointed")
+        is_result = (in_layers & pl.col("is_result")).fill_null(False)
+        is_dropped = in_layers & ~is_result & (_kind == "activations") & (_freed < pl.col("backward_done"))
+        is_dropped = (is_dropped & (_freed >= pl.col("layer_back"))).fill_null(False)
+        made_again = blocks.filter(is_dropped).with_columns(born="layer_back")
+        # Autocast keeps its casts of weights until forward is done.
+        dropped_at = pl.when("grows").then("stretch_done").otherwise("forward_done")
+        freed = pl.when(is_dropped).then(dropped_at).when(is_result).then(pl.max_horizontal(_freed, "layer_back"))
+        return pl.concat([blocks.with_columns(freed=freed.otherwise(_freed)), made_again])
+
+    return change
+
+
+def not_checkpointed(layer_ids: list[int] | None = None) -> MemoryChange:
+    """What the reruns of these layers, or all reruns, make for backward is kept from forward."""
+    is_chosen = pl.lit(True) if layer_ids is None else pl.col("layer_id").is_in(layer_ids)
+    is_saved = is_chosen & (pl.col("phase") == "recompute") & (_freed > pl.col("stretch_done"))
+    return lambda blocks: blocks.with_columns(born=pl.when(is_saved).then("first_made").otherwise(_born))
+
+
+def gradients_freed(zeroed_in_place: bool) -> MemoryChange:
+    """They go as the update ends, and backward makes them anew."""
+    is_gradient = (_kind == "gradients") & (zeroed_in_place | pl.col("is_freed"))
+    born = pl.when(is_gradient & ~pl.col("is_freed")).then(pl.max_horizontal(_born, "gradient_made")).otherwise(_born)
+    freed = pl.when(is_gradient).then(pl.min_horizontal(_freed, "update_done")).otherwise(_freed)
+    return lambda blocks: blocks.with_columns(born=born, freed=freed)
+
+
+def in_half_precision(blocks: pl.DataFrame) -> pl.DataFrame:
+    """As under autocast: most results take half the bytes, and backward needs a cast of each matrix of weights."""
+    is_cast = (_kind == "parameters") & (pl.col("dtype") == "fp32") & (pl.col("dims").list.len() > 1)
+    casts = blocks.filter(is_cast).with_columns(
+        bytes=_bytes / 2, born=pl.coalesce("layer_made", "forward_begun"), freed="gradient_made"
+    )
+    return pl.concat([_scaled(pl.col("halves"), 1 / 2)(blocks), casts])
+
+
+def with_lasting(size: float) -> MemoryChange:
+    """So much more is allocated all the time."""
+
+    def change(blocks: pl.DataFrame) -> pl.DataFrame:
+        lasting = {"born": [float("-inf")], "freed": [float("inf")], "bytes": [float(size)], "grows": [False]}
+        return pl.concat([blocks, pl.DataFrame(lasting)], how="diagonal")
+
+    return change

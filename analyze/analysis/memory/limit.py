@@ -1,0 +1,69 @@
+"""How much memory the allocator can have, and how high a peak fits into that."""
+
+from typing import NamedTuple
+
+from analyze.analysis.memory.failure import failure_of
+from analyze.analysis.memory.usage import gpu_usage
+from analyze.analysis.scope import Scope, once
+from analyze.costs.hardware import Hardware, identify
+from analyze.model import fitted
+from analyze.model.header import Device
+from analyze.model.words import size
+
+ASSUMED_OUTSIDE = 1 << 30  # the context and libraries' code took 0.7 GiB on an H200; NCCL's buffers add to that
+_NO_CONTEXT = 4 << 30  # if a request fails with more than this to spare, something else limits the job
+
+
+class MemoryLimit(NamedTuple):
+    bytes: int  # that the allocator can reserve
+    source: str  # to follow the size in a sentence
+    is_least: bool = False  # the job is known to get this much, and may get more
+
+    def room(self, lasting: int, is_expandable: bool) -> float:
+        """The highest peak that fits. What is freed and allocated again in each step leaves gaps in the cache."""
+        headroom = fitted.EXPANDABLE_HEADROOM if is_expandable else fitted.MEMORY_HEADROOM
+        return min(lasting + (self.bytes - lasting) / (1 + headroom), self.bytes)
+
+
+def traced_gpu(scope: Scope) -> Device | None:
+    header, usage = scope.linked.header, gpu_usage(scope)
+    used = [gpu.device for gpu in scope.devices]
+    number = usage.device if usage else used[0] if used else header.memory.gpu
+    return next((device for device in header.devices if device.id == number), next(iter(header.devices), None))
+
+
+def total_bytes(scope: Scope) -> int | None:
+    device = traced_gpu(scope)
+    return scope.linked.header.memory.total or (device.memory_bytes if device else None) or None
+
+
+@once
+def limit_of(scope: Scope, target: Hardware | None = None) -> MemoryLimit | None:
+    """On the GPU that ran, or on `target`."""
+    record, total, device = scope.linked.header.memory, total_bytes(scope), traced_gpu(scope)
+    outside = ASSUMED_OUTSIDE if record.outside is None else record.outside
+    if target:
+        is_same = total and device and (same := identify(device)) and same.name == target.name
+        # Makers' sizes are more than CUDA offers, but never by more than a GiB is more than a GB.
+        total = total if total and is_same else round(min(target.memory_gb, default=0) * 1e9)
+        return MemoryLimit(total - outside, f"that a {target.name} of {size(total)} leaves it") if total else None
+    limits = [MemoryLimit(record.allowed, "that the job caps itself at")] if record.allowed else []
+    if total:
+        limits.append(MemoryLimit(max(total - outside, 0), f"that this GPU of {size(total)} leaves it"))
+    if failure := failure_of(scope):
+        request = failure.request
+        if request.reserved and request.free is not None:
+            limits.append(MemoryLimit(request.reserved + request.free, "that the GPU had for it"))
+        if request.reserved and request.requested:
+            refused = request.reserved + request.requested
+            if all(limit.bytes > refused + _NO_CONTEXT for limit in limits):
+                return MemoryLimit(
+                    _most_reserved(scope, request.reserved), "or more that a cap or another process leaves it", True
+                )
+            limits.append(MemoryLimit(refused, "that it was refused"))
+    return min(limits, default=None)
+
+
+def _most_reserved(scope: Scope, at_failure: int) -> int:
+    usage = gpu_usage(scope)
+    return max(at_failure, int(usage.events["reserved"].fill_null(0).to_numpy().max()) if usage else 0)

@@ -1,0 +1,93 @@
+"""The peak after changes to the job, and whether it fits."""
+
+from collections.abc import Iterable
+from math import floor, log10
+
+import polars as pl
+
+from analyze.analysis.memory.changes import MemoryChange, batch_times, with_lasting
+from analyze.analysis.memory.demand import Demand, traced_demand
+from analyze.analysis.memory.difference import difference_of
+from analyze.analysis.memory.failure import Failure, failure_of
+from analyze.analysis.memory.limit import MemoryLimit, limit_of
+from analyze.analysis.memory.unfinished import completed
+from analyze.analysis.scope import Scope, once
+from analyze.costs.hardware import Hardware
+from analyze.model import fitted
+
+_TIGHT = 0.85  # of the limit; a somewhat longer batch would not fit
+
+
+class Outlook:
+    """For a job that ran out of memory, it starts from what the step that failed would have needed."""
+
+    def __init__(self, scope: Scope, demand: Demand, is_rough: bool, target: Hardware | None) -> None:
+        self.demand, self.is_rough = demand, is_rough
+        self.limit: MemoryLimit | None = limit_of(scope, target)
+        self.failure: Failure | None = None if target else failure_of(scope)
+        self.is_expandable = scope.linked.header.memory.expandable_segments is True
+        self._is_proven = not (target or self.failure)  # the traced peak did fit
+
+    def peak(self, changes: Iterable[MemoryChange] = ()) -> int:
+        return self.demand.after(changes).peak
+
+    def fits(self, changes: Iterable[MemoryChange] = (), expandable: bool = False) -> bool:
+        """True too where the limit is unknown."""
+        after = self.demand.after(changes)
+        room = self._room(after, expandable)
+        return room is None or after.peak <= room
+
+    def largest_factor(self, changes: Iterable[MemoryChange] = (), expandable: bool = False) -> float | None:
+        """Of the batch, to three digits, rounded down. None if it is unknown or makes no difference."""
+        after = self.demand.after(changes)
+        room = self._room(after, expandable)
+        if not (factor := None if room is None else after.largest_factor(room)):
+            return factor
+        scale = 10.0 ** (2 - floor(log10(factor)))
+        return float(f"{floor(round(factor * scale, 6)) / scale:.3g}")
+
+    @property
+    def is_tight(self) -> bool:
+        return bool(self.failure or (self.limit and self.demand.peak > _TIGHT * self.limit.bytes))
+
+    def layers_to_checkpoint(self) -> list[int]:
+        """Those whose activations the trace shows, and that are not run again already."""
+        saved = self.demand.blocks.filter("grows", ~pl.col("is_checkpointed"), kind="activations")
+        return sorted(saved["layer_id"].drop_nulls().unique())
+
+    def _room(self, demand: Demand, expandable: bool) -> float | None:
+        if self.limit is None:
+            return None
+        room = self.limit.room(demand.lasting, expandable or self.is_expandable)
+        if self.is_rough:
+            room -= fitted.UNFINISHED_STEP_ERROR * max(room - demand.lasting, 0)
+        if self.failure and (self.is_expandable or not expandable):  # what failed once fails again
+            request = self.failure.request
+            return min(room, (request.allocated or room) + (request.requested or 0) - 1)
+        return max(room, self.demand.peak) if self._is_proven else room
+
+
+def outlook_of(scope: Scope, target: Hardware | None = None) -> Outlook | None:
+    """On the GPU that ran, or on `target`. None where the trace does not show what a step allocates."""
+    found = once(_demand)(scope.steady)
+    return found and Outlook(scope.steady, *found, target)
+
+
+def _demand(scope: Scope) -> tuple[Demand, bool] | None:
+    """With whether it is rough."""
+    failure, traced = failure_of(scope), traced_demand(scope)
+    if failure is None:
+        return (traced, False) if traced else None
+    if traced and (difference := difference_of(scope)):
+        grown = traced.after([batch_times(difference.factor), with_lasting(max(difference.added, 0))])
+        reached = (failure.request.allocated or 0) + (failure.request.requested or 0)
+        return grown.reaching(max(grown.peak, reached)), False
+    demand = completed(scope, failure)
+    return (demand, True) if demand else None
+
+
+def batch_size(scope: Scope) -> int | None:
+    """As `capture` saw it on the DataLoader."""
+    header = scope.linked.header
+    stated = (loader.batch_size for loader in header.settings.loaders[:1])
+    return (header.failed_request and header.failed_request.batch_size) or next(stated, None)

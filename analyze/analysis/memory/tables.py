@@ -1,0 +1,171 @@
+"""The tables of what holds the memory."""
+
+import numpy as np
+import polars as pl
+
+from analyze.analysis.common import largest_first, share, total
+from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, as_blocks
+from analyze.analysis.memory.failure import failure_beyond_events, failure_of
+from analyze.analysis.memory.limit import ASSUMED_OUTSIDE, total_bytes
+from analyze.analysis.memory.shapes import shape_texts
+from analyze.analysis.memory.usage import Usage, gpu_usage, layers_of, peak_position, usage_of
+from analyze.analysis.scope import Scope, once
+from analyze.known.memory import generic_paths
+from analyze.model.indices import Index, as_index
+from analyze.model.layout import look_up
+from analyze.model.vocabulary import MEMORY_KINDS
+
+BEFORE_RECORDING = "(allocated before recording)"
+_SLICES = 300  # of a step: about as many as a chart has room for
+_bytes = pl.col("bytes")
+_LIVE = {"blocks": pl.col("address").count(), "live_bytes": _bytes.sum(), "is_inferred": pl.col("is_inferred").any()}
+
+
+@once
+def at_peak(scope: Scope) -> pl.DataFrame:
+    """`BLOCKS`, which add up to the peak."""
+    usage, position = usage_of(scope), peak_position(scope)
+    if failure := failure_beyond_events(scope):
+        return failure.held
+    return as_blocks() if usage is None or position is None else usage.live_at(position)
+
+
+def gpu_at_peak(scope: Scope) -> pl.DataFrame:
+    return at_peak(scope) if gpu_usage(scope) or failure_beyond_events(scope) else as_blocks()
+
+
+@once
+def memory_kind_table(scope: Scope) -> pl.DataFrame:
+    live, usage, position, failure = gpu_at_peak(scope), gpu_usage(scope), peak_position(scope), failure_of(scope)
+    unknown = pl.lit(None, pl.Int64)
+    peak, most = _by_kind(live), unknown
+    if usage and position is not None:
+        chosen = np.append(_chosen(scope, usage), position) + 1
+        if not failure_beyond_events(scope):
+            peak = pl.Series([level[position + 1] for level in usage.by_kind.values()])
+        most = pl.max_horizontal(pl.Series([level[chosen].max() for level in usage.by_kind.values()]), peak)
+    on_host = scope.linked.header.memory.on_host
+    table = pl.DataFrame({"kind": MEMORY_KINDS, "at_peak_bytes": peak}).with_columns(
+        most_bytes=most,
+        peak_share=share("at_peak_bytes", int(peak.sum())),
+        inferred_bytes=_by_kind(live.filter("is_inferred")),
+        at_failure_bytes=_by_kind(failure.held) if failure and failure.held.height else unknown,
+        offloaded_bytes=pl.Series([on_host.get(kind) for kind in MEMORY_KINDS], dtype=pl.Int64),
+    )
+    return table if live.height else table.clear()
+
+
+def _by_kind(blocks: pl.DataFrame) -> pl.Series:
+    sums = dict(blocks.group_by("kind").agg(_bytes.sum()).rows())
+    return pl.Series([sums.get(kind, 0) for kind in MEMORY_KINDS], dtype=pl.Int64)
+
+
+@once
+def memory_holder_table(scope: Scope) -> pl.DataFrame:
+    failure = failure_of(scope)
+    live = failure.held if failure and failure.held.height else at_peak(scope)
+    live = live.with_columns(generic_paths(live["module"]), shape_texts(live))
+    line = pl.col("line").sort_by(_bytes, "line").last()
+    table = live.group_by("kind", "module", "holder", "shape").agg(line, **_LIVE)
+    return _ranked(table, "kind", "module", "holder", "shape")
+
+
+def memory_peak_table(scope: Scope) -> pl.DataFrame:
+    live, layers = at_peak(scope), layers_of(scope.linked)
+    is_unexplained = (pl.col("born") == BEFORE) & (pl.col("kind") == "other") & pl.col("module").is_null()
+    is_unexplained &= pl.lit(usage_of(scope) is not None)
+    module = pl.when(is_unexplained).then(pl.lit(BEFORE_RECORDING)).otherwise("module").alias("module")
+    table = live.group_by(module, "phase", "kind", "layer_id").agg(**_LIVE)
+    table = table.with_columns(look_up(layers[column], "layer_id") for column in layers.columns)
+    return _ranked(table, "module", "phase", "kind", "layer_id")
+
+
+def _ranked(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    blocks = pl.col("blocks")
+    table = table.with_columns(
+        pl.when(blocks > 0).then(blocks), live_share=share("live_bytes", total(table, "live_bytes"))
+    )
+    return largest_first(table, "live_bytes", ties=keys)
+
+
+def memory_block_table(scope: Scope) -> pl.DataFrame:
+    usage, position, layers = usage_of(scope), peak_position(scope), layers_of(scope.linked)
+    blocks = usage.blocks if usage else at_peak(scope)
+    times = pl.Series(usage.times - scope.origin if usage else [], dtype=pl.Int64)
+    born, freed = pl.col("born"), pl.col("freed")
+    if usage and len(chosen := _chosen(scope, usage)):
+        blocks = blocks.filter(born <= chosen[-1], freed >= chosen[0])
+    return blocks.with_columns(
+        shape_texts(blocks),
+        *(look_up(layers[column], "layer_id") for column in layers.columns),
+        start_ns=pl.lit(times).gather(pl.when(born != BEFORE).then(born)),
+        end_ns=pl.lit(times).gather(pl.when(freed != NOT_FREED).then(freed)),
+        is_at_peak=pl.lit(True) if position is None else (born <= position) & (freed > position),
+    )
+
+
+def memory_step_table(scope: Scope) -> pl.DataFrame:
+    usage, position = gpu_usage(scope), peak_position(scope)
+    if usage is None or position is None:
+        levels = dict.fromkeys((f"{name}_bytes" for name in (*MEMORY_KINDS, "allocated", "reserved")), pl.Int64)
+        return pl.DataFrame(schema={"step": pl.Int64, "start_ns": pl.Int64, "phase": pl.String, **levels})
+    step = pl.col("step")
+    events = usage.events.select("step", "start", "phase", "reserved", "change", "op_id").with_row_index("position")
+    events = events.filter((step.rle_id() == step.rle_id().get(max(position, 0))) & _is_before_failure(usage))
+    # A release outside any op is in the phase of what came before it.
+    phase = pl.when((pl.col("change") > 0) | pl.col("op_id").is_not_null() | (pl.col("phase") != "forward")).then(
+        "phase"
+    )
+    events = events.with_columns(
+        phase.forward_fill().backward_fill(), allocated=usage.allocated[events["position"] + 1]
+    )
+    start, allocated, row = pl.col("start"), pl.col("allocated"), pl.col("position")
+    time_slice = (start - start.min()) // ((start.max() - start.min()) // _SLICES + 1)
+    is_extreme = (row == row.get(allocated.arg_min())) | (row == row.get(allocated.arg_max()))
+    kept = events.filter(is_extreme.over(time_slice) | (row == position) | (row == row.min()) | (row == row.max()))
+    return kept.select(
+        "step",
+        pl.col("phase").cast(pl.String),
+        *(pl.Series(f"{kind}_bytes", level[kept["position"] + 1]) for kind, level in usage.by_kind.items()),
+        start_ns=start - scope.origin,
+        allocated_bytes="allocated",
+        reserved_bytes="reserved",
+    )
+
+
+def _is_before_failure(usage: Usage) -> pl.Expr:
+    return pl.col("position") < (NOT_FREED if usage.stop is None else usage.stop)
+
+
+def memory_device_table(scope: Scope) -> pl.DataFrame:
+    record, failure = scope.linked.header.memory, failure_of(scope)
+    usage, position, whole = gpu_usage(scope), peak_position(scope), total_bytes(scope)
+    allocated = reserved = None
+    if failure and failure.request.reserved:
+        allocated, reserved = failure.request.allocated, failure.request.reserved
+    elif usage and position is not None:
+        allocated, reserved = usage.level(position), usage.events["reserved"][max(position, 0)]
+    rows: list[tuple[str, int | None, str]] = []
+    if allocated is not None and reserved is not None:
+        unused = max(reserved - allocated, 0)
+        pools = None if record.graph_pools is None else min(record.graph_pools, unused)
+        rows = [("allocated", allocated, "Tensors hold it.")]
+        if pools or (pools is None and scope.launches["graph"].any()):
+            rows.append(("graph_pools", pools, "CUDA graphs keep it for their replays, though no tensor holds it."))
+        rows.append(
+            ("cached", unused - (pools or 0), "The allocator has reserved it, and uses it again where it fits.")
+        )
+        outside = "The CUDA context, libraries such as NCCL, and other processes use it."
+        unknown = f" `capture` measures it; what fits assumes {ASSUMED_OUTSIDE >> 30} GiB."
+        rows.append(("outside_torch", record.outside, outside + (unknown if record.outside is None else "")))
+        if whole and record.outside is not None:
+            left = max(whole - reserved - record.outside, 0)
+            free = min(left, max(record.allowed - reserved, 0)) if record.allowed else left
+            rows.append(("free", free, "The allocator can still reserve it."))
+            rows += [("beyond_cap", left - free, "The job's own cap keeps it from this.")] if left > free else []
+    table = pl.DataFrame(rows, {"use": pl.String, "bytes": pl.Int64, "meaning": pl.String}, orient="row")
+    return table.with_columns(device_share=share("bytes", whole))
+
+
+def _chosen(scope: Scope, usage: Usage) -> Index:
+    return as_index(scope.in_steps(usage.events.select("step").with_row_index())["index"])

@@ -1,0 +1,114 @@
+"""The step that a job died in, completed from what it held: a rough estimate where no whole step was traced."""
+
+from math import prod
+
+import numpy as np
+import polars as pl
+
+from analyze.analysis.common import total
+from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, as_blocks
+from analyze.analysis.memory.demand import Demand, demand_of
+from analyze.analysis.memory.failure import Failure
+from analyze.analysis.memory.passes import Passes
+from analyze.analysis.memory.roles import classes_of, with_roles
+from analyze.analysis.memory.state import optimizer_names
+from analyze.analysis.memory.usage import layers_of
+from analyze.analysis.scope import Scope
+from analyze.known.memory import state_multiples
+
+_FP32_LOGITS = 3  # as backward begins, cross-entropy holds its log-softmax, that one's gradient, and the logits' own
+_NEARLY_ALL = 0.9
+_kind, _layer = pl.col("kind"), pl.col("layer_id")
+
+
+class _Positions:
+    """Of a made-up step: each layer's forward, the head, the loss's backward, each layer's, and the update."""
+
+    def __init__(self, layers: int) -> None:
+        self.head = 2 * layers + 2
+        self.backward = self.head + 2
+        self.update = self.backward + 2 * layers + 4
+        self.end = self.update + 2
+        self.in_forward = 2 * _layer.cast(pl.Int64) + 2
+        self.in_backward = self.backward + 2 * (layers - _layer.cast(pl.Int64))
+
+
+def completed(scope: Scope, failure: Failure) -> Demand | None:
+    held, request, record = failure.held, failure.request, scope.linked.header.memory
+    if held.is_empty() or request.requested is None:
+        return None
+    layers = layers_of(scope.linked).height
+    at, weight_shapes = _Positions(layers), held.filter(kind="parameters")["dims"].drop_nulls().unique()
+    held = with_roles(scope, held, _is_among(held["dims"], weight_shapes))
+    trainable = record.trainable or 0
+    gradients, state = (total(held.filter(kind=kind), "bytes") for kind in ("gradients", "optimizer_state"))
+    keeps_gradients = request.phase == "forward" or not trainable or gradients > trainable / _NEARLY_ALL
+    is_lasting = _kind.is_in(["parameters", "optimizer_state", "other"]) | (_kind == "gradients") & keeps_gradients
+
+    logits = _logits(scope, held, request.tokens, at)
+    passing = held.filter(~pl.col("is_logits")) if logits.height else held
+    least_state = state_multiples(optimizer_names(scope))[0] * trainable
+    update_copies = trainable * (least_state > 0 and not record.fused_optimizer)  # the foreach form makes one
+    is_in_update = request.phase == "optimizer"
+    parts = [
+        held.filter(is_lasting).with_columns(born=BEFORE, freed=NOT_FREED, phase=None),
+        _block("optimizer_state", max(least_state - state, 0), BEFORE, NOT_FREED),
+        _activations(passing.filter(kind="activations"), layers, at),
+        logits,
+        _gradients(0 if keeps_gradients and gradients > _NEARLY_ALL * trainable else trainable, layers, at),
+        _block("temporaries", update_copies, at.update, at.end, "optimizer"),
+    ]
+    if not is_in_update:
+        is_logits = logits.height > 0 and request.requested >= _NEARLY_ALL * logits["bytes"][0] / 2
+        passing_bytes = total(passing.filter(kind="temporaries"), "bytes") + (0 if is_logits else request.requested)
+        parts.append(_block("temporaries", passing_bytes, at.backward + 1, at.backward + 2, "backward"))
+    blocks = as_blocks(*parts).sort("born", maintain_order=True)
+    blocks = with_roles(scope, blocks, _is_among(blocks["dims"], weight_shapes))
+    passes = Passes(*(np.array([position]) for position in (at.backward, at.update - 1, at.end)))
+    demand = demand_of(blocks, passes, (BEFORE, at.end))
+    return demand.reaching(max(demand.peak, (request.allocated or 0) + request.requested))
+
+
+def _is_among(dims: pl.Series, shapes: pl.Series) -> pl.Series:
+    """As they are, or transposed."""
+    known = {tuple(sorted(shape)) for shape in shapes.to_list() if len(shape) > 1}
+    return pl.Series(
+        [shape is not None and tuple(sorted(shape)) in known for shape in dims.to_list()], dtype=pl.Boolean
+    )
+
+
+def _block(kind: str, size: float, born: int, freed: int, phase: str | None = None) -> pl.DataFrame:
+    return pl.DataFrame({"kind": kind, "bytes": int(size), "born": born, "freed": freed, "phase": phase})
+
+
+def _activations(saved: pl.DataFrame, layers: int, at: _Positions) -> pl.DataFrame:
+    """The layers that forward had not finished, or that backward had, are taken to be like the last whole one."""
+    seen = sorted(saved["layer_id"].drop_nulls().unique())
+    if seen and seen[-1] < layers - 1:
+        whole = seen[:-1] or seen
+        others = pl.DataFrame({"layer_id": range(whole[-1] + 1, layers)}, {"layer_id": pl.UInt32})
+        copies = others.join(
+            saved.filter(layer_id=whole[-1]).drop("layer_id"), how="cross", maintain_order="left_right"
+        )
+        saved = pl.concat([saved.filter((_layer <= whole[-1]).fill_null(True)), copies], how="diagonal")
+    born, freed = at.in_forward.fill_null(at.head), (at.in_backward + 1).fill_null(at.backward + 2)
+    return saved.with_columns(born=born, freed=freed, phase=pl.lit("forward"))
+
+
+def _logits(scope: Scope, held: pl.DataFrame, tokens: int | None, at: _Positions) -> pl.DataFrame:
+    """None unless the model ends in a vocabulary."""
+    classes, shapes = classes_of(scope), held.filter("is_logits")["dims"].drop_nulls().to_list()
+    rows = max((prod(dims[:-1]) for dims in shapes), default=tokens)
+    if not (classes and rows):
+        return pl.DataFrame()
+    one = _block("activations", rows * classes * 4, at.head, at.backward + 1, "forward")
+    return pl.concat([one.with_columns(dims=[rows, classes], dtype=pl.lit("fp32"))] * _FP32_LOGITS)
+
+
+def _gradients(size: int, layers: int, at: _Positions) -> pl.DataFrame:
+    """A like part for each layer, which also marks when its backward runs."""
+    parts = pl.DataFrame({"layer_id": range(layers) if layers else [None]}, {"layer_id": pl.UInt32})
+    born = at.in_backward.fill_null(at.update - 2)
+    return parts.with_columns(
+        kind=pl.lit("gradients"), bytes=size // parts.height, born=born, freed=at.end, phase=pl.lit("backward")
+    )

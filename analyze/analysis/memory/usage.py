@@ -1,0 +1,152 @@
+"""All blocks on the fullest device, and their peak."""
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from analyze.analysis.memory.blocks import BEFORE, as_blocks, is_live, levels, paired
+from analyze.analysis.memory.kinds import named_by_census, with_kinds
+from analyze.analysis.memory.passes import find_passes
+from analyze.analysis.memory.shapes import with_tensors
+from analyze.analysis.memory.state import inferred_state
+from analyze.analysis.memory.weights import Weights
+from analyze.analysis.scope import Scope, once
+from analyze.known.memory import layer_in
+from analyze.model.header import OUT_OF_MEMORY
+from analyze.model.indices import Index, as_index
+from analyze.model.linked import LAYERS, Linked
+from analyze.model.vocabulary import MEMORY_KINDS
+
+_allocated, _change = pl.col("allocated"), pl.col("change")
+
+
+class Usage:
+    """Over the whole trace, whichever steps are chosen: a block can be older than they are."""
+
+    def __init__(self, scope: Scope, device: int | None) -> None:
+        """`device` is None for the host."""
+        linked = scope.linked
+        self.device = device
+        self.events = linked.memory.filter(pl.col("device").eq_missing(device), _allocated.is_not_null())
+        self.times = as_index(self.events["start"])
+        # Before the first event, and after each.
+        self.allocated = np.append(self.events["allocated"][0] - self.events["change"][0], self.events["allocated"])
+        passes = find_passes(scope)
+        self.passes = passes.in_positions(self.times)
+        self.weights = Weights(scope, passes)
+        self.stop = self._stop(linked)
+
+        blocks = with_tensors(linked, paired(linked, self.events))
+        blocks = with_kinds(scope, blocks, self.events, self.passes, self.weights, self.stop)
+        census = linked.census.filter(pl.col("moment") != "failure", pl.lit(linked.header.memory.gpu == device))
+        if census.height:
+            blocks, unseen = named_by_census(blocks, census)
+            blocks = as_blocks(with_layers(linked, unseen), blocks)
+        else:
+            blocks = as_blocks(blocks)
+            blocks = as_blocks(self._inferred(scope, blocks), blocks)
+        self.blocks = blocks
+
+    @cached_property
+    def by_kind(self) -> dict[str, Index]:
+        """Levels that add up to `allocated`. What no block accounts for is `other`."""
+        own = [levels(self.blocks.filter(kind=kind), self.events.height) for kind in MEMORY_KINDS[:-1]]
+        # A release on a thread that the profiler does not see would leave them above the allocator's own count.
+        stacked = np.minimum(np.cumsum(own, axis=0), self.allocated)
+        return dict(zip(MEMORY_KINDS, np.diff(stacked, axis=0, prepend=0, append=[self.allocated]), strict=True))
+
+    def level(self, position: int) -> int:
+        return int(self.allocated[position + 1])
+
+    def live_at(self, position: int) -> pl.DataFrame:
+        return with_rest(self.blocks.filter(is_live(position)), self.level(position))
+
+    def positions_of(self, steps: pl.DataFrame) -> Index:
+        """Those of the events in these steps."""
+        return as_index(self.events["step"].is_in(steps["step"].implode()).fill_null(False).arg_true())
+
+    def fullest(self, positions: Index) -> int:
+        """Among these events, the last at which most is allocated. Before a release, that is the position before it."""
+        positions = positions - (as_index(self.events["change"])[positions] < 0)
+        allocated = self.allocated[positions + 1]
+        return int(positions[np.flatnonzero(allocated == allocated.max())[-1]])
+
+    def _stop(self, linked: Linked) -> int | None:
+        """The position of the first event after the request that ended the job."""
+        if linked.header.stopped_by != OUT_OF_MEMORY or linked.out_of_memory.is_empty():
+            return None
+        return int(self.times.searchsorted(linked.out_of_memory["start"][-1]))
+
+    def _inferred(self, scope: Scope, blocks: pl.DataFrame) -> pl.DataFrame:
+        count = self.events.height
+        room = max(int((self.allocated - levels(blocks, count)).min()), 0)
+        own = {kind: levels(blocks.filter(kind=kind), count) for kind in MEMORY_KINDS}
+        stored = blocks.filter(pl.col("kind") == "gradients", pl.col("born") != BEFORE)
+        ends = self.passes.backward_ends
+        last = int(ends[np.argmax(levels(stored, count)[ends])]) - 1 if len(ends) else BEFORE
+        seen = {kind: int(level.max()) for kind, level in own.items()}
+        return inferred_state(scope, self.weights, stored.filter(is_live(last)), seen, room)
+
+
+def usage_of(scope: Scope) -> Usage | None:
+    """Of the fullest GPU, or with none of the host. None without events that give the allocator's total."""
+    return once(_usage)(scope.whole)
+
+
+def _usage(scope: Scope) -> Usage | None:
+    events = scope.linked.memory.select("device", "allocated", "change").drop_nulls("allocated")
+    if events.is_empty():
+        return None
+    by_device = events.group_by("device").agg((_allocated - _change.clip(None, 0)).max())
+    return Usage(scope, by_device.sort(pl.col("device").is_not_null(), "allocated", -pl.col("device"))["device"][-1])
+
+
+def gpu_usage(scope: Scope) -> Usage | None:
+    """Not of a file that is cut short: the peak can be among the events that are lost."""
+    if scope.linked.header.is_cut or not scope.linked.memory["device"].count():
+        return None
+    usage = usage_of(scope)
+    return usage if usage and usage.device is not None else None
+
+
+@once
+def peak_position(scope: Scope) -> int | None:
+    """In the chosen steps."""
+    if (usage := usage_of(scope)) is None:
+        return None
+    chosen = scope.in_steps(usage.events.select("step").with_row_index())
+    return usage.fullest(as_index(chosen["index"])) if chosen.height else None
+
+
+def with_rest(blocks: pl.DataFrame, allocated: int | None) -> pl.DataFrame:
+    """With a row for what the allocator counts and these blocks lack."""
+    rest = (allocated or 0) - int(blocks["bytes"].sum())
+    return as_blocks(blocks, pl.DataFrame({"kind": ["other"], "bytes": [rest]})) if rest > 0 else blocks
+
+
+def layers_of(linked: Linked) -> pl.DataFrame:
+    """`LAYERS`. Where no step was traced, the paths in the census show them."""
+    if linked.layers.height:
+        return linked.layers
+    places = (layer_in(path) for path in linked.census["module"].drop_nulls().unique(maintain_order=True))
+    return LAYERS.from_rows(sorted({place for place in places if place}))
+
+
+def with_layers(linked: Linked, blocks: pl.DataFrame) -> pl.DataFrame:
+    """Adds `layer_id` by each block's `module`, or by the nearest module above it that has one."""
+    paths = blocks["module"].drop_nulls().unique().to_list()
+    if linked.layers.height:
+        calls = linked.module_calls.select(linked.module(), "layer_id").drop_nulls().unique("module", keep="first")
+        of_module = dict(calls.rows())
+        ids = [next((of_module[above] for above in _upwards(path) if above in of_module), None) for path in paths]
+    else:
+        of_place = {place: row for row, place in enumerate(layers_of(linked).rows())}
+        ids = [of_place.get(layer_in(path) or ()) for path in paths]
+    layer_id = pl.col("module").replace_strict(paths, pl.Series(ids, dtype=pl.UInt32), default=None)
+    return blocks.with_columns(layer_id=layer_id if paths else pl.lit(None, pl.UInt32))
+
+
+def _upwards(path: str) -> list[str]:
+    parts = path.split(".")
+    return [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
