@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterable, Iterator
+from itertools import chain, compress, repeat, starmap
 from typing import Any, TypeVar
 
 import torch
@@ -17,19 +18,18 @@ def live(kind: type[T]) -> list[T]:
     return live_by_kind(kind)[0]
 
 
-def live_by_kind(*kinds: type | str) -> list[list[Any]]:
-    """The instances of each class, in one pass. A private class is given by its name, which spares importing it."""
-    objects = gc.get_objects()
-    found: list[list[Any]] = [[] for _ in kinds]
-    lists = {}
-    for key, actual in {id(actual): actual for actual in map(type, objects)}.items():  # isinstance would wake proxies
-        for kind, instances in zip(kinds, found, strict=True):
-            if any(base is kind or base.__name__ == kind for base in actual.__mro__):
-                lists[key] = instances
-    for item in objects:
-        if id(type(item)) in lists:
-            lists[id(type(item))].append(item)
-    return found
+def live_by_kind(*kinds: type | tuple[type, ...]) -> list[list[Any]]:
+    """The instances of each class, from one search. They are told by type, since isinstance would wake lazy proxies.
+
+    A thread that is building a tuple fails if another refers to that. So all objects are listed, sifted and let go
+    within one call of C, during which no other thread runs.
+    """
+    objects: list[Any] = []
+    listing = map(objects.extend, starmap(gc.get_objects, [()]))
+    sifting = compress(objects, map(issubclass, map(type, objects), repeat(kinds)))
+    letting_go = starmap(objects.clear, [()])
+    wanted = list(chain(listing, sifting, letting_go))[1:-1]  # the first and the last each give a None
+    return [[item for item in wanted if issubclass(type(item), kind)] for kind in kinds]
 
 
 def outermost(modules: list[nn.Module]) -> list[nn.Module]:
@@ -47,7 +47,7 @@ def whole_size(parameter: torch.Tensor) -> int:
 
 
 def model_holding(parameters: Iterable[torch.Tensor], *, among: list[nn.Module] | None = None) -> nn.Module | None:
-    """The outermost live module among those that hold the most of these parameters."""
+    """The outermost live module among those that hold the most of these parameters. `among` spares the search."""
     wanted = {id(p) for p in parameters}
 
     def claim(root: nn.Module) -> tuple[int, int, int]:
@@ -55,7 +55,7 @@ def model_holding(parameters: Iterable[torch.Tensor], *, among: list[nn.Module] 
         held = size_of(p for p in root.parameters() if id(p) in wanted)
         return held, size_of(p for p in root.parameters() if p.requires_grad), size_of(root.parameters())
 
-    return max(outermost(live(nn.Module) if among is None else among), key=claim, default=None)
+    return max(outermost(live(nn.Module)) if among is None else among, key=claim, default=None)
 
 
 def optimized(optimizers: Iterable[Optimizer]) -> Iterator[torch.Tensor]:

@@ -37,6 +37,7 @@ class Recording:
         self._open_step: str | None = None
         self._step_range = ExitStack()
         self._history, self._settings = history, settings
+        self._census = WindowCensus(settings)
         with ExitStack() as hooks:
             observed = hooks.enter_context(history.module_ranges(settings.model))
             with contained(CALLS_COST):
@@ -54,7 +55,7 @@ class Recording:
 
     def start(self) -> None:
         synchronize()  # or the warm-up's last kernels would show up without their launches
-        self._census = WindowCensus(self._settings)
+        self._census.start()
         self._memory = MemoryWatch(has_events=self._settings.memory)
         self._compilations = compilations()
         _leave_margin()
@@ -107,7 +108,7 @@ class Recording:
         facts["options"]["syncs"] = self._profiler.syncs.config is not None
         facts = facts | self._history.facts() | self._job_settings.facts() | self._interpreter.facts()
         # The totals of a failed request are those of its moment, before the error freed anything.
-        facts["memory"] = self._census.facts() | (facts.get("memory") or {}) or None
+        facts["memory"] = self._census.facts | (facts.get("memory") or {}) or None
         return write_trace(
             path,
             self._profiler.torch.export_chrome_trace,

@@ -50,7 +50,7 @@ class Graph:
         # A node's own result is saved without its maker, and so is a tensor that needs no gradient.
         made = [(maker if id(maker := maker_of(t)) in self._order else saver, t, name) for saver, t, name in found]
         for maker, tensor, name in sorted(made, key=lambda entry: self._order[id(entry[0])]):
-            name = "checkpoint" if name.startswith(("_NoopSaver", "CheckpointFunction")) else name
+            name = "checkpoint" if name.startswith(("_NoopSave", "CheckpointFunction")) else name
             names.add(tensor, ACTIVATIONS, self.module_of(maker), name)
         for checkpoint, node in checkpoints.values():
             module = self.module_of(node) or ""

@@ -11,6 +11,7 @@ from ..private import find
 from .tensors import attributes, tensors_in
 
 Node = Any
+_RUNNING_NODE = "_C._current_autograd_node"
 # A parameter's node has the largest number there is, so that autograd runs it first.
 _ACCUMULATOR = 2**64 - 1
 
@@ -25,8 +26,13 @@ def maker_of(tensor: torch.Tensor) -> Node | None:
 
 
 def running_node() -> Node | None:
-    current = find("_C._current_autograd_node", cost="the op that runs out of memory in backward is unknown")
-    return current() if current else None
+    return current() if (current := find(_RUNNING_NODE)) else None
+
+
+def report_old_torch() -> None:
+    """Only once the job has died of it, since one that catches the error is told nothing."""
+    find(_RUNNING_NODE, cost="the op that ran out of memory in backward is unknown")
+    find("_C._autograd.SavedTensor.data", cost="activations are not told from other memory")
 
 
 def nodes_behind(ends: Iterable[Node | None]) -> list[Node]:
@@ -83,5 +89,4 @@ def _saved_names(kind: type) -> list[str]:
 
 
 def _data_of(saved: object) -> object:
-    find("_C._autograd.SavedTensor.data", cost="activations are not told from other memory")
     return getattr(saved, "data", None)

@@ -1,7 +1,6 @@
 """The names that storages get from their tensors, and the blocks that they lie in."""
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
@@ -43,8 +42,6 @@ class Names:
         self.device = device
         self._claims: dict[int, list[_Claim]] = {}  # by the address of the storage
         self._on_host: dict[int, _Claim] = {}
-        self._bucket_sizes: list[int] = []
-        self._buckets_hold_gradients = False
 
     def add(self, value: object, kind: str, module: str | None, name: str | None, depth: int = DEPTH) -> None:
         for piece in pieces_in(value, depth):
@@ -56,15 +53,10 @@ class Names:
             elif piece.device.type == "cpu":
                 self._on_host.setdefault(piece.address, claim)
 
-    def add_buckets(self, sizes: Iterable[int], *, hold_gradients: bool) -> None:
-        """DDP keeps its buckets out of Python's reach, so only their sizes tell them."""
-        self._bucket_sizes += sizes
-        self._buckets_hold_gradients |= hold_gradients
-
     def bytes_on_host(self, kind: str) -> int:
         return sum(claim.piece.storage_bytes for claim in self._on_host.values() if claim.kind == kind)
 
-    def rows(self, blocks: list[Block]) -> list[Row]:
+    def rows(self, blocks: list[Block]) -> dict[Block, Row]:
         """In the order in which they were named, and then those without a name."""
         starts = [block.address for block in blocks]
         named: dict[Block, Row] = {}
@@ -72,14 +64,7 @@ class Names:
             index = bisect_right(starts, address) - 1
             if index >= 0 and address < starts[index] + blocks[index].size:
                 named.setdefault(blocks[index], _row(blocks[index], claims))
-        rows = named | {block: Row(block.address, block.size) for block in blocks if block not in named}
-        buckets = Counter[int | None](self._bucket_sizes)
-        for block, row in rows.items():
-            is_plain = row.kind is None or (row.kind == TEMPORARIES and len(row.shape or ()) == 1)
-            if buckets[block.requested] and (is_plain or (row.kind == GRADIENTS and self._buckets_hold_gradients)):
-                buckets[block.requested] -= 1
-                rows[block] = row._replace(kind=GRADIENTS, name="ddp_bucket")
-        return list(rows.values())
+        return named | {block: Row(block.address, block.size) for block in blocks if block not in named}
 
 
 def _row(block: Block, claims: list[_Claim]) -> Row:

@@ -30,8 +30,6 @@ def name_state(
     for path, module in modules:
         for name, buffer in list(module._buffers.items()):
             names.add(buffer, BUFFERS, path, name)
-        if isinstance(module, nn.parallel.DistributedDataParallel):
-            names.add_buckets(_bucket_sizes(module), hold_gradients=module.gradient_as_bucket_view)
     # Libraries hang more on these: Megatron's `main_grad`, the shards of ZeRO 3, lists of master weights.
     for weight in weights:
         for name, value in attributes(weight.parameter).items():
@@ -63,14 +61,6 @@ def _name_loose_parameters(names: Names, weights: list[Weight], optimizers: list
         names.add(loose, kind, owners.get(key), name)
         names.add(loose.grad if loose.is_leaf else None, GRADIENTS, owners.get(key), name)
     return owners
-
-
-def _bucket_sizes(ddp: Any) -> list[int]:
-    if "logger" not in attributes(ddp) or ddp.logger is None or not hasattr(ddp, "_get_ddp_logging_data"):
-        return []
-    log = ddp._get_ddp_logging_data()
-    sizes = str(log.get("rebuilt_bucket_sizes") or log.get("bucket_sizes", ""))
-    return [int(size) for size in sizes.split(",") if size.strip().isdecimal()]
 
 
 def optimizer_facts(optimizers: list[Optimizer]) -> dict[str, Any]:

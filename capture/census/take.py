@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ref
 
 import torch
 from torch import nn
@@ -17,12 +18,17 @@ from ..paths import named_modules
 from ..private import find
 from . import allocator
 from .activations import Graph
+from .buckets import name_buckets
 from .graph import maker_of, running_node
-from .names import GRADIENTS, OPTIMIZER_STATE, PARAMETERS, TEMPORARIES, Names
+from .names import GRADIENTS, OPTIMIZER_STATE, PARAMETERS, TEMPORARIES, Names, Row
 from .state import name_state, optimizer_facts
 from .tensors import attributes, base_of
 from .weights import Weight, find_weights
 
+_LOADER_ITERATOR = ["utils.data.dataloader._BaseDataLoaderIter"]
+# It is there only once the job has imported it, and it moved in torch 2.6.
+_FSDP_RECORD = [f"distributed.{package}._fsdp_param.FSDPParam" for package in ("fsdp._fully_shard", "_composable.fsdp")]
+_IN_EVERY_MODULE = set(vars(nn.Module()))
 _OTHER_MODEL = "("  # begins the path of a module outside the model, as in "(Teacher).layers.0"
 
 
@@ -33,53 +39,97 @@ class Census:
     paths: dict[int, str]  # by the `id` of each module
     running_module: str | None  # that of the autograd node which this thread is running
     batch_size: int | None
+    # The outermost modules with the model first, the optimizers, and FSDP2's records of parameters.
+    holders: list[list[ref[Any]]]
+    ddp_modules: list[ref[Any]]
+
+    def rows(self, snapshot: allocator.Snapshot) -> list[Row] | None:
+        if snapshot.blocks is None:
+            return None
+        rows = self.names.rows(snapshot.blocks)
+        for ddp in _alive(self.ddp_modules):
+            name_buckets(rows, ddp)
+        return list(rows.values())
 
 
-def take_census(gpu: int, model: nn.Module | None) -> Census:
-    """Without a model, it is the one that the live optimizers train."""
+def take_census(gpu: int, model: nn.Module | None, *, like: Census | None = None) -> Census:
+    """Without a model, it is the one that the live optimizers train.
+
+    One that is `like` an earlier census is quick: it searches nothing, and sees only that one's modules and optimizers.
+    """
     with ExitStack() as quiet:
         if gc.isenabled():  # a collection would find the job's garbage in our hands, and keep it for longer
             gc.disable()
             quiet.callback(gc.enable)
         quiet.enter_context((find("_C.DisableTorchFunction") or nullcontext)())  # or the job's modes would see us
-        return _census(Names(allocator.device_of(gpu)), model)
+        names = Names(allocator.device_of(gpu))
+        return _census(names, _search(model) if like is None else _found_before(like))
 
 
-def _census(names: Names, model: nn.Module | None) -> Census:
-    tensors, all_modules, optimizers, loaders, iterators, fsdp_records = live_by_kind(
-        torch.Tensor, nn.Module, Optimizer, DataLoader, "_BaseDataLoaderIter", "FSDPParam"
+class _Live(NamedTuple):
+    roots: list[nn.Module]  # the first is the model
+    optimizers: list[Optimizer]
+    fsdp_records: list[Any]
+    tensors: list[torch.Tensor]
+    batch_size: int | None
+
+
+def _search(model: nn.Module | None) -> _Live:
+    iterator, record = (tuple(filter(None, map(find, names))) for names in (_LOADER_ITERATOR, _FSDP_RECORD))
+    tensors, modules, optimizers, loaders, iterators, fsdp_records = live_by_kind(
+        torch.Tensor, nn.Module, Optimizer, DataLoader, iterator, record
     )
-    optimizers = own_optimizers(optimizers)
+    roots, optimizers = outermost(modules), own_optimizers(optimizers)
     if model is None:
-        model = model_holding(optimized(optimizers), among=all_modules)
-    modules = list(_with_paths(model, outermost(all_modules)))
-    weights = find_weights(modules, tensors, fsdp_records)
-    name_state(names, modules, weights, optimizers)
+        model = model_holding(optimized(optimizers), among=roots)
+    roots = [] if model is None else [model, *roots]
+    return _Live(roots, optimizers, fsdp_records, tensors, _batch_size(iterators, loaders))
+
+
+def _found_before(census: Census) -> _Live:
+    roots, optimizers, fsdp_records = map(_alive, census.holders)
+    return _Live(roots, optimizers, fsdp_records, tensors=[], batch_size=census.batch_size)
+
+
+def _alive(references: list[ref[Any]]) -> list[Any]:
+    return [item for reference in references if (item := reference()) is not None]
+
+
+def _census(names: Names, live: _Live) -> Census:
+    modules = list(_with_paths(live.roots))
+    weights = find_weights(modules, live.fsdp_records)
+    name_state(names, modules, weights, live.optimizers)
 
     running = running_node()
-    graph = Graph([running, *map(maker_of, tensors)], modules, weights)
+    graph = Graph([running, *map(maker_of, live.tensors)], modules, weights)
     graph.name_activations(names)
-    for path, module in modules:
+    for path, module in modules if live.tensors else ():
         for name, value in attributes(module).items():
-            if name not in ("_parameters", "_buffers", "_modules"):
+            if name not in _IN_EVERY_MODULE:
                 names.add(value, TEMPORARIES, path, name, depth=1)
-    for tensor in map(base_of, tensors):
+    for tensor in map(base_of, live.tensors):
         names.add(tensor, TEMPORARIES, graph.module_of(maker_of(tensor)), None, depth=0)
 
-    facts = {
-        "host_bytes": {kind: names.bytes_on_host(kind) for kind in (PARAMETERS, GRADIENTS, OPTIMIZER_STATE)},
-        "trainable_bytes": _trainable_bytes(weights, optimizers, names.device),
-        **optimizer_facts(optimizers),
-    }
-    paths = {id(module): path for path, module in modules}
-    return Census(names, facts, paths, graph.module_of(running), _batch_size(iterators, loaders))
+    return Census(
+        names,
+        facts={
+            "host_bytes": {kind: names.bytes_on_host(kind) for kind in (PARAMETERS, GRADIENTS, OPTIMIZER_STATE)},
+            "trainable_bytes": _trainable_bytes(weights, live.optimizers, names.device),
+            **optimizer_facts(live.optimizers),
+        },
+        paths={id(module): path for path, module in modules},
+        running_module=graph.module_of(running),
+        batch_size=live.batch_size,
+        holders=[list(map(ref, holders)) for holders in (live.roots, live.optimizers, live.fsdp_records)],
+        ddp_modules=[ref(module) for _, module in modules if isinstance(module, nn.parallel.DistributedDataParallel)],
+    )
 
 
-def _with_paths(model: nn.Module | None, roots: list[nn.Module]) -> Iterator[tuple[str, nn.Module]]:
+def _with_paths(roots: list[nn.Module]) -> Iterator[tuple[str, nn.Module]]:
     """Each module once, the model's first."""
     seen: set[int] = set()
-    if model is not None:
-        yield from named_modules(model, "", seen)
+    if roots:
+        yield from named_modules(roots[0], "", seen)
     counts: Counter[str] = Counter()
     for root in roots:
         if id(root) not in seen:

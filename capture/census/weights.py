@@ -31,11 +31,9 @@ class Weight:
         return round(self.trained_share * sum(piece.bytes for piece in pieces_in(self.kept) if piece.device == device))
 
 
-def find_weights(
-    modules: list[tuple[str, nn.Module]], tensors: list[torch.Tensor], fsdp_records: list[Any]
-) -> list[Weight]:
+def find_weights(modules: list[tuple[str, nn.Module]], fsdp_records: list[Any]) -> list[Weight]:
     paths = {id(module): path for path, module in modules}
-    weights = [*_sharded(fsdp_records, paths), *_flat(tensors, paths)]
+    weights = [*_sharded(fsdp_records, paths), *_flat(modules, paths)]
     known = {id(tensor): weight for weight in weights for tensor, _ in weight.uses}
     for path, module in modules:
         for name, parameter in list(module._parameters.items()):
@@ -53,9 +51,9 @@ def find_weights(
 def _sharded(records: list[Any], paths: Mapping[int, str]) -> Iterator[Weight]:
     for record in map(attributes, records):
         shard, place = record.get("sharded_param"), record.get("_module_info")
-        if shard is None or place is None:
+        if shard is None or place is None or id(place.module) not in paths:
             continue
-        path, whole = paths.get(id(place.module), ""), record.get("_unsharded_param")
+        path, whole = paths[id(place.module)], record.get("_unsharded_param")
         yield Weight(
             path,
             place.param_name,
@@ -68,9 +66,10 @@ def _sharded(records: list[Any], paths: Mapping[int, str]) -> Iterator[Weight]:
         )
 
 
-def _flat(tensors: list[torch.Tensor], paths: Mapping[int, str]) -> Iterator[Weight]:
-    for flat in tensors:
-        if not isinstance(flat, nn.Parameter) or "_param_infos" not in (record := attributes(flat)):
+def _flat(modules: list[tuple[str, nn.Module]], paths: Mapping[int, str]) -> Iterator[Weight]:
+    for _, module in modules:
+        flat = attributes(vars(module).get("_handle")).get("flat_param")
+        if flat is None or "_param_infos" not in (record := attributes(flat)):
             continue
         owners = [paths.get(id(part.module), "") for part in record["_param_infos"]]
         path, shard, originals = common_ancestor(owners), record.get("_local_shard", flat), record.get("_params") or []

@@ -18,7 +18,6 @@ _ROUNDING = 0.005
 class Message(NamedTuple):
     """The figures in the error's text, which are rounded."""
 
-    gpu: int | None
     requested: int | None
     allocated: int | None
     reserved: int | None
@@ -31,16 +30,15 @@ class Message(NamedTuple):
 
 def out_of_memory_behind(ending: BaseException | None) -> BaseException | None:
     """The error itself, or the latest one that led to it, if that is a lack of GPU memory and the job ends badly."""
-    error, seen = ending if name_of_failure(ending) else None, set()
-    while error is not None and id(error) not in seen and not isinstance(error, KeyboardInterrupt):
-        if isinstance(error, torch.cuda.OutOfMemoryError):
-            return error
-        seen.add(id(error))
-        error, last = error.__cause__ or error.__context__, error
-        # A launcher's error only quotes that of a rank, further down in its text.
-        if error is None and isinstance(last, RuntimeError) and _OTHER_SIGNS.search(str(last).partition("\n")[0]):
-            return last
-    return None
+    chain: list[BaseException] = []
+    error = ending if name_of_failure(ending) else None
+    while error is not None and not isinstance(error, KeyboardInterrupt) and all(error is not seen for seen in chain):
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    from_torch = [error for error in chain if isinstance(error, torch.cuda.OutOfMemoryError)]
+    # Only the first line counts, since further down a launcher quotes the errors of its ranks.
+    others = [e for e in chain if isinstance(e, RuntimeError) and _OTHER_SIGNS.search(str(e).partition("\n")[0])]
+    return next(iter([*from_torch, *others]), None)
 
 
 def read_message(error: BaseException) -> Message:
@@ -50,11 +48,9 @@ def read_message(error: BaseException) -> Message:
         found = re.search(pattern.format(_SIZE), text)
         return round(float(found[1]) * _UNITS[found[2]]) if found else None
 
-    gpu = re.search(r"GPU (\d+)", text)
     allocated, unused = size("{} is allocated by PyTorch"), size("{} is reserved by PyTorch but unallocated")
     return Message(
-        gpu=int(gpu[1]) if gpu else None,
-        requested=size("Tried to allocate {}"),
+        requested=size("(?:Tried to allocate|Requested +:) {}"),
         allocated=allocated,
         reserved=None if allocated is None or unused is None else allocated + unused,
         free=size("{} is free"),

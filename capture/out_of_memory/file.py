@@ -43,6 +43,8 @@ def write_alone(
         job_settings = SettingsWatch()
         job_settings.look()
         facts = run_facts(settings, *ranks) | job_settings.facts() | explanation | {"stopped_by": "OutOfMemoryError"}
+        if memory := explanation["memory"]:  # if its first request failed, the job holds nothing on its GPU
+            facts["device"] = _properties(memory["gpu"])["name"]
         text = json.dumps(_trace(facts), indent=1)
         write_trace(path, lambda name: Path(name).write_text(text, encoding="utf-8"), lambda _: facts, {})
         _tell("wrote", path, explanation)

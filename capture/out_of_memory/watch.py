@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..census.allocator import Snapshot, allocated_and_peak, take_snapshot
-from ..census.graph import running_node
+from ..census.graph import report_old_torch, running_node
 from ..census.names import ACTIVATIONS
 from ..census.take import Census, take_census
 from ..devices import main_gpu
@@ -105,6 +105,8 @@ class OutOfMemoryWatch:
 
     def _note(self, gpu: int, requested: int, allowed: int) -> None:
         """It says nothing, even if it fails: the job may catch the error, as cuDNN does when it tries algorithms."""
+        if os.getpid() != self._pid:
+            return  # a forked rank has a watch of its own
         began, self._failure = time.monotonic(), None
         try:
             self._ranks = self._known_ranks()
@@ -119,12 +121,15 @@ class OutOfMemoryWatch:
 
     def _facts(self, error: BaseException, message: Message, failure: _Failure | None) -> dict[str, Any]:
         snapshot, census = (failure.snapshot, failure.census) if failure else (None, None)
+        rows = None
         with contained("what held the memory is unknown"):
             gpu = snapshot.gpu if snapshot else main_gpu()
             census = census or take_census(gpu or 0, self._settings.model)
             if snapshot is None and gpu is not None:
                 snapshot = take_snapshot(gpu)  # of what the error has left
-        rows = census.names.rows(snapshot.blocks) if census and snapshot and snapshot.blocks is not None else None
+            if snapshot:
+                report_old_torch()
+                rows = census.rows(snapshot)
         place = place_of(error, census.paths if census else {})
         if failure and failure.node:
             place |= {"phase": "backward", "op": failure.node}
@@ -151,7 +156,7 @@ class OutOfMemoryWatch:
 
 def _sizes(message: Message, failure: _Failure | None, snapshot: Snapshot | None) -> dict[str, int | None]:
     """Where the allocator did not report the moment itself, the message is nearer to it than a later snapshot."""
-    sizes = {"allocated": message.allocated, "reserved": message.reserved, "free": message.free}
+    sizes = {name: getattr(message, name) for name in ("allocated", "reserved", "free", "total")}
     if snapshot:
         sizes = {name: getattr(snapshot, name) if failure or size is None else size for name, size in sizes.items()}
     return {

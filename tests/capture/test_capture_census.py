@@ -2,8 +2,11 @@
 
 import copy
 import gc
+import threading
+import time
 import weakref
 from collections import Counter, namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -25,7 +28,7 @@ reads_saved = pytest.mark.skipif(not hasattr(torch._C._autograd.SavedTensor, "da
 
 
 def rows_now(model=None):
-    return take_census(0, model).names.rows(allocator.take_snapshot(0).blocks)
+    return take_census(0, model).rows(allocator.take_snapshot(0))
 
 
 def totals(rows):
@@ -83,6 +86,36 @@ def test_a_window_without_a_model_names_what_was_there_and_what_came(gpu, net, x
         "optimizers": ["AdamW"],
         "fused_optimizer": False,
     }
+
+
+@pytest.mark.parametrize(("new_floats", "searches"), [(1, 1), (1000, 2)])
+def test_the_search_is_made_a_step_early_and_again_only_if_much_is_new(
+    gpu, net, x, tmp_path, read, monkeypatch, new_floats, searches
+):
+    made, get_objects = [], gc.get_objects
+    monkeypatch.setattr(gc, "get_objects", lambda: made.append(1) or get_objects())
+    with capture.Window(tmp_path, start=1, steps=1) as window:
+        net(x).sum().backward()
+        new = torch.ones(new_floats)
+        window.step()
+        assert len(made) == searches
+        window.step()
+    before = [Row(*row) for row in read(window.path).facts["memory"]["before"]]
+    assert (totals(before)["gradients"], described(before, x)[0]) == (NET_BYTES, "temporaries")
+    assert described(before, new)[0] == ("temporaries" if searches == 2 else None)
+
+
+def test_a_thread_that_builds_tuples_is_not_disturbed():
+    def build():
+        while not done.is_set():
+            tuple(time.sleep(0) for _ in range(12))  # more than the room that a tuple begins with
+
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        building = thread.submit(build)
+        take_census(0, None)
+        done.set()
+    assert building.exception() is None
 
 
 def test_without_memory_events_only_the_lists_are_left_out(gpu, net, x, tmp_path, read):

@@ -295,3 +295,20 @@ def test_the_command_waits_for_the_job_to_start_cuda(tmp_path, python, result):
     assert python("-m", "capture", "job.py", status=1).stdout == "False\n"
     failure = result().facts["out_of_memory"]
     assert [failure[key] for key in ("is_setup", "is_exact", "line")] == [True, True, "job.py:3 in <module>"]
+
+
+def test_a_failure_while_ddp_holds_its_lock_does_not_hang(tmp_path, python, read):
+    script = """
+import faulthandler, torch, torch.distributed as dist
+faulthandler.dump_traceback_later(60, exit=True)
+dist.init_process_group("gloo", rank=0, world_size=1, store=dist.HashStore())
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4096, 4096, bias=False, device="cuda"))
+def hook(state, bucket):
+    torch.empty(2**40, dtype=torch.uint8, device="cuda")
+model.register_comm_hook(None, hook)
+model(torch.ones(4096, device="cuda")).sum().backward()
+"""
+    (tmp_path / "job.py").write_text(script)
+    python("-m", "capture", "job.py", status=1)
+    failure = read(tmp_path / "traces" / "trace_rank0.pt.trace.json.gz").facts["out_of_memory"]
+    assert [size for _, size, _, _, name, *_ in failure["blocks"] if name == "ddp_bucket"] == [64 * MIB]
