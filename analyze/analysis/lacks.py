@@ -51,6 +51,8 @@ def died_before_tracing(linked: Linked) -> bool:
 def _whole_step(linked: Linked) -> str | None:
     if linked.step_source is not None:
         return None
+    if died_before_tracing(linked):
+        return "The file has only what held the memory then, and no times. Record a run that gets through its steps."
     if linked.has_unfinished_step:
         return "No step was finished, so there is no verdict. Record a run that gets through one."
     if linked.header.stopped_by:

@@ -23,7 +23,8 @@ def coverage(scope: Scope) -> Coverage:
 def table(scope: Scope, name: str) -> pl.DataFrame:
     """With the schema's columns, and without what the trace cannot support."""
     schema, lacks = schemas("trace")[name], lacks_of(scope)
-    if lacks.missing and name in REPLAY_TABLES:
+    advises_on_memory = scope.linked.header.ran_out_of_memory and name in ("plan", "findings")  # that needs no step
+    if lacks.missing and name in REPLAY_TABLES and not advises_on_memory:
         return no_rows("trace", name)
     return known_table(name, in_schema(schema, resolve_name(f"analyze.analysis.{schema.function}")(scope)), lacks)
 

@@ -77,7 +77,9 @@ def verdict(scope: Scope) -> tuple[str | None, str]:
         from analyze.analysis.memory.figures import failure_in_words
 
         if lacks.missing:
-            return None, sentences(failure_in_words(scope), lacks.gpu_work or "No step was finished, so none is timed.")
+            return None, sentences(
+                failure_in_words(scope), lacks.gpu_work or "No whole step was traced, so none is timed."
+            )
         return _of_whole_steps(scope)[0], sentences(failure_in_words(scope), "The times are those of its whole steps.")
     if lacks.missing:
         return None, lacks.missing

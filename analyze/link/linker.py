@@ -165,7 +165,9 @@ def _with_workload(
     host: Host, launches: pl.DataFrame, layers: Layers, unrecorded: Intervals
 ) -> tuple[str, pl.DataFrame, Iterations]:
     """The launches get their `part` and `iteration`."""
-    is_training = trains(host, launches)
+    is_training = trains(host, launches) or (
+        _died_before_window(host.trace) and bool(host.trace.header.memory.optimizers)
+    )
     launches = launches.with_columns(settled_parts(launches, host.modules.table, is_training))
     iterations = Iterations.none(launches)
     if records_graphs(host.trace.calls):
@@ -190,14 +192,23 @@ def _without_buckets_places(host: Host, launches: pl.DataFrame, launched: Moment
 def _unfinished(host: Host) -> list[Notice]:
     """After whole steps, a loop that simply ran out leaves such a range too, and that is no fault."""
     trace = host.trace
-    if trace.has_unfinished_step and (trace.header.stopped_by or host.steps.source is None):
+    if (
+        trace.has_unfinished_step
+        and not _died_before_window(trace)
+        and (trace.header.stopped_by or host.steps.source is None)
+    ):
         return [notice("partial_step", "The last step never ended.")]
     return []
 
 
+def _died_before_window(trace: NamedTrace) -> bool:
+    """The file is then only capture's record of the memory, and lacks nothing."""
+    return trace.header.failed_request is not None and trace.ops.is_empty()
+
+
 def _absences(trace: NamedTrace, launches: pl.DataFrame, layers: Layers, layer_pattern: str | None) -> list[Notice]:
     notices: list[Notice] = []
-    if trace.header.failed_request and trace.ops.is_empty():  # the job died before its window, and the verdict says so
+    if _died_before_window(trace):
         return notices
     if trace.gpu.is_empty():
         notices.append(notice("no_gpu_events", "The trace has no GPU work."))

@@ -6,14 +6,18 @@ from typing import NamedTuple
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, LEAST_SHARE
+from analyze.analysis.memory.changes import MemoryChange
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import StepWork, calls_of
+from analyze.analysis.scope import Scope
 from analyze.model import fitted
 from analyze.model.intervals import Intervals
 
 # By serving engine or training framework, with None for none. The names are those of vLLM 0.36, SGLang 1.0,
 # transformers 4.57 and 5.27, Lightning 2.6 and DeepSpeed 0.20.
 Settings = Mapping[str | None, str]
+EXPANDABLE_SEGMENTS = "expandable_segments"  # the one action that changes what fits, and not the peak
+_ONE_ALLOCATOR_VARIABLE = (2, 11)  # 2.9 knows the new name, but ignores expandable_segments in it
 _WORTH_A_GRAPH = 0.1  # of the step; every step has some small gaps, and a graph needs fixed shapes and addresses
 
 
@@ -32,6 +36,13 @@ class Action(NamedTuple):
     least_share: float = LEAST_SHARE  # of the step; a smaller saving is not worth the work
     recasts: Mapping[str, str] = {}  # precisions that it turns into others
     is_free: bool = False  # it takes no work and risks nothing, as to turn a debugging switch off
+    memory: MemoryChange | None = None  # None if it leaves the peak about as it is, or lowers it by what we cannot say
+
+
+def allocator_variable(scope: Scope) -> str:
+    """The old name always works."""
+    is_new = (scope.linked.header.torch_release or ()) >= _ONE_ALLOCATOR_VARIABLE
+    return "PYTORCH_ALLOC_CONF" if is_new else "PYTORCH_CUDA_ALLOC_CONF"
 
 
 def cuda_graphs(advice: Advice, launching: Intervals, launches: pl.DataFrame, is_upper_bound: bool = False) -> Action:

@@ -11,9 +11,11 @@ import polars as pl
 from analyze.analysis.findings import causes
 from analyze.analysis.findings.actions import Action
 from analyze.analysis.findings.job import job_of, job_values
-from analyze.analysis.findings.places import PLACE_COLUMNS, Place, place_of
+from analyze.analysis.findings.places import Place, place_of, placing_columns
 from analyze.analysis.findings.proofs import Proof
 from analyze.analysis.findings.wording import Values, worded
+from analyze.analysis.lacks import lacks_of
+from analyze.analysis.metrics.memory import shows_memory
 from analyze.analysis.replay.work import Claim, StepWork, step_work
 from analyze.analysis.scope import Scope, once_for_steps
 
@@ -35,6 +37,8 @@ class Found(NamedTuple):
     action: Action | None  # None for a cause that only claims: it is no finding, but explains what it encloses
     rows: pl.DataFrame | None = None  # the launches or stalls that it is about, which give its place
     claim: Claim | None = None
+    leads: bool = False  # it ends the job, so it comes before all that only slows it
+    saved_bytes: int | None = None  # for a fix that frees memory which is no part of the allocated peak
 
 
 Rule = Callable[[StepWork], Found | None]
@@ -49,6 +53,7 @@ class Cause(NamedTuple):
     jobs: Jobs
     is_always_listed: bool = False  # it matters for more than the step's time
     is_last_resort: bool = False  # it is advised only if nothing else is
+    is_of_memory: bool = False  # its fix is for memory, so it needs no whole step, and may cost time
 
 
 def cause(precedence: int, title: str, explanation: str, jobs: Jobs = ON_GPU, **flags: bool) -> Callable[[Rule], Cause]:
@@ -56,8 +61,10 @@ def cause(precedence: int, title: str, explanation: str, jobs: Jobs = ON_GPU, **
     return lambda rule: Cause(rule.__name__, rule, precedence, title, explanation, jobs, **flags)
 
 
-def all_causes() -> list[Cause]:
-    modules = (import_module(found.name) for found in iter_modules(causes.__path__, f"{causes.__name__}."))
+def all_causes(with_memory: bool = True) -> list[Cause]:
+    packages = [causes, import_module(f"{causes.__name__}.memory")] if with_memory else [causes]
+    found = (one for package in packages for one in iter_modules(package.__path__, f"{package.__name__}."))
+    modules = (import_module(one.name) for one in found if not one.ispkg)
     values = (value for module in modules for value in vars(module).values())
     listed = (item for value in values for item in (value if isinstance(value, list) else [value]))
     declared = dict.fromkeys(item for item in listed if isinstance(item, Cause))
@@ -72,7 +79,8 @@ class Finding:
     def __init__(self, scope: Scope, cause: Cause, found: Found, action: Action) -> None:
         self._scope, self.cause, self.action = scope, cause, action
         self.evidence, self.proofs = found.evidence, found.proofs
-        self._rows = None if found.rows is None else found.rows[PLACE_COLUMNS]  # the rest can be freed
+        self.leads, self.saved_bytes = found.leads, found.saved_bytes
+        self._rows = None if found.rows is None else placing_columns(found.rows)  # the rest can be freed
 
     @cached_property
     def place(self) -> Place:
@@ -113,10 +121,11 @@ def findings_of(scope: Scope) -> dict[str, Finding]:
     Each rule sees only what those before it have not claimed.
     """
     findings: dict[str, Finding] = {}
-    work = step_work(scope)
-    for cause in all_causes() if scope.workload.runs else ():
+    work, applying = step_work(scope), all_causes(shows_memory(scope)) if scope.workload.runs else []
+    for cause in (cause for cause in applying if cause.is_of_memory or not lacks_of(scope).missing):
         if cause.code not in findings and all(fits(scope) for fits in cause.jobs) and (found := cause.rule(work)):
-            work = work.after(found.action and found.action.change, found.claim)
+            if not cause.is_of_memory:
+                work = work.after(found.action and found.action.change, found.claim)
             if found.action:
                 findings[cause.code] = Finding(scope, cause, found, found.action)
     return findings

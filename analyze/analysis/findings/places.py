@@ -7,11 +7,11 @@ import polars as pl
 
 from analyze.analysis.common import total
 from analyze.analysis.scope import Scope, once
+from analyze.known.memory import generic_paths
 from analyze.model.forest import Forest
 from analyze.model.indices import Index, as_index, exists, first_of, is_marked, no_rows, pick, take
 from analyze.model.intervals import Intervals
 
-PLACE_COLUMNS = ("op", "module_id", "line", "dur")
 _SAMPLES = 400  # moments of the host's time; a place's share is then right within a few percent
 _MOSTLY = 0.5
 
@@ -27,21 +27,27 @@ class Place(NamedTuple):
         return {"op": self.op, "module": self.module, "line": self.line}
 
 
+def placing_columns(rows: pl.DataFrame) -> pl.DataFrame:
+    """A block of memory has its module's path, since a parameter's module may have no range and so no id."""
+    return rows["op", "module_id" if "module_id" in rows.columns else "module", "line", "dur"]
+
+
 def place_of(scope: Scope, rows: pl.DataFrame) -> Place:
     """The line that has most of the time, and the op and the module that have most of that line's."""
     if rows.is_empty():
         return Place()
-    keys = "op", scope.linked.module("generic_path").alias("module"), "line"
+    module = generic_paths(rows["module"]) if "module" in rows.columns else scope.linked.module("generic_path")
+    keys = "op", module.alias("module"), "line"
     places = rows.group_by(keys).agg(pl.col("dur").sum()).with_columns(of_line=pl.col("dur").sum().over("line"))
     places = places.sort(pl.col("line").is_not_null(), "of_line", "dur", "op", "module", "line", descending=True)
     if places["of_line"][0] < _MOSTLY * max(places["of_line"]):  # most of it is at no line of the user's
         places = places.filter(pl.col("line").is_null())
-    op, module, line, time, of_line = places.row(0)
-    return Place(op, module, line, (of_line if line and time > _MOSTLY * of_line else time) / (total(rows) or 1))
+    op, path, line, time, of_line = places.row(0)
+    return Place(op, path, line, (of_line if line and time > _MOSTLY * of_line else time) / (total(rows) or 1))
 
 
 def host_rows(scope: Scope, spans: Intervals) -> pl.DataFrame:
-    """`PLACE_COLUMNS` for evenly spaced moments of these stretches, and whether the op `is_aten`."""
+    """`placing_columns` for evenly spaced moments of these stretches, and whether the op `is_aten`."""
     linked, ops, threads, times = scope.linked, scope.ops, driving_threads(scope), _moments(spans)
     op = _innermost(ops, threads, times)
     outer_op = first_of(take(ops.outermost(ops.mask("is_aten")), op), op) if exists(op).any() else op

@@ -23,6 +23,11 @@ fused_attention = _scaled(pl.col("is_scores"), 0)
 fused_update = _scaled((pl.col("phase") == "optimizer") & (_kind == "temporaries"), 0)
 
 
+def state_in_8_bits(blocks: pl.DataFrame) -> pl.DataFrame:
+    left = pl.when(pl.col("dtype").is_in(["bf16", "fp16"])).then(1 / 2).otherwise(1 / 4)
+    return blocks.with_columns(bytes=pl.when(_kind == "optimizer_state").then(_bytes * left).otherwise(_bytes))
+
+
 def checkpointed(layer_ids: list[int]) -> MemoryChange:
     """These layers keep only their result, and make the rest again as their backward begins."""
 
@@ -72,3 +77,10 @@ def with_lasting(size: float) -> MemoryChange:
         return pl.concat([blocks, pl.DataFrame(lasting)], how="diagonal")
 
     return change
+
+
+def with_adam_state(blocks: pl.DataFrame) -> pl.DataFrame:
+    """Two moments in fp32 for each gradient's element, and for one of 16 bits a master weight too."""
+    gradients = blocks.filter(_kind == "gradients").filter(_freed > _born.max())  # those of the last backward pass
+    multiple = pl.when(pl.col("dtype").is_in(["bf16", "fp16"])).then(6).otherwise(2)
+    return with_lasting(gradients.select((_bytes * multiple).sum()).item())(blocks)

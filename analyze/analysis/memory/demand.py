@@ -18,7 +18,7 @@ from analyze.model.indices import Index, as_index
 Floats = NDArray[np.float64]
 
 _AS_FULL = 0.99  # of the peak: steps differ this much by the allocator's slack alone
-_NOT_TINY = 0.01  # of what a layer makes; a norm's statistics are less, and are made after its result
+NOT_TINY = 0.01  # of what a layer makes; a norm's statistics are less, and are made after its result
 _REPLAYED = 0.1  # of GPU time; if graphs replay more, their pools hide the activations from the allocator's events
 _born, _freed, _phase = pl.col("born"), pl.col("freed"), pl.col("phase")
 
@@ -135,7 +135,7 @@ def _with_layer_moments(blocks: pl.DataFrame, first: int) -> pl.DataFrame:
     stretch = pl.struct("phase", "layer_id").rle_id()
     blocks = blocks.with_columns(stretch=stretch, next_born=_born.shift(-1).fill_null(NOT_FREED))
     blocks = blocks.with_columns(stretch_done=pl.col("next_born").max().over("stretch") - 0.5)
-    is_large = pl.col("bytes") >= _NOT_TINY * pl.col("bytes").filter("grows").sum()
+    is_large = pl.col("bytes") >= NOT_TINY * pl.col("bytes").filter("grows").sum()
     may_be_result = pl.col("grows") & is_large & (_freed > pl.col("stretch_done"))
     blocks = blocks.with_columns(is_result=(_born == _born.filter(may_be_result).max()).over("stretch"))
 

@@ -76,22 +76,20 @@ def failure_in_words(scope: Scope) -> str | None:
     return sentences(f"Out of memory{when}: {asked}.", in_use or None, _blame(scope, failure))
 
 
-def is_fragmented(failure: Failure, limit: MemoryLimit | None) -> bool | None:
-    """Whether the request would have fitted, had the allocator's unused memory been in one piece."""
-    request = failure.request
-    if request.requested is None or request.allocated is None or request.reserved is None:
-        return None
-    return request.allocated + request.requested <= max(request.reserved, limit.bytes - 1 if limit else 0)
-
-
 def _blame(scope: Scope, failure: Failure) -> str | None:
-    request, fragmented = failure.request, is_fragmented(failure, limit_of(scope))
-    if fragmented is None or request.reserved is None or request.allocated is None:
+    outlook, unused = outlook_of(scope), size(failure.unused)
+    if failure.unused is None:
         return None
-    unused = size(request.reserved - request.allocated)
-    if fragmented:
-        return f"Fragmentation is to blame: the allocator held another {unused}, in pieces too small for the request."
-    return f"Fragmentation is not the cause: the allocator held only {unused} more."
+    if not failure.has_much_unused:
+        return f"Fragmentation is not the cause: the allocator held only {unused} more."
+    pieces = f"the allocator held another {unused}, in pieces too small for the request"
+    if outlook is None or outlook.is_expandable:
+        return f"Fragmentation may have a part: {pieces}."
+    if outlook.is_fragmented:
+        return f"Fragmentation is to blame: {pieces}."
+    return (
+        f"Fragmentation is not the cause: the step would not fit with the allocator's {unused} of unused pieces either."
+    )
 
 
 def memory_headline(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
@@ -109,7 +107,7 @@ def memory_headline(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
 
 
 def batch_figure(factor: float, batch: float | None, limit: MemoryLimit, is_rough: bool) -> Figure:
-    basis = f"{'a rough' if is_rough else 'an'} estimate, for the {size(limit.bytes)} {limit.source}"
+    basis = f"{'a rough' if is_rough else 'an'} estimate, for {limit}"
     samples = largest_batch(batch, factor)
     if not factor or samples == 0:
         return Figure("Batch that fits", "none", basis)

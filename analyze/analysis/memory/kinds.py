@@ -16,6 +16,7 @@ from analyze.model.trace import MEMORY_KIND
 
 STATE_KINDS = ("parameters", "optimizer_state", "gradients")  # their size follows from the model, not from the batch
 _born, _freed, _kind, _phase = pl.col("born"), pl.col("freed"), pl.col("kind"), pl.col("phase")
+_SHARDING_HOLDERS = {"parameters": "gathered by FSDP", "gradients": "reduced by FSDP"}
 _NAMED = ("kind", "module", "holder", "dims", "dtype")
 
 
@@ -48,6 +49,8 @@ def with_kinds(
         otherwise="temporaries",
     )
     blocks = blocks.with_columns(kind=kind.cast(MEMORY_KIND), run=pl.when(_born != BEFORE).then(pl.Series(run)))
+    by_sharding = first_that_holds(*((pl.lit(made_in[kind]), holder) for kind, holder in _SHARDING_HOLDERS.items()))
+    blocks = blocks.with_columns(holder=pl.coalesce(by_sharding, "holder"))
     blocks = blocks.with_columns(is_kept=(_kind == "other") & (_born != BEFORE) & is_old, is_inferred=_born == BEFORE)
     return _older_like_twins(blocks, freed_phase, _step_ends(events))
 
@@ -89,7 +92,9 @@ def _older_like_twins(blocks: pl.DataFrame, freed_phase: pl.Series, step_ends: I
 
 def named_by_census(blocks: pl.DataFrame, census: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The blocks with the names that `capture` found, and the named blocks that no event shows."""
-    census = census.filter(_kind.is_not_null())
+    # When a tensor that is no state was made and freed says more than the census can. One that stays is `other`.
+    is_state = _kind.is_in([*STATE_KINDS, "other"])
+    census = census.filter(_kind.is_not_null()).with_columns(kind=pl.when(is_state).then(_kind))
     before, after = (census.filter(moment=moment).unique("address", keep="last") for moment in ("before", "after"))
     is_older, is_last = _born == BEFORE, (_freed == NOT_FREED) & (_born != BEFORE)
     moment = pl.when(is_older).then(pl.lit("before")).when(is_last).then(pl.lit("after"))
@@ -104,4 +109,4 @@ def named_by_census(blocks: pl.DataFrame, census: pl.DataFrame) -> tuple[pl.Data
     # A later name counts, as for state that an optimizer took over during the recording.
     unseen = pl.concat([before, after]).unique("address", keep="last", maintain_order=True)
     unseen = unseen.join(blocks, on="address", how="anti").sort("address")
-    return named.select(blocks.columns), unseen.drop("moment")
+    return named.select(blocks.columns), unseen.drop("moment").with_columns(_kind.fill_null("other"))

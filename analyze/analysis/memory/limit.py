@@ -4,20 +4,26 @@ from typing import NamedTuple
 
 from analyze.analysis.memory.failure import failure_of
 from analyze.analysis.memory.usage import gpu_usage
-from analyze.analysis.scope import Scope, once
+from analyze.analysis.scope import Scope
 from analyze.costs.hardware import Hardware, identify
 from analyze.model import fitted
 from analyze.model.header import Device
 from analyze.model.words import size
 
 ASSUMED_OUTSIDE = 1 << 30  # the context and libraries' code took 0.7 GiB on an H200; NCCL's buffers add to that
+_TIGHT = 0.8  # of the limit; a batch that is a little longer might not fit
 _NO_CONTEXT = 4 << 30  # if a request fails with more than this to spare, something else limits the job
 
 
 class MemoryLimit(NamedTuple):
     bytes: int  # that the allocator can reserve
-    source: str  # to follow the size in a sentence
-    is_least: bool = False  # the job is known to get this much, and may get more
+    source: str
+
+    def __str__(self) -> str:
+        return f"{size(self.bytes)} ({self.source})"
+
+    def is_nearly_taken(self, allocated: int) -> bool:
+        return allocated > _TIGHT * self.bytes
 
     def room(self, lasting: int, is_expandable: bool) -> float:
         """The highest peak that fits. What is freed and allocated again in each step leaves gaps in the cache."""
@@ -37,7 +43,6 @@ def total_bytes(scope: Scope) -> int | None:
     return scope.linked.header.memory.total or (device.memory_bytes if device else None) or None
 
 
-@once
 def limit_of(scope: Scope, target: Hardware | None = None) -> MemoryLimit | None:
     """On the GPU that ran, or on `target`."""
     record, total, device = scope.linked.header.memory, total_bytes(scope), traced_gpu(scope)
@@ -46,21 +51,21 @@ def limit_of(scope: Scope, target: Hardware | None = None) -> MemoryLimit | None
         is_same = total and device and (same := identify(device)) and same.name == target.name
         # Makers' sizes are more than CUDA offers, but never by more than a GiB is more than a GB.
         total = total if total and is_same else round(min(target.memory_gb, default=0) * 1e9)
-        return MemoryLimit(total - outside, f"that a {target.name} of {size(total)} leaves it") if total else None
-    limits = [MemoryLimit(record.allowed, "that the job caps itself at")] if record.allowed else []
+        return MemoryLimit(total - outside, f"what is left on a {target.name} of {size(total)}") if total else None
+    limits = [MemoryLimit(record.allowed, "the job's own cap")] if record.allowed else []
     if total:
-        limits.append(MemoryLimit(max(total - outside, 0), f"that this GPU of {size(total)} leaves it"))
+        limits.append(MemoryLimit(max(total - outside, 0), f"what is left on this GPU of {size(total)}"))
     if failure := failure_of(scope):
         request = failure.request
         if request.reserved and request.free is not None:
-            limits.append(MemoryLimit(request.reserved + request.free, "that the GPU had for it"))
+            limits.append(MemoryLimit(request.reserved + request.free, "all that the GPU had left"))
         if request.reserved and request.requested:
             refused = request.reserved + request.requested
             if all(limit.bytes > refused + _NO_CONTEXT for limit in limits):
                 return MemoryLimit(
-                    _most_reserved(scope, request.reserved), "or more that a cap or another process leaves it", True
+                    _most_reserved(scope, request.reserved), "or more, under a cap or beside another process"
                 )
-            limits.append(MemoryLimit(refused, "that it was refused"))
+            limits.append(MemoryLimit(refused, "where it was refused"))
     return min(limits, default=None)
 
 

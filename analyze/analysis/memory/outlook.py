@@ -1,6 +1,7 @@
 """The peak after changes to the job, and whether it fits."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from math import floor, log10
 
 import polars as pl
@@ -9,13 +10,14 @@ from analyze.analysis.memory.changes import MemoryChange, batch_times, with_last
 from analyze.analysis.memory.demand import Demand, traced_demand
 from analyze.analysis.memory.difference import difference_of
 from analyze.analysis.memory.failure import Failure, failure_of
+from analyze.analysis.memory.growth import leak_of
 from analyze.analysis.memory.limit import MemoryLimit, limit_of
 from analyze.analysis.memory.unfinished import completed
 from analyze.analysis.scope import Scope, once
 from analyze.costs.hardware import Hardware
 from analyze.model import fitted
 
-_TIGHT = 0.85  # of the limit; a somewhat longer batch would not fit
+_LARGER = 1.1  # times the memory of the step before
 
 
 class Outlook:
@@ -26,21 +28,42 @@ class Outlook:
         self.limit: MemoryLimit | None = limit_of(scope, target)
         self.failure: Failure | None = None if target else failure_of(scope)
         self.is_expandable = scope.linked.header.memory.expandable_segments is True
+        difference, request = difference_of(scope), self.failure.request if self.failure else None
+        passed_before = bool(request and request.step and request.step > 1 and not leak_of(scope))
+        self.has_larger_batch = difference.factor > _LARGER if difference else passed_before
         self._is_proven = not (target or self.failure)  # the traced peak did fit
 
     def peak(self, changes: Iterable[MemoryChange] = ()) -> int:
         return self.demand.after(changes).peak
 
-    def fits(self, changes: Iterable[MemoryChange] = (), expandable: bool = False) -> bool:
-        """True too where the limit is unknown."""
+    def judge(self, changes: Iterable[MemoryChange], expandable: bool = False) -> tuple[int, bool]:
+        """The peak, and whether it fits. Where the limit is unknown, all does."""
         after = self.demand.after(changes)
         room = self._room(after, expandable)
-        return room is None or after.peak <= room
+        return after.peak, room is None or after.peak <= room
+
+    def fits(self, changes: Iterable[MemoryChange] = ()) -> bool:
+        return self.judge(changes)[1]
+
+    @cached_property
+    def is_fragmented(self) -> bool:
+        """The job failed, and its step would fit if the allocator's unused memory were in one piece."""
+        return bool(
+            self.failure
+            and self.failure.has_much_unused
+            and not self.is_expandable
+            and self.judge([], expandable=True)[1]
+        )
+
+    def spare(self) -> float | None:
+        """How much more could be allocated all the time."""
+        room = self._room(self.demand, False)
+        return None if room is None else max(room - self.demand.peak, 0)
 
     def largest_factor(self, changes: Iterable[MemoryChange] = (), expandable: bool = False) -> float | None:
         """Of the batch, to three digits, rounded down. None if it is unknown or makes no difference."""
         after = self.demand.after(changes)
-        room = self._room(after, expandable)
+        room = None if self.is_fragmented and not expandable else self._room(after, expandable)
         if not (factor := None if room is None else after.largest_factor(room)):
             return factor
         scale = 10.0 ** (2 - floor(log10(factor)))
@@ -48,16 +71,21 @@ class Outlook:
 
     @property
     def is_tight(self) -> bool:
-        return bool(self.failure or (self.limit and self.demand.peak > _TIGHT * self.limit.bytes))
+        return bool(self.failure or (self.limit and self.limit.is_nearly_taken(self.demand.peak)))
 
     def layers_to_checkpoint(self) -> list[int]:
         """Those whose activations the trace shows, and that are not run again already."""
         saved = self.demand.blocks.filter("grows", ~pl.col("is_checkpointed"), kind="activations")
         return sorted(saved["layer_id"].drop_nulls().unique())
 
+    def checkpointed_layers(self) -> list[int]:
+        return sorted(self.demand.blocks.filter("is_checkpointed")["layer_id"].drop_nulls().unique())
+
     def _room(self, demand: Demand, expandable: bool) -> float | None:
         if self.limit is None:
             return None
+        if not expandable and self.is_fragmented:
+            return demand.lasting  # how much smaller a step would have to be to avoid it, the trace cannot show
         room = self.limit.room(demand.lasting, expandable or self.is_expandable)
         if self.is_rough:
             room -= fitted.UNFINISHED_STEP_ERROR * max(room - demand.lasting, 0)
@@ -78,9 +106,11 @@ def _demand(scope: Scope) -> tuple[Demand, bool] | None:
     failure, traced = failure_of(scope), traced_demand(scope)
     if failure is None:
         return (traced, False) if traced else None
+    reached = (failure.request.allocated or 0) + (failure.request.requested or 0)
+    if traced and failure.position is None and leak_of(scope):
+        return traced.after([with_lasting(max(reached - traced.peak, 0))]), False
     if traced and (difference := difference_of(scope)):
         grown = traced.after([batch_times(difference.factor), with_lasting(max(difference.added, 0))])
-        reached = (failure.request.allocated or 0) + (failure.request.requested or 0)
         return grown.reaching(max(grown.peak, reached)), False
     demand = completed(scope, failure)
     return (demand, True) if demand else None

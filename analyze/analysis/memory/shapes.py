@@ -42,6 +42,15 @@ def with_tensors(linked: Linked, blocks: pl.DataFrame) -> pl.DataFrame:
     return blocks.hstack(tensors.table()[nullable(found)])
 
 
+def with_own_bytes(blocks: pl.DataFrame) -> pl.DataFrame:
+    """From `dims` and `dtype`. Not where the block is much larger, and so holds other tensors too."""
+    dtypes = {dtype: stored_bytes(dtype) for dtype in blocks["dtype"].drop_nulls().unique()}
+    elements = pl.col("dims").list.eval(pl.element().cum_prod()).list.last()
+    size = elements * pl.col("dtype").replace_strict(dtypes, default=None, return_dtype=pl.Int64)
+    slack = pl.when(size > LARGEST_SLACK).then(LARGEST_SLACK + _GRAIN).otherwise(_GRAIN)
+    return blocks.with_columns(own_bytes=pl.when((pl.col("bytes") - size).is_between(0, slack, "left")).then(size))
+
+
 def shape_texts(blocks: pl.DataFrame) -> pl.Series:
     """As in `bf16[8,1024]`."""
     dims = pl.col("dims").cast(pl.List(pl.String)).list.join(",")

@@ -52,7 +52,7 @@ def inferred_state(
     keeps_gradients = seen["gradients"] < most_of_them
     shards = (scope.linked.header.world_size or 1) if is_sharded else 1
 
-    room, workspaces = _Room(unexplained), _workspaces(scope)
+    room, workspaces = _Room(unexplained), workspace_bytes(scope) * (2 if scope.workload.trains else 1)
     room.take_what_fits("parameters", trained, 1)
     if keeps_gradients:
         room.take("gradients", None, trained, 1)
@@ -72,7 +72,6 @@ def optimizer_names(scope: Scope) -> list[str]:
     return linked.header.memory.optimizers or ranges.select(linked.name().unique(maintain_order=True))["name"].to_list()
 
 
-def _workspaces(scope: Scope) -> int:
+def workspace_bytes(scope: Scope) -> int:
     generations = [int((device.capability or "0").partition(".")[0]) for device in scope.linked.header.devices]
-    each = _WORKSPACE_FROM_HOPPER if max(generations, default=0) >= _HOPPER else _WORKSPACE
-    return each * (2 if scope.workload.trains else 1)
+    return _WORKSPACE_FROM_HOPPER if max(generations, default=0) >= _HOPPER else _WORKSPACE

@@ -6,17 +6,28 @@ import polars as pl
 from analyze.analysis.common import largest_first, share, total
 from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, as_blocks
 from analyze.analysis.memory.failure import failure_beyond_events, failure_of
+from analyze.analysis.memory.kinds import STATE_KINDS
 from analyze.analysis.memory.limit import ASSUMED_OUTSIDE, total_bytes
 from analyze.analysis.memory.shapes import shape_texts
-from analyze.analysis.memory.usage import Usage, gpu_usage, layers_of, peak_position, usage_of
+from analyze.analysis.memory.usage import (
+    Usage,
+    counted_blocks,
+    gpu_usage,
+    layers_of,
+    peak_position,
+    usage_of,
+    with_rest,
+)
 from analyze.analysis.scope import Scope, once
 from analyze.known.memory import generic_paths
 from analyze.model.indices import Index, as_index
 from analyze.model.layout import look_up
+from analyze.model.trace import MEMORY_KIND
 from analyze.model.vocabulary import MEMORY_KINDS
 
 BEFORE_RECORDING = "(allocated before recording)"
 _SLICES = 300  # of a step: about as many as a chart has room for
+_LEAST_OFFLOADED = 1 << 20  # an optimizer keeps its counters of steps on the host, which is no offloading
 _bytes = pl.col("bytes")
 _LIVE = {"blocks": pl.col("address").count(), "live_bytes": _bytes.sum(), "is_inferred": pl.col("is_inferred").any()}
 
@@ -27,11 +38,23 @@ def at_peak(scope: Scope) -> pl.DataFrame:
     usage, position = usage_of(scope), peak_position(scope)
     if failure := failure_beyond_events(scope):
         return failure.held
+    if _has_only_census(scope):
+        counted = counted_blocks(scope.linked, "before")
+        is_state = pl.col("kind").is_in(STATE_KINDS)
+        counted = counted.with_columns(kind=pl.when(is_state).then("kind").otherwise(pl.lit("other", MEMORY_KIND)))
+        return with_rest(counted, scope.linked.header.peak_allocated_bytes)
     return as_blocks() if usage is None or position is None else usage.live_at(position)
 
 
 def gpu_at_peak(scope: Scope) -> pl.DataFrame:
-    return at_peak(scope) if gpu_usage(scope) or failure_beyond_events(scope) else as_blocks()
+    is_of_gpu = gpu_usage(scope) or failure_beyond_events(scope) or _has_only_census(scope)
+    return at_peak(scope) if is_of_gpu else as_blocks()
+
+
+def _has_only_census(scope: Scope) -> bool:
+    """A step that a graph replays allocates nothing, so what was there before it is all that it holds."""
+    linked = scope.linked
+    return "before" in linked.census["moment"] and not (linked.memory["device"].count() or linked.header.is_cut)
 
 
 @once
@@ -44,7 +67,7 @@ def memory_kind_table(scope: Scope) -> pl.DataFrame:
         if not failure_beyond_events(scope):
             peak = pl.Series([level[position + 1] for level in usage.by_kind.values()])
         most = pl.max_horizontal(pl.Series([level[chosen].max() for level in usage.by_kind.values()]), peak)
-    on_host = scope.linked.header.memory.on_host
+    on_host = {kind: size for kind, size in scope.linked.header.memory.on_host.items() if size >= _LEAST_OFFLOADED}
     table = pl.DataFrame({"kind": MEMORY_KINDS, "at_peak_bytes": peak}).with_columns(
         most_bytes=most,
         peak_share=share("at_peak_bytes", int(peak.sum())),
@@ -73,6 +96,7 @@ def memory_holder_table(scope: Scope) -> pl.DataFrame:
 def memory_peak_table(scope: Scope) -> pl.DataFrame:
     live, layers = at_peak(scope), layers_of(scope.linked)
     is_unexplained = (pl.col("born") == BEFORE) & (pl.col("kind") == "other") & pl.col("module").is_null()
+    is_unexplained &= pl.col("holder").is_null()
     is_unexplained &= pl.lit(usage_of(scope) is not None)
     module = pl.when(is_unexplained).then(pl.lit(BEFORE_RECORDING)).otherwise("module").alias("module")
     table = live.group_by(module, "phase", "kind", "layer_id").agg(**_LIVE)
@@ -90,6 +114,8 @@ def _ranked(table: pl.DataFrame, *keys: str) -> pl.DataFrame:
 
 def memory_block_table(scope: Scope) -> pl.DataFrame:
     usage, position, layers = usage_of(scope), peak_position(scope), layers_of(scope.linked)
+    if not gpu_usage(scope) and gpu_at_peak(scope).height:
+        usage, position = None, None
     blocks = usage.blocks if usage else at_peak(scope)
     times = pl.Series(usage.times - scope.origin if usage else [], dtype=pl.Int64)
     born, freed = pl.col("born"), pl.col("freed")
@@ -138,9 +164,9 @@ def _is_before_failure(usage: Usage) -> pl.Expr:
 
 
 def memory_device_table(scope: Scope) -> pl.DataFrame:
-    record, failure = scope.linked.header.memory, failure_of(scope)
+    header, record, failure = scope.linked.header, scope.linked.header.memory, failure_of(scope)
     usage, position, whole = gpu_usage(scope), peak_position(scope), total_bytes(scope)
-    allocated = reserved = None
+    allocated, reserved = header.peak_allocated_bytes, header.peak_reserved_bytes
     if failure and failure.request.reserved:
         allocated, reserved = failure.request.allocated, failure.request.reserved
     elif usage and position is not None:

@@ -7,7 +7,7 @@ import polars as pl
 
 from analyze.analysis.common import total
 from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, as_blocks
-from analyze.analysis.memory.demand import Demand, demand_of
+from analyze.analysis.memory.demand import NOT_TINY, Demand, demand_of
 from analyze.analysis.memory.failure import Failure
 from analyze.analysis.memory.passes import Passes
 from analyze.analysis.memory.roles import classes_of, with_roles
@@ -35,7 +35,7 @@ class _Positions:
 
 def completed(scope: Scope, failure: Failure) -> Demand | None:
     held, request, record = failure.held, failure.request, scope.linked.header.memory
-    if held.is_empty() or request.requested is None:
+    if held.is_empty() or request.requested is None or request.phase is None:  # or it was still loading the model
         return None
     layers = layers_of(scope.linked).height
     at, weight_shapes = _Positions(layers), held.filter(kind="parameters")["dims"].drop_nulls().unique()
@@ -92,7 +92,12 @@ def _activations(saved: pl.DataFrame, layers: int, at: _Positions) -> pl.DataFra
         )
         saved = pl.concat([saved.filter((_layer <= whole[-1]).fill_null(True)), copies], how="diagonal")
     born, freed = at.in_forward.fill_null(at.head), (at.in_backward + 1).fill_null(at.backward + 2)
-    return saved.with_columns(born=born, freed=freed, phase=pl.lit("forward"))
+    # A layer's result is as large as its input, which is the largest of its narrowest tensors.
+    size, width = pl.col("bytes"), pl.col("dims").list.last()
+    is_large = size >= NOT_TINY * size.sum()
+    order = pl.int_range(pl.len()).sort_by(~is_large, width, -size, nulls_last=True)
+    is_result = (pl.int_range(pl.len()) == order.first()).over("layer_id")
+    return saved.with_columns(born=born + is_result.cast(pl.Int64), freed=freed, phase=pl.lit("forward"))
 
 
 def _logits(scope: Scope, held: pl.DataFrame, tokens: int | None, at: _Positions) -> pl.DataFrame:

@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from analyze.analysis.common import total
 from analyze.analysis.memory.blocks import BEFORE, as_blocks, is_live, levels, paired
-from analyze.analysis.memory.kinds import named_by_census, with_kinds
+from analyze.analysis.memory.kinds import STATE_KINDS, named_by_census, with_kinds
 from analyze.analysis.memory.passes import find_passes
-from analyze.analysis.memory.shapes import with_tensors
+from analyze.analysis.memory.shapes import with_own_bytes, with_tensors
 from analyze.analysis.memory.state import inferred_state
 from analyze.analysis.memory.weights import Weights
 from analyze.analysis.scope import Scope, once
@@ -18,6 +19,7 @@ from analyze.model.indices import Index, as_index
 from analyze.model.linked import LAYERS, Linked
 from analyze.model.vocabulary import MEMORY_KINDS
 
+SLACK = "the allocator's slack"
 _allocated, _change = pl.col("allocated"), pl.col("change")
 
 
@@ -42,7 +44,7 @@ class Usage:
         census = linked.census.filter(pl.col("moment") != "failure", pl.lit(linked.header.memory.gpu == device))
         if census.height:
             blocks, unseen = named_by_census(blocks, census)
-            blocks = as_blocks(with_layers(linked, unseen), blocks)
+            blocks = as_blocks(with_own_bytes(with_layers(linked, unseen)), with_own_bytes(blocks))
         else:
             blocks = as_blocks(blocks)
             blocks = as_blocks(self._inferred(scope, blocks), blocks)
@@ -51,7 +53,8 @@ class Usage:
     @cached_property
     def by_kind(self) -> dict[str, Index]:
         """Levels that add up to `allocated`. What no block accounts for is `other`."""
-        own = [levels(self.blocks.filter(kind=kind), self.events.height) for kind in MEMORY_KINDS[:-1]]
+        blocks = without_slack(self.blocks)
+        own = [levels(blocks.filter(kind=kind), self.events.height) for kind in MEMORY_KINDS[:-1]]
         # A release on a thread that the profiler does not see would leave them above the allocator's own count.
         stacked = np.minimum(np.cumsum(own, axis=0), self.allocated)
         return dict(zip(MEMORY_KINDS, np.diff(stacked, axis=0, prepend=0, append=[self.allocated]), strict=True))
@@ -120,9 +123,21 @@ def peak_position(scope: Scope) -> int | None:
 
 
 def with_rest(blocks: pl.DataFrame, allocated: int | None) -> pl.DataFrame:
-    """With a row for what the allocator counts and these blocks lack."""
-    rest = (allocated or 0) - int(blocks["bytes"].sum())
-    return as_blocks(blocks, pl.DataFrame({"kind": ["other"], "bytes": [rest]})) if rest > 0 else blocks
+    """With a row for the slack around state, and one for what the allocator counts and these blocks lack."""
+    whole, exact = total(blocks, "bytes"), without_slack(blocks)
+    sizes = [whole - total(exact, "bytes"), (allocated or 0) - whole]
+    rest = pl.DataFrame({"kind": "other", "holder": [SLACK, None], "bytes": sizes})
+    return as_blocks(exact, rest.filter(pl.col("bytes") > 0))
+
+
+def without_slack(blocks: pl.DataFrame) -> pl.DataFrame:
+    """State counts as its tensors do, so that it agrees with what the job itself would add up."""
+    return blocks.with_columns(bytes=pl.when(pl.col("kind").is_in(STATE_KINDS)).then("own_bytes").otherwise("bytes"))
+
+
+def counted_blocks(linked: Linked, moment: str) -> pl.DataFrame:
+    """The census at one moment, as `BLOCKS`."""
+    return as_blocks(with_own_bytes(with_layers(linked, linked.census.filter(moment=moment))))
 
 
 def layers_of(linked: Linked) -> pl.DataFrame:

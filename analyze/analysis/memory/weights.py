@@ -46,6 +46,11 @@ class Weights:
         """Whether each block has a weight's shape."""
         return self._keys(blocks).is_in(list(self._keys_in_use)).fill_null(False)
 
+    def are_all(self, shapes: list[list[int]]) -> bool:
+        """Whether an op with these arguments works on weights alone, as a cast does."""
+        is_data = (len(dims) == 2 and not self._rows.isdisjoint(dims) for dims in shapes)
+        return bool(shapes) and all(_key(dims) in self._keys_in_use for dims in shapes) and not any(is_data)
+
     def hold_weights(self, blocks: pl.DataFrame) -> pl.Series:
         """Whether each block is a weight's cast, gradient or such. A batch can have as many rows as a weight has."""
         linked, dims, rows = self._linked, pl.col("dims").list, list(self._rows)
@@ -80,7 +85,11 @@ class Weights:
         calls = linked.ops.select(*columns, call="module_call_id")
         calls = calls.filter(pl.col("name_id").is_in(name_ids.implode()), phase="forward")
         in_aten = pl.lit(linked.ops["is_aten"]).gather(pl.col("parent_id")).fill_null(False)
-        calls = calls.filter(~in_aten, _start.is_between(*self._one_forward_pass(calls["start"])))
+        calls = calls.filter(~in_aten)
+        for name, inputs_id in calls.select(linked.name(), "inputs_id").unique().rows():
+            if places.get(name) and len((inputs := Inputs.at(linked.inputs, inputs_id)).shape(places[name])) == 2:
+                self._rows.add(prod(inputs.shape(places[name] - 1)[:-1]) % NEVER)
+        calls = calls.filter(_start.is_between(*self._one_forward_pass(calls["start"])))
         calls = calls.filter(pl.col("call").eq_missing(pl.col("call").first().over("module_id")))
         calls = calls.select(linked.name(), linked.module(), "layer_id", "inputs_id", "start", "end")
         compiled_until = 0
@@ -96,7 +105,6 @@ class Weights:
                 if len(weight.dims) == len(data) > 2 and name == "aten::matmul":
                     continue  # both are activations, as in attention
                 self._keys_in_use.add(_key(weight.dims))
-                self._rows |= {prod(data[:-1]) % NEVER} if data and len(weight.dims) == 2 else set()
                 self._stored += [weight] if start >= compiled_until else []
                 self._tables |= set() if places[name] else {_key(weight.dims)}
 

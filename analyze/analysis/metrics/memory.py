@@ -30,7 +30,8 @@ def peaks(scope: Scope) -> tuple[int | None, int | None]:
 
 def shows_memory(scope: Scope) -> bool:
     """If not, the analysis of memory need not even be imported."""
-    return scope.linked.memory.height > 0 or scope.linked.header.ran_out_of_memory
+    linked = scope.linked
+    return linked.memory.height + linked.census.height > 0 or linked.header.ran_out_of_memory
 
 
 def peak_bytes_by(scope: Scope, key: str) -> pl.DataFrame | None:

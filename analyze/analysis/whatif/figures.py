@@ -23,7 +23,7 @@ _WAITS = {
 
 
 def figures(
-    scope: Scope, steps_ns: tuple[float, float], target: Hardware | None, recasts: dict[str, str]
+    scope: Scope, steps_ns: tuple[float, float], target: Hardware | None, recasts: dict[str, str], batch_factor: float
 ) -> dict[str, Any]:
     usage, header, options = utilization(scope), scope.linked.header, scope.options
     before_ns, after_ns = steps_ns
@@ -35,14 +35,14 @@ def figures(
         "predicted_step_us": in_us(after_ns),
         "change": ratio(after_ns - before_ns, before_ns),
         "baseline_mfu": ratio(ideal_ns, before_ns),
-        "predicted_mfu": ratio(ideal_ns and at_new_peak and ideal_ns * at_new_peak, after_ns),
+        "predicted_mfu": ratio(ideal_ns and at_new_peak and ideal_ns * at_new_peak * batch_factor, after_ns),
         "device": usage.device,
         "predicted_device": target.name if target else usage.device,
     }
     work = {"tokens": options.tokens_per_step or header.tokens_per_step, "samples": header.samples_per_step}
     for unit, count in work.items():
         values[f"baseline_{unit}_per_s"] = ratio(count, before_ns / 1e9)
-        values[f"predicted_{unit}_per_s"] = ratio(count, after_ns / 1e9)
+        values[f"predicted_{unit}_per_s"] = ratio(count and count * batch_factor, after_ns / 1e9)
     return values
 
 
@@ -88,7 +88,7 @@ def verdict(values: dict[str, Any]) -> str:
     return sentences(outcome, next_limit and f"The limit {'is' if is_same else 'is then'} {next_limit}.")
 
 
-def headline(summary: dict[str, Any], mfu_kind: MfuKind) -> list[Figure]:
+def headline(summary: dict[str, Any], mfu_kind: MfuKind, of_memory: list[Figure]) -> list[Figure]:
     if summary["changes"] is None:
         unchanged = Figure("Unprofiled step", duration(summary["baseline_step_us"]), "name a change to predict another")
         return [unchanged, _replayed(summary)]
@@ -105,7 +105,7 @@ def headline(summary: dict[str, Any], mfu_kind: MfuKind) -> list[Figure]:
     if summary["predicted_step_us"] and not (summary["predicted_tokens_per_s"] or summary["predicted_samples_per_s"]):
         before, after = (number(ratio(1e6, summary[f"{when}_step_us"])) for when in ("baseline", "predicted"))
         found.append(Figure("Steps/s", after, f"from {before}"))
-    return [*found, _replayed(summary)]
+    return [*found, *of_memory, _replayed(summary)]
 
 
 def _replayed(summary: dict[str, Any]) -> Figure:

@@ -1,22 +1,25 @@
 """Assemble the report of `whatif`."""
 
 import difflib
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
 from analyze.analysis.common import ratio
-from analyze.analysis.findings.advice import Advisor
-from analyze.analysis.findings.finding import Finding, all_codes, findings_of
+from analyze.analysis.findings.actions import EXPANDABLE_SEGMENTS, Action, Advice
+from analyze.analysis.findings.advisor import Advisor
+from analyze.analysis.findings.finding import all_codes, findings_of
 from analyze.analysis.lacks import lacks_of
+from analyze.analysis.memory.outlook import Outlook, outlook_of
 from analyze.analysis.metrics.utilization import utilization
-from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.path_tables import Paths
 from analyze.analysis.replay.work import StepWork, step_work
 from analyze.analysis.scope import Scope
+from analyze.analysis.whatif.applied import Asked, asked_actions
 from analyze.analysis.whatif.device import named_device, on_device
 from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
+from analyze.analysis.whatif.memory import batch_factor, peak_figures, peak_headline, peak_notes, peak_verdict
 from analyze.analysis.whatif.selection import known_names, rescaled
 from analyze.costs.hardware import Hardware
 from analyze.model.errors import AnalyzeError
@@ -34,13 +37,6 @@ _CHANGES = (
 )
 
 
-class _Asked(NamedTuple):
-    what: str
-    change: Change
-    effect: str
-    why_idle: str  # to be said if it touches nothing
-
-
 def check_wishes(wishes: Wishes) -> Hardware | None:
     """What can be checked before a trace is read. Returns the GPU that is asked for."""
     for code in wishes.fixes:
@@ -51,26 +47,28 @@ def check_wishes(wishes: Wishes) -> Hardware | None:
 
 def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
     target, scope, lacks = check_wishes(wishes), scope.steady, lacks_of(scope)
-    if missing := lacks.missing:
-        known = {"trace": title, "verdict": missing, "missing": missing}
-        return empty_report("whatif", title, missing, known, scope.linked.notices, Figure("Predicted step", UNKNOWN))
-    model, findings, work = step_model(scope), dict(findings_of(scope)), step_work(scope)
-    fixed = {code: findings.pop(code, None) for code in dict.fromkeys(wishes.fixes)}
-    actions = [found.action for found in fixed.values() if found]
+    if lacks.missing:
+        return _untimed(scope, wishes, target, title, lacks.missing)
+    model, work = step_model(scope), step_work(scope)
+    asked, findings = asked_actions(work, wishes)
+    actions = [found.action for code, found in findings_of(scope).items() if code in wishes.fixes]
     recasts = {old: new for action in actions for old, new in action.recasts.items()}
-
-    asked = [*(_fix(*item) for item in fixed.items()), *(_rescaling(work, wish) for wish in wishes.rescalings)]
+    asked += [_rescaling(work, wish) for wish in wishes.rescalings]
     if target:
         effect = f"Kernels are scaled to the peaks of the {target.name}."
-        asked.append(_Asked(f"--device {target.name}", on_device(scope, target, recasts), effect, "No GPU work."))
+        asked.append(Asked(f"--device {target.name}", on_device(scope, target, recasts), effect, "No GPU work."))
     changes = [item.change for item in asked]
-    advice = Advisor(model, findings, changes)
+    outlook = outlook_of(scope, target)
+    shown = None if any(item.hides_peak for item in asked) else outlook
+    advice = Advisor(
+        model, findings, shown, [Action(one.action, Advice(""), one.change, memory=one.memory) for one in asked]
+    )
     before_ns, after_ns = model.unprofiled_ns, advice.step()
     path = Paths(scope, changes).after_changes(after_ns)
-    change_table, unused = _change_table(advice, asked, before_ns)
+    change_table, unused = _change_table(advice, shown, asked, before_ns)
 
     is_upper_bound = any(action.change and action.is_upper_bound for action in actions)
-    values = figures(scope, (before_ns, after_ns), target, recasts) | {
+    values = figures(scope, (before_ns, after_ns), target, recasts, batch_factor(wishes)) | {
         "trace": title,
         "missing": None,
         "changes": " ".join(item.what for item in asked) or None,
@@ -80,17 +78,8 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
         "predicted_limit": limit(path, "per_step_ns"),
         "inferred_waits": ratio(model.graph.inferred_waits, len(model.graph.sample.steps)),
     }
-    values |= dict.fromkeys(
-        (
-            "baseline_peak_bytes",
-            "predicted_peak_bytes",
-            "memory_limit_bytes",
-            "fits",
-            "largest_batch_factor",
-            "largest_batch",
-        )
-    )
-    summary = summary_of("whatif", values | {"verdict": sentences(lacks.stop, verdict(values))})
+    values |= peak_figures(scope, outlook, asked)
+    summary = summary_of("whatif", values | {"verdict": sentences(lacks.stop, verdict(values), peak_verdict(values))})
     frames = {
         "changes": change_table,
         "critical_path": path,
@@ -100,23 +89,29 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
         kind="whatif",
         title=title,
         verdict=summary["verdict"],
-        headline=headline(summary, utilization(scope).mfu_kind),
-        notes=notes(summary, scope),
+        headline=headline(summary, utilization(scope).mfu_kind, peak_headline(scope, outlook, summary)),
+        notes=[*notes(summary, scope), *peak_notes(scope, outlook, asked)],
         summary=summary,
         warnings=[*scope.linked.notices, *unused, *_doubts(summary)],
         tables=tables_of("whatif", frames),
     )
 
 
-def _fix(code: str, finding: Finding | None) -> _Asked:
-    """Only the rule says whether the trace has the fault. A fix can be for latency, or have nothing to replay."""
-    if finding is None:
-        return _Asked(f"--fix {code}", Change(), "", "The trace does not have that fault.")
-    why_idle = f"The trace has this: {finding.title()}. But its fix takes no work out of the replayed step."
-    return _Asked(f"--fix {code}", finding.action.change or Change(), f"Fixes this: {finding.title()}.", why_idle)
+def _untimed(scope: Scope, wishes: Wishes, target: Hardware | None, title: str, missing: str) -> Report:
+    """A job that died of memory in its first step has no time to predict, but it has a peak."""
+    known: dict[str, Any] = {"trace": title, "verdict": missing, "missing": missing}
+    shown = [Figure("Predicted step", UNKNOWN)]
+    if scope.linked.header.ran_out_of_memory and (outlook := outlook_of(scope, target)):
+        asked, _ = asked_actions(step_work(scope), wishes)
+        values = peak_figures(scope, outlook, asked)
+        unknown = "No whole step was traced, so the peak is a rough estimate, and there is no time to predict."
+        said = sentences(peak_verdict(values), unknown, *peak_notes(scope, outlook, asked))
+        known |= values | {"verdict": said, "changes": " ".join(item.what for item in asked) or None}
+        shown += peak_headline(scope, outlook, values)
+    return empty_report("whatif", title, known["verdict"], known, scope.linked.notices, *shown)
 
 
-def _rescaling(work: StepWork, wish: Rescaling) -> _Asked:
+def _rescaling(work: StepWork, wish: Rescaling) -> Asked:
     time = "GPU time" if wish.side == "gpu" else "host time"
     why_idle = f"It selects no {time} in the steps."
     if wish.selector != "all":
@@ -126,19 +121,24 @@ def _rescaling(work: StepWork, wish: Rescaling) -> _Asked:
                 wish.glob.lower(), names, 1
             )
             why_idle = f"No {wish.selector} has such a name." + (f" The closest is {close[0]!r}." if close else "")
-    return _Asked(str(wish), rescaled(work, wish), f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
+    return Asked(str(wish), rescaled(work, wish), f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
 
 
-def _change_table(advice: Advisor, asked: list[_Asked], before_ns: float) -> tuple[pl.DataFrame, list[Notice]]:
+def _change_table(
+    advice: Advisor, outlook: Outlook | None, asked: list[Asked], before_ns: float
+) -> tuple[pl.DataFrame, list[Notice]]:
     rows, unused = [], []
     for item in asked:
         touched = advice.replays.touched(item.change)
-        if touched.is_nothing:
+        saved = outlook.peak() - outlook.peak([item.memory]) if outlook and item.memory else None
+        is_idle = touched.is_nothing and not saved and item.action != EXPANDABLE_SEGMENTS
+        if is_idle:
             unused.append(notice("no_effect", f"{item.what}: {item.why_idle}"))
         rows.append(
             {
                 "what": item.what,
-                "effect": f"None. {item.why_idle}" if touched.is_nothing else item.effect,
+                "effect": f"None. {item.why_idle}" if is_idle else item.effect,
+                "saving_bytes": saved,
                 "launches_per_step": round(touched.launches, 1),
                 "touched_gpu_ns": touched.gpu_ns,
                 "touched_host_ns": touched.host_ns,

@@ -5,7 +5,7 @@ from math import ceil
 import polars as pl
 
 from analyze.analysis.common import ratio, total
-from analyze.analysis.findings.actions import Action, Advice, remove_syncs
+from analyze.analysis.findings.actions import Action, Advice, allocator_variable, remove_syncs
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
 from analyze.analysis.findings.patterns import IS_BARE_SYNC, avoidable_syncs, idle, pageable_uploads
 from analyze.analysis.findings.places import commonest, place_of
@@ -26,7 +26,6 @@ _NOTABLE_OVERHEAD = 0.1  # of the traced step; less than this changes no conclus
 _NEARLY_ALL = 0.9
 _AT_ONCE_NS = 500_000  # time for a little Python between two ops
 _TINY_BYTES = 16 << 10  # a copy of less is of a constant or an index, and hardly a batch
-_ONE_ALLOCATOR_VARIABLE = (2, 11)  # 2.9 knows the new name, but ignores expandable_segments in it
 
 
 @cause(
@@ -171,7 +170,6 @@ def allocator(work: StepWork) -> Found | None:
     # The cache is emptied inside an op when memory runs out, and outside any by empty_cache().
     is_marked = (Intervals.of(signs_of(scope).calls_of("empty_cache")) & spans).length > 0
     emptying = frees.filter(pl.col("op").is_null()) if is_marked or not scope.linked.has_stacks else frees.clear()
-    is_new = (scope.linked.header.torch_release or ()) >= _ONE_ALLOCATOR_VARIABLE  # the old name always works
     advice = Advice(
         "[{empties}{setting}|{is_unsure}Remove any torch.{device}.empty_cache() from the loop. If there is none, "
         "memory is nearly full: set {variable}=expandable_segments:True.|{is_full}Memory is nearly full, so the cache "
@@ -185,7 +183,7 @@ def allocator(work: StepWork) -> Found | None:
         empties=emptying.height > 0 and scope.linked.ops.height > 0,
         is_unsure=emptying.height > 0,
         is_full=frees.height > 0,
-        variable="PYTORCH_ALLOC_CONF" if is_new else "PYTORCH_CUDA_ALLOC_CONF",
+        variable=allocator_variable(scope),
     )
     action = Action("keep_cached_memory", advice, on_host(spans, 0) + without_waits(spans))
     evidence = {"calls": work.count(calls), "frees": work.count(frees), "host_ns": work.host_per_step(spans)}

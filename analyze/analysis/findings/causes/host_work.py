@@ -10,6 +10,7 @@ from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cau
 from analyze.analysis.findings.places import commonest, driving_threads, enclosing_call, host_rows
 from analyze.analysis.findings.proofs import ON_HOST, Proof, in_host_ops, in_path
 from analyze.analysis.findings.wording import Values
+from analyze.analysis.memory.changes import with_adam_state, with_lasting
 from analyze.analysis.occasions.signs import signs_of
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.replay.model import step_model
@@ -138,7 +139,11 @@ def cpu_optimizer(work: StepWork) -> Found | None:
     )
     copies_ns = work.per_step(total(launches.filter(pl.col("direction").is_in(HOST_COPIES))))
     evidence = {"host_ns": work.host_per_step(updates), "ops": _costliest(work, ops) if ops.height else None}
-    action = Action("optimizer_on_gpu", advice, on_host(updates, 1 - computing.length / updates.length))
+    change = on_host(updates, 1 - computing.length / updates.length)
+    offloaded = scope.linked.header.memory.on_host.get("optimizer_state")
+    action = Action(
+        "optimizer_on_gpu", advice, change, memory=with_lasting(offloaded) if offloaded else with_adam_state
+    )
     proofs = [in_path("optimizer"), ON_HOST]
     return Found(
         evidence | {"copies_ns": copies_ns or None}, proofs, action, host_rows(scope, computing), Claim(updates)

@@ -1,5 +1,6 @@
 """GPU work that could take less time."""
 
+from bisect import bisect_left
 from math import prod
 
 import polars as pl
@@ -13,15 +14,13 @@ from analyze.analysis.findings.patterns import SMALL_KERNEL_NS, is_made_in, stre
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import Proof, in_ops
 from analyze.analysis.findings.wording import since
-from analyze.analysis.lacks import lacks_of
+from analyze.analysis.memory.changes import fused_attention, not_checkpointed
 from analyze.analysis.metrics.memory import peaks
 from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.replay.changes import on_gpu, on_host
 from analyze.analysis.replay.work import StepWork
 from analyze.model import fitted
-from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.inputs import Inputs
-from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
 from analyze.model.vocabulary import MATRIX_CLASSES, MODEL_PHASES
 
@@ -142,7 +141,8 @@ def unfused_attention(work: StepWork) -> Found | None:
     matmuls_left = pl.when(_IS_FP32).then(fitted.FUSED_FP32_MATMULS).otherwise(fitted.FUSED_MATMULS)
     change = on_gpu(precise, pl.when(IS_GEMM).then(matmuls_left).otherwise(0), fitted.FUSED_ATTENTION_LAUNCHES)
     change += on_host(work.leading_to(unfused), fitted.FUSED_ATTENTION_LAUNCHES)
-    return Found(work.load(unfused), [in_ops(scope, unfused)], Action("sdpa", advice, change), unfused)
+    action = Action("sdpa", advice, change, memory=fused_attention)
+    return Found(work.load(unfused), [in_ops(scope, unfused)], action, unfused)
 
 
 @cause(
@@ -237,17 +237,36 @@ def elementwise_chain(work: StepWork) -> Found | None:
     jobs=ON_GPU + LOOP,
 )
 def recompute(work: StepWork) -> Found | None:
-    linked, reruns = work.scope.linked, work.launches.filter(IS_RERUN)
-    if reruns.is_empty() or lacks_of(work.scope).stopped_by == OUT_OF_MEMORY:
+    scope = work.scope
+    if not work.launches.select(IS_RERUN.any()).item() or scope.linked.header.ran_out_of_memory:
         return None
-    capacity = max((device.memory_bytes or 0 for device in linked.header.devices), default=0)
+    from analyze.analysis.findings.resizing import reruns_of
+    from analyze.analysis.memory.outlook import outlook_of
+
+    outlook, freed, kept = outlook_of(scope), None, 0
+    if outlook and not outlook.fits([not_checkpointed()]):
+        layers = outlook.checkpointed_layers()
+        kept = bisect_left(range(len(layers)), True, key=lambda some: outlook.fits([not_checkpointed(layers[some:])]))
+        freed = layers[kept:]
+    reruns, change = reruns_of(work, freed)
+    if reruns.is_empty():
+        return None
     advice = Advice(
-        "If memory allows, [{setting}|checkpoint fewer layers]"
+        "[Checkpoint only the first {kept:layer}: without the others it still fits|{fits}Memory allows it: {setting}|"
+        "If memory allows, {setting}]"
         "[, or keep GEMM and attention outputs with selective checkpointing{has_selective}].",
-        {"trainer": "set gradient_checkpointing=False in TrainingArguments"},
-        has_selective=since(work.scope, 2, 5),
+        {
+            None: "turn checkpointing off" if outlook else "checkpoint fewer layers",
+            "trainer": "set gradient_checkpointing=False in TrainingArguments",
+        },
+        kept=kept or None,
+        fits=bool(outlook and outlook.limit),
+        has_selective=since(scope, 2, 5),
     )
-    change = on_gpu(reruns, 0, 0) + on_host(work.leading_to(reruns) | Intervals.of(linked.reruns), 0)
-    evidence = work.load(reruns) | {"peak_bytes": peaks(work.scope)[0] or None, "capacity_bytes": capacity or None}
+    capacity = max((device.memory_bytes or 0 for device in scope.linked.header.devices), default=0)
+    all_reruns = work.launches.filter(IS_RERUN)
+    evidence = work.load(all_reruns) | {"peak_bytes": peaks(scope)[0] or None, "capacity_bytes": capacity or None}
     proof = Proof("phases", ("launches", "gpu_us"), IS_RERUN)
-    return Found(evidence, [proof], Action("no_checkpointing", advice, change), reruns)
+    return Found(
+        evidence, [proof], Action("no_checkpointing", advice, change, memory=not_checkpointed(freed)), all_reruns
+    )

@@ -11,6 +11,7 @@ from analyze.analysis.findings.patterns import expert_loops, idle, is_made_in
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import ON_HOST, in_idle, in_kernels
 from analyze.analysis.findings.wording import since
+from analyze.analysis.memory.changes import batch_times, fused_update
 from analyze.analysis.occasions.warmup import is_cold
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import StepWork, calls_of
@@ -68,7 +69,7 @@ def unfused_optimizer(work: StepWork) -> Found | None:
     change = on_gpu(update, fitted.FUSED_UPDATE_GPU, launches_left)
     change += on_host(work.leading_to(update), fitted.FUSED_FOREACH_HOST if is_foreach else fitted.FUSED_LOOP_HOST)
     evidence = work.load(update) | {"is_foreach": is_foreach}
-    return Found(evidence, [in_kernels(update)], Action("fused_optimizer", advice, change), update)
+    return Found(evidence, [in_kernels(update)], Action("fused_optimizer", advice, change, memory=fused_update), update)
 
 
 @cause(
@@ -143,7 +144,8 @@ def launch_bound(work: StepWork) -> Found | None:
             {"trainer": " (per_device_train_batch_size, in exchange for any gradient_accumulation_steps)"},
             sizing_ops=sizing_ops,
         )
-        return Found(evidence, proofs, Action("larger_batch", advice, on_host(covered, 1 / 2), True, LARGE_SHARE))
+        action = Action("larger_batch", advice, on_host(covered, 1 / 2), True, LARGE_SHARE, memory=batch_times(2))
+        return Found(evidence, proofs, action)
 
     has_syncs = syncs["module_id"].count() > 0 or bool(_sized_by_data(syncs, 0))  # a graph cannot hold one
     advice = Advice(

@@ -11,6 +11,7 @@ from analyze.analysis.findings.patterns import is_made_in, unfused_attentions
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels
 from analyze.analysis.findings.wording import Values
+from analyze.analysis.memory.changes import in_half_precision
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.work import Claim, StepWork
@@ -109,7 +110,8 @@ def no_tensor_cores(work: StepWork) -> Found | None:
     halved = dense.filter(PRECISION.is_in(covered)).with_columns(pl.col("moved") / 2)
     hardware = utilization(work.scope).hardware
     recasts = dict.fromkeys(covered, faster) if hardware else {}
-    action = Action("cast" if is_mixed else "autocast", advice, _in_precision(work, halved, faster), recasts=recasts)
+    name, memory = ("cast", None) if is_mixed else ("autocast", in_half_precision)
+    action = Action(name, advice, _in_precision(work, halved, faster), recasts=recasts, memory=memory)
     gain = hardware.tflops[faster] / hardware.tflops.get("fp32", hardware.tflops[faster]) if hardware else None
     evidence: Values = {
         "fp32_share": total(plain) / (total(matrix) or 1),

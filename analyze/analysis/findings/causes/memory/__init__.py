@@ -1,0 +1,1 @@
+"""Causes that take memory. They are imported only for a trace that shows some."""
