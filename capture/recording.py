@@ -108,7 +108,8 @@ class Recording:
         facts["options"]["syncs"] = self._profiler.syncs.config is not None
         facts = facts | self._history.facts() | self._job_settings.facts() | self._interpreter.facts()
         # The totals of a failed request are those of its moment, before the error freed anything.
-        facts["memory"] = self._census.facts | (facts.get("memory") or {}) or None
+        if memory := self._census.facts | (facts.get("memory") or {}):
+            facts["memory"] = memory
         return write_trace(
             path,
             self._profiler.torch.export_chrome_trace,

@@ -54,7 +54,8 @@ def inputs_of(node: Node) -> list[Node]:
 
 def saved_by(node: Node) -> Iterator[torch.Tensor]:
     """Also what a hook has packed, and what a custom Function has put on its context."""
-    yield from tensors_in([[_data_of(saved) for saved in _raw_saved(node)], attributes(node)])
+    yield from tensors_in([_data_of(saved) for saved in _raw_saved(node)])
+    yield from tensors_in(attributes(node), depth=2)  # further down are the states of whole libraries
 
 
 def checkpoint_of(node: Node) -> object | None:

@@ -37,7 +37,7 @@ def name_state(
     for optimizer in optimizers:
         for name, value in attributes(optimizer).items():
             if name != "state":
-                names.add(value, OPTIMIZER_STATE, None, name)
+                names.add(value, OPTIMIZER_STATE, None, name, depth=2)  # lists of lists
 
 
 def _name_loose_parameters(names: Names, weights: list[Weight], optimizers: list[Optimizer]) -> dict[int, str]:

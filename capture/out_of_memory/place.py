@@ -60,7 +60,7 @@ def _op_of(frame: FrameType) -> str | None:
     module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_name
     if module.startswith("torch._inductor."):
         return "compiled code"
-    if module.startswith((*_GO_BETWEENS, "capture.")) and name != "to":
+    if module.startswith((*_GO_BETWEENS, "capture.")) and name != "to":  # but `Module.to` is where a load fails
         return None
     if name in ("forward", "__init__") and isinstance(owner := frame.f_locals.get("self"), nn.Module):
         return f"{type(owner).__name__}.{name}"

@@ -115,9 +115,9 @@ class OutOfMemoryWatch:
             self._failure = failure = _Failure(requested, snapshot, node and node.name(), self._steps_ended)
             if self._spent_s < _ALLOWANCE_S + _SHARE_OF_TIME * (began - self._began):
                 failure.census = take_census(gpu, self._settings.model)
-                self._spent_s += time.monotonic() - began
         except Exception as error:
             raise_if_the_jobs(error)
+        self._spent_s += time.monotonic() - began
 
     def _facts(self, error: BaseException, message: Message, failure: _Failure | None) -> dict[str, Any]:
         snapshot, census = (failure.snapshot, failure.census) if failure else (None, None)

@@ -125,13 +125,13 @@ def test_without_memory_events_only_the_lists_are_left_out(gpu, net, x, tmp_path
 
 
 def test_without_a_gpu_there_is_no_census(net, x, tmp_path, read):
-    assert read(capture.trace(lambda: net(x), tmp_path, warmup=0)).facts["memory"] is None
+    assert "memory" not in read(capture.trace(lambda: net(x), tmp_path, warmup=0)).facts
 
 
 def test_a_census_that_fails_costs_only_itself(gpu, net, x, tmp_path, read, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "memory_snapshot", lambda: 1 / 0)
     trace = read(capture.trace(lambda: net(x), tmp_path, warmup=0))
-    assert (trace.steps, trace.facts["memory"], gc.isenabled()) == ([0], None, True)
+    assert (trace.steps, trace.facts.get("memory"), gc.isenabled()) == ([0], None, True)
     assert "does not say what holds the GPU's memory" in capsys.readouterr().err
 
 
