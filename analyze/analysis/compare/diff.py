@@ -1,4 +1,4 @@
-"""Explain the change in step time between two traces."""
+"""Explain the change in step time and in peak memory between two traces."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,21 +9,27 @@ from analyze.analysis.common import outer_join
 from analyze.analysis.compare.changes import Changes
 from analyze.analysis.compare.comparison import TracePair, change_of, figure_values, unprofiled_us
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
+from analyze.analysis.compare.peaks import Peaks
 from analyze.analysis.compare.sides import per_step, step_activities, stops
 from analyze.analysis.compare.verdict import verdict_sentence
 from analyze.model.layout import first_that_holds
 from analyze.model.notices import Notice, notice
 from analyze.model.words import duration, number, percent, sentences, size
-from analyze.report.model import Figure, Report, empty_report, summary_of, tables_of
+from analyze.report.model import Figure, Report, empty_report, no_rows, summary_of, tables_of
 from analyze.report.query import named_warnings
+from analyze.report.schema import schemas
 
 
 def diff_report(comparison: TracePair) -> Report:
     base, new = comparison.sides
-    title, summary, warnings = f"{base.title} → {new.title}", _summary(comparison), named_warnings([base, new])
-    if comparison.missing:
-        verdict = f"The traces do not compare. {comparison.missing}"
-        return empty_report("diff", title, verdict, summary, warnings)
+    peaks, warnings = Peaks(base, new), named_warnings([base, new])
+    title, summary = f"{base.title} → {new.title}", _summary(comparison, peaks)
+    of_memory = {"memory_kinds": peaks.kinds, "memory_modules": peaks.modules}
+    if comparison.missing:  # a job that runs out of memory often does so before any step is done
+        unmentioned = stops(side for side in comparison.sides if not side.summary["missing"])
+        verdict = sentences("The traces do not compare.", comparison.missing, unmentioned, peaks.sentence())
+        tables = tables_of("diff", {name: no_rows("diff", name) for name in schemas("diff")} | of_memory)
+        return empty_report("diff", title, verdict, summary, warnings).changed(tables=tables, notes=peaks.notes())
 
     changes, alike = Changes(base, new), comparison.alike
     frames = {
@@ -42,23 +48,26 @@ def diff_report(comparison: TracePair) -> Report:
         "kernels": changes.kernels(),
         "shapes": changes.shapes(),
         "findings": _findings(base, new),
+        **of_memory,
     }
     headline = alike.headline() if comparison.basis == "iterations" else _headline(summary, frames["figures"])
     return Report(
         kind="diff",
         title=title,
         verdict=sentences(
-            stops(comparison.sides), comparison.obstacle or verdict_sentence(comparison, summary, frames)
+            stops(comparison.sides),
+            comparison.obstacle or verdict_sentence(comparison, summary, frames),
+            peaks.sentence(),
         ),
         headline=[] if comparison.obstacle else headline,
-        notes=[*changes.notes(), *_notes(comparison)],
+        notes=[*changes.notes(), *_notes(comparison), *peaks.notes()],
         summary=summary,
         warnings=[*_comparability(comparison), *_unlike(comparison), *warnings],
         tables=tables_of("diff", frames),
     )
 
 
-def _summary(comparison: TracePair) -> dict[str, Any]:
+def _summary(comparison: TracePair, peaks: Peaks) -> dict[str, Any]:
     measure = comparison.measure
     values: dict[str, Any] = {
         "basis": comparison.basis,
@@ -66,6 +75,7 @@ def _summary(comparison: TracePair) -> dict[str, Any]:
         "change": measure and measure.change,
         "noise": measure and measure.noise,
         "judged": measure and measure.figure,
+        "peak_verdict": peaks.verdict,
     }
     for name, report in zip(("base", "new"), comparison.sides, strict=True):
         side = report.summary
@@ -131,7 +141,11 @@ def _waterfall(base: Report, new: Report) -> pl.DataFrame:
 def _findings(base: Report, new: Report) -> pl.DataFrame:
     sides = (
         report.frame("findings").select(
-            "code", "title", pl.col("saving_us").alias(f"{name}_us"), pl.lit(True).alias(name)
+            "code",
+            "title",
+            pl.col("saving_us").alias(f"{name}_us"),
+            pl.col("saving_bytes").alias(f"{name}_saving_bytes"),
+            pl.lit(True).alias(name),
         )
         for report, name in ((base, "base"), (new, "new"))
     )

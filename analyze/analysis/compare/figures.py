@@ -15,11 +15,11 @@ OF_A_STEP = ("step_us", "step_median_us", "unprofiled_step_us", *SUMMED)
 PER_UNIT = {"token": "step_per_token_us", "sample": "step_per_sample_us"}  # the first that both traces know counts
 _RATES = ("mfu", "hfu", "mfu_unprofiled", "kernel_efficiency", "tokens_per_s", "output_tokens_per_s")
 HIGHER_IS_BETTER = (*_RATES, "samples_per_s")
+OF_MEMORY = ("peak_allocated_bytes", "peak_reserved_bytes")
 FIGURES = (
     *OF_A_STEP,
     *_RATES,
-    "peak_allocated_bytes",
-    "peak_reserved_bytes",
+    *OF_MEMORY,
     "decode_us",
     "decode_p99_us",
     "prefill_us",

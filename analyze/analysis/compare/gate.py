@@ -1,11 +1,12 @@
 """Fail a CI job when a figure got worse by too much, and never pass one that cannot be judged."""
 
 from analyze.analysis.compare.comparison import TracePair, change_of, figure_values
-from analyze.analysis.compare.figures import HIGHER_IS_BETTER, OF_A_STEP, OF_THE_GPU
+from analyze.analysis.compare.figures import HIGHER_IS_BETTER, OF_A_STEP, OF_MEMORY, OF_THE_GPU
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
+from analyze.analysis.compare.peaks import Peaks
 from analyze.analysis.compare.sides import stops
 from analyze.model.errors import AnalyzeError
-from analyze.model.words import percent
+from analyze.model.words import percent, sentences
 from analyze.report.model import Report
 
 _ROUNDING = 1e-9  # so that a change of just the limit passes
@@ -25,11 +26,13 @@ def gate_failure(comparison: TracePair, limit: float, figure: str | None = None)
     before, after = values = figure_values(comparison).get(name, (None, None))
     if before is None or after is None:
         unknown = " and ".join(side.title for side, value in zip((base, new), values, strict=True) if value is None)
-        raise _refusal(f"{name} is unknown in {unknown}. Change --fail-on.")
+        remedy = "Record with `capture` or profile_memory=True, or change" if name in OF_MEMORY else "Change"
+        raise _refusal(f"{name} is unknown in {unknown}. {remedy} --fail-on.")
     worse = before - after if name in HIGHER_IS_BETTER else after - before
     if worse > (limit + _ROUNDING) * before:
         by = f"by {percent(worse / before)}" if before else "from 0"
-        return f"{name} got worse {by}, more than the allowed {percent(limit)}."
+        cause = Peaks(base, new).growth() if name in OF_MEMORY else None
+        return sentences(f"{name} got worse {by}, more than the allowed {percent(limit)}.", cause)
     if name == comparison.measure.figure and (why := _doubt(comparison, limit)):
         raise _refusal(why)
     return None

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 import polars as pl
 
 from analyze.analysis.common import ratio
+from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.vocabulary import IDLE_PREFIX, OTHER_STEPS, OUTSIDE_OPS
-from analyze.model.words import sentences
+from analyze.model.words import sentences, size
 from analyze.report.model import Report
 
+NOTABLE_PEAK_CHANGE = 0.05  # batches of different lengths move a peak by a few percent
 _ROUNDING_US = 0.01  # tables keep three decimals, so their sums can be off by this
 
 
@@ -45,11 +47,33 @@ def in_words(activity: str) -> str:
     return f"{activity.removeprefix(IDLE_PREFIX)} idle time" if activity.startswith(IDLE_PREFIX) else activity
 
 
+def kind_in_words(kind: str) -> str:
+    return "other memory" if kind == "other" else kind.replace("_", " ")
+
+
+def signed_size(count: float) -> str:
+    return f"+{size(count)}" if count > 0 else size(count)
+
+
 def lacks(reports: Iterable[Report]) -> str:
     """Why some of them have no verdict, and so give none to a comparison; empty if all have one."""
     return sentences(*(f"{one.title}: {one.summary['missing']}" for one in reports if one.summary["missing"]))
 
 
+def ran_out_of_memory(report: Report) -> bool:
+    """Its job died of it, in the traced steps or outside them."""
+    return report.summary["stopped_by"] == OUT_OF_MEMORY or "out_of_memory" in report.frame("findings")["code"]
+
+
 def stops(reports: Iterable[Report]) -> str:
-    stopped = (one for one in reports if one.summary["stopped_by"])
-    return sentences(*(f"The job of {one.title} was stopped by {one.summary['stopped_by']}." for one in stopped))
+    return sentences(*map(_stop, reports))
+
+
+def _stop(report: Report) -> str | None:
+    stopped_by, needed = report.summary["stopped_by"], report.summary["needed_bytes"]
+    if not ran_out_of_memory(report):
+        return stopped_by and f"The job of {report.title} was stopped by {stopped_by}."
+    when = f"({stopped_by})" if stopped_by == OUT_OF_MEMORY else "after its traced steps"
+    return f"The job of {report.title} ran out of memory {when}" + (
+        f", and needed about {size(needed)}." if needed else "."
+    )

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from analyze.analysis.compare.ranks.fullness import JobMemory
 from analyze.analysis.compare.ranks.rank import Rank
 from analyze.analysis.compare.ranks.roster import Roster
 from analyze.model.words import UNKNOWN, sentences, some
@@ -28,13 +29,15 @@ def what_is_lacking(files: list[tuple[str, Rank]], damaged: set[int]) -> str | N
     return sentences(*(f"{some(having)}: {cause}" for cause, having in names.items())) or None
 
 
-def no_comparison(title: str, roster: Roster, verdict: str | None) -> Report:
-    """The report on a job of which no rank can be judged."""
+def no_comparison(title: str, roster: Roster, lacking: str | None, memory: JobMemory) -> Report:
+    """The report on a job in which no rank's time can be judged."""
+    verdict = sentences(memory.failures(), lacking, memory.imbalance())
     numbers = pl.selectors.by_name("rank", "step", "stage", require_all=False)
     frames = {name: no_rows("ranks", name).cast({numbers: pl.Int64}) for name in schemas("ranks")}
-    listed = roster.traces.select("rank", "trace", "cycle", is_straggler=pl.lit(None, pl.Boolean))
+    listed = roster.traces.select("id", "rank", "trace", "cycle", is_straggler=pl.lit(None, pl.Boolean))
+    listed = listed.join(memory.columns, on="id", maintain_order="left").drop("id")
     frames["ranks"] = pl.concat([frames["ranks"].drop(listed.columns), listed], how="diagonal")
-    known = {"traces": roster.traces.height, "world_size": roster.world_size, "verdict": verdict}
-    headline = Figure("Traces", str(roster.traces.height)), Figure("Step", UNKNOWN)
-    report = empty_report("ranks", title, verdict or "", known, roster.notices, *headline)
+    known = {"traces": roster.traces.height, "world_size": roster.world_size, "verdict": verdict} | memory.summary()
+    headline = Figure("Traces", str(roster.traces.height)), Figure("Step", UNKNOWN), *memory.headline()
+    report = empty_report("ranks", title, verdict, known, roster.notices, *headline)
     return report.changed(tables=tables_of("ranks", frames))

@@ -86,14 +86,22 @@ RANK_TABLES = {
 
 
 @dataclass(frozen=True)
+class Fullness:
+    peak_bytes: int | None = None
+    kinds: dict[str, int] = field(default_factory=dict)  # the bytes of each at the peak
+    failure: str | None = None  # if it died of lack of memory, what follows "ran out of memory"; can be empty
+
+
+@dataclass(frozen=True)
 class Rank:
     """Plain values and Parquet, which travel between machines whatever their polars."""
 
     error: str | None = None
     missing: str | None = None  # why its trace cannot be judged
-    stop: str | None = None  # what ended the job while it was traced
+    stop: str | None = None  # what ended the job while it was traced, if not lack of memory
     number: int | None = None
     figures: dict[str, Any] = field(default_factory=dict)  # for its row of the `ranks` table
+    fullness: Fullness = field(default_factory=Fullness)
     world_size: int | None = None
     devices: int = 0
     has_steps: bool = False  # if not, the whole trace counts as one

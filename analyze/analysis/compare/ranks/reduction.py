@@ -4,6 +4,7 @@ import polars as pl
 
 from analyze.analysis.common import summable
 from analyze.analysis.compare.ranks.activities import activity_tables
+from analyze.analysis.compare.ranks.fullness import fullness_of
 from analyze.analysis.compare.ranks.own_time import OwnTime
 from analyze.analysis.compare.ranks.rank import Rank, packed
 from analyze.analysis.lacks import lacks_of
@@ -14,6 +15,7 @@ from analyze.analysis.metrics.plausibility import plausibility_notices
 from analyze.analysis.metrics.utilization import utilization, utilization_notices
 from analyze.analysis.scope import Scope
 from analyze.analysis.withheld import known_values
+from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.indices import Index, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
@@ -42,11 +44,14 @@ def reduced(scope: Scope) -> Rank:
     if not lacks.missing:
         figures |= _per_step(steady) | {"mfu": usage.share_of_peak(usage.model.count, steady.available_ns)}
     may_work = scope.has_gpu or linked.exchanges.height > 0 or linked.header.is_cut
+    if lacks.stopped_by == OUT_OF_MEMORY:  # `fullness` says more of it
+        lacks = lacks._replace(stopped_by=None)
     return Rank(
         missing=lacks.missing,
         stop=lacks.stop,
         number=linked.header.rank,
         figures=figures,
+        fullness=fullness_of(scope),
         world_size=linked.header.world_size,
         devices=len(steady.devices),
         has_steps=linked.step_source is not None,

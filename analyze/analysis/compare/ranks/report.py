@@ -9,6 +9,7 @@ from analyze.analysis.common import LEAST_SHARE
 from analyze.analysis.compare.ranks import wording
 from analyze.analysis.compare.ranks.causes import Causes
 from analyze.analysis.compare.ranks.damage import damaged_ranks, no_comparison, what_is_lacking
+from analyze.analysis.compare.ranks.fullness import JobMemory
 from analyze.analysis.compare.ranks.job import Job
 from analyze.analysis.compare.ranks.rank import Rank, gathered
 from analyze.analysis.compare.ranks.roster import roster_of
@@ -29,22 +30,24 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
     """`files` has each one's name with what came of it."""
     damaged = damaged_ranks(files)
     roster, lacking = roster_of(title, files, damaged), what_is_lacking(files, damaged)
+    memory = JobMemory(roster)
     if not roster.counting:
-        return no_comparison(title, roster, lacking)
+        return no_comparison(title, roster, lacking, memory)
     job, counting = Job(roster), roster.counting
     found = find_stragglers(job)
     causes = Causes(job, found)
-    ranks = _rank_table(job, found)
+    ranks = _rank_table(job, found).join(memory.columns, on="id", how="left", maintain_order="left")
     names = job.traces.select("rank", "trace", "stage", member="id")
     stragglers = causes.table.join(names, on="member", maintain_order="left").with_columns(steps=found.steps)
     stages = stage_table(job.traces, gathered(counting, "stage_activities"), ranks.select("id", "skew_ns"))
     drawn = {key: counting[key] for key in _of_each_stage(ranks)}
     counted = ranks.drop_nulls("member")
 
-    summary = _summary(job, counted, stragglers, found.gain_ns, is_judged=found.steps > 0)
+    summary = _summary(job, counted, stragglers, found.gain_ns, is_judged=found.steps > 0) | memory.summary()
     unmatched = _unmatched(job)
     judgement = wording.verdict(summary, counted, stragglers, stages, all_match=not (unmatched or damaged))
-    summary["verdict"] = sentences(lacking, "The other ranks are compared." if damaged else None, judgement)
+    others = "The other ranks are compared." if damaged else None
+    summary["verdict"] = sentences(memory.failures(), lacking, others, judgement, memory.imbalance())
     frames: dict[str, TableSource] = {
         "ranks": ranks,
         "stragglers": stragglers,
@@ -62,7 +65,7 @@ def ranks_report(title: str, files: list[tuple[str, Rank]]) -> Report:
         kind="ranks",
         title=title,
         verdict=summary["verdict"],
-        headline=wording.headline(summary, counted, has_gpu),
+        headline=[*wording.headline(summary, counted, has_gpu), *memory.headline()],
         notes=[
             *wording.NOTES,
             *([wording.INFERRED_WAITS] if any(rank.waits_on_host for rank in counting.values()) else []),
