@@ -12,12 +12,13 @@ UNKNOWN = "–"
 _SPELLINGS = {"gpu": "GPU", "cpu": "CPU", "gemm": "GEMM", "mfu": "MFU", "hfu": "HFU", "flops": "FLOPs", "id": ""}
 _SPELLINGS |= {"tflops": "TFLOP/s", "gbps": "GB/s", "dur": "duration", "us": "", "bytes": "", "speedup": "speed-up"}
 _SPELLINGS |= {"kv": "KV"}
-_HEADERS = {"limit_us": "Time at limit", "is_straggler": "Straggler"}
+_HEADERS = {"limit_us": "Time at limit", "is_straggler": "Straggler", "is_inferred": "Inferred", "bytes": "Size"}
+_HEADERS |= {"saving_bytes": "Memory saved", "is_at_peak": "At peak"}
 _HEADERS |= {"tokens_per_s": "Tokens/s", "output_tokens_per_s": "Output tokens/s", "samples_per_s": "Samples/s"}
 _LONGEST_CELL = 8000  # characters; no one reads more, and data formats have it whole
 IDENTIFIERS = (
-    *("correlation", "step", "iteration", "layer", "stream", "device_id", "stage", "match"),
-    *("rank", "straggler", "waits_for", "last_rank", "peer"),
+    *("correlation", "step", "iteration", "layer", "stream", "device_id", "stage", "match", "peak_step"),
+    *("rank", "straggler", "fullest_rank", "waits_for", "last_rank", "peer"),
 )
 _BESIDE_BANDWIDTH = ("read_bytes", "weight_bytes", "kv_bytes")  # in powers of ten, as GB/s is
 _CODE = re.compile(r"`([\w .,:=()-]+)`")  # only what is inert in every format

@@ -23,7 +23,6 @@ _BLANK_WHEN: dict[str, float | None] = {
     **dict.fromkeys(("touched_gpu_us", "touched_host_us"), 0),
     "slack_us": None,
 }
-_MAIN_TABLES = 2  # with more, the verdict leaves the screen
 _SLACK = "Slack is how much longer the work off the path could take before the step grows."
 
 
@@ -48,8 +47,9 @@ def excerpts(report: Report, top: int) -> list[Excerpt]:
 
 
 def main_excerpts(report: Report, top: int) -> list[Excerpt]:
-    parts = (viewed(report, view.briefly(), top) for view in contents_of(report).views if view.is_main)
-    return list(islice(filter(None, parts), _MAIN_TABLES))
+    contents = contents_of(report)
+    parts = (viewed(report, view.briefly(), top) for view in contents.views if view.is_main)
+    return list(islice(filter(None, parts), contents.main_tables))
 
 
 def viewed(report: Report, view: View, top: int) -> Excerpt | None:

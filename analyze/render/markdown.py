@@ -2,6 +2,7 @@
 
 import re
 
+from analyze.model.words import sentences
 from analyze.render.advice import ShownFinding, advice_of
 from analyze.render.cells import code_parts, visible
 from analyze.render.excerpts import Excerpt, Heading, excerpts, whole
@@ -58,7 +59,8 @@ def _plan(plan: Plan) -> list[str]:
 
 def _finding(finding: ShownFinding) -> str:
     bullet = f"{finding.place}." if finding.place else "-"
-    return f"{bullet} **{escaped(finding.title)}**: " + _prose(f"{finding.saving}. {finding.evidence} {finding.fix}")
+    text = sentences(finding.saving and f"{finding.saving}.", finding.evidence, finding.fix)
+    return f"{bullet} **{escaped(finding.title)}**: {_prose(text)}"
 
 
 def _grid(part: Excerpt) -> str:

@@ -49,6 +49,15 @@ ACTIVITY = {
     "blocked": "#EE99AA",
     "other": REST,
 }
+# Kinds of memory. What lasts is cool, and what a step makes is warm.
+MEMORY = {
+    "parameters": "#0072B2",
+    "optimizer_state": "#56B4E9",
+    "gradients": "#009E73",
+    "activations": "#E69F00",
+    "temporaries": "#CC79A7",
+    "other": REST,
+}
 STALL = WORSE  # the host on the critical path for a reason that has no colour elsewhere
 _ON_HOST = ACTIVITY | {"sync": ACTIVITY["blocked"], "communication": CLASS["communication"]}
 # Module categories are the user's own words, so they take these in turn.

@@ -4,20 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from analyze.model.vocabulary import ROUGH, UPPER_BOUND
-from analyze.model.words import duration, percent, sentences
+from analyze.model.words import duration, percent, sentences, size
 from analyze.render.cells import UNKNOWN, visible
 from analyze.render.excerpts import Excerpt, Heading
-from analyze.render.views import contents_of
+from analyze.render.views import contents_of, ran_out_of_memory
 from analyze.report.model import Report
 
 BASIS = "estimates for the unprofiled step"
 HOW_TO_TRY = "Try any combination: analyze whatif TRACE --fix CODE"
 _ROUNDING_US = 0.01  # tables keep three decimals
-_HEADINGS = [
-    Heading("Fix", is_prose=True),
-    Heading("Code"),
-    *(Heading(text, is_number=True) for text in ("Step", "Saving", "Speed-up")),
-]
 
 
 @dataclass(frozen=True)
@@ -25,12 +20,15 @@ class Stage:
     place: int
     code: str
     title: str
-    step_us: float
+    step_us: float | None
+    peak_bytes: int | None
     is_at_best: bool
-    # Ready to print.
+    # Ready to print; empty if there is nothing to say.
     step: str
     saving: str
+    cost: str
     speedup: str
+    peak: str
     caveat: str
 
 
@@ -38,42 +36,73 @@ class Stage:
 class Plan:
     title: str
     start: str  # what to call the step before its first fix
-    start_us: float
+    start_us: float | None  # None where no step was finished: the plan then only makes the job fit
     start_step: str
+    start_bytes: int | None
     stages: list[Stage]
     if_empty: str
 
     @property
     def heading(self) -> str:
-        return f"{self.title}: {BASIS}"
+        return f"{self.title}: {'estimates for the peak of memory' if self.start_us is None else BASIS}"
+
+    @property
+    def start_peak(self) -> str:
+        return "" if self.start_bytes is None else size(self.start_bytes)
+
+    @property
+    def hint(self) -> str:
+        return "" if self.start_us is None else HOW_TO_TRY
 
     @property
     def caveats(self) -> str:
         return sentences(*(stage.caveat for stage in self.stages))
 
     def excerpt(self) -> Excerpt:
-        rows = [[self.start, "", self.start_step, "", ""]]
-        rows += [[f"{one.place}. {one.title}", one.code, one.step, one.saving, one.speedup] for one in self.stages]
-        return Excerpt(self.heading, _HEADINGS, rows, sentences(self.caveats, HOW_TO_TRY))
+        """Without the columns that no fix has a figure for."""
+        stages = self.stages
+        figures = {
+            "Step": [self.start_step, *(one.step for one in stages)],
+            "Saving": ["", *(one.saving for one in stages)],
+            "Cost": ["", *(one.cost for one in stages)],
+            "Speed-up": ["", *(one.speedup for one in stages)],
+            "Peak": [self.start_peak, *(one.peak for one in stages)],
+        }
+        figures = {name: cells for name, cells in figures.items() if any(cells[1:])}
+        headings = [Heading("Fix", is_prose=True), Heading("Code"), *(Heading(name, True) for name in figures)]
+        names = [self.start, *(f"{one.place}. {one.title}" for one in stages)]
+        rows = zip(names, ["", *(one.code for one in stages)], *figures.values(), strict=True)
+        return Excerpt(self.heading, headings, list(map(list, rows)), sentences(self.caveats, self.hint))
 
 
 def plan_of(report: Report) -> Plan | None:
-    """None for a report of a kind that has no plan, for a capture, and for a trace that cannot be judged."""
+    """None for a report of a kind that has no plan, for a capture, and for a trace with no fix and no verdict."""
     if report.kind not in ("trace", "whatif") or not report.is_whole:
         return None
     summary = report.summary
-    if summary["missing"] or not contents_of(report).has_times:
+    if (summary["missing"] and report.frame("plan").is_empty()) or not contents_of(report).has_times:
         return None
     start_us = step_before_fixes(report)
     if report.kind == "whatif" and summary["changes"]:
         title, start, noun = "What to fix next", "After the changes", "further change"
+    elif report.kind == "trace" and ran_out_of_memory(report):
+        title, start, noun = "Plan", "Now: it does not fit", "change"
     else:
-        has_slow_steps = report.kind == "trace" and start_us > summary["estimated_step_us"] + _ROUNDING_US
+        has_slow_steps = report.kind == "trace" and (start_us or 0) > summary["estimated_step_us"] + _ROUNDING_US
         title, start, noun = "Plan", "Now, with the slow steps" if has_slow_steps else "Now", "change"
     how_sure = summary.get("estimate")  # of the changes that the plan builds on
     stages = [_stage(place, row, how_sure) for place, row in enumerate(report.frame("plan").rows(named=True), 1)]
     if_empty = sentences(f"No {noun} was found that is worth 2% of the step.", _how_near(report))
-    return Plan(title, start, start_us, _step(start_us, how_sure), stages, if_empty)
+    return Plan(title, start, start_us, _step(start_us, how_sure), _peak_before_fixes(report), stages, if_empty)
+
+
+def _peak_before_fixes(report: Report) -> int | None:
+    if report.kind == "whatif":
+        key = "predicted_peak_bytes"
+    else:
+        key = "needed_bytes" if ran_out_of_memory(report) else "peak_allocated_bytes"
+    peak: int | None = report.summary[key]
+    return peak
 
 
 def _how_near(report: Report) -> str | None:
@@ -89,9 +118,11 @@ def _how_near(report: Report) -> str | None:
     )
 
 
-def step_before_fixes(report: Report) -> float:
+def step_before_fixes(report: Report) -> float | None:
     """What the savings come off, in µs. More than a measured step, if the trace has warm-up that it lacks."""
-    plan = report.frame("plan")
+    if report.summary["missing"]:
+        return None
+    plan = report.frame("plan").drop_nulls(["step_us", "saving_unprofiled_us"])
     if plan.is_empty():
         return float(report.summary["estimated_step_us" if report.kind == "trace" else "predicted_step_us"])
     return float(plan["step_us"][0] + plan["saving_unprofiled_us"][0])
@@ -104,18 +135,35 @@ def pays_only_with(codes: str) -> str:
 
 def _stage(place: int, row: dict[str, Any], start_estimate: str | None) -> Stage:
     is_at_best = UPPER_BOUND in (row["estimate"], start_estimate)
+    saving, cost, speedup = _gain(row)
     return Stage(
         place=place,
         code=row["code"],
         title=visible(row["title"]),
         step_us=row["step_us"],
+        peak_bytes=row["peak_bytes"],
         is_at_best=is_at_best,
         step=_step(row["step_us"], UPPER_BOUND if is_at_best else start_estimate),
-        saving=duration(row["saving_unprofiled_us"]) if row["saving_unprofiled_us"] > 0 else "none yet",
-        speedup=UNKNOWN if row["speedup"] is None else f"{row['speedup']:.2f}×",
+        saving=saving,
+        cost=cost,
+        speedup=speedup,
+        peak="" if row["peak_bytes"] is None else size(row["peak_bytes"]),
         caveat=f"{row['code']} {pays_only_with(row['pays_with'])}." if row["pays_with"] else "",
     )
 
 
-def _step(us: float, estimate: str | None) -> str:
+def _gain(row: dict[str, Any]) -> tuple[str, str, str]:
+    """The saving, the cost and the speed-up. A fix for memory that saves no time has only a cost."""
+    saved_us, cost_us = row["saving_unprofiled_us"] or 0, row["cost_us"]
+    if cost_us is not None and saved_us <= 0:
+        return "", duration(cost_us) if cost_us > 0 else "none", ""
+    if row["step_us"] is None:
+        return "", "", ""
+    speedup = UNKNOWN if row["speedup"] is None else f"{row['speedup']:.2f}×"
+    return duration(saved_us) if saved_us > 0 else "none yet", "", speedup
+
+
+def _step(us: float | None, estimate: str | None) -> str:
+    if us is None:
+        return ""
     return sentences({UPPER_BOUND: "at best", ROUGH: "roughly"}.get(estimate or ""), duration(us))

@@ -1,6 +1,7 @@
 """The report in a terminal."""
 
 import textwrap
+from itertools import takewhile
 
 from rich.cells import cell_len
 
@@ -78,14 +79,17 @@ def _show_plan(screen: Screen, plan: Plan) -> None:
 
 
 def _show_findings(screen: Screen, findings: list[ShownFinding], is_brief: bool) -> None:
-    """In brief, the plan has named the fixes already, and only the first is explained."""
+    """In brief, the plan has named the fixes already, and only the first is explained, after any alarm."""
     if not findings:
         return
-    explained = 1 if is_brief else FIRST_SCREEN_FINDINGS
+    alarms = len(list(takewhile(lambda finding: finding.is_alarm and not finding.place, findings)))
+    explained = alarms + (1 if is_brief else FIRST_SCREEN_FINDINGS)
     screen.say("\nWhat to fix", "bold")
     indent = len(f"{max(finding.place or 0 for finding in findings)}. ")
     for index, finding in enumerate(findings):
-        paragraphs: list[tuple[str, Emphasis]] = [(f"{visible(finding.title)}: {finding.saving}", "bold")]
+        paragraphs: list[tuple[str, Emphasis]] = [
+            (": ".join(filter(None, (visible(finding.title), finding.saving))), "bold")
+        ]
         if index < explained:
             paragraphs += [(visible(finding.evidence), "dim"), (visible(finding.fix), "")]
         elif is_brief and finding.place:

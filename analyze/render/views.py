@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.vocabulary import MODEL_PHASES
 from analyze.render.path_words import by_activity
 from analyze.report.model import Report
@@ -14,6 +15,7 @@ from analyze.report.model import Report
 Arrange = Callable[[pl.DataFrame], pl.DataFrame]
 _VISIBLE_PART = 0.01  # of an iteration's GPU time
 _ROWS_ON_PATH_FOR_ONE_OFF = 3  # what is off the path matters less
+_NEAR_THE_LIMIT = 0.8  # of it; with the allocator's gaps, a tenth or two more would not fit
 # A table of the critical path has two side by side.
 _ON_EITHER_PATH = pl.max_horizontal("per_step_us", "unprofiled_us")
 
@@ -50,6 +52,8 @@ class Contents(NamedTuple):
     views: tuple[View, ...]
     without_charts: tuple[str, ...] = ()  # those that are beside the point; they are still drawn on request
     has_times: bool = True  # if not, there is no plan, module tree or flame graph, and no chart but the timeline
+    has_events: bool = True  # if not, the file is only the record of a failure: a plan, and nothing over time
+    main_tables: int = 2  # in the brief report; with more, the verdict leaves the screen
 
 
 def contents_of(report: Report) -> Contents:
@@ -59,8 +63,50 @@ def contents_of(report: Report) -> Contents:
         return Contents((CHANGES, _PATH_BEFORE_AND_AFTER) if summary["changes"] else (_PATH_UNCHANGED,))
     if report.kind == "diff" and summary["basis"] == "iterations":  # two servers' steps hold different work
         return Contents(_LIKE_ITERATIONS, ("waterfall", "module_changes", "op_changes", "kernel_changes"))
+    if report.kind == "diff":
+        has_changed = summary["peak_verdict"] != "same" and report.frame("memory_kinds").height
+        return _with_early(Contents(_DIFF), _PEAK_CHANGES) if has_changed else Contents(_DIFF)
     if report.kind != "trace":
-        return Contents({"diff": _DIFF, "scaling": _SCALING, "ranks": _RANKS}[report.kind])
+        return Contents({"scaling": _SCALING, "ranks": _RANKS}[report.kind])
+    contents = _of_time(report)
+    if ran_out_of_memory(report):
+        is_only_memory = "ops" not in summary["profiler_options"] and not summary["devices"]
+        return (
+            Contents(MEMORY, has_events=False)
+            if is_only_memory
+            else contents._replace(views=(*MEMORY, *contents.views))
+        )
+    if "memory" not in summary["profiler_options"]:  # asking for empty tables would load their analysis
+        return contents
+    if _memory_matters(report):
+        return _with_early(contents, MEMORY)
+    return contents._replace(views=(*contents.views, *(view._replace(is_main=False) for view in MEMORY)))
+
+
+def ran_out_of_memory(report: Report) -> bool:
+    """Of one trace: its job died of it, in the traced steps or outside them."""
+    return report.summary["stopped_by"] == OUT_OF_MEMORY or "out_of_memory" in report.frame("findings")["code"]
+
+
+def is_near_limit(report: Report) -> bool:
+    peak, limit = report.summary["peak_allocated_bytes"], report.summary["memory_limit_bytes"]
+    return bool(peak and limit and peak >= _NEAR_THE_LIMIT * limit)
+
+
+def _memory_matters(report: Report) -> bool:
+    """A server fills its GPU on purpose."""
+    is_tight = report.workload.has_like_steps and is_near_limit(report)
+    return is_tight or "memory_growth" in report.frame("findings")["code"]
+
+
+def _with_early(contents: Contents, views: tuple[View, ...]) -> Contents:
+    """These views follow the first, which the brief report keeps."""
+    first, *rest = contents.views
+    return contents._replace(views=(first, *views, *rest), main_tables=1 + sum(view.is_main for view in views))
+
+
+def _of_time(report: Report) -> Contents:
+    summary = report.summary
     workload, of_steps = report.workload, _of_steps("gpu" if summary["devices"] else "cpu")
     if not workload.runs:
         return Contents(_CAPTURE, has_times=False)
@@ -72,8 +118,18 @@ def contents_of(report: Report) -> Contents:
 
 
 def _stragglers_first(frame: pl.DataFrame) -> pl.DataFrame:
-    """Among many ranks they would be cut off."""
-    return frame.sort(pl.col("is_straggler").ne_missing(True), maintain_order=True)
+    """Among many ranks they would be cut off, as would those that ran out of memory."""
+    return frame.sort(pl.col("ran_out_of_memory", "is_straggler").ne_missing(True), maintain_order=True)
+
+
+def _failure_unless_peak(kinds: pl.DataFrame) -> pl.DataFrame:
+    at_failure = pl.col("at_failure_bytes")
+    return kinds.with_columns(pl.when((at_failure != pl.col("at_peak_bytes")).any()).then(at_failure))
+
+
+def _bytes_where_no_time(findings: pl.DataFrame) -> pl.DataFrame:
+    saves_time = pl.max_horizontal("base_us", "new_us").fill_null(0) > 0
+    return findings.with_columns(pl.when(~saves_time).then(pl.col("base_saving_bytes", "new_saving_bytes")))
 
 
 def _most_time_first(frame: pl.DataFrame) -> pl.DataFrame:
@@ -123,7 +179,6 @@ def _of_steps(side: str) -> tuple[View, ...]:
         View("layers", ("layer", "stack", "launches", "gemm_launches", f"{side}_us"), weight=f"{side}_us"),
         View("layer_profile", ("category", "phase", "stack", *per_layer), weight="gpu_per_layer_us", length="double"),
         View("longest_gaps", ("dur_us", "step", "cause", "op", "before", "after")),
-        View("memory_peak", ("module", "phase", "live_bytes", "live_share"), weight="live_bytes"),
     )
 
 
@@ -149,10 +204,21 @@ _PATH_UNCHANGED = _PATH._replace(
 _PATH_BEFORE_AND_AFTER = _PATH._replace(columns=("side", "activity", "unprofiled_us", *_ON_PATH, *_OFF_PATH), title="")
 CHANGES = View(
     "changes",
-    ("what", "touched_gpu_us", "touched_host_us", "saving_unprofiled_us", "effect"),
+    ("what", "touched_gpu_us", "touched_host_us", "saving_unprofiled_us", "saving_bytes", "effect"),
     length="whole",
     title="Changes, and what each saves alone",
     is_main=True,
+)
+_OF_KIND = ("at_peak_bytes", "peak_share", "at_failure_bytes", "most_bytes", "inferred_bytes", "offloaded_bytes")
+MEMORY = (
+    View("memory_kinds", ("kind", *_OF_KIND), length="whole", source=_failure_unless_peak, is_main=True),
+    View(
+        "memory_holders",
+        ("kind", "live_bytes", "live_share", "module", "holder", "shape", "is_inferred", "line"),
+        weight="live_bytes",
+        is_main=True,
+    ),
+    View("memory_device", ("use", "bytes", "device_share", "meaning"), length="whole"),
 )
 _TIMES = ("time_share", "median_us", "p99_us", "host_gap_us", "tokens_per_s", "limit_share")
 _BATCHES = View(
@@ -192,7 +258,16 @@ _DIFF = (
     View("matches", ("module", "op", "class", "status", "base_us", "new_us", "delta_us")),
     View("kernels", ("kernel", "status", "base_us", "new_us", "delta_us"), is_main=True),
     View("shapes", ("module", "op", "base_shapes", "new_shapes")),
-    View("findings", ("title", "status", "base_us", "new_us")),
+    View(
+        "findings",
+        ("title", "status", "base_us", "new_us", "base_saving_bytes", "new_saving_bytes"),
+        source=_bytes_where_no_time,
+    ),
+)
+_IN_BYTES = ("base_bytes", "new_bytes", "delta_bytes")
+_PEAK_CHANGES = (
+    View("memory_kinds", ("kind", *_IN_BYTES), length="whole", is_main=True),
+    View("memory_modules", ("kind", "module", *_IN_BYTES), is_main=True),
 )
 _SCALING = (
     View(
@@ -210,6 +285,7 @@ _SCALING = (
     ),
 )
 _OF_RANK = tuple(f"{time}_per_step_us" for time in ("compute", "exposed_comm", "idle", "own", "wait"))
+_OF_FULLNESS = ("peak_allocated_bytes", "ran_out_of_memory")
 _AGAINST_OTHERS = ("rank", "per_step_us", "others_us", "delta_us")
 _RANKS = (
     View("stragglers", ("cost_us", "rank", "late_steps", "cause", "activity", "excess_us", "place"), is_main=True),
@@ -221,7 +297,7 @@ _RANKS = (
     ),
     View(
         "ranks",
-        ("rank", "is_straggler", "cycle", "steps", "step_us", *_OF_RANK, "waits_for", "mfu"),
+        ("rank", "is_straggler", "cycle", "steps", "step_us", *_OF_RANK, "waits_for", "mfu", *_OF_FULLNESS),
         length="double",
         arrange=_stragglers_first,
         title="Ranks, per step",

@@ -6,6 +6,7 @@ import pytest
 
 import analyze
 from tests.builders import SAMPLES
+from tests.compare.holding import holding
 from tests.compare.jobs import MadeJob, pipeline
 from tests.render.made import hostile_trace, small_trace
 from tests.serving.server import mixed_load
@@ -38,6 +39,17 @@ def served(tmp_path_factory):
 @pytest.fixture(scope="session")
 def staged(tmp_path_factory):
     return analyze.ranks(pipeline([1000, 1600]).write(tmp_path_factory.mktemp("staged")))
+
+
+@pytest.fixture(scope="session")
+def held(tmp_path_factory):
+    return holding().load(tmp_path_factory.mktemp("held"))
+
+
+@pytest.fixture(scope="session")
+def grown(held, tmp_path_factory):
+    """A diff in which each layer's activations go from 200 MiB to 300."""
+    return analyze.diff(held, holding(activations=300).load(tmp_path_factory.mktemp("grown")))
 
 
 @pytest.fixture(scope="session")

@@ -73,14 +73,14 @@ def with_frames(report, **frames):
 
 
 def with_rows(report, **tables):
-    """Each table from tuples in the order of its columns."""
-    frames = {
-        name: pl.DataFrame(rows, schema=[column.name for column in report.tables[name].schema.columns], orient="row")
-        for name, rows in tables.items()
-    }
-    return with_frames(
-        report, **{name: frame if frame.height else report.frame(name).clear() for name, frame in frames.items()}
-    )
+    """Each table from tuples in the order of its columns, or from dicts. What a row lacks is null."""
+
+    def frame(name, rows):
+        schema = report.frame(name).schema
+        rows = [row if isinstance(row, dict) else dict(zip(schema, row, strict=False)) for row in rows]
+        return pl.DataFrame(rows, schema=schema)
+
+    return with_frames(report, **{name: frame(name, rows) for name, rows in tables.items()})
 
 
 def with_summary(report, **figures):
@@ -130,4 +130,5 @@ def downloaded(tab, table):
     return waiting.value.suggested_filename, waiting.value.path().read_bytes()
 
 
+PEAK_PLOTS = ("peak_waterfall", "peak_changes")
 SERVING_PLOTS = ("iteration_time", "decode_batches", "decode_parts")

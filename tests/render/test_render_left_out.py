@@ -55,7 +55,7 @@ def test_the_first_column_stays_and_so_do_all_that_a_query_asks_for(on_cpu):
 def test_the_table_that_a_chart_links_to_is_on_the_page(tmp_path):
     trace = TraceBuilder()
     trace.run("aten::mm")
-    trace.memory(3, 400, 400, address=1)  # in no module, so its table has only the row for none
+    trace.memory(3, 400, 400, address=1)
     page = payload(report_of(trace.load(tmp_path)), Limits())
     linked = {chart["chart"].table for chart in page["charts"]}
-    assert "memory_peak" in linked and linked <= {table["name"] for table in page["tables"]}
+    assert "memory_holders" in linked and linked <= {table["name"] for table in page["tables"]}

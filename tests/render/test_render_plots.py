@@ -13,7 +13,7 @@ from analyze.model.errors import AnalyzeError
 from analyze.render import plots
 from analyze.render.charts import CHARTS, charts
 from tests.builders import TraceBuilder
-from tests.render.made import SERVING_PLOTS, report_of, small_trace
+from tests.render.made import PEAK_PLOTS, SERVING_PLOTS, report_of, small_trace
 
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning",  # a missing glyph, or a layout that collapsed
@@ -22,10 +22,11 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 @pytest.mark.parametrize("kind", CHARTS)
-def test_every_plot_is_drawn_with_its_text_inside_the_picture(samples, served, staged, kind):
+def test_every_plot_is_drawn_with_its_text_inside_the_picture(samples, served, staged, grown, kind):
     results = dict.fromkeys(SERVING_PLOTS if kind == "trace" else (), served)
     results |= dict.fromkeys(staged.plots if kind == "ranks" else (), staged)
     results |= dict.fromkeys(samples[kind].plots, samples[kind])
+    results |= dict.fromkeys(PEAK_PLOTS if kind == "diff" else (), grown)
     assert list(results) == list(CHARTS[kind])
     for name, result in results.items():
         figure = result.plot(name)

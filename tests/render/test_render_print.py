@@ -58,4 +58,4 @@ def test_a_long_module_tree_is_printed_to_its_end(visit, printed, samples):
     tab.get_by_role("button", name="Unfold all").click()
     text = printed(tab)
     tree = text[text.index("Backward work goes") : text.index("Flame graph")]
-    assert len(re.findall(r"\d%", tree)) == samples["trace"].table("modules").height and "Backward\n" in tree
+    assert len(re.findall(r"\d%", tree)) == samples["trace"].table("modules").height and "At peak\n" in tree

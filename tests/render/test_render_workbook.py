@@ -13,7 +13,16 @@ from analyze.render.charts import CHARTS
 from analyze.render.xlsx import tables, workbook
 from analyze.report.query import stacked
 from tests.builders import TraceBuilder
-from tests.render.made import HOSTILE, SERVING_PLOTS, alone, filled_tables, hostile_trace, report_of, table_of
+from tests.render.made import (
+    HOSTILE,
+    PEAK_PLOTS,
+    SERVING_PLOTS,
+    alone,
+    filled_tables,
+    hostile_trace,
+    report_of,
+    table_of,
+)
 
 SHOWN = {*HOSTILE[:-1], r"bell\x07"}
 
@@ -65,7 +74,7 @@ def test_a_chart_draws_on_cells(small):
 @pytest.mark.parametrize(("kind", "as_cells"), [("trace", 2), ("whatif", 0), ("diff", 0), ("scaling", 0), ("ranks", 2)])
 def test_every_kind_of_report_has_its_charts(samples, kind, as_cells):
     parts = zipfile.ZipFile(BytesIO(workbook(report_of(samples[kind])))).namelist()
-    drawn = CHARTS[kind].keys() - SERVING_PLOTS - {"stage_time", "stage_timeline"}
+    drawn = CHARTS[kind].keys() - {*SERVING_PLOTS, *PEAK_PLOTS, "stage_time", "stage_timeline"}
     assert sum(name.startswith("xl/charts/chart") for name in parts) == len(drawn) - as_cells
 
 

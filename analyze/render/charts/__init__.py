@@ -3,9 +3,20 @@
 from collections.abc import Callable
 from functools import partial
 
-from analyze.render.charts import breakdown, comparisons, layers, limits, ranks, replay, serving, stages, timeline
+from analyze.render.charts import (
+    breakdown,
+    comparisons,
+    layers,
+    limits,
+    memory,
+    ranks,
+    replay,
+    serving,
+    stages,
+    timeline,
+)
 from analyze.render.charts.model import Chart
-from analyze.render.views import contents_of
+from analyze.render.views import contents_of, ran_out_of_memory
 from analyze.report.model import Report
 from analyze.report.schema import Kind
 
@@ -29,8 +40,9 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
         "layer_time": layers.layer_time,
         "roofline": limits.roofline,
         "roofline_loss": limits.roofline_loss,
-        "memory_timeline": limits.memory_timeline,
-        "memory_peak": limits.memory_peak,
+        "memory_step": memory.memory_step,
+        "memory_peak": memory.memory_peak,
+        "memory_timeline": memory.memory_timeline,
         "timeline": timeline.timeline,
     },
     "whatif": {
@@ -43,6 +55,8 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
         "module_changes": partial(comparisons.largest_changes, key="module"),
         "op_changes": partial(comparisons.largest_changes, key="op"),
         "kernel_changes": partial(comparisons.largest_changes, key="kernel"),
+        "peak_waterfall": memory.peak_waterfall,
+        "peak_changes": memory.peak_changes,
     },
     "scaling": {
         "class_growth": partial(comparisons.time_growth, group="class"),
@@ -73,4 +87,7 @@ def featured_charts(report: Report) -> dict[str, Chart]:
         return {}
     contents = contents_of(report)
     names = CHARTS[report.kind].keys() - contents.without_charts if contents.has_times else {"timeline"}
-    return {name: chart for name, chart in charts(report).items() if name in names}
+    featured = {name: chart for name, chart in charts(report).items() if name in names}
+    if report.kind == "trace" and ran_out_of_memory(report):
+        return dict(sorted(featured.items(), key=lambda named: not named[0].startswith("memory")))
+    return featured

@@ -1,17 +1,15 @@
-"""One trace against the device's limits: the roofline, and memory."""
+"""One trace against the device's limits: the roofline."""
 
 import polars as pl
 
-from analyze.model.vocabulary import PHASES
-from analyze.model.words import counted, duration, number, percent, sentences, size
+from analyze.model.words import counted, duration, number, percent, sentences
 from analyze.render import palette
-from analyze.render.charts.model import Axis, Bars, Curve, Curves, label, largest, size_axis, time_axis
+from analyze.render.charts.model import Axis, Bars, Curve, Curves, label, largest, time_axis
 from analyze.render.charts.shapes import first_rows, stacked_bars
 from analyze.report.model import Report
 
 _MOST_DOTS = 300  # more would only hide each other
 _LONGEST_OP, _LONGEST_SHAPES = 80, 120  # characters in a tooltip
-_PALE = "66"  # an opacity, to append to a colour
 _ROOF_COLOURS = (palette.INK, "#7C8596", "#B4BAC6")
 
 
@@ -80,43 +78,3 @@ def roofline_loss(report: Report) -> Bars | None:
     colours = {"time at the limit": palette.REST, "lost": palette.WORSE}
     texts = [f"{duration(time)} lost" for time in frame["lost"]]
     return stacked_bars("Time lost to the roofline", note, "roofline", axis, frame, colours, texts)
-
-
-def memory_timeline(report: Report) -> Curves | None:
-    frame = report.frame("memory_timeline").drop_nulls("start_us")
-    on_gpu = frame["device_id"].count() > 0
-    frame = frame.drop_nulls("device_id") if on_gpu else frame
-    if frame.is_empty():
-        return None
-    x = time_axis("Time", largest(frame["start_us"]))
-    y = size_axis("Memory", largest([*frame["allocated_bytes"], *frame["reserved_bytes"]]))
-    devices, curves = frame.partition_by("device_id", maintain_order=True), []
-    for index, rows in enumerate(devices):
-        prefix = f"GPU {rows['device_id'][0]} " if len(devices) > 1 else ""
-        own = palette.CATEGORIES[index % len(palette.CATEGORIES)]
-        for level, colour in (("allocated", own), ("reserved", f"{own}{_PALE}" if prefix else palette.TOTAL)):
-            known = rows.drop_nulls(f"{level}_bytes")
-            times, sizes = (known["start_us"] / x.scale).to_list(), (known[f"{level}_bytes"] / y.scale).to_list()
-            if times:
-                curves.append(Curve(prefix + level, colour, "level", times, sizes))
-    peak = (on_gpu and report.summary["peak_allocated_bytes"]) or largest(frame["allocated_bytes"])
-    note = f"Peak {size(peak)} allocated. The lows and highs of each slice of time."
-    return Curves(f"{'GPU' if on_gpu else 'Host'} memory over time", note, "memory_timeline", x, y, curves)
-
-
-def memory_peak(report: Report) -> Bars | None:
-    live, phase = pl.col("live_bytes"), pl.col("phase").fill_null("unknown")
-    colours = {name: palette.ACTIVITY[name] for name in PHASES} | {"unknown": palette.TOTAL}
-    frame = (
-        report.frame("memory_peak")
-        .group_by(label="module", maintain_order=True)
-        .agg(total=live.sum(), **{name: live.filter(phase == name).sum() for name in colours})
-        .sort("total", descending=True, maintain_order=True)
-    )
-    if not (everything := float(frame["total"].sum())):
-        return None
-    frame = first_rows(frame, "modules")
-    axis = size_axis("Live memory", largest(frame["total"]))
-    note = f"{size(everything)}, by the module and phase that allocated it; (none) is outside modules."
-    texts = [f"{size(total)} · {percent(total / everything)}" for total in frame["total"]]
-    return stacked_bars("Live at the memory peak", note, "memory_peak", axis, frame, colours, texts)

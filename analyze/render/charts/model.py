@@ -98,6 +98,36 @@ class Curves(Chart):
 
 
 @dataclass(frozen=True)
+class Band:
+    name: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Pin:
+    """Words above a point. With a `rise`, a bar of that height stands on the point, and they are above the bar."""
+
+    text: str
+    x: float
+    y: float
+    rise: float = 0
+
+
+@dataclass(frozen=True)
+class Areas(Chart):
+    """Levels over time, series stacked. A value holds from one of `edges` to the next."""
+
+    x: Axis
+    y: Axis
+    edges: list[float]  # evenly spaced from 0, since Excel has no other areas
+    series: list[Series]
+    curves: list[Curve]  # with a point at each edge
+    bands: list[Band]  # named stretches of the time
+    pin: Pin
+
+
+@dataclass(frozen=True)
 class Heat(Chart):
     axis: Axis
     places: Places

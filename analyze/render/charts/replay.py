@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from analyze.model.words import counted, duration, sentences
+from analyze.model.words import counted, duration, sentences, size
 from analyze.render import palette
-from analyze.render.charts.model import Bars, Series, series, time_axis
+from analyze.render.charts.model import Bars, Series, largest, series, size_axis, time_axis
 from analyze.render.charts.shapes import shares, times
 from analyze.render.path_words import activity_name, by_activity
-from analyze.render.plan import BASIS, plan_of
+from analyze.render.plan import BASIS, Plan, plan_of
 from analyze.report.model import Report
 
 _VISIBLE_SHARE = 0.02  # of a step; a thinner slice of a stack has no room to show its colour
@@ -19,12 +19,29 @@ def plan(report: Report) -> Bars | None:
     found = plan_of(report)
     if not found or not found.stages:
         return None
+    if found.start_us is None:
+        return _peaks(found)
     bars = [(found.start.lower(), found.start_us, palette.TOTAL, found.start_step)]
     for stage in found.stages:
         colour = palette.paler(palette.BETTER) if stage.is_at_best else palette.BETTER
-        bars.append((f"{stage.place}. {stage.code}", stage.step_us, colour, f"{stage.step} · {stage.speedup}"))
+        text = " · ".join(filter(None, (stage.step, stage.speedup or (stage.peak and f"peak {stage.peak}"))))
+        bars.append(
+            (f"{stage.place}. {stage.code}", stage.step_us or 0, colour if stage.speedup else palette.REST, text)
+        )
     note = sentences(f"{BASIS.capitalize()}, each with the fixes above it.", found.caveats)
     return times(f"{found.title}: the step, fix by fix", note, "plan", "Time per step", bars)
+
+
+def _peaks(found: Plan) -> Bars | None:
+    """For a job that ran out of memory before any step was done."""
+    values = [found.start_bytes, *(stage.peak_bytes for stage in found.stages)]
+    if not any(values):
+        return None
+    axis = size_axis("Peak allocated memory", largest(values))
+    labels = [found.start.lower(), *(f"{stage.place}. {stage.code}" for stage in found.stages)]
+    peaks = Series("", axis.scaled(values), [palette.WORSE, *(palette.BETTER for _ in found.stages)])
+    note = "Estimates, each with the fixes above it."
+    return Bars(f"{found.title}: the peak, fix by fix", note, "plan", axis, labels, [peaks], list(map(size, values)))
 
 
 def critical_path(report: Report) -> Bars | None:

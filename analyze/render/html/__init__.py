@@ -17,7 +17,7 @@ from analyze.report.model import Report
 MOST_BYTES = 4_800_000  # small enough to mail
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
-    *("dom", "theme", "extent", "axes", "charts", "timeline", "gestures", "timeline_card"),
+    *("dom", "theme", "extent", "axes", "areas", "charts", "timeline", "gestures", "timeline_card"),
     *("tree", "flame", "tables", "print", "main"),
 )
 

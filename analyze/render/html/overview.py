@@ -78,7 +78,8 @@ def _grid(root: Element, name: str, part: Excerpt) -> None:
 def _finding(item: Element, finding: ShownFinding, report: Report) -> None:
     head = _add(item, "div", "finding-head")
     _add(head, "h3", text=finding.title)
-    _add(head, "span", "saving", finding.saving)
+    if finding.saving:
+        _add(head, "span", "saving", finding.saving)
     evidence, fix = _add(item, "p"), _add(item, "p")
     _prose(evidence, f"{finding.evidence} ")
     if table := report.tables.get(finding.evidence_table or ""):

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from analyze.model.vocabulary import MODEL_PHASES
-from analyze.model.words import counted
+from analyze.model.words import counted, size
 from analyze.render import palette
 from analyze.render.advice import advice_of
 from analyze.render.cells import visible
@@ -38,7 +38,8 @@ class Limits:
 def payload(report: Report, limits: Limits) -> dict[str, Any]:
     drawn = featured_charts(report)
     timeline = drawn.pop("timeline", None)
-    has_views = report.kind == "trace" and report.is_whole and contents_of(report).has_times
+    contents = contents_of(report) if report.kind == "trace" and report.is_whole else None
+    has_views = contents and contents.has_times and contents.has_events
     modules, stacks = (forms(report.table(name)) if has_views else [] for name in ("modules", "flame"))
     tables = list(report.tables.values())
     if report.is_whole:
@@ -68,6 +69,7 @@ def _tree(report: Report, table: Table, most: int) -> dict[str, Any]:
     places = {module: index for index, module in enumerate(kept["module"]) if module is not None}
     phase_names = [phase for phase in MODEL_PHASES if frame[f"{phase}_{side}_us"].sum()]
     times = [pl.col(f"{part}_{side}_us").fill_null(0) for part in ("total", "self", *phase_names)]
+    rows = kept.select("module", "category", "parent", "at_peak_bytes", *times).rows()
     nodes = [
         {
             "path": "(outside modules)" if module is None else visible(module),
@@ -77,12 +79,15 @@ def _tree(report: Report, table: Table, most: int) -> dict[str, Any]:
             "total": total,
             "self": own,
             "phases": phases,
+            "atPeak": size(held),
         }
-        for module, category, parent, total, own, *phases in kept.select("module", "category", "parent", *times).rows()
+        for module, category, parent, held, total, own, *phases in rows
     ]
     note = f"{side.upper()} time {extent_of(report, table)}."
     if "backward" in phase_names:
         note += " Backward work goes to the module that made it."
+    if peak := frame["self_at_peak_bytes"].sum():
+        note += f" At peak is what a module and those in it held of the {size(float(peak))} at the peak of GPU memory."
     if left_out := frame.height - kept.height:
         note += f" The quickest are left out ({counted(left_out, 'row')}); their time stays in their parents."
     return {
@@ -90,6 +95,7 @@ def _tree(report: Report, table: Table, most: int) -> dict[str, Any]:
         "whole": frame[f"self_{side}_us"].sum() or 0,
         "phases": [{"name": phase, "colour": palette.ACTIVITY[phase]} for phase in phase_names],
         "rest": palette.REST,
+        "hasMemory": bool(peak),
         "nodes": nodes,
     }
 

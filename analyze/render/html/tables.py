@@ -16,7 +16,7 @@ from analyze.report.schema import Column
 _NAME_AMONG_FIRST = 3  # columns; text further right describes a row and does not name it
 _NUMBERS_THAT_NAME = ("rank", "layer", "step", "iteration", "size")
 _MOST_NAMING_COLUMNS = 3  # with more, the deciding columns leave a laptop's screen
-_OUR_SENTENCES = ("evidence", "fix")
+_OUR_SENTENCES = ("evidence", "fix", "meaning")
 _REPEATS_THE_NAME = ("name", "meaning")
 
 

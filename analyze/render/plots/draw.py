@@ -17,7 +17,21 @@ from numpy.typing import NDArray
 
 from analyze.model.words import number
 from analyze.render import palette
-from analyze.render.charts.model import MARK, Axis, Bars, Chart, Columns, Curves, Heat, Lanes, Places, Series, Timeline
+from analyze.render.charts.model import (
+    MARK,
+    Areas,
+    Axis,
+    Bars,
+    Chart,
+    Columns,
+    Curves,
+    Heat,
+    Lanes,
+    Places,
+    Series,
+    Timeline,
+)
+from analyze.render.plots.areas import draw_areas
 from analyze.render.plots.occupancy import draw_timeline
 from analyze.render.plots.sheet import Sheet, house_style, legend, plain, sheet
 
@@ -36,6 +50,7 @@ _FEWEST_PLACES = 6  # a chart keeps room for this many, or a few columns would b
 def drawn(chart: Chart) -> Sheet:
     by_shape: dict[type[Chart], Callable[[Any], Sheet]]
     by_shape = {Bars: _bars, Columns: _columns, Curves: _curves, Heat: _heat, Lanes: _lanes, Timeline: draw_timeline}
+    by_shape[Areas] = _areas
     with house_style():
         return by_shape[type(chart)](chart)
 
@@ -115,6 +130,16 @@ def _curves(chart: Curves) -> Sheet:
     _measure(axes.xaxis, chart.x)
     _measure(axes.yaxis, chart.y)
     legend(axes, handles, [curve.name for curve in chart.curves])
+    return figure
+
+
+def _areas(chart: Areas) -> Sheet:
+    figure, axes = sheet(chart, 4)
+    handles = draw_areas(axes, chart)
+    _measure(axes.xaxis, chart.x)
+    _measure(axes.yaxis, chart.y)
+    axes.xaxis.grid(False)  # the bands have the lines
+    legend(axes, list(handles.values()), list(handles))
     return figure
 
 

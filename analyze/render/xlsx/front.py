@@ -2,11 +2,11 @@
 
 import textwrap
 
-from analyze.model.words import counted, duration, sentences
+from analyze.model.words import counted, duration, sentences, size
 from analyze.render.advice import advice_of
 from analyze.render.cells import quoted_code
 from analyze.render.excerpts import known_figures
-from analyze.render.plan import HOW_TO_TRY, Plan, plan_of
+from analyze.render.plan import Plan, plan_of
 from analyze.render.views import CHANGES
 from analyze.render.xlsx.book import Book, Sheet, write_text
 from analyze.render.xlsx.tables import heading, number_format, write_value
@@ -100,18 +100,23 @@ def _plan(page: _Page, plan: Plan) -> None:
         page.across(plan.if_empty, "wrapped")
         return
     page.section(plan.heading)
-    page.line(plan.start, plan.start_step, "")
-    for stage in plan.stages:
-        gain = f"Code: {stage.code}. Saving: {stage.saving}. Speed-up so far: {stage.speedup}."
-        page.line(f"{stage.place}. {stage.title}", stage.step, sentences(gain, stage.caveat))
-    page.across(HOW_TO_TRY, "muted")
+    page.line(plan.start, plan.start_step, _facts({"Peak": plan.start_peak}))
+    for one in plan.stages:
+        facts = {"Code": one.code, "Saving": one.saving, "Cost": one.cost, "Speed-up so far": one.speedup}
+        page.line(f"{one.place}. {one.title}", one.step, sentences(_facts(facts | {"Peak": one.peak}), one.caveat))
+    if plan.hint:
+        page.across(plan.hint, "muted")
+
+
+def _facts(facts: dict[str, str]) -> str:
+    return sentences(*(f"{name}: {text}." for name, text in facts.items() if text))
 
 
 def _changes(page: _Page, report: Report) -> None:
-    if changes := report.frame("changes").select("what", "saving_unprofiled_us", "effect").rows():
+    if changes := report.frame("changes").select("what", "saving_unprofiled_us", "saving_bytes", "effect").rows():
         page.section(CHANGES.title)
-        for what, saving_us, effect in changes:
-            page.line(what, duration(saving_us), effect)
+        for what, saving_us, saved, effect in changes:
+            page.line(what, duration(saving_us), sentences(_facts({"Memory saved": saved and size(saved)}), effect))
 
 
 def _contents(page: _Page, table: Table, sheets: list[str]) -> None:

@@ -1,13 +1,14 @@
 """Charts that Excel draws itself, from a sheet of their data. Names reach a chart only through cells."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from math import floor, log10, sqrt
 from typing import Any
 
 from analyze.render import palette
-from analyze.render.charts.model import MARK, Axis, Bars, Chart, Columns, Curve, Curves, Heat, Series
+from analyze.render.charts.model import MARK, Areas, Axis, Bars, Chart, Columns, Curve, Curves, Heat, Series
 from analyze.render.xlsx.book import Book, Sheet, write_text
 from analyze.render.xlsx.tables import write_value
 
@@ -15,6 +16,7 @@ _WIDTH, _HEIGHT = 680, 420  # pixels
 _ROWS, _COLUMNS = 25, 11  # cells of the default size that a chart and its note cover
 _NOTE_CHARACTERS = 105  # that fit below a chart
 _SMALLEST_DOT, _PLAIN_DOT, _LARGEST_DOT = 3, 6, 20  # points across
+_SHORTEST_NAMED = 0.04  # of the axis; the name of a shorter band would push out that of the next
 _FONT = {"size": 9, "color": palette.INK}
 _MARK_LOOK = {"font": {"color": palette.WORSE, "bold": True}, "fill": {"color": "#FFFFFF"}}
 _AXIS_NAME = {"size": 9, "bold": False, "color": palette.MUTED}
@@ -22,7 +24,7 @@ Range = list[str | int]
 Block = list[tuple[str, Sequence[Any]]]  # columns, each with its heading
 
 
-class _Data:
+class ChartData:
     """The sheet behind the charts: a block of columns for each, one below the other."""
 
     def __init__(self, book: Book) -> None:
@@ -43,27 +45,33 @@ class _Data:
         return places
 
 
-def write_charts(book: Book, gallery: Sheet, charts: list[Chart]) -> None:
-    """A heat map becomes coloured cells among the data. Timelines have no counterpart in Excel."""
-    data, place = _Data(book), 0
+def write_charts(data: ChartData, gallery: Sheet, charts: list[Chart], second_column: int = _COLUMNS) -> int:
+    """Two in a row. Returns the first row below them.
+
+    A heat map becomes coloured cells among the data. Timelines have no counterpart in Excel.
+    """
+    book, place = data.book, 0
+    by_shape: dict[type[Chart], Callable[[ChartData, Any], Any]]
+    by_shape = {Bars: _stacks, Columns: _stacks, Curves: _curves, Areas: _areas}
     gallery.hide_gridlines(2)
     for chart in charts:
         if isinstance(chart, Heat):
             _heat(data, chart)
-        elif isinstance(chart, Bars | Columns | Curves):
-            native = _curves(data, chart) if isinstance(chart, Curves) else _stacks(data, chart)
+        elif draw := by_shape.get(type(chart)):
+            native = draw(data, chart)
             native.set_title({"name": chart.title, "name_font": {"size": 13, "color": palette.INK}})
             native.set_size({"width": _WIDTH, "height": _HEIGHT})
             native.set_chartarea({"border": {"color": palette.RULE}})
-            row, column = place // 2 * _ROWS, place % 2 * _COLUMNS
+            row, column = place // 2 * _ROWS, place % 2 * second_column
             gallery.insert_chart(row, column, native, {"x_offset": 8, "y_offset": 8, "description": chart.title})
             for line, text in enumerate(textwrap.wrap(chart.note, _NOTE_CHARACTERS), row + _ROWS - 3):
                 write_text(gallery, line, column, text, book.style("caption", align="left", indent=1))
             place += 1
     gallery.set_h_pagebreaks(list(range(2 * _ROWS, (place + 1) // 2 * _ROWS, 2 * _ROWS)))
+    return (place + 1) // 2 * _ROWS
 
 
-def _stacks(data: _Data, chart: Bars | Columns) -> Any:
+def _stacks(data: ChartData, chart: Bars | Columns) -> Any:
     is_bars = isinstance(chart, Bars)
     native = data.book.native.add_chart({"type": "bar" if is_bars else "column", "subtype": "stacked"})
     parts, title, starts = chart.series, f"{chart.title}: {chart.axis.title}", []
@@ -98,18 +106,17 @@ def _stacks(data: _Data, chart: Bars | Columns) -> Any:
     return native
 
 
-def _curves(data: _Data, chart: Curves) -> Any:
+def _curves(data: ChartData, chart: Curves) -> Any:
     native = data.book.native.add_chart({"type": "scatter", "subtype": "straight_with_markers"})
     columns: Block = [pair for curve in chart.curves for pair in ((chart.x.title, curve.x), (curve.name, curve.y))]
     ranges = data.block(f"{chart.title}: {chart.y.title}", columns)
     is_repeat: list[bool] = []  # for each of Excel's series, whether the legend has its curve already
     for curve, (_, x), (name, y) in zip(chart.curves, ranges[::2], ranges[1::2], strict=True):
         colour = curve.colour[:7]
-        line = {"color": colour, "width": 1.5, "dash_type": "dash" if curve.style == "guide" else "solid"}
         for first, count, size in _runs_of_one_size(curve):
             dot = {"type": "circle", "size": size, "fill": {"color": colour}, "border": {"color": colour}}
             look = {
-                "line": {"none": True} if curve.style == "dots" else line,
+                "line": {"none": True} if curve.style == "dots" else _line(curve),
                 "marker": dot if curve.style in ("dots", "line") else {"type": "none"},
             }
             points = {"categories": _part(x, first, count), "values": _part(y, first, count)}
@@ -123,6 +130,39 @@ def _curves(data: _Data, chart: Curves) -> Any:
     repeats = [index for index, repeat in enumerate(is_repeat) if repeat]
     native.set_legend({"position": "bottom", "font": _FONT, "delete_series": repeats})
     return native
+
+
+def _areas(data: ChartData, chart: Areas) -> Any:
+    """The bands are the categories, each named at its start. The pin is a series of one point."""
+    native = data.book.native.add_chart({"type": "area", "subtype": "stacked"})
+    lines, times, pin = data.book.native.add_chart({"type": "line"}), chart.edges[:-1], chart.pin
+    shortest = _SHORTEST_NAMED * chart.edges[-1]
+    named = (band for band in chart.bands if band.end - band.start >= shortest or band is chart.bands[-1])
+    names = {bisect_right(times, band.start) - 1: band.name or None for band in named}
+    tip = {bisect_right(times, pin.x) - 1: pin.y + pin.rise}
+    columns: Block = [("Phase", list(map(names.get, range(len(times))))), (chart.x.title, times)]
+    columns += [(part.name, part.values) for part in chart.series]
+    columns += [(curve.name, curve.y[:-1]) for curve in chart.curves]
+    columns.append((pin.text, list(map(tip.get, range(len(times))))))
+    (_, categories), _, *ranges = data.block(f"{chart.title}: {chart.y.title}", columns)
+    cells = ({"name": name, "categories": categories, "values": values} for name, values in ranges)
+    for part in chart.series:
+        native.add_series(next(cells) | {"fill": {"color": part.colours[0]}, "border": {"none": True}})
+    for curve in chart.curves:
+        lines.add_series(next(cells) | {"line": _line(curve)})
+    colour = {"color": palette.WORSE if pin.rise else palette.INK}
+    dot = {"type": "circle", "size": _PLAIN_DOT, "fill": colour, "border": colour}
+    lines.add_series(next(cells) | {"line": {"none": True}, "marker": dot})
+    native.combine(lines)
+    along = {"name": chart.x.label, "name_font": _AXIS_NAME}
+    native.set_x_axis(along | {"num_font": _FONT | {"rotation": -45}, "interval_unit": 1, "major_tick_mark": "none"})
+    native.set_y_axis(_axis(chart.y) | {"min": 0})
+    native.set_legend({"position": "bottom", "font": _FONT})
+    return native
+
+
+def _line(curve: Curve) -> dict[str, Any]:
+    return {"color": curve.colour[:7], "width": 1.5, "dash_type": "dash" if curve.style == "guide" else "solid"}
 
 
 def _runs_of_one_size(curve: Curve) -> Iterator[tuple[int, int, int]]:
@@ -142,7 +182,7 @@ def _part(cells: Range, first: int, count: int) -> Range:
     return [sheet, int(top) + first, column, int(top) + first + count - 1, column]
 
 
-def _heat(data: _Data, chart: Heat) -> None:
+def _heat(data: ChartData, chart: Heat) -> None:
     rows = [f"{chart.row_title} {row}".strip() for row in chart.rows]
     columns: Block = [(chart.places.title, chart.places.full_labels()), *zip(rows, chart.values, strict=True)]
     ranges = data.block(f"{chart.title}: {chart.axis.title}. {chart.note}", columns)

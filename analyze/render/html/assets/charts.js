@@ -172,12 +172,13 @@ function chartLegend(shape, chart, ramp) {
     const ends = html("li", {}, figure(low), strip, figure(high));
     return html("ul", { class: "legend" }, html("li", {}, axisTitle(chart.axis)), ends);
   }
-  return chart.series[0].name && legend(chart.series.map(({ name, colours }) => ({ name, colour: colours[0] })));
+  const parts = chart.series.map(({ name, colours }) => ({ name, colour: colours[0] }));
+  return parts[0].name && legend([...parts, ...(chart.curves ?? [])]);
 }
 
 function plotCard({ name, shape, chart }, ramp) {
-  const draw = { Bars: drawBars, Columns: drawColumns, Curves: drawCurves, Heat: drawHeat, Lanes: drawLanes }[shape];
-  const isWide = shape === "Heat" || shape === "Lanes" || chart.places?.labels.length > 64;
+  const draw = { Areas: drawAreas, Bars: drawBars, Columns: drawColumns, Curves: drawCurves, Heat: drawHeat, Lanes: drawLanes }[shape];
+  const isWide = ["Areas", "Heat", "Lanes"].includes(shape) || chart.places?.labels.length > 64;
   const drawing = html("div", { class: "drawing" });
   onWidth(drawing, (width) => {
     const [height, ...parts] = draw(chart, width, ramp);

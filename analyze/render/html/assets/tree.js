@@ -17,7 +17,7 @@ function unfoldFirstLevels(roots, unfolded) {
   }
 }
 
-function treeView({ nodes, phases, rest, whole, note: words }, unfolded) {
+function treeView({ nodes, phases, rest, whole, hasMemory, note: words }, unfolded) {
   const roots = [];
   for (const node of nodes) node.children = [];
   for (const node of nodes) (node.parent === null ? roots : nodes[node.parent].children).push(node);
@@ -38,6 +38,7 @@ function treeView({ nodes, phases, rest, whole, note: words }, unfolded) {
       html("i", { style: { width: `${(100 * Math.max(time, 0)) / longest}%`, background: themed(phases[index]?.colour ?? rest) } }),
     );
     const figures = [duration(node.total), percent(node.total / (whole || 1)), ...[node.self, ...node.phases].map(duration)];
+    if (hasMemory) figures.push(node.atPeak);
     const cells = figures.map((text) => html("td", { class: "number" }, text));
     cells.splice(2, 0, html("td", {}, html("div", { class: "bar" }, segments)));
     const head = { scope: "row", class: "name", title: node.path, style: { paddingLeft: `${4 + 16 * depth}px` } };
@@ -56,7 +57,7 @@ function treeView({ nodes, phases, rest, whole, note: words }, unfolded) {
   if (!unfolded.size) unfoldFirstLevels(roots, unfolded);
   render();
   const capital = (text) => text[0].toUpperCase() + text.slice(1);
-  const headers = ["Total", "Share", "By phase", "Self", ...phases.map(({ name }) => capital(name))].map((text) =>
+  const headers = ["Total", "Share", "By phase", "Self", ...phases.map(({ name }) => capital(name)), ...(hasMemory ? ["At peak"] : [])].map((text) =>
     html("th", { scope: "col", class: text === "By phase" ? undefined : "number" }, text),
   );
   const table = html("table", { class: "tree" }, html("thead", {}, html("tr", {}, html("th", { scope: "col", class: "name" }, "Module"), headers)), body);
