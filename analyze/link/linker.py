@@ -165,9 +165,7 @@ def _with_workload(
     host: Host, launches: pl.DataFrame, layers: Layers, unrecorded: Intervals
 ) -> tuple[str, pl.DataFrame, Iterations]:
     """The launches get their `part` and `iteration`."""
-    is_training = trains(host, launches) or (
-        _died_before_window(host.trace) and bool(host.trace.header.memory.optimizers)
-    )
+    is_training = trains(host, launches) or _died_before_backward(host.trace)
     launches = launches.with_columns(settled_parts(launches, host.modules.table, is_training))
     iterations = Iterations.none(launches)
     if records_graphs(host.trace.calls):
@@ -199,6 +197,12 @@ def _unfinished(host: Host) -> list[Notice]:
     ):
         return [notice("partial_step", "The last step never ended.")]
     return []
+
+
+def _died_before_backward(trace: NamedTrace) -> bool:
+    """Of memory, in a job that has an optimizer or was building autograd's graph."""
+    header = trace.header
+    return header.ran_out_of_memory and bool(header.memory.optimizers or (trace.ops["sequence"] >= 0).any())
 
 
 def _died_before_window(trace: NamedTrace) -> bool:

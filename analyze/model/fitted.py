@@ -70,6 +70,8 @@ SLOWED_HOST_ERROR = 0.15  # of our estimate for host time that the profiler slow
 OWN_HOST_ERROR = 0.05  # of the host's other time, such as loading, between two runs
 DRIFT = 0.025  # of all times between two runs, as when the GPU's clock follows its power
 
+CHECKPOINTED_HOST = 3.5  # times forward's: it runs twice, with Python hooks for each saved tensor. Fitted on 8 models
+
 # What the allocator must reserve beyond a peak, as a share of the bytes that come and go in each step.
 MEMORY_HEADROOM = 0.1
 EXPANDABLE_HEADROOM = 0.03  # with expandable_segments

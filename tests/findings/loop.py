@@ -68,9 +68,11 @@ class Loop(TraceBuilder):
     def in_op(self, name, **op_args):
         start = self.now
         self.now += 0.25
-        yield
-        self.now += 0.25
-        self.op(name, start, self.now - start, **op_args)
+        try:
+            yield
+        finally:
+            self.now += 0.25
+            self.op(name, start, self.now - start, **op_args)
 
     @contextmanager
     def line(self, number, function="main"):

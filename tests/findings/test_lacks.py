@@ -40,9 +40,15 @@ def cut(trace, folder, kernels):
 def assert_no_verdict(result, lead):
     summary = result.summary
     assert summary["verdict"].startswith(lead)
-    assert summary["missing"] == summary["verdict"]
+    of_memory = ["out_of_memory"] if lead == "Out of memory" else []
+    assert (
+        summary["missing"].startswith("The job ran out of memory")
+        if of_memory
+        else summary["missing"] == summary["verdict"]
+    )
+    assert result.table("findings")["code"].to_list() == of_memory
     assert {key: summary[key] for key in UNKNOWN} == dict.fromkeys(UNKNOWN)
-    assert all(result.table(name).is_empty() for name in ("plan", "findings", "critical_path", "idle", "budget"))
+    assert all(result.table(name).is_empty() for name in ("plan", "critical_path", "idle", "budget"))
     assert not result.table("steps")["mfu"].count()
 
 
@@ -155,8 +161,8 @@ def died(steps, **facts):
     ("facts", "lead"),
     [
         ({"stopped_by": "KeyboardInterrupt"}, "The job was stopped by KeyboardInterrupt"),
-        ({"stopped_by": "OutOfMemoryError"}, "The job ran out of memory (OutOfMemoryError)"),
-        ({"allocator": {"ooms": 1}}, "The job ran out of memory"),
+        ({"stopped_by": "OutOfMemoryError"}, "Out of memory"),
+        ({"allocator": {"ooms": 1}}, "Out of memory"),
         ({}, "No step was finished"),
     ],
 )
@@ -181,7 +187,7 @@ def failing(steps, at):
 def test_the_only_step_of_a_plain_trace_ran_out_of_memory(tmp_path, is_marked):
     trace = without(failing(1, at=900), *([] if is_marked else ["user_annotation"]))
     result = trace.load(tmp_path)
-    assert_no_verdict(result, "The job ran out of memory")
+    assert_no_verdict(result, "Out of memory")
     assert (result.summary["steps"], result.summary["stopped_by"]) == (0, "OutOfMemoryError")
 
 

@@ -9,7 +9,7 @@ from analyze.analysis.memory.roles import classes_of
 from analyze.analysis.memory.weights import Weights
 from analyze.analysis.replay.changes import Change, beyond_fixed_cost, on_gpu, on_host
 from analyze.analysis.replay.work import StepWork
-from analyze.model.fitted import KERNEL_FIXED_NS
+from analyze.model.fitted import CHECKPOINTED_HOST, KERNEL_FIXED_NS
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
@@ -24,7 +24,7 @@ def is_timed(work: StepWork) -> bool:
 
 
 def _twice(work: StepWork, launches: pl.DataFrame) -> Change:
-    return on_gpu(launches, 2, 2) + on_host(work.leading_to(launches), 2)
+    return on_gpu(launches, 2, 2) + on_host(work.leading_to(launches), CHECKPOINTED_HOST)
 
 
 def layers_run_again(work: StepWork, layer_ids: list[int]) -> Change:

@@ -31,7 +31,7 @@ def difference_of(scope: Scope) -> Difference | None:
     if not (failure and usage and failure.position is not None and scope.linked.step_source):
         return None
     request, blocks = failure.request, usage.blocks
-    run = int(usage.passes.backward_ends.searchsorted(failure.position + 1, side="right"))
+    run = int(usage.passes.backward_ends.searchsorted(failure.position, side="right"))
     place = {"holder": request.op, "module": request.module, "phase": request.phase}
     alike = blocks.filter(pl.col(column).eq_missing(value) for column, value in place.items())
     done = alike.filter(pl.col("run") == run, _born <= failure.position, pl.col("step").is_null()).height

@@ -31,7 +31,7 @@ def memory_values(scope: Scope) -> dict[str, Any]:
         **{f"peak_{key}": at.get(key) for key in ("step", "phase", "op", "module")},
         "memory_growth_bytes": growth_of(scope),
         "out_of_memory_bytes": failed_bytes(scope),
-        "needed_bytes": outlook.peak() if outlook and outlook.failure else None,
+        "needed_bytes": outlook.peak() if outlook and outlook.failure and not outlook.is_least else None,
         "memory_limit_bytes": limit and limit.bytes,
         "largest_batch_factor": factor,
         "largest_batch": largest_batch(batch_size(scope), factor),
@@ -83,7 +83,7 @@ def _blame(scope: Scope, failure: Failure) -> str | None:
     if not failure.has_much_unused:
         return f"Fragmentation is not the cause: the allocator held only {unused} more."
     pieces = f"the allocator held another {unused}, in pieces too small for the request"
-    if outlook is None or outlook.is_expandable:
+    if outlook is None or outlook.is_expandable or outlook.is_least:
         return f"Fragmentation may have a part: {pieces}."
     if outlook.is_fragmented:
         return f"Fragmentation is to blame: {pieces}."
@@ -112,7 +112,7 @@ def batch_figure(factor: float, batch: float | None, limit: MemoryLimit, is_roug
     if not factor or samples == 0:
         return Figure("Batch that fits", "none", basis)
     if samples is None:
-        return Figure("Batch that fits", f"≈ {number(factor)}×", f"this one; {basis}")
+        return Figure("Batch that fits", f"≈ {number(factor)}×", f"the traced one; {basis}")
     return Figure("Batch that fits", f"≈ {number(samples)}", f"from {number(batch)}; {basis}")
 
 

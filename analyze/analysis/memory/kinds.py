@@ -27,8 +27,7 @@ def with_kinds(
     born, freed = as_index(blocks["born"]), as_index(blocks["freed"])
     run = passes.run_at(born)
     # The pass that a job died in still has its activations and gradients. An error frees them as it is passed on.
-    has_open_run = stop is not None and (scope.workload.trains or scope.linked.ops["origin_id"].count() > 0)
-    never = stop if has_open_run and stop is not None else NOT_FREED + 1
+    never = stop if stop is not None and scope.workload.trains else NOT_FREED + 1
     starts, ends = (np.minimum(np.append(moments, never), never)[run] for moments in passes[:2])
     ends = np.where(born >= starts, ends, NOT_FREED + 1)
     made_in, freed_in = _in_sharding(scope, as_index(events["start"]), born, freed)
@@ -37,15 +36,19 @@ def with_kinds(
     is_old = pl.Series(passes.updates_by(freed) - passes.updates_by(born) > 1)
     outlives_update = pl.Series(passes.updates_by(freed) > passes.updates_by(born)) | (_freed == NOT_FREED)
     is_for_backward = _phase.is_in(["forward", "data"]) & pl.Series((born < starts) & (freed >= starts))
-    is_stored = pl.Series(freed >= ends) | (freed_in["gradients"] | (freed_phase == "optimizer")) & weights.fit(blocks)
+    # Some gradients are used up inside backward. And in a backward pass that failed, all that it held outlives it.
+    has_weights_shape, outlives_backward = weights.fit(blocks), pl.Series(freed >= ends)
+    may_be_stored = freed_in["gradients"] | (freed_phase == "optimizer") | outlives_backward
+    is_stored = (may_be_stored & has_weights_shape) | (outlives_backward & pl.Series(ends < never))
+    is_in_failed_step = pl.col("step").is_null() & pl.lit(stop is not None)
     kind = first_that_holds(
         (_born == BEFORE, "other"),
         *((pl.lit(is_made_there), kind) for kind, is_made_there in made_in.items()),
         ((_phase == "optimizer") & outlives_update, "optimizer_state"),
-        ((_phase == "backward") & is_stored & (~pl.lit(is_old) | weights.fit(blocks)), "gradients"),
+        ((_phase == "backward") & is_stored & (~pl.lit(is_old) | has_weights_shape), "gradients"),
         (pl.lit(is_old), "other"),
         (is_for_backward, "activations"),
-        (_freed == NOT_FREED, "other"),
+        ((_freed == NOT_FREED) & ~is_in_failed_step, "other"),
         otherwise="temporaries",
     )
     blocks = blocks.with_columns(kind=kind.cast(MEMORY_KIND), run=pl.when(_born != BEFORE).then(pl.Series(run)))

@@ -51,10 +51,10 @@ def limit_of(scope: Scope, target: Hardware | None = None) -> MemoryLimit | None
         is_same = total and device and (same := identify(device)) and same.name == target.name
         # Makers' sizes are more than CUDA offers, but never by more than a GiB is more than a GB.
         total = total if total and is_same else round(min(target.memory_gb, default=0) * 1e9)
-        return MemoryLimit(total - outside, f"what is left on a {target.name} of {size(total)}") if total else None
+        return MemoryLimit(total - outside, f"what is left of the {target.name}'s {size(total)}") if total else None
     limits = [MemoryLimit(record.allowed, "the job's own cap")] if record.allowed else []
     if total:
-        limits.append(MemoryLimit(max(total - outside, 0), f"what is left on this GPU of {size(total)}"))
+        limits.append(MemoryLimit(max(total - outside, 0), f"what is left of the GPU's {size(total)}"))
     if failure := failure_of(scope):
         request = failure.request
         if request.reserved and request.free is not None:

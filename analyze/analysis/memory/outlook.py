@@ -25,7 +25,9 @@ class Outlook:
 
     def __init__(self, scope: Scope, demand: Demand, is_rough: bool, target: Hardware | None) -> None:
         self.demand, self.is_rough = demand, is_rough
-        self.limit: MemoryLimit | None = limit_of(scope, target)
+        # Without capture's count of the model, the rest of a step that was cut short is unknown, and so is what fits.
+        self.is_least = is_rough and scope.linked.header.memory.trainable is None
+        self.limit: MemoryLimit | None = None if self.is_least else limit_of(scope, target)
         self.failure: Failure | None = None if target else failure_of(scope)
         self.is_expandable = scope.linked.header.memory.expandable_segments is True
         difference, request = difference_of(scope), self.failure.request if self.failure else None
@@ -51,6 +53,7 @@ class Outlook:
         return bool(
             self.failure
             and self.failure.has_much_unused
+            and self.limit
             and not self.is_expandable
             and self.judge([], expandable=True)[1]
         )

@@ -19,7 +19,7 @@ class Passes(NamedTuple):
 
     def in_positions(self, event_times: Index) -> "Passes":
         """Each moment as the position of the first event after it."""
-        return Passes(*(event_times.searchsorted(times) for times in self))
+        return Passes(*(event_times.searchsorted(times, side="right") for times in self))
 
     def run_at(self, moments: Index) -> Index:
         """What follows the last backward pass counts as one more run."""

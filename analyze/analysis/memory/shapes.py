@@ -1,6 +1,5 @@
 """The tensor in each block. A trace has only the arguments of ops, so it is inferred from those that fit the block."""
 
-from functools import cache
 from math import prod
 
 import numpy as np
@@ -73,7 +72,7 @@ class _Tensors:
     def __init__(self, linked: Linked) -> None:
         self._linked = linked
         self._numbers: dict[tuple[tuple[int, ...], str, int], int] = {}
-        self._arguments = cache(self._read_arguments)
+        self._arguments: dict[int, list[tuple[tuple[int, ...], str]]] = {}  # by `inputs_id`
 
     def table(self) -> pl.DataFrame:
         return _TENSORS.from_rows((list(dims), dtype, size) for dims, dtype, size in self._numbers)
@@ -96,7 +95,9 @@ class _Tensors:
 
     def among_arguments(self, inputs_ids: Index, sizes: Index) -> Index:
         distinct, place = _distinct(inputs_ids, sizes)
-        numbers = [self._best(self._arguments(inputs_id), size) for inputs_id, size in distinct]
+        for unread in {inputs_id for inputs_id, _ in distinct} - self._arguments.keys():
+            self._arguments[unread] = self._read_arguments(unread)
+        numbers = [self._best(self._arguments[inputs_id], size) for inputs_id, size in distinct]
         found: Index = np.array(numbers, dtype=np.int64)[place]
         return found
 

@@ -12,7 +12,7 @@ from analyze.analysis.memory.failure import Failure
 from analyze.analysis.memory.passes import Passes
 from analyze.analysis.memory.roles import classes_of, with_roles
 from analyze.analysis.memory.state import optimizer_names
-from analyze.analysis.memory.usage import layers_of
+from analyze.analysis.memory.usage import census_layers
 from analyze.analysis.scope import Scope
 from analyze.known.memory import state_multiples
 
@@ -37,7 +37,7 @@ def completed(scope: Scope, failure: Failure) -> Demand | None:
     held, request, record = failure.held, failure.request, scope.linked.header.memory
     if held.is_empty() or request.requested is None or request.phase is None:  # or it was still loading the model
         return None
-    layers = layers_of(scope.linked).height
+    layers = max(scope.linked.layers.height, census_layers(scope.linked).height)
     at, weight_shapes = _Positions(layers), held.filter(kind="parameters")["dims"].drop_nulls().unique()
     held = with_roles(scope, held, _is_among(held["dims"], weight_shapes))
     trainable = record.trainable or 0

@@ -142,8 +142,10 @@ def counted_blocks(linked: Linked, moment: str) -> pl.DataFrame:
 
 def layers_of(linked: Linked) -> pl.DataFrame:
     """`LAYERS`. Where no step was traced, the paths in the census show them."""
-    if linked.layers.height:
-        return linked.layers
+    return linked.layers if linked.layers.height else census_layers(linked)
+
+
+def census_layers(linked: Linked) -> pl.DataFrame:
     places = (layer_in(path) for path in linked.census["module"].drop_nulls().unique(maintain_order=True))
     return LAYERS.from_rows(sorted({place for place in places if place}))
 

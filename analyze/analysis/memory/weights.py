@@ -55,10 +55,9 @@ class Weights:
         """Whether each block is a weight's cast, gradient or such. A batch can have as many rows as a weight has."""
         linked, dims, rows = self._linked, pl.col("dims").list, list(self._rows)
         may_be_data = (dims.len() == 2) & (dims.first().is_in(rows) | dims.last().is_in(rows))
-        op = blocks["op_id"]
-        own, around = (linked.names[linked.ops["name_id"][rows]] for rows in (op, linked.ops["parent_id"][op]))
-        has_shape = self.fit(blocks) & (~may_be_data | op_is("copies", own))
-        return blocks.select(has_shape.fill_null(False) | op_is("packs_weights", around)).to_series()
+        is_copy = op_is("copies", linked.names[linked.ops["name_id"][blocks["op_id"]]])
+        is_packed = op_is("packs_weights", blocks["holder"]) & (dims.len() == 1) & (pl.col("dtype") != "uint8")
+        return blocks.select((self.fit(blocks) & (~may_be_data | is_copy) | is_packed).fill_null(False)).to_series()
 
     @staticmethod
     def _keys(blocks: pl.DataFrame) -> pl.Series:

@@ -88,7 +88,7 @@ def verdict(values: dict[str, Any]) -> str:
     return sentences(outcome, next_limit and f"The limit {'is' if is_same else 'is then'} {next_limit}.")
 
 
-def headline(summary: dict[str, Any], mfu_kind: MfuKind, of_memory: list[Figure]) -> list[Figure]:
+def headline(summary: dict[str, Any], mfu_kind: MfuKind, of_memory: list[Figure], batch_factor: float) -> list[Figure]:
     if summary["changes"] is None:
         unchanged = Figure("Unprofiled step", duration(summary["baseline_step_us"]), "name a change to predict another")
         return [unchanged, _replayed(summary)]
@@ -104,7 +104,9 @@ def headline(summary: dict[str, Any], mfu_kind: MfuKind, of_memory: list[Figure]
             )
     if summary["predicted_step_us"] and not (summary["predicted_tokens_per_s"] or summary["predicted_samples_per_s"]):
         before, after = (number(ratio(1e6, summary[f"{when}_step_us"])) for when in ("baseline", "predicted"))
-        found.append(Figure("Steps/s", after, f"from {before}"))
+        gain = batch_factor * summary["baseline_step_us"] / summary["predicted_step_us"]
+        per_sample = Figure("Samples/s", f"{gain:.2f}×", "as many as now")
+        found.append(Figure("Steps/s", after, f"from {before}") if batch_factor == 1 else per_sample)
     return [*found, *of_memory, _replayed(summary)]
 
 

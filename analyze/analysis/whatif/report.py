@@ -89,7 +89,9 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
         kind="whatif",
         title=title,
         verdict=summary["verdict"],
-        headline=headline(summary, utilization(scope).mfu_kind, peak_headline(scope, outlook, summary)),
+        headline=headline(
+            summary, utilization(scope).mfu_kind, peak_headline(scope, outlook, summary), batch_factor(wishes)
+        ),
         notes=[*notes(summary, scope), *peak_notes(scope, outlook, asked)],
         summary=summary,
         warnings=[*scope.linked.notices, *unused, *_doubts(summary)],

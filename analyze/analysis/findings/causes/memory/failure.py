@@ -39,9 +39,10 @@ def placed(blocks: pl.DataFrame) -> pl.DataFrame:
 @cause(
     0,
     "The job ran out of memory",
-    "[It asked for {request}.][ The largest holders were {holders}.][ {difference}][ {is_rough}Completed from what it "
-    "held, the step needs roughly {needed_bytes}| The step needs about {needed_bytes}][{is_sized}, and can have "
-    "{limit}.|{is_sized}.]",
+    "[It asked for {request}.][ The largest holders were {holders}.][ {difference}]"
+    "[ {is_least}The step needs at least {needed_bytes}"
+    "| {is_rough}Completed from what it held, the step needs roughly {needed_bytes}"
+    "| The step needs about {needed_bytes}][{needed}, and can have {limit}.|{needed}.]",
     jobs=(),
     is_of_memory=True,
     is_always_listed=True,
@@ -56,9 +57,10 @@ def out_of_memory(work: StepWork) -> Found | None:
         and sentences(size(request.requested), place_in_words(request.phase, request.op, request.module, request.line)),
         "holders": _holders(scope),
         "difference": _difference(scope, failure),
+        "is_least": bool(outlook and outlook.is_least),
         "is_rough": bool(outlook and outlook.is_rough),
         "needed_bytes": outlook.peak() if outlook else None,
-        "is_sized": outlook is not None,
+        "needed": outlook is not None,
         "limit": str(limit) if limit else None,
     }
     advice = Advice(
@@ -68,7 +70,7 @@ def out_of_memory(work: StepWork) -> Found | None:
         "|{is_loading}The model itself does not fit. Load it in 16 bits or fewer, or on the meta device and in shards."
         "|{is_recorded}Lower the batch size or the length of the inputs."
         "|Record it with `capture`, which explains the failure in any step.]",
-        is_known=outlook is not None,
+        is_known=bool(outlook and outlook.limit),
         is_loading=failure.held.height > 0 and request.phase is None and request.step is None,
         is_recorded=failure.held.height > 0,
     )

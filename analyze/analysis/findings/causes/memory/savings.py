@@ -15,7 +15,6 @@ from analyze.analysis.memory.figures import largest_batch
 from analyze.analysis.memory.outlook import batch_size, outlook_of
 from analyze.analysis.memory.shapes import shape_texts
 from analyze.analysis.memory.state import optimizer_names
-from analyze.analysis.memory.usage import layers_of
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.work import StepWork
 from analyze.analysis.scope import Scope
@@ -145,7 +144,9 @@ def full_logits(work: StepWork) -> Found | None:
 )
 def smaller_batch(work: StepWork) -> Found | None:
     outlook, batch = outlook_of(work.scope), batch_size(work.scope)
-    if not outlook or outlook.fits() or batch == 1 or not (factor := outlook.largest_factor()):
+    if not outlook or batch == 1 or (outlook.fits() and not outlook.is_least):
+        return None
+    if not (factor := 1 / 2 if outlook.is_least else outlook.largest_factor()):
         return None
     samples = max(largest_batch(batch, factor) or 0, 1) if batch else None
     factor = samples / batch if batch and samples else factor
@@ -192,7 +193,7 @@ def checkpointing(work: StepWork) -> Found | None:
         {"trainer": "set gradient_checkpointing=True in TrainingArguments"},
         is_all=count == len(layers),
         count=count,
-        layers=layers_of(work.scope.linked).height,
+        layers=len(layers),
     )
     change = layers_run_again(work, layers[:count]) if is_timed(work) else None
     action = Action("checkpointing", advice, change, memory=changes.checkpointed(layers[:count]))
