@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..backward import forward_mark
 from ..census.allocator import Snapshot, allocated_and_peak, take_snapshot
 from ..census.graph import report_old_torch, running_node
 from ..census.names import ACTIVATIONS
@@ -50,6 +51,7 @@ class OutOfMemoryWatch:
         self._pid = os.getpid()
         self._gpu: int | None = None
         self._steps_ended = 0
+        self._first_mark = forward_mark()
         self._after_steps: deque[tuple[int, int]] = deque(maxlen=_STEPS_KEPT)  # allocated, and the peak so far
         self._failure: _Failure | None = None
         self._began, self._spent_s = time.monotonic(), 0.0
@@ -67,16 +69,17 @@ class OutOfMemoryWatch:
     def end_step(self, *, on_time: bool = True) -> None:
         """A step whose end was noticed late is counted, but its memory would not compare with that of the others."""
         self._steps_ended += 1
+        if self._failure:
+            self._failure.census = None  # the job has gone on
         if self.step is None:
             return
         self.step += 1
-        if self._gpu is None:
-            self._gpu = main_gpu()
-        if self._gpu is not None and on_time:
-            try:
+        try:
+            self._gpu = main_gpu() if self._gpu is None else self._gpu
+            if self._gpu is not None and on_time:
                 self._after_steps.append(allocated_and_peak(self._gpu))
-            except RuntimeError:  # an allocator of the job's own keeps no statistics
-                self.step = None
+        except RuntimeError:  # an allocator of the job's own keeps no statistics
+            self.step = None
 
     def explain(self, ending: BaseException | None, run: Run | None) -> bool:
         """If this error, which ends the job, stems from a lack of GPU memory, close the run and leave a file."""
@@ -136,7 +139,7 @@ class OutOfMemoryWatch:
             place["module"] = place["module"] or (census and census.running_module) or None
         elif place["phase"] is None and any(row.kind == ACTIVATIONS for row in rows or ()):
             place["phase"] = "forward"  # a loss outside any module
-        is_setup = self.step == 0 and place["phase"] is None
+        is_setup = self.step == 0 and place["phase"] is None and forward_mark() == self._first_mark
         after_steps = self._after_steps if snapshot and snapshot.gpu == self._gpu else deque()
         out_of_memory = {
             "step": None if is_setup else self.step,

@@ -139,6 +139,23 @@ def test_a_model_that_does_not_load_fails_before_any_step(gpu, run, result):
     assert totals(failure["blocks"])["parameters"] == 120
 
 
+def test_clipping_the_first_gradients_is_in_step_0_and_in_no_phase(gpu, net, x, tmp_path, read):
+    with pytest.raises(OutOfMemoryError), capture.Window(tmp_path) as window:
+        net(x).sum().backward()
+        gpu.refuses = lambda op, size: True
+        torch.nn.utils.clip_grad_norm_(net.parameters(), 1)
+    failure = read(window.path).facts["out_of_memory"]
+    assert [failure[key] for key in ("step", "is_setup", "phase")] == [0, False, None]
+
+
+def test_an_allocator_without_statistics_does_not_stop_the_job(gpu, tmp_path, read, monkeypatch):
+    def refuse():
+        raise RuntimeError("CUDAPluggableAllocator does not yet support getDeviceStats")
+
+    monkeypatch.setattr(watch, "main_gpu", refuse)
+    assert read(capture.trace(lambda: torch.ones(1), tmp_path, warmup=2)).steps == [2]
+
+
 def test_a_leak_shows_in_the_last_steps(gpu, net, x, tmp_path, read):
     kept, held = [], gpu.allocated()
     with pytest.raises(OutOfMemoryError), capture.Window(tmp_path, start=1, steps=1) as window:
