@@ -51,8 +51,7 @@ class SettingsWatch:
             except (RuntimeError, TypeError):  # torch refuses to say, or has no such getter
                 continue
         for depth, module in enumerate(reversed(_modules_on_stack())):
-            if module.startswith(_FRAMEWORK_MODULES):
-                framework = next(name for start, name in _FRAMEWORKS.items() if module.startswith(start))
+            if framework := framework_of(module):
                 self._depths[framework] = min(depth, self._depths.get(framework, depth))
 
     def facts(self) -> dict[str, Any]:
@@ -76,6 +75,13 @@ class SettingsWatch:
         values = [getattr(iterator, f"_{key}", None) for key in _LOADER_KEYS[:-1]]
         values.append(getattr(getattr(iterator, "_index_sampler", None), "batch_size", None))
         self._batches[tuple(value if isinstance(value, int) else None for value in values)] += 1
+
+
+def framework_of(module: str) -> str | None:
+    """By the name of a Python module."""
+    if not module.startswith(_FRAMEWORK_MODULES):
+        return None
+    return next(name for start, name in _FRAMEWORKS.items() if module.startswith(start))
 
 
 def _switch_readers() -> dict[str, Callable[[], object]]:

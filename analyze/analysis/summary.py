@@ -61,6 +61,7 @@ def _judgement(scope: Scope) -> dict[str, Any]:
         "verdict": sentences(sentence, iterations.sentence() if iterations else None),
         "missing": lacks.missing,
         "stopped_by": lacks.stopped_by,
+        "ran_out_of_memory": scope.linked.header.ran_out_of_memory,
     }
 
 

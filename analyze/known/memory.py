@@ -42,4 +42,4 @@ def layer_in(path: str) -> tuple[str, int] | None:
 
 def generic_paths(paths: pl.Series) -> pl.Series:
     """With N for each index."""
-    return paths.replace({path: modules.generic_path(path) for path in paths.drop_nulls().unique()})
+    return paths.replace({path: modules.generic_path(f".{path}")[1:] for path in paths.drop_nulls().unique()})

@@ -72,7 +72,8 @@ DRIFT = 0.025  # of all times between two runs, as when the GPU's clock follows 
 
 CHECKPOINTED_HOST = 3.5  # times forward's: it runs twice, with Python hooks for each saved tensor. Fitted on 8 models
 
-# What the allocator must reserve beyond a peak, as a share of the bytes that come and go in each step.
-MEMORY_HEADROOM = 0.1
-EXPANDABLE_HEADROOM = 0.03  # with expandable_segments
-UNFINISHED_STEP_ERROR = 0.05  # more of the same, where the need of a step that failed is completed from what it held
+# What the allocator must reserve beyond a peak, as a share of the bytes that come and go in each step. Without
+# expandable_segments it needs room for the largest block besides, since small ones split that block's cached segment.
+# Under a cap, the eight jobs of benchmarks/memory_jobs needed from 1% more to 3% and one such block.
+MEMORY_HEADROOM = 0.03
+UNFINISHED_STEP_ERROR = 0.03  # more of the same, where the need of a step that failed is completed from what it held

@@ -8,7 +8,6 @@ from analyze.model.fitted import RUN_TO_RUN
 from analyze.model.vocabulary import UPPER_BOUND
 from analyze.model.words import duration, sentences, size
 from analyze.render.plan import pays_only_with, step_before_fixes
-from analyze.render.views import ran_out_of_memory
 from analyze.report.model import Report
 
 _NEXT_TO_NOTHING = 0.005  # of the step; less would be printed as 0%
@@ -38,7 +37,7 @@ def advice_of(report: Report) -> list[ShownFinding]:
     step_us, peak, has_died = (
         step_before_fixes(report),
         report.summary["peak_allocated_bytes"],
-        ran_out_of_memory(report),
+        report.summary["ran_out_of_memory"],
     )
     findings = report.frame("findings").rows(named=True)
     leading = {row["code"] for row in takewhile(lambda row: row["code"] in _ALARMS, findings)}

@@ -7,7 +7,7 @@ from analyze.model.vocabulary import ROUGH, UPPER_BOUND
 from analyze.model.words import duration, percent, sentences, size
 from analyze.render.cells import UNKNOWN, visible
 from analyze.render.excerpts import Excerpt, Heading
-from analyze.render.views import contents_of, ran_out_of_memory
+from analyze.render.views import contents_of
 from analyze.report.model import Report
 
 BASIS = "estimates for the unprofiled step"
@@ -85,7 +85,7 @@ def plan_of(report: Report) -> Plan | None:
     start_us = step_before_fixes(report)
     if report.kind == "whatif" and summary["changes"]:
         title, start, noun = "What to fix next", "After the changes", "further change"
-    elif report.kind == "trace" and ran_out_of_memory(report):
+    elif report.kind == "trace" and report.summary["ran_out_of_memory"]:
         title, start, noun = "Plan", "Now: it does not fit", "change"
     else:
         has_slow_steps = report.kind == "trace" and (start_us or 0) > summary["estimated_step_us"] + _ROUNDING_US
@@ -100,7 +100,7 @@ def _peak_before_fixes(report: Report) -> int | None:
     if report.kind == "whatif":
         key = "predicted_peak_bytes"
     else:
-        key = "needed_bytes" if ran_out_of_memory(report) else "peak_allocated_bytes"
+        key = "needed_bytes" if report.summary["ran_out_of_memory"] else "peak_allocated_bytes"
     peak: int | None = report.summary[key]
     return peak
 

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.vocabulary import MODEL_PHASES
 from analyze.render.path_words import by_activity
 from analyze.report.model import Report
@@ -69,7 +68,7 @@ def contents_of(report: Report) -> Contents:
     if report.kind != "trace":
         return Contents({"scaling": _SCALING, "ranks": _RANKS}[report.kind])
     contents = _of_time(report)
-    if ran_out_of_memory(report):
+    if report.summary["ran_out_of_memory"]:
         is_only_memory = "ops" not in summary["profiler_options"] and not summary["devices"]
         return (
             Contents(MEMORY, has_events=False)
@@ -81,11 +80,6 @@ def contents_of(report: Report) -> Contents:
     if _memory_matters(report):
         return _with_early(contents, MEMORY)
     return contents._replace(views=(*contents.views, *(view._replace(is_main=False) for view in MEMORY)))
-
-
-def ran_out_of_memory(report: Report) -> bool:
-    """Of one trace: its job died of it, in the traced steps or outside them."""
-    return report.summary["stopped_by"] == OUT_OF_MEMORY or "out_of_memory" in report.frame("findings")["code"]
 
 
 def is_near_limit(report: Report) -> bool:

@@ -54,7 +54,7 @@ class Graph:
             names.add(tensor, ACTIVATIONS, self.module_of(maker), name)
         for checkpoint, node in checkpoints.values():
             module = self.module_of(node) or ""
-            names.add(attributes(checkpoint).get("recomputed"), ACTIVATIONS, _layer_of(module) or module, "recomputed")
+            names.add(attributes(checkpoint).get("recomputed"), ACTIVATIONS, layer_of(module) or module, "recomputed")
 
     def _modules_of_users(self, weights: list[Weight], paths: Mapping[int, str]) -> dict[int, str]:
         first_uses = {id(tensor): path for weight in weights for tensor, path in reversed(weight.uses)}
@@ -107,8 +107,8 @@ def _start_of_norm(gap: list[Node]) -> int:
 
 def _around(own: str, neighbour: str | None) -> str:
     """The module that holds both, or the layer that `own` is in if that is smaller."""
-    return max(common_ancestor([own, neighbour or ""]), _layer_of(own), key=len)
+    return max(common_ancestor([own, neighbour or ""]), layer_of(own), key=len)
 
 
-def _layer_of(path: str) -> str:
+def layer_of(path: str) -> str:
     return found[0] if (found := _LAYER.match(path)) else ""

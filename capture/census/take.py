@@ -17,7 +17,7 @@ from ..models import live_by_kind, model_holding, optimized, outermost, own_opti
 from ..paths import named_modules
 from ..private import find
 from . import allocator
-from .activations import Graph
+from .activations import Graph, layer_of
 from .buckets import name_buckets
 from .graph import maker_of, running_node
 from .names import GRADIENTS, OPTIMIZER_STATE, PARAMETERS, TEMPORARIES, Names, Row
@@ -115,6 +115,7 @@ def _census(names: Names, live: _Live) -> Census:
         facts={
             "host_bytes": {kind: names.bytes_on_host(kind) for kind in (PARAMETERS, GRADIENTS, OPTIMIZER_STATE)},
             "trainable_bytes": _trainable_bytes(weights, live.optimizers, names.device),
+            "output_features": _output_features(modules),
             **optimizer_facts(live.optimizers),
         },
         paths={id(module): path for path, module in modules},
@@ -147,6 +148,14 @@ def _trainable_bytes(weights: list[Weight], optimizers: list[Optimizer], device:
         if not weight.module.startswith(_OTHER_MODEL) or any(id(tensor) in held for tensor, _ in weight.uses)
     )
     return sum(weight.trained_bytes(device) for weight in trained) if weights else None
+
+
+def _output_features(modules: list[tuple[str, nn.Module]]) -> int | None:
+    """Those of the model's head. With no linear layer for that, it most likely multiplies by its embedding."""
+    outer = [module for path, module in modules if not path.startswith(_OTHER_MODEL) and not layer_of(path)]
+    heads = [module.out_features for module in outer if isinstance(module, nn.Linear)]
+    tables = [module.num_embeddings for module in outer if isinstance(module, nn.Embedding)]
+    return heads[-1] if heads else max(tables, default=None)
 
 
 def _batch_size(iterators: list[Any], loaders: list[Any]) -> int | None:

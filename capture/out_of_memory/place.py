@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ..census.tensors import attributes, dtype_name
+from ..job_settings import framework_of
 from ..lines.sites import NO_SITE, Sites
 
 # A batch has a few tensors. A list of one image for each sample must not fill the header.
@@ -31,12 +32,14 @@ def place_of(error: BaseException, paths: Mapping[int, str]) -> dict[str, Any]:
     modules = [paths[id(call.get("self"))] for call in calls if id(call.get("self")) in paths]
     ops = [_op_of(frame) for frame, _ in frames[innermost + 1 :]]
     inputs = _inputs([calls[0].get("args"), calls[0].get("kwargs")], _DEPTH_OF_INPUTS) if calls else []
+    frameworks = (framework_of(str(frame.f_globals.get("__name__"))) for frame, _ in frames)
     return {
         "phase": _phase([frame for frame, _ in frames]) or ("forward" if calls else None),
         "op": next(filter(None, reversed(ops)), None),
         "module": (modules[-1] or None) if modules else None,
         "line": sites.name(site) if site else None,
         "inputs": inputs[:_MOST_INPUTS],
+        "frameworks": list(dict.fromkeys(filter(None, frameworks))),
     }
 
 

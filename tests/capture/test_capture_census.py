@@ -85,6 +85,7 @@ def test_a_window_without_a_model_names_what_was_there_and_what_came(gpu, net, x
         "trainable_bytes": NET_BYTES,
         "optimizers": ["AdamW"],
         "fused_optimizer": False,
+        "output_features": 4,
     }
 
 

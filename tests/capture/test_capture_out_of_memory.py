@@ -96,6 +96,7 @@ def test_each_step_leaves_a_file(gpu, run, result, tmp_path, step, traced_steps,
         "line": line_of(tmp_path, "cross_entropy", "train"),
         "inputs": [[[3, 4], "float32"]],
         "batch_size": 3,
+        "frameworks": [],
     }
 
 

@@ -75,17 +75,26 @@ def test_a_bad_action_is_refused(tmp_path, action):
         Job().train_on(1).load(tmp_path).whatif(apply=action)
 
 
-def test_the_batch_that_fits_leaves_a_tenth_for_the_allocator(tmp_path):
-    """(5238 - 288) / 1.1 = 4500 is what 100 samples take."""
-    job = Job(limit=5238).train_on(8, 8)
+def test_the_batch_that_fits_leaves_room_for_the_allocator(tmp_path):
+    """100 samples take 4500 and 3%, and their largest block 800 more: 5723 with the state."""
+    job = Job(limit=5723).train_on(8, 8)
     job.header["kinetoscope"] = {"format": 1, "settings": {"loaders": [{"batch_size": 8}]}}
     result = job.load(tmp_path)
     assert [result.summary[key] for key in ("largest_batch_factor", "largest_batch")] == [12.5, 100]
     assert [result.whatif(apply=f"batch_factor={factor}").summary["fits"] for factor in (12.4, 12.6)] == [True, False]
 
 
+def test_expandable_segments_need_no_room_for_the_largest_block(tmp_path):
+    result = Job(limit=288 + 4635).train_on(8, 8).with_census(expandable_segments=True).load(tmp_path)
+    assert result.summary["largest_batch_factor"] == 12.5
+
+
+def test_a_batch_that_ran_fits_however_tight_it_was(tmp_path):
+    assert Job(limit=650).train_on(8, 8).load(tmp_path).summary["largest_batch_factor"] == 1
+
+
 def test_a_cap_lowers_the_limit_and_another_gpu_replaces_it(tmp_path):
-    result = Job().train_on(8, 8).with_census(allowed_bytes=5238 * MIB).load(tmp_path)
+    result = Job().train_on(8, 8).with_census(allowed_bytes=5723 * MIB).load(tmp_path)
     assert result.summary["largest_batch_factor"] == 12.5
     on_t4 = result.whatif(device="T4", apply="batch_factor=64").summary
     assert (on_t4["memory_limit_bytes"], on_t4["fits"]) == (16 * 10**9 - 1024 * MIB, False)
@@ -93,7 +102,7 @@ def test_a_cap_lowers_the_limit_and_another_gpu_replaces_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("limit", "advice", "peak"), [(4000, "turn checkpointing off", 1728), (1650, "first 2 layers", 1472)]
+    ("limit", "advice", "peak"), [(4000, "turn checkpointing off", 1728), (1800, "first 2 layers", 1472)]
 )
 def test_the_plan_drops_only_the_checkpointing_that_memory_allows(tmp_path, limit, advice, peak):
     result = Job(limit=limit, checkpointed=ALL).train_on(32, 32).load(tmp_path)

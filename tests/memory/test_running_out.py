@@ -30,16 +30,16 @@ def test_the_plan_begins_with_what_makes_it_fit(tmp_path):
     result = Job(limit=2300).train_on(16, 16, 64).load(tmp_path)
     first, *_ = result.table("plan").rows(named=True)
     assert first["cost_us"] == -first["saving_unprofiled_us"] >= 0
-    assert max(plan(result).values()) <= 288 + (2300 - 288) / 1.1
+    assert max(plan(result).values()) <= 288 + (2300 - 288) / 1.03
     assert result.whatif(fix=first["code"]).summary["fits"] is True
     assert result.whatif().summary["fits"] is False
 
 
 def test_only_as_many_layers_as_needed_are_checkpointed(tmp_path):
-    """Of 288 + (2900 - 288) / 1.1 = 2662, it is 506 short, and a layer saves 256."""
-    found = findings(Job(limit=2900).train_on(16, 16, 64).load(tmp_path))["checkpointing"]
-    assert "the first 2 of the 4 layers" in found["fix"]
-    assert found["saving_bytes"] == 512 * MIB
+    """Of 288 + (3100 - 288 - 512) / 1.03 = 2521, it is 647 short, and a layer saves 256."""
+    found = findings(Job(limit=3100).train_on(16, 16, 64).load(tmp_path))["checkpointing"]
+    assert "the first 3 of the 4 layers" in found["fix"]
+    assert found["saving_bytes"] == 768 * MIB
 
 
 def test_a_job_that_ran_out_keeps_its_checkpointing(tmp_path):
@@ -89,7 +89,7 @@ def test_without_capture_a_first_step_gets_savings_and_no_promise(tmp_path):
     result = Job(limit=2300).train_on(64).load(tmp_path)
     assert [result.summary[key] for key in ("needed_bytes", "largest_batch_factor")] == [None, None]
     assert "needs at least" in findings(result)["out_of_memory"]["evidence"]
-    assert list(findings(result)) == ["out_of_memory", "smaller_batch", "full_logits", "checkpointing"]
+    assert list(findings(result)) == ["out_of_memory", "full_logits", "smaller_batch", "checkpointing"]
     assert plan(result) == {}
 
 
@@ -146,9 +146,31 @@ def test_a_failure_in_step_0_is_explained_and_completed(tmp_path):
     assert summary["peak_allocated_bytes"] == (96 + 11 * 64) * MIB
     assert in_mib(result, "memory_kinds", "kind", "at_peak_bytes")["activations"] == 11 * 64
     assert summary["needed_bytes"] == (288 + 44 * 64) * MIB
-    fitting = summary["largest_batch"]
-    assert Job().train_on(fitting).peak <= 850 * MIB < Job().train_on(round(1.25 * fitting)).peak
-    assert f"from 64 to {fitting}" in findings(result)["smaller_batch"]["fix"]
+    assert summary["largest_batch"] == (850 - 288) // (1.06 * 44 + 8) == 10
+    assert "from 64 to 10" in findings(result)["smaller_batch"]["fix"]
+
+
+def test_layers_that_differ_are_not_foreseen(tmp_path):
+    """As the stages of a vision model do."""
+    trace = census_of_failure(limit=1200)
+    blocks = trace.header["kinetoscope"]["out_of_memory"]["blocks"]
+    blocks.append([1 << 50, 304 * MIB, "parameters", "layers.3.wide"])
+    result = trace.load(tmp_path)
+    assert [result.summary[key] for key in ("needed_bytes", "largest_batch")] == [None, None]
+    assert "a guess" in findings(result)["out_of_memory"]["fix"]
+
+
+def test_a_failure_in_the_update_is_not_blamed_on_the_batch(tmp_path):
+    trace = census_of_failure(batch=1, limit=400, state=True, phase="optimizer", requested_bytes=32 * MIB)
+    trace.header["kinetoscope"]["memory"]["fused_optimizer"] = False
+    found = findings(trace.load(tmp_path))
+    assert found["out_of_memory"]["fix"] == "Pass fused=True to the optimizer."
+    assert "smaller_batch" not in found
+
+
+def test_advice_fits_the_framework_that_the_error_passed_through(tmp_path):
+    result = census_of_failure(limit=850, frameworks=["trainer"]).load(tmp_path)
+    assert "per_device_train_batch_size" in findings(result)["out_of_memory"]["fix"]
 
 
 def test_whatif_gives_a_peak_where_it_has_no_step(tmp_path):

@@ -6,8 +6,8 @@ from tests.memory.job import FP32, LENGTH, MIB, Job, findings
 
 
 def test_growth_names_its_maker_and_the_steps_left(tmp_path):
-    """The last peak is 648 + 3 × 10, and 288 + 20 is there all the time: (2508 - 308) / 1.1 + 308 - 678 = 1630."""
-    result = Job(limit=2508, leak=10).train_on(8, 8, 8).load(tmp_path)
+    """The last peak is 678, and 308 lasts. So there is room for (2437 - 308 - 64) / 1.03 + 308 - 678 = 1635."""
+    result = Job(limit=2437, leak=10).train_on(8, 8, 8).load(tmp_path)
     assert result.summary["memory_growth_bytes"] == 10 * MIB
     code, found = next(iter(findings(result).items()))
     assert (code, found["op"], found["line"]) == ("memory_growth", "aten::mean", "train.py:12 in main")

@@ -5,7 +5,7 @@ from itertools import product
 import polars as pl
 
 from analyze.analysis.common import outer_join, share
-from analyze.analysis.compare.sides import NOTABLE_PEAK_CHANGE, kind_in_words, ran_out_of_memory, signed_size
+from analyze.analysis.compare.sides import NOTABLE_PEAK_CHANGE, kind_in_words, signed_size
 from analyze.known.memory import generic_paths
 from analyze.model.vocabulary import MEMORY_KINDS
 from analyze.model.words import percent, sentences, size
@@ -39,7 +39,7 @@ class Peaks:
             return None
         change = self._after / self._before - 1
         found = "same" if abs(change) < NOTABLE_PEAK_CHANGE else "higher" if change > 0 else "lower"
-        base_died, new_died = map(ran_out_of_memory, self._sides)
+        base_died, new_died = (side.summary["ran_out_of_memory"] for side in self._sides)
         return None if (base_died and found != "lower") or (new_died and found != "higher") else found
 
     def sentence(self) -> str | None:
@@ -57,7 +57,7 @@ class Peaks:
             return []
         notes = ["Memory is not compared by module: the traces share no module's name."] * self._names_differ
         for side in self._sides:
-            if ran_out_of_memory(side):
+            if side.summary["ran_out_of_memory"]:
                 notes.append(f"The peak of {side.title} is only what it had reached when it ran out of memory.")
         if any(side.frame("memory_kinds")["inferred_bytes"].sum() for side in self._sides):
             notes.append("For memory that is older than a recording, the kind and the module are inferred.")
@@ -85,7 +85,7 @@ class Peaks:
         return f"{text}, partly offset by {kind_in_words(kind)} ({signed_size(kind_delta)})"
 
     def _move(self) -> str | None:
-        if any(map(ran_out_of_memory, self._sides)):
+        if any(side.summary["ran_out_of_memory"] for side in self._sides):
             return None
         before, after = (
             _PHASE_WORDS.get(side.summary["peak_phase"], side.summary["peak_phase"]) for side in self._sides
@@ -95,7 +95,7 @@ class Peaks:
 
 def _held(report: Report) -> pl.DataFrame:
     """With N for each index in a path: what every layer gains would else be lost among as many rows."""
-    if report.summary["peak_phase"] is None and not ran_out_of_memory(report):
+    if report.summary["peak_phase"] is None and not report.summary["ran_out_of_memory"]:
         return pl.DataFrame(schema=_HELD)
     if report.frame("memory_kinds").is_empty():  # `memory_peak` can then be the host's
         return pl.DataFrame(schema=_HELD)

@@ -60,18 +60,13 @@ def lacks(reports: Iterable[Report]) -> str:
     return sentences(*(f"{one.title}: {one.summary['missing']}" for one in reports if one.summary["missing"]))
 
 
-def ran_out_of_memory(report: Report) -> bool:
-    """Its job died of it, in the traced steps or outside them."""
-    return report.summary["stopped_by"] == OUT_OF_MEMORY or "out_of_memory" in report.frame("findings")["code"]
-
-
 def stops(reports: Iterable[Report]) -> str:
     return sentences(*map(_stop, reports))
 
 
 def _stop(report: Report) -> str | None:
     stopped_by, needed = report.summary["stopped_by"], report.summary["needed_bytes"]
-    if not ran_out_of_memory(report):
+    if not report.summary["ran_out_of_memory"]:
         return stopped_by and f"The job of {report.title} was stopped by {stopped_by}."
     when = f"({stopped_by})" if stopped_by == OUT_OF_MEMORY else "after its traced steps"
     return f"The job of {report.title} ran out of memory {when}" + (

@@ -44,6 +44,11 @@ class Fitting:
             return saving >= _WORTH_A_CHANGE_IF_TIGHT * peak or (not self.fits() and self.fits([code]))
         return saving >= max(_WORTH_A_CHANGE * peak, _LEAST_BYTES)
 
+    @property
+    def has_failed(self) -> bool:
+        """The job as it stands does not fit, whether or not we know what would."""
+        return not self.fits() or bool(self._outlook and self._outlook.failure and self._outlook.is_least)
+
     def ways_to_fit(self, cost: Callable[[str], float]) -> tuple[list[str], list[str]]:
         """For a job that does not fit: the cheapest fixes that are enough together, and the others that help.
 
@@ -57,7 +62,8 @@ class Fitting:
         if any(self._findings[code].cause.is_always_listed for code in enough):
             return enough, []  # it is a fault, such as a leak, which any other fix would only put off
         is_large = (
-            self.fits([code]) or (self.saving(code) or 0) >= _WORTH_A_CHANGE * (self.peak() or 0) for code in helping
+            (self.fits([code]) and not self.fits()) or (self.saving(code) or 0) >= _WORTH_A_CHANGE * (self.peak() or 0)
+            for code in helping
         )
         others = [code for code in compress(helping, is_large) if code not in enough]
         return enough, sorted(others, key=lambda code: not self.fits([code]))

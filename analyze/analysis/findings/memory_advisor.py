@@ -49,7 +49,7 @@ class MemoryAdvisor:
         of_memory = [
             code for code, finding in findings.items() if finding.cause.is_of_memory and finding.cause.is_always_listed
         ]
-        if self.fitting.fits():
+        if not self.fitting.has_failed:
             worthwhile = filter(self.fitting.is_worthwhile, findings)
             of_memory += sorted(worthwhile, key=lambda code: -(self.fitting.saving(code) or 0))
         listed = dict.fromkeys([*leading, *enough, *helping, *of_time, *of_memory])
@@ -58,7 +58,7 @@ class MemoryAdvisor:
 
     @cached_property
     def _ways_to_fit(self) -> tuple[list[str], list[str]]:
-        return ([], []) if self.fitting.fits() else self.fitting.ways_to_fit(self._cost_rank)
+        return self.fitting.ways_to_fit(self._cost_rank) if self.fitting.has_failed else ([], [])
 
     def _planned(self) -> list[str]:
         return self._ways_to_fit[0]
@@ -66,8 +66,10 @@ class MemoryAdvisor:
     def _described(self, code: str) -> dict[str, Any]:
         finding = self._findings[code]
         texts = {"code": code, "title": finding.title(), "evidence": finding.explanation(), "fix": finding.advice()}
-        if finding.leads and finding.action.change is None and (enough := self._ways_to_fit[0]):
-            texts["fix"] = sentences(*(self._findings[way].advice() for way in enough))
+        enough, helping = self._ways_to_fit
+        ways = enough or (helping[:1] if self.fitting.fits() else [])  # it only seems to fit where the limit is unknown
+        if code == "out_of_memory" and ways:
+            texts["fix"] = sentences(*(self._findings[way].advice() for way in ways))
         saving = self.fitting.saving(code)
         return finding.place.names | texts | {"saving_bytes": saving, "estimate": None if saving is None else ESTIMATE}
 

@@ -52,13 +52,21 @@ class Demand:
         position = self._moments[np.argmax(np.add(*self._levels))]
         return self.blocks.filter(_born <= position, _freed > position)
 
-    def largest_factor(self, room: float) -> float | None:
-        """Of the batch, for a peak of `room`: 0 if none is small enough, and None if the batch makes no difference."""
+    @property
+    def largest_block(self) -> float:
+        """Of those that grow with the batch."""
+        return float(self.blocks.filter("grows")["bytes"].to_numpy().max(initial=0))
+
+    def largest_factor(self, room: float, gap: float = 0) -> float | None:
+        """Of the batch, for a peak that leaves a `gap` which grows with it, within `room`.
+
+        It is 0 if none is small enough, and None if the batch makes no difference.
+        """
         fixed, growing = self._levels
         if fixed.max() > room:
             return 0
         grows = growing >= 1
-        return float(((room - fixed[grows]) / growing[grows]).min()) if grows.any() else None
+        return float(((room - fixed[grows]) / (growing[grows] + gap)).min()) if grows.any() else None
 
     @cached_property
     def _moments(self) -> Floats:

@@ -6,12 +6,14 @@ import polars as pl
 
 from analyze.analysis.memory.blocks import is_live
 from analyze.analysis.memory.failure import failure_of
+from analyze.analysis.memory.growth import leak_of
 from analyze.analysis.memory.roles import with_roles
 from analyze.analysis.memory.usage import Usage, gpu_usage
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model.inputs import Inputs
 
 _OPS_COMPARED = 200  # the batch is among the arguments of a forward pass's first few ops
+_LARGER = 1.1  # times the memory of the step before
 _born = pl.col("born")
 
 
@@ -47,6 +49,14 @@ def difference_of(scope: Scope) -> Difference | None:
     return Difference(
         (growing + request.requested) / was_growing, fixed - was_fixed, *_shapes(scope, usage, run, twin_run)
     )
+
+
+def had_larger_batch(scope: Scope) -> bool:
+    """As the events show, or as is likely where several steps got through and nothing grew."""
+    if difference := difference_of(scope):
+        return difference.factor > _LARGER
+    failure = failure_of(scope)
+    return bool(failure and (failure.request.step or 0) > 1 and not leak_of(scope))
 
 
 def _held(scope: Scope, usage: Usage, position: int) -> tuple[int, int]:

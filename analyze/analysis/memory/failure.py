@@ -28,6 +28,12 @@ class Failure(NamedTuple):
     position: int | None  # the last before it, if the events show it
 
     @property
+    def reached(self) -> int | None:
+        """The level that the request would have made."""
+        allocated, requested = self.request.allocated, self.request.requested
+        return None if allocated is None or requested is None else allocated + requested
+
+    @property
     def unused(self) -> int | None:
         """What the allocator had reserved and could not use for the request."""
         allocated, reserved = self.request.allocated, self.request.reserved

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from analyze.analysis.memory.demand import replays_graphs
 from analyze.analysis.memory.failure import Failure, failed_bytes, failure_beyond_events, failure_of
 from analyze.analysis.memory.growth import growth_of
 from analyze.analysis.memory.limit import ASSUMED_OUTSIDE, MemoryLimit, limit_of
@@ -82,6 +83,8 @@ def _blame(scope: Scope, failure: Failure) -> str | None:
         return None
     if not failure.has_much_unused:
         return f"Fragmentation is not the cause: the allocator held only {unused} more."
+    if (limit := limit_of(scope)) and (failure.reached or 0) > max(limit.bytes, failure.request.reserved or 0):
+        return f"Fragmentation is not the cause: the request would not fit with the {unused} of unused cache either."
     pieces = f"the allocator held another {unused}, in pieces too small for the request"
     if outlook is None or outlook.is_expandable or outlook.is_least:
         return f"Fragmentation may have a part: {pieces}."
@@ -112,7 +115,7 @@ def batch_figure(factor: float, batch: float | None, limit: MemoryLimit, is_roug
     if not factor or samples == 0:
         return Figure("Batch that fits", "none", basis)
     if samples is None:
-        return Figure("Batch that fits", f"≈ {number(factor)}×", f"the traced one; {basis}")
+        return Figure("Batch that fits", f"≈ {number(factor)}×", f"the job's; {basis}")
     return Figure("Batch that fits", f"≈ {number(samples)}", f"from {number(batch)}; {basis}")
 
 
@@ -126,6 +129,10 @@ def memory_notes(scope: Scope, summary: dict[str, Any]) -> list[str]:
         )
     if summary["largest_batch_factor"] is not None and linked.header.memory.outside is None:
         found.append(f"What fits assumes that {size(ASSUMED_OUTSIDE)} of the GPU is used outside torch's allocator.")
+    if replays_graphs(scope) and summary["peak_allocated_bytes"] is not None:
+        found.append(
+            "CUDA graphs keep their activations in a pool, which is in the reserved peak and not the allocated."
+        )
     if linked.out_of_memory.height and not linked.header.ran_out_of_memory:
         failed = counted(linked.out_of_memory.height, "request")
         found.append(f"{failed} for memory failed, and the job went on. cuDNN then takes a slower algorithm.")

@@ -6,7 +6,6 @@ from analyze.analysis.memory.failure import failure_of
 from analyze.analysis.memory.usage import gpu_usage
 from analyze.analysis.scope import Scope
 from analyze.costs.hardware import Hardware, identify
-from analyze.model import fitted
 from analyze.model.header import Device
 from analyze.model.words import size
 
@@ -24,11 +23,6 @@ class MemoryLimit(NamedTuple):
 
     def is_nearly_taken(self, allocated: int) -> bool:
         return allocated > _TIGHT * self.bytes
-
-    def room(self, lasting: int, is_expandable: bool) -> float:
-        """The highest peak that fits. What is freed and allocated again in each step leaves gaps in the cache."""
-        headroom = fitted.EXPANDABLE_HEADROOM if is_expandable else fitted.MEMORY_HEADROOM
-        return min(lasting + (self.bytes - lasting) / (1 + headroom), self.bytes)
 
 
 def traced_gpu(scope: Scope) -> Device | None:

@@ -14,7 +14,7 @@ _HOPPER = 9
 _MOSTLY = 0.5
 
 
-class _Room:
+class _Unexplained:
     """Bytes that nothing accounts for, and the stand-ins that have taken some of them."""
 
     def __init__(self, size: int) -> None:
@@ -52,7 +52,7 @@ def inferred_state(
     keeps_gradients = seen["gradients"] < most_of_them
     shards = (scope.linked.header.world_size or 1) if is_sharded else 1
 
-    room, workspaces = _Room(unexplained), workspace_bytes(scope) * (2 if scope.workload.trains else 1)
+    room, workspaces = _Unexplained(unexplained), workspace_bytes(scope) * (2 if scope.workload.trains else 1)
     room.take_what_fits("parameters", trained, 1)
     if keeps_gradients:
         room.take("gradients", None, trained, 1)

@@ -1,5 +1,6 @@
 """The step that a job died in, completed from what it held: a rough estimate where no whole step was traced."""
 
+from collections import Counter
 from math import prod
 
 import numpy as np
@@ -14,10 +15,13 @@ from analyze.analysis.memory.roles import classes_of, with_roles
 from analyze.analysis.memory.state import optimizer_names
 from analyze.analysis.memory.usage import census_layers
 from analyze.analysis.scope import Scope
-from analyze.known.memory import state_multiples
+from analyze.known.memory import layer_in, state_multiples
 
 _FP32_LOGITS = 3  # as backward begins, cross-entropy holds its log-softmax, that one's gradient, and the logits' own
+_PASSES = ("forward", "backward", "recompute")
 _NEARLY_ALL = 0.9
+_ALIKE = 0.25  # layers whose parameters differ by less save about as much; the stages of a vision model differ by more
+_SMALL = 0.002  # of the parameters; a list of smaller modules is a stem or a head, and no stack of layers
 _kind, _layer = pl.col("kind"), pl.col("layer_id")
 
 
@@ -33,11 +37,12 @@ class _Positions:
         self.in_backward = self.backward + 2 * (layers - _layer.cast(pl.Int64))
 
 
-def completed(scope: Scope, failure: Failure) -> Demand | None:
+def completed(scope: Scope, failure: Failure, foresees: bool) -> Demand | None:
+    """Unless it `foresees`, nothing is added for the layers or the head that had not run."""
     held, request, record = failure.held, failure.request, scope.linked.header.memory
-    if held.is_empty() or request.requested is None or request.phase is None:  # or it was still loading the model
+    if held.is_empty() or request.requested is None or (request.phase is None and request.step is None):  # loading
         return None
-    layers = max(scope.linked.layers.height, census_layers(scope.linked).height)
+    layers = _layer_count(scope)
     at, weight_shapes = _Positions(layers), held.filter(kind="parameters")["dims"].drop_nulls().unique()
     held = with_roles(scope, held, _is_among(held["dims"], weight_shapes))
     trainable = record.trainable or 0
@@ -45,15 +50,15 @@ def completed(scope: Scope, failure: Failure) -> Demand | None:
     keeps_gradients = request.phase == "forward" or not trainable or gradients > trainable / _NEARLY_ALL
     is_lasting = _kind.is_in(["parameters", "optimizer_state", "other"]) | (_kind == "gradients") & keeps_gradients
 
-    logits = _logits(scope, held, request.tokens, at)
+    logits = _logits(scope, held, request.tokens if foresees and request.phase == "forward" else None, at)
     passing = held.filter(~pl.col("is_logits")) if logits.height else held
     least_state = state_multiples(optimizer_names(scope))[0] * trainable
     update_copies = trainable * (least_state > 0 and not record.fused_optimizer)  # the foreach form makes one
-    is_in_update = request.phase == "optimizer"
+    is_in_update = request.phase not in _PASSES
     parts = [
         held.filter(is_lasting).with_columns(born=BEFORE, freed=NOT_FREED, phase=None),
         _block("optimizer_state", max(least_state - state, 0), BEFORE, NOT_FREED),
-        _activations(passing.filter(kind="activations"), layers, at),
+        _activations(passing.filter(kind="activations"), layers if foresees else 0, at),
         logits,
         _gradients(0 if keeps_gradients and gradients > _NEARLY_ALL * trainable else trainable, layers, at),
         _block("temporaries", update_copies, at.update, at.end, "optimizer"),
@@ -66,7 +71,32 @@ def completed(scope: Scope, failure: Failure) -> Demand | None:
     blocks = with_roles(scope, blocks, _is_among(blocks["dims"], weight_shapes))
     passes = Passes(*(np.array([position]) for position in (at.backward, at.update - 1, at.end)))
     demand = demand_of(blocks, passes, (BEFORE, at.end))
-    return demand.reaching(max(demand.peak, (request.allocated or 0) + request.requested))
+    return demand.reaching(max(demand.peak, failure.reached or 0))
+
+
+def is_foreseeable(scope: Scope, failure: Failure) -> bool:
+    """Whether what the job held shows the rest of its step."""
+    request, held = failure.request, failure.held
+    if not (scope.linked.header.memory.trainable and scope.workload.trains) or request.phase not in _PASSES:
+        return False
+    seen = sorted(held.filter(kind="activations")["layer_id"].drop_nulls().unique())
+    if not seen:  # with no layers, only a failure in the loss has all of forward behind it
+        return request.phase == "forward" and request.module is None and _layer_count(scope) == 0
+    paths = scope.linked.census.filter(kind="parameters").unique("address")
+    sizes: Counter[object] = Counter()
+    for path, size in paths.select("module", "bytes").rows():
+        sizes[layer_in(path or "")] += size
+    modules = held.filter(kind="activations")["module"].drop_nulls().unique(maintain_order=True)
+    begun = list(dict.fromkeys(filter(None, map(layer_in, modules))))
+    unseen = [size for layer, size in sizes.items() if layer and layer not in begun and size > _SMALL * sizes.total()]
+    if not unseen:
+        return True
+    return len(begun) > 1 and all(abs(size / (sizes[begun[-2]] or 1) - 1) < _ALIKE for size in unseen)
+
+
+def _layer_count(scope: Scope) -> int:
+    """A trace that ends in its first forward pass lacks the later layers, which the census has."""
+    return max(scope.linked.layers.height, census_layers(scope.linked).height)
 
 
 def _is_among(dims: pl.Series, shapes: pl.Series) -> pl.Series:
@@ -104,7 +134,7 @@ def _logits(scope: Scope, held: pl.DataFrame, tokens: int | None, at: _Positions
     """None unless the model ends in a vocabulary."""
     classes, shapes = classes_of(scope), held.filter("is_logits")["dims"].drop_nulls().to_list()
     rows = max((prod(dims[:-1]) for dims in shapes), default=tokens)
-    if not (classes and rows):
+    if not (classes and rows and scope.workload.trains):
         return pl.DataFrame()
     one = _block("activations", rows * classes * 4, at.head, at.backward + 1, "forward")
     return pl.concat([one.with_columns(dims=[rows, classes], dtype=pl.lit("fp32"))] * _FP32_LOGITS)

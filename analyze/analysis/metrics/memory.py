@@ -18,6 +18,8 @@ def peaks(scope: Scope) -> tuple[int | None, int | None]:
 
         if failure := failure_beyond_events(scope):
             return int(failure.held["bytes"].sum()), failure.request.reserved
+        if events.is_empty() and header.peak_allocated_bytes is None:
+            return header.failed_request.allocated, header.failed_request.reserved
     if header.is_cut:  # the peak can be among the events that are lost
         events = events.clear()
     # The level before a release is the level after it plus what was released.

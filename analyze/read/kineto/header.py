@@ -39,7 +39,7 @@ def _salvaged(text: bytes, key: str) -> Any:
 def header_of(keys: dict[str, Any]) -> Header:
     job, facts = as_object(keys.get("distributedInfo")), as_object(keys.get(CAPTURE_KEY))
     rank = as_whole(job.get("rank", facts.get("rank")))
-    excerpt = as_object(keys.get(EXCERPT_KEY))
+    excerpt, failure = as_object(keys.get(EXCERPT_KEY)), as_object(facts.get("out_of_memory"))
     samples = [as_positive(sample) for sample in as_list(facts.get("unprofiled_steps_us"))]
     return Header(
         devices=[_device(as_object(entry)) for entry in as_list(keys.get("deviceProperties"))],
@@ -67,9 +67,9 @@ def header_of(keys: dict[str, Any]) -> Header:
         unprofiled_steps_us=[sample for sample in samples if sample],
         unprofiled_after_profiler=facts.get("unprofiled_after_profiler") is True,
         compiler=_compiler_record(facts),
-        settings=_job_settings(as_object(facts.get("settings"))),
+        settings=_job_settings(as_object(facts.get("settings")), failure),
         memory=memory_record(as_object(facts.get("memory"))),
-        failed_request=failed_request(as_object(facts.get("out_of_memory"))),
+        failed_request=failed_request(failure),
         notes={
             f"{group}.{key}": value if isinstance(value, str) else orjson.dumps(value).decode()
             for group in ("options", "lines", "settings", "allocator", "user")
@@ -79,7 +79,7 @@ def header_of(keys: dict[str, Any]) -> Header:
     )
 
 
-def _job_settings(stored: dict[str, Any]) -> JobSettings:
+def _job_settings(stored: dict[str, Any], failure: dict[str, Any]) -> JobSettings:
     return JobSettings(
         anomaly_mode=as_switch(stored.get("anomaly_mode")),
         launch_blocking=as_switch(stored.get("launch_blocking")),
@@ -89,7 +89,7 @@ def _job_settings(stored: dict[str, Any]) -> JobSettings:
         matmul_tf32=as_switch(stored.get("matmul_tf32")),
         cudnn_tf32=as_switch(stored.get("cudnn_tf32")),
         cpu_cores=as_whole(stored.get("cpu_cores")) or None,
-        frameworks=_texts(stored.get("frameworks")),
+        frameworks=_texts(stored.get("frameworks")) or _texts(failure.get("frameworks")),
         loaders=[_loader(entry) for entry in map(as_object, as_list(stored.get("loaders"))) if entry],
     )
 

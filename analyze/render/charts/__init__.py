@@ -16,7 +16,7 @@ from analyze.render.charts import (
     timeline,
 )
 from analyze.render.charts.model import Chart
-from analyze.render.views import contents_of, ran_out_of_memory
+from analyze.render.views import contents_of
 from analyze.report.model import Report
 from analyze.report.schema import Kind
 
@@ -88,6 +88,6 @@ def featured_charts(report: Report) -> dict[str, Chart]:
     contents = contents_of(report)
     names = CHARTS[report.kind].keys() - contents.without_charts if contents.has_times else {"timeline"}
     featured = {name: chart for name, chart in charts(report).items() if name in names}
-    if report.kind == "trace" and ran_out_of_memory(report):
+    if report.kind == "trace" and report.summary["ran_out_of_memory"]:
         return dict(sorted(featured.items(), key=lambda named: not named[0].startswith("memory")))
     return featured

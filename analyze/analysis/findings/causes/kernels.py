@@ -252,7 +252,7 @@ def recompute(work: StepWork) -> Found | None:
     if reruns.is_empty():
         return None
     advice = Advice(
-        "[Checkpoint only the first {kept:layer}: without the others it still fits|{fits}Memory allows it: {setting}|"
+        "[Checkpoint only the first {kept:layer}, which memory allows|{fits}Memory allows it: {setting}|"
         "If memory allows, {setting}]"
         "[, or keep GEMM and attention outputs with selective checkpointing{has_selective}].",
         {

@@ -1,7 +1,7 @@
 """The job ran out of memory, or will."""
 
 from itertools import pairwise
-from math import floor
+from math import floor, inf
 
 import polars as pl
 
@@ -15,7 +15,7 @@ from analyze.analysis.memory.difference import difference_of
 from analyze.analysis.memory.failure import STRANDED, Failure, built_up, failure_of
 from analyze.analysis.memory.figures import place_in_words
 from analyze.analysis.memory.growth import LEAST_GROWTH, leak_of, left_behind
-from analyze.analysis.memory.limit import limit_of
+from analyze.analysis.memory.limit import limit_of, total_bytes
 from analyze.analysis.memory.outlook import outlook_of
 from analyze.analysis.memory.shapes import shape_texts
 from analyze.analysis.memory.tables import memory_holder_table
@@ -39,10 +39,12 @@ def placed(blocks: pl.DataFrame) -> pl.DataFrame:
 @cause(
     0,
     "The job ran out of memory",
-    "[It asked for {request}.][ The largest holders were {holders}.][ {difference}]"
+    "[It asked for {request}.][{is_absurd} That alone is more than the GPU has: check that its shape is meant.]"
+    "[ The largest holders were {holders}.][ {difference}]"
     "[ {is_least}The step needs at least {needed_bytes}"
     "| {is_rough}Completed from what it held, the step needs roughly {needed_bytes}"
-    "| The step needs about {needed_bytes}][{needed}, and can have {limit}.|{needed}.]",
+    "| The step needs about {needed_bytes}][{is_too_close}, which leaves the allocator too little of {limit}."
+    "|{needed}, and can have {limit}.|{needed}.]",
     jobs=(),
     is_of_memory=True,
     is_always_listed=True,
@@ -57,6 +59,10 @@ def out_of_memory(work: StepWork) -> Found | None:
         and sentences(size(request.requested), place_in_words(request.phase, request.op, request.module, request.line)),
         "holders": _holders(scope),
         "difference": _difference(scope, failure),
+        "is_absurd": (request.requested or 0) > (total_bytes(scope) or inf),
+        "is_too_close": bool(
+            outlook and outlook.limit and not outlook.is_fragmented and outlook.peak() <= outlook.limit.bytes
+        ),
         "is_least": bool(outlook and outlook.is_least),
         "is_rough": bool(outlook and outlook.is_rough),
         "needed_bytes": outlook.peak() if outlook else None,
@@ -72,7 +78,7 @@ def out_of_memory(work: StepWork) -> Found | None:
         "|Record it with `capture`, which explains the failure in any step.]",
         is_known=bool(outlook and outlook.limit),
         is_loading=failure.held.height > 0 and request.phase is None and request.step is None,
-        is_recorded=failure.held.height > 0,
+        is_recorded=request.requested is not None,
     )
     rows = pl.DataFrame(
         [(request.op, request.module, request.line, 0)],  # it has a place, and no share of any time

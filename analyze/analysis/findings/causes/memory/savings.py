@@ -1,6 +1,7 @@
 """What holds memory at the peak that it need not."""
 
 from bisect import bisect_left
+from math import floor
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from analyze.analysis.findings.finding import LOOP, Found, Jobs, cause
 from analyze.analysis.findings.proofs import Proof, among
 from analyze.analysis.findings.resizing import batch_split, head_run_again, is_timed, layers_run_again
 from analyze.analysis.memory import changes
+from analyze.analysis.memory.difference import had_larger_batch
 from analyze.analysis.memory.figures import largest_batch
 from analyze.analysis.memory.outlook import batch_size, outlook_of
 from analyze.analysis.memory.shapes import shape_texts
@@ -112,7 +114,8 @@ def unfused_attention(work: StepWork) -> Found | None:
 @cause(
     640,
     "The loss holds the logits of all tokens at once",
-    "The logits, their copies and their gradients[, each up to {shape},] hold {held_bytes} at the peak[, {place}].",
+    "The logits, their copies and their gradients[, each up to {shape},] hold {held_bytes} at the peak[, {place}]."
+    "[{is_foreseen} No whole step was traced, so this assumes a plain cross-entropy.]",
     _HAS_OUTLOOK,
     is_of_memory=True,
 )
@@ -132,7 +135,10 @@ def full_logits(work: StepWork) -> Found | None:
     )
     change = (head_run_again(work) if work.scope.workload.trains else Change()) if is_timed(work) else None
     action = Action("chunked_loss", advice, change, memory=changes.chunked_loss)
-    return Found(_held(held), _in_holders(held), action, placed(held))
+    outlook = outlook_of(work.scope)
+    return Found(
+        _held(held) | {"is_foreseen": bool(outlook and outlook.is_rough)}, _in_holders(held), action, placed(held)
+    )
 
 
 @cause(
@@ -148,10 +154,13 @@ def smaller_batch(work: StepWork) -> Found | None:
         return None
     if not (factor := 1 / 2 if outlook.is_least else outlook.largest_factor()):
         return None
+    if (held := _at_peak(work.scope, pl.col("grows"))).is_empty():
+        return None
     samples = max(largest_batch(batch, factor) or 0, 1) if batch else None
-    factor = samples / batch if batch and samples else factor
+    factor = samples / batch if batch and samples else floor(100 * factor) / 100 or factor
     advice = Advice(
-        "Lower the batch size [from {batch} to {samples}|to {batch_share} of what it was][ ({setting})]."
+        "Lower the batch size [from {batch} to {samples}|to {batch_percent}% of what it was][ ({setting})]."
+        "[{is_guess} That is a guess: a trace of a whole step then shows how large a batch fits.]"
         "[{trains} To keep the samples of an update, accumulate gradients over more passes.]"
         "[{is_longer} Or cap the inputs' length, or form batches by their tokens: only some batches are this large.]",
         {
@@ -160,10 +169,10 @@ def smaller_batch(work: StepWork) -> Found | None:
         },
         batch=batch,
         samples=samples,
-        batch_share=factor,
-        is_longer=outlook.has_larger_batch,
+        batch_percent=100 * factor,
+        is_longer=had_larger_batch(work.scope),
+        is_guess=outlook.is_least,
     )
-    held = _at_peak(work.scope, pl.col("grows"))
     change = batch_split(work, 1 / factor) if is_timed(work) else None
     memory = changes.batch_times(factor)
     return Found(_held(held), _in_holders(held)[1:], Action("smaller_batch", advice, change, memory=memory))
