@@ -121,7 +121,9 @@ def batch_figure(factor: float, batch: float | None, limit: MemoryLimit, is_roug
 
 def memory_notes(scope: Scope, summary: dict[str, Any]) -> list[str]:
     linked, found = scope.linked, []
-    inferred = at_peak(scope).filter("is_inferred")["bytes"].sum() if gpu_usage(scope) else 0
+    inferred = (
+        at_peak(scope).filter("is_inferred")["bytes"].sum() if gpu_usage(scope) and linked.census.is_empty() else 0
+    )
     if inferred and summary["peak_allocated_bytes"]:
         found.append(
             f"{percent(inferred / summary['peak_allocated_bytes'])} of the memory peak is older than the recording, "
