@@ -356,3 +356,11 @@ def test_a_census_makes_no_tensor_and_keeps_none(gpu, x, recwarn):
     _census = take_census(0, model)
     del model, output
     assert ([reference() for reference in references], list(recwarn)) == ([None, None], [])
+
+
+def test_a_model_with_no_linear_head_is_as_wide_as_its_embedding(gpu, tmp_path, read):
+    model = nn.ModuleDict({"words": nn.Embedding(50, 4), "layers": nn.ModuleList([nn.Linear(4, 7)])})
+    with capture.Window(tmp_path, start=0, steps=1, model=model) as window:
+        model.layers[0](model.words(torch.tensor([1])))
+        window.step()
+    assert read(window.path).facts["memory"]["output_features"] == 50

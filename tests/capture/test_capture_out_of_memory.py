@@ -333,3 +333,22 @@ def test_the_job_ends_as_it_would_without_capture(tmp_path, python, result):
     plain, captured = python("job.py", status=1), python("-m", "capture", "job.py", status=1)
     assert (captured.stdout, captured.stderr.split("\n", 2)[2]) == (plain.stdout, plain.stderr)
     assert (result().facts["memory"], result().facts["out_of_memory"]["blocks"]) == (None, None)
+
+
+def test_the_frameworks_that_the_error_passed_through(gpu, run, result):
+    loop = """
+    import types
+    types.FunctionType((lambda step, train: train(*step)).__code__, {"__name__": "transformers.trainer"})((0, x), train)
+    """
+    run(job(0, "addmm", loop))
+    assert result().facts["out_of_memory"]["frameworks"] == ["trainer"]
+
+
+@pytest.mark.parametrize("step", [0, 2, 4, 11])
+def test_analyze_explains_the_file(gpu, run, analyze, step):
+    run(job(step, "addmm"))
+    report = analyze("traces")
+    assert report["summary"]["verdict"].startswith(f"Out of memory in step {step}")
+    assert report["tables"]["findings"][0]["code"] == "out_of_memory"
+    held = {row["kind"]: row["at_failure_bytes"] for row in report["tables"]["memory_kinds"]}
+    assert held["parameters"] == 30 * 4

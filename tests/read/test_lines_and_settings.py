@@ -47,6 +47,7 @@ def test_damaged_lines_never_overlap(tmp_path):
         builder.event("user_line", f"a.py:{line} in f", start, length)
     trace = read(builder, tmp_path)
     assert spans(trace, trace.lines) == [("a.py:1 in f", 0, 10, 20), ("a.py:2 in f", 0, 20, 30)]
+    assert "lines of code with an impossible start or duration, left out (4)" in trace.notices[0].message
 
 
 @pytest.mark.parametrize("category", ["overhead", "python_function"])

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from analyze.model.indices import Index, as_index
+from analyze.model.indices import Index, as_index, nullable
 from analyze.model.layout import ID, Layout
 from analyze.model.linked import MEMORY, Linked
 from analyze.model.trace import CENSUS
@@ -19,21 +19,27 @@ BLOCKS = Layout(
     own_bytes=(pl.Int64, "its tensor's, without the allocator's slack, where that is known"),
     run=(ID, "the forward and backward pass that it was made in or before, in `Passes`"),
     is_inferred=(pl.Boolean, "it is from before the recording, and no census names it"),
+    has_weights_shape=(pl.Boolean, "its tensor has the shape of one of the model's weights, or the transpose"),
     is_kept=(pl.Boolean, "it is no state of the model or the optimizer, and yet outlives a whole later step"),
 )
 _PLACE = ("start", "step", "phase", "layer_id", "op_id", "line")
 
 
-def paired(linked: Linked, events: pl.DataFrame) -> pl.DataFrame:
-    """In the order of birth. A block whose release went unrecorded ends when its address is used again."""
+def paired(linked: Linked, rows: pl.Series) -> pl.DataFrame:
+    """Of these rows of `Linked.memory`, in the order of birth.
+
+    A block whose release went unrecorded ends when its address is used again.
+    """
     address, change, position = pl.col("address"), pl.col("change"), pl.col("position")
-    ordered = events.with_columns(position=pl.int_range(pl.len())).drop_nulls("address").sort("address", "position")
+    events = linked.memory.select(address, change)[rows].with_columns(position=pl.int_range(pl.len()))
+    ordered = events.drop_nulls("address").sort("address", "position")
     next_use = pl.when(address == address.shift(-1)).then(position.shift(-1)).otherwise(NOT_FREED)
-    made = ordered.with_columns(freed=next_use).filter(change > 0)
-    made = made.select(address, *_PLACE, linked.module(), "freed", born=position, bytes=change, holder="op")
+    made = ordered.with_columns(freed=next_use).filter(change > 0).select(address, "freed", born=position, bytes=change)
     older = ordered.filter(change < 0, address.ne_missing(address.shift()))
     older = older.select(address, freed=position, born=pl.lit(BEFORE, pl.Int64), bytes=-change)
-    return pl.concat([made, older], how="diagonal").sort("born", "freed")
+    blocks = pl.concat([older, made]).sort("born", "freed")
+    places = linked.memory.select(*_PLACE, "module_id", holder="op")[rows[nullable(as_index(blocks["born"]))]]
+    return blocks.hstack(places.with_columns(linked.module()).drop("module_id"))
 
 
 def as_blocks(*parts: pl.DataFrame) -> pl.DataFrame:
@@ -43,7 +49,7 @@ def as_blocks(*parts: pl.DataFrame) -> pl.DataFrame:
         pl.col("born").fill_null(BEFORE),
         pl.col("freed").fill_null(NOT_FREED),
         pl.col("own_bytes").fill_null(pl.col("bytes")),
-        pl.col("is_inferred", "is_kept").fill_null(False),
+        pl.col("is_inferred", "is_kept", "has_weights_shape").fill_null(False),
     )
     return BLOCKS.select(filled).cast(BLOCKS.schema)
 

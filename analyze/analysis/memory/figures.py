@@ -3,6 +3,7 @@
 from math import floor
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from analyze.analysis.memory.demand import replays_graphs
@@ -26,7 +27,11 @@ def memory_values(scope: Scope) -> dict[str, Any]:
     if failure := failure_beyond_events(scope):
         at = vars(failure.request)
     elif usage and position is not None:
-        at = usage.events[max(position, 0)].with_columns(scope.linked.module()).row(0, named=True)
+        at = (
+            usage.events("step", "phase", "op", "module_id", at=np.array([max(position, 0)]))
+            .with_columns(scope.linked.module())
+            .row(0, named=True)
+        )
     factor, limit = outlook.largest_factor() if outlook else None, limit_of(scope)
     return {
         **{f"peak_{key}": at.get(key) for key in ("step", "phase", "op", "module")},

@@ -23,7 +23,7 @@ def growth_of(scope: Scope) -> int | None:
     if (usage := gpu_usage(scope)) is None:
         return None
     allocated = pl.col("allocated")
-    in_steps = usage.events.select("step", "allocated").filter(pl.col("step").is_in(scope.slots["step"].implode()))
+    in_steps = usage.events("step", "allocated").filter(pl.col("step").is_in(scope.slots["step"].implode()))
     steps = in_steps.group_by("step", maintain_order=True).agg(last=allocated.last(), lowest=allocated.min())
     if steps.height < 2:
         return None

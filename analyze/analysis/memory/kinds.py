@@ -5,7 +5,6 @@ import polars as pl
 
 from analyze.analysis.memory.blocks import BEFORE, LARGEST_SLACK, NOT_FREED
 from analyze.analysis.memory.passes import Passes
-from analyze.analysis.memory.weights import Weights
 from analyze.analysis.occasions.signs import signs_of
 from analyze.analysis.scope import Scope
 from analyze.known.memory import sharding_ranges
@@ -21,7 +20,7 @@ _NAMED = ("kind", "module", "holder", "dims", "dtype")
 
 
 def with_kinds(
-    scope: Scope, blocks: pl.DataFrame, events: pl.DataFrame, passes: Passes, weights: Weights, stop: int | None
+    scope: Scope, blocks: pl.DataFrame, events: pl.DataFrame, passes: Passes, stop: int | None
 ) -> pl.DataFrame:
     """For those made in the recording, by when they are made and freed. `stop` is where the job ran out of memory."""
     born, freed = as_index(blocks["born"]), as_index(blocks["freed"])
@@ -37,7 +36,7 @@ def with_kinds(
     outlives_update = pl.Series(passes.updates_by(freed) > passes.updates_by(born)) | (_freed == NOT_FREED)
     is_for_backward = _phase.is_in(["forward", "data"]) & pl.Series((born < starts) & (freed >= starts))
     # Some gradients are used up inside backward. And in a backward pass that failed, all that it held outlives it.
-    has_weights_shape, outlives_backward = weights.fit(blocks), pl.Series(freed >= ends)
+    has_weights_shape, outlives_backward = pl.col("has_weights_shape").fill_null(False), pl.Series(freed >= ends)
     may_be_stored = freed_in["gradients"] | (freed_phase == "optimizer") | outlives_backward
     is_stored = (may_be_stored & has_weights_shape) | (outlives_backward & pl.Series(ends < never))
     is_in_failed_step = pl.col("step").is_null() & pl.lit(stop is not None)

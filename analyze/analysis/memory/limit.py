@@ -65,4 +65,4 @@ def limit_of(scope: Scope, target: Hardware | None = None) -> MemoryLimit | None
 
 def _most_reserved(scope: Scope, at_failure: int) -> int:
     usage = gpu_usage(scope)
-    return max(at_failure, int(usage.events["reserved"].fill_null(0).to_numpy().max()) if usage else 0)
+    return max(at_failure, int(usage.events("reserved")["reserved"].fill_null(0).to_numpy().max()) if usage else 0)

@@ -1,11 +1,13 @@
 """The tensor in each block. A trace has only the arguments of ops, so it is inferred from those that fit the block."""
 
+from itertools import chain
 from math import prod
 
 import numpy as np
 import polars as pl
 
 from analyze.analysis.memory.blocks import LARGEST_SLACK
+from analyze.analysis.memory.weights import Weights
 from analyze.known.memory import positions
 from analyze.model.dtypes import numbered_type, short_name, stored_bytes
 from analyze.model.indices import NO_ROW, Index, as_index, exists, no_rows, nullable, only_where, take
@@ -19,8 +21,8 @@ _OPS_AHEAD = 8  # a result is mostly used by the next op or two, after a few vie
 _TENSORS = Layout(CENSUS.only("dims", "dtype"), own_bytes=(pl.Int64, "its size"))
 
 
-def with_tensors(linked: Linked, blocks: pl.DataFrame) -> pl.DataFrame:
-    """Adds `dims`, `dtype` and `own_bytes`: those that the op states, or else of the nearby argument that fits best."""
+def with_tensors(linked: Linked, blocks: pl.DataFrame, weights: Weights) -> pl.DataFrame:
+    """Adds what `BLOCKS` has of the tensor: the one that the op states, or else the nearby argument that fits best."""
     tensors, ops = _Tensors(linked), linked.ops
     sizes, op = as_index(blocks["bytes"]), as_index(blocks["op_id"])
     inputs = as_index(ops["inputs_id"])
@@ -29,16 +31,18 @@ def with_tensors(linked: Linked, blocks: pl.DataFrame) -> pl.DataFrame:
     with_arguments = np.flatnonzero(exists(inputs))
     following = with_arguments.searchsorted(_next_ops(ops, op[unsettled], as_index(blocks["start"])[unsettled]))
     ahead = (following + count for count in range(_OPS_AHEAD))
-    nearby = [take(inputs[with_arguments], only_where(rows < len(with_arguments), rows)) for rows in ahead]
+    nearby = (take(inputs, take(with_arguments, only_where(rows < len(with_arguments), rows))) for rows in ahead)
     # Most results have the shape of an argument. That of a product only has a weight's size by chance.
     takes_weight = linked.names.is_in(list(positions("weight"))).to_numpy()[as_index(ops["name_id"])[op[unsettled]]]
     own = inputs[op[unsettled]]
-    for candidates in [only_where(~takes_weight, own), *nearby]:
+    for candidates in chain([only_where(~takes_weight, own)], nearby):
         is_open = sizes[unsettled] - tensors.bytes_of(found[unsettled]) >= _GRAIN
         rows = unsettled[is_open]
         fitting = tensors.among_arguments(candidates[is_open], sizes[rows])
         found[rows] = np.where(tensors.bytes_of(fitting) > tensors.bytes_of(found[rows]), fitting, found[rows])
-    return blocks.hstack(tensors.table()[nullable(found)])
+    table = tensors.table()
+    fits = pl.Series([weights.has_shape(dims) for dims in table["dims"].to_list()], dtype=pl.Boolean)
+    return blocks.hstack(table.with_columns(has_weights_shape=fits)[nullable(found)])
 
 
 def with_own_bytes(blocks: pl.DataFrame) -> pl.DataFrame:

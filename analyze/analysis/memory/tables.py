@@ -7,7 +7,6 @@ from analyze.analysis.common import largest_first, share, total
 from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, as_blocks
 from analyze.analysis.memory.failure import failure_beyond_events, failure_of
 from analyze.analysis.memory.kinds import STATE_KINDS
-from analyze.analysis.memory.limit import ASSUMED_OUTSIDE, total_bytes
 from analyze.analysis.memory.shapes import shape_texts
 from analyze.analysis.memory.usage import (
     Usage,
@@ -26,7 +25,6 @@ from analyze.model.trace import MEMORY_KIND
 from analyze.model.vocabulary import MEMORY_KINDS
 
 BEFORE_RECORDING = "(allocated before recording)"
-_SLICES = 300  # of a step: about as many as a chart has room for
 _LEAST_OFFLOADED = 1 << 20  # an optimizer keeps its counters of steps on the host, which is no offloading
 _bytes = pl.col("bytes")
 _LIVE = {"blocks": pl.col("address").count(), "live_bytes": _bytes.sum(), "is_inferred": pl.col("is_inferred").any()}
@@ -64,9 +62,9 @@ def memory_kind_table(scope: Scope) -> pl.DataFrame:
     peak, most = _by_kind(live), unknown
     if usage and position is not None:
         chosen = np.append(_chosen(scope, usage), position) + 1
-        if not failure_beyond_events(scope):
-            peak = pl.Series([level[position + 1] for level in usage.by_kind.values()])
-        most = pl.max_horizontal(pl.Series([level[chosen].max() for level in usage.by_kind.values()]), peak)
+        there, highest = zip(*((level[position + 1], level[chosen].max()) for _, level in usage.by_kind()), strict=True)
+        peak = peak if failure_beyond_events(scope) else pl.Series(there)
+        most = pl.max_horizontal(pl.Series(highest), peak)
     on_host = {kind: size for kind, size in scope.linked.header.memory.on_host.items() if size >= _LEAST_OFFLOADED}
     table = pl.DataFrame({"kind": MEMORY_KINDS, "at_peak_bytes": peak}).with_columns(
         most_bytes=most,
@@ -130,68 +128,5 @@ def memory_block_table(scope: Scope) -> pl.DataFrame:
     )
 
 
-def memory_step_table(scope: Scope) -> pl.DataFrame:
-    usage, position = gpu_usage(scope), peak_position(scope)
-    if usage is None or position is None:
-        levels = dict.fromkeys((f"{name}_bytes" for name in (*MEMORY_KINDS, "allocated", "reserved")), pl.Int64)
-        return pl.DataFrame(schema={"step": pl.Int64, "start_ns": pl.Int64, "phase": pl.String, **levels})
-    step = pl.col("step")
-    events = usage.events.select("step", "start", "phase", "reserved", "change", "op_id").with_row_index("position")
-    events = events.filter((step.rle_id() == step.rle_id().get(max(position, 0))) & _is_before_failure(usage))
-    # A release outside any op is in the phase of what came before it.
-    phase = pl.when((pl.col("change") > 0) | pl.col("op_id").is_not_null() | (pl.col("phase") != "forward")).then(
-        "phase"
-    )
-    events = events.with_columns(
-        phase.forward_fill().backward_fill(), allocated=usage.allocated[events["position"] + 1]
-    )
-    start, allocated, row = pl.col("start"), pl.col("allocated"), pl.col("position")
-    time_slice = (start - start.min()) // ((start.max() - start.min()) // _SLICES + 1)
-    is_extreme = (row == row.get(allocated.arg_min())) | (row == row.get(allocated.arg_max()))
-    kept = events.filter(is_extreme.over(time_slice) | (row == position) | (row == row.min()) | (row == row.max()))
-    return kept.select(
-        "step",
-        pl.col("phase").cast(pl.String),
-        *(pl.Series(f"{kind}_bytes", level[kept["position"] + 1]) for kind, level in usage.by_kind.items()),
-        start_ns=start - scope.origin,
-        allocated_bytes="allocated",
-        reserved_bytes="reserved",
-    )
-
-
-def _is_before_failure(usage: Usage) -> pl.Expr:
-    return pl.col("position") < (NOT_FREED if usage.stop is None else usage.stop)
-
-
-def memory_device_table(scope: Scope) -> pl.DataFrame:
-    header, record, failure = scope.linked.header, scope.linked.header.memory, failure_of(scope)
-    usage, position, whole = gpu_usage(scope), peak_position(scope), total_bytes(scope)
-    allocated, reserved = header.peak_allocated_bytes, header.peak_reserved_bytes
-    if failure and failure.request.reserved:
-        allocated, reserved = failure.request.allocated, failure.request.reserved
-    elif usage and position is not None:
-        allocated, reserved = usage.level(position), usage.events["reserved"][max(position, 0)]
-    rows: list[tuple[str, int | None, str]] = []
-    if allocated is not None and reserved is not None:
-        unused = max(reserved - allocated, 0)
-        pools = None if record.graph_pools is None else min(record.graph_pools, unused)
-        rows = [("allocated", allocated, "Tensors hold it.")]
-        if pools or (pools is None and scope.launches["graph"].any()):
-            rows.append(("graph_pools", pools, "CUDA graphs keep it for their replays, though no tensor holds it."))
-        rows.append(
-            ("cached", unused - (pools or 0), "The allocator has reserved it, and uses it again where it fits.")
-        )
-        outside = "The CUDA context, libraries such as NCCL, and other processes use it."
-        unknown = f" `capture` measures it; what fits assumes {ASSUMED_OUTSIDE >> 30} GiB."
-        rows.append(("outside_torch", record.outside, outside + (unknown if record.outside is None else "")))
-        if whole and record.outside is not None:
-            left = max(whole - reserved - record.outside, 0)
-            free = min(left, max(record.allowed - reserved, 0)) if record.allowed else left
-            rows.append(("free", free, "The allocator can still reserve it."))
-            rows += [("beyond_cap", left - free, "The job's own cap keeps it from this.")] if left > free else []
-    table = pl.DataFrame(rows, {"use": pl.String, "bytes": pl.Int64, "meaning": pl.String}, orient="row")
-    return table.with_columns(device_share=share("bytes", whole))
-
-
 def _chosen(scope: Scope, usage: Usage) -> Index:
-    return as_index(scope.in_steps(usage.events.select("step").with_row_index())["index"])
+    return as_index(scope.in_steps(usage.events("step").with_row_index())["index"])

@@ -1,6 +1,6 @@
 """All blocks on the fullest device, and their peak."""
 
-from functools import cached_property
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -30,17 +30,19 @@ class Usage:
         """`device` is None for the host."""
         linked = scope.linked
         self.device = device
-        self.events = linked.memory.filter(pl.col("device").eq_missing(device), _allocated.is_not_null())
-        self.times = as_index(self.events["start"])
-        # Before the first event, and after each.
-        self.allocated = np.append(self.events["allocated"][0] - self.events["change"][0], self.events["allocated"])
+        is_own = pl.col("device").eq_missing(device) & _allocated.is_not_null()
+        self._all_events, self._rows = linked.memory, linked.memory.select(is_own.arg_true()).to_series()
+        self.count = len(self._rows)  # of events
+        self.times = as_index(self.events("start")["start"])
+        allocated, change = self.events("allocated", "change")
+        self.allocated = np.append(allocated[0] - change[0], allocated)  # before the first event, and after each
         passes = find_passes(scope)
         self.passes = passes.in_positions(self.times)
         self.weights = Weights(scope, passes)
         self.stop = self._stop(linked)
 
-        blocks = with_tensors(linked, paired(linked, self.events))
-        blocks = with_kinds(scope, blocks, self.events, self.passes, self.weights, self.stop)
+        blocks = with_tensors(linked, paired(linked, self._rows), self.weights)
+        blocks = with_kinds(scope, blocks, self.events("start", "step", "phase"), self.passes, self.stop)
         census = linked.census.filter(pl.col("moment") != "failure", pl.lit(linked.header.memory.gpu == device))
         if census.height:
             blocks, unseen = named_by_census(blocks, census)
@@ -50,14 +52,19 @@ class Usage:
             blocks = as_blocks(self._inferred(scope, blocks), blocks)
         self.blocks = blocks
 
-    @cached_property
-    def by_kind(self) -> dict[str, Index]:
+    def events(self, *columns: str, at: Index | None = None) -> pl.DataFrame:
+        """These columns of all its events, or of those at some positions. A long trace's are too many to keep twice."""
+        return self._all_events.select(columns)[self._rows if at is None else self._rows.gather(at)]
+
+    def by_kind(self) -> Iterator[tuple[str, Index]]:
         """Levels that add up to `allocated`. What no block accounts for is `other`."""
-        blocks = without_slack(self.blocks)
-        own = [levels(blocks.filter(kind=kind), self.events.height) for kind in MEMORY_KINDS[:-1]]
-        # A release on a thread that the profiler does not see would leave them above the allocator's own count.
-        stacked = np.minimum(np.cumsum(own, axis=0), self.allocated)
-        return dict(zip(MEMORY_KINDS, np.diff(stacked, axis=0, prepend=0, append=[self.allocated]), strict=True))
+        blocks, left = without_slack(self.blocks).select("kind", "born", "freed", "bytes"), self.allocated
+        for kind in MEMORY_KINDS[:-1]:
+            # A release on a thread that the profiler does not see would leave them above the allocator's own count.
+            level = np.minimum(levels(blocks.filter(kind=kind), self.count), left)
+            left = left - level
+            yield kind, level
+        yield MEMORY_KINDS[-1], left
 
     def level(self, position: int) -> int:
         return int(self.allocated[position + 1])
@@ -67,11 +74,11 @@ class Usage:
 
     def positions_of(self, steps: pl.DataFrame) -> Index:
         """Those of the events in these steps."""
-        return as_index(self.events["step"].is_in(steps["step"].implode()).fill_null(False).arg_true())
+        return as_index(self.events("step")["step"].is_in(steps["step"].implode()).fill_null(False).arg_true())
 
     def fullest(self, positions: Index) -> int:
         """Among these events, the last at which most is allocated. Before a release, that is the position before it."""
-        positions = positions - (as_index(self.events["change"])[positions] < 0)
+        positions = positions - (as_index(self.events("change", at=positions)["change"]) < 0)
         allocated = self.allocated[positions + 1]
         return int(positions[np.flatnonzero(allocated == allocated.max())[-1]])
 
@@ -82,13 +89,12 @@ class Usage:
         return int(self.times.searchsorted(linked.out_of_memory["start"][-1]))
 
     def _inferred(self, scope: Scope, blocks: pl.DataFrame) -> pl.DataFrame:
-        count = self.events.height
+        count, sizes = self.count, blocks.select("kind", "born", "freed", "bytes")
         room = max(int((self.allocated - levels(blocks, count)).min()), 0)
-        own = {kind: levels(blocks.filter(kind=kind), count) for kind in MEMORY_KINDS}
         stored = blocks.filter(pl.col("kind") == "gradients", pl.col("born") != BEFORE)
         ends = self.passes.backward_ends
         last = int(ends[np.argmax(levels(stored, count)[ends])]) - 1 if len(ends) else BEFORE
-        seen = {kind: int(level.max()) for kind, level in own.items()}
+        seen = {kind: int(levels(sizes.filter(kind=kind), count).max()) for kind in STATE_KINDS}
         return inferred_state(scope, self.weights, stored.filter(is_live(last)), seen, room)
 
 
@@ -118,7 +124,7 @@ def peak_position(scope: Scope) -> int | None:
     """In the chosen steps."""
     if (usage := usage_of(scope)) is None:
         return None
-    chosen = scope.in_steps(usage.events.select("step").with_row_index())
+    chosen = scope.in_steps(usage.events("step").with_row_index())
     return usage.fullest(as_index(chosen["index"])) if chosen.height else None
 
 

@@ -42,14 +42,13 @@ class Weights:
         self._stored: list[Weight] = []  # what forward takes as weights, with repeats
         self._in_forward()
 
-    def fit(self, blocks: pl.DataFrame) -> pl.Series:
-        """Whether each block has a weight's shape."""
-        return self._keys(blocks).is_in(list(self._keys_in_use)).fill_null(False)
+    def has_shape(self, dims: list[int]) -> bool:
+        return _key(dims) in self._keys_in_use
 
     def are_all(self, shapes: list[list[int]]) -> bool:
         """Whether an op with these arguments works on weights alone, as a cast does."""
         is_data = (len(dims) == 2 and not self._rows.isdisjoint(dims) for dims in shapes)
-        return bool(shapes) and all(_key(dims) in self._keys_in_use for dims in shapes) and not any(is_data)
+        return bool(shapes) and all(map(self.has_shape, shapes)) and not any(is_data)
 
     def hold_weights(self, blocks: pl.DataFrame) -> pl.Series:
         """Whether each block is a weight's cast, gradient or such. A batch can have as many rows as a weight has."""
@@ -57,12 +56,9 @@ class Weights:
         may_be_data = (dims.len() == 2) & (dims.first().is_in(rows) | dims.last().is_in(rows))
         is_copy = op_is("copies", linked.names[linked.ops["name_id"][blocks["op_id"]]])
         is_packed = op_is("packs_weights", blocks["holder"]) & (dims.len() == 1) & (pl.col("dtype") != "uint8")
-        return blocks.select((self.fit(blocks) & (~may_be_data | is_copy) | is_packed).fill_null(False)).to_series()
-
-    @staticmethod
-    def _keys(blocks: pl.DataFrame) -> pl.Series:
-        sizes = pl.col("dims").list.eval(pl.element().filter(pl.element() != 1)).list.sort()
-        return blocks.select(sizes.cast(pl.List(pl.String)).list.join(",")).to_series()
+        return blocks.select(
+            (pl.col("has_weights_shape") & (~may_be_data | is_copy) | is_packed).fill_null(False)
+        ).to_series()
 
     def _with_gradients(self) -> list[Weight]:
         """In the backward pass that stores most. A trace can begin or end in the midst of one."""
