@@ -61,6 +61,8 @@ class TraceSource:
         scope = self.scope()
         with self._lock if scope.linked.is_huge else contextlib.nullcontext():
             found: Answer = resolve_name(f"analyze.analysis.{name}")(scope, *arguments)
+        if scope.linked.is_huge:
+            trim_heap()
         if self._cache:
             self._cache.store(found, name, *arguments)
         return found
