@@ -104,8 +104,18 @@ def test_what_fsdp_gathers_is_parameters_and_does_not_grow(tmp_path):
 
 
 def test_a_release_that_went_unrecorded_does_not_break_the_sum(tmp_path):
-    job = Job().train_on(8, 8)
+    job = Job().train_on(8, 8).with_census()
     job.events.remove(next(event for event in job.events if event["args"].get("Bytes") == -32 * MIB))
+    result = job.load(tmp_path)
+    assert sum(kinds(result).values()) == 648
+    assert any("32 MiB too much" in note for note in result._report.notes)
+
+
+def test_an_allocation_that_went_unrecorded_is_in_the_peak(tmp_path):
+    job = Job().train_on(8)
+    job.events.remove(
+        max((e for e in job.events if e["name"] == "[memory]"), key=lambda e: e["args"]["Total Allocated"])
+    )
     assert sum(kinds(job.load(tmp_path)).values()) == 648
 
 

@@ -194,6 +194,22 @@ def test_a_state_that_cannot_fit_gets_no_plan(tmp_path):
     assert "Shard the model's state" in findings(result)["out_of_memory"]["fix"]
 
 
+def test_a_job_can_need_a_fix_for_each_of_two_peaks(tmp_path):
+    """The update needs 288 + 96 + 96 whatever the batch, and the loss 288 + 44 × 4. Its cache is in pieces too."""
+    trace = census_of_failure(batch=4, limit=440, reserved_bytes=440 * MIB)
+    trace.header["kinetoscope"]["memory"]["fused_optimizer"] = False
+    stages = plan(trace.load(tmp_path))
+    assert list(stages) == ["fragmentation", "unfused_optimizer", "full_logits"]
+    assert (stages["fragmentation"], stages["unfused_optimizer"]) == (480, 464)
+    assert stages["full_logits"] < 440
+
+
+def test_an_optimizer_that_we_do_not_know_is_given_room_for_adams_state(tmp_path):
+    trace = census_of_failure(limit=850)
+    trace.header["kinetoscope"]["memory"]["optimizers"] = ["Homemade"]
+    assert trace.load(tmp_path).summary["needed_bytes"] == (288 + 44 * 64) * MIB
+
+
 def test_a_model_that_does_not_load(tmp_path):
     result = census_of_failure(limit=850, step=None, phase=None).load(tmp_path)
     assert result.summary["needed_bytes"] is None

@@ -54,8 +54,11 @@ class Fitting:
 
         Of those others, the ones that are enough alone come first. Fixes that cost the same go by their precedence.
         """
-        helping = sorted(filter(self.is_worthwhile, self._findings), key=cost)
-        enough = next((helping[:count] for count in range(len(helping) + 1) if self.fits(helping[:count])), [])
+        ranked = sorted(self._findings, key=cost)
+        helping = [code for code in ranked if self.is_worthwhile(code)]
+        # One that saves nothing alone can lower the peak that another leaves.
+        usable = [code for code in ranked if code in helping or self._findings[code].cause.is_of_memory]
+        enough = next((usable[:count] for count in range(len(usable) + 1) if self.fits(usable[:count])), [])
         for code in reversed(enough):
             if self.fits(without := [other for other in enough if other != code]):
                 enough = without

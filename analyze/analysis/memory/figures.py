@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from analyze.analysis.common import total
+from analyze.analysis.memory.blocks import LARGEST_SLACK
 from analyze.analysis.memory.demand import replays_graphs
 from analyze.analysis.memory.failure import Failure, failed_bytes, failure_beyond_events, failure_of
 from analyze.analysis.memory.growth import growth_of
 from analyze.analysis.memory.limit import ASSUMED_OUTSIDE, MemoryLimit, limit_of
 from analyze.analysis.memory.outlook import batch_size, outlook_of
-from analyze.analysis.memory.tables import at_peak, memory_kind_table
+from analyze.analysis.memory.tables import at_peak, gpu_at_peak, memory_kind_table
 from analyze.analysis.memory.usage import gpu_usage, peak_position
 from analyze.analysis.scope import Scope
 from analyze.model.words import counted, number, percent, sentences, size
@@ -136,6 +138,10 @@ def memory_notes(scope: Scope, summary: dict[str, Any]) -> list[str]:
         )
     if summary["largest_batch_factor"] is not None and linked.header.memory.outside is None:
         found.append(f"What fits assumes that {size(ASSUMED_OUTSIDE)} of the GPU is used outside torch's allocator.")
+    if (excess := total(gpu_at_peak(scope), "bytes") - (summary["peak_allocated_bytes"] or 0)) > LARGEST_SLACK:
+        found.append(
+            f"The trace lacks some releases of memory, so the peak's holders add up to {size(excess)} too much."
+        )
     if replays_graphs(scope) and summary["peak_allocated_bytes"] is not None:
         found.append(
             "CUDA graphs keep their activations in a pool, which is in the reserved peak and not the allocated."

@@ -25,7 +25,6 @@ from analyze.model.trace import MEMORY_KIND
 from analyze.model.vocabulary import MEMORY_KINDS
 
 BEFORE_RECORDING = "(allocated before recording)"
-_LEAST_OFFLOADED = 1 << 20  # an optimizer keeps its counters of steps on the host, which is no offloading
 _bytes = pl.col("bytes")
 _LIVE = {"blocks": pl.col("address").count(), "live_bytes": _bytes.sum(), "is_inferred": pl.col("is_inferred").any()}
 
@@ -65,7 +64,7 @@ def memory_kind_table(scope: Scope) -> pl.DataFrame:
         there, highest = zip(*((level[position + 1], level[chosen].max()) for _, level in usage.by_kind()), strict=True)
         peak = peak if failure_beyond_events(scope) else pl.Series(there)
         most = pl.max_horizontal(pl.Series(highest), peak)
-    on_host = {kind: size for kind, size in scope.linked.header.memory.on_host.items() if size >= _LEAST_OFFLOADED}
+    on_host = scope.linked.header.memory.on_host
     table = pl.DataFrame({"kind": MEMORY_KINDS, "at_peak_bytes": peak}).with_columns(
         most_bytes=most,
         peak_share=share("at_peak_bytes", int(peak.sum())),

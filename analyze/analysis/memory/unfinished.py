@@ -52,12 +52,14 @@ def completed(scope: Scope, failure: Failure, foresees: bool) -> Demand | None:
 
     logits = _logits(scope, held, request.tokens if foresees and request.phase == "forward" else None, at)
     passing = held.filter(~pl.col("is_logits")) if logits.height else held
-    least_state = state_multiples(optimizer_names(scope))[0] * trainable
-    update_copies = trainable * (least_state > 0 and not record.fused_optimizer)  # the foreach form makes one
+    least, most = state_multiples(optimizer_names(scope))
+    makes_state = not request.step and "optimizer_state" not in record.on_host  # the first update does
+    whole_state = (most if foresees else least) * trainable if makes_state else state
+    update_copies = trainable * (least > 0 and not record.fused_optimizer)  # the foreach form makes one
     is_in_update = request.phase not in _PASSES
     parts = [
         held.filter(is_lasting).with_columns(born=BEFORE, freed=NOT_FREED, phase=None),
-        _block("optimizer_state", max(least_state - state, 0), BEFORE, NOT_FREED),
+        _block("optimizer_state", max(whole_state - state, 0), BEFORE, NOT_FREED),
         _activations(passing.filter(kind="activations"), layers if foresees else 0, at),
         logits,
         _gradients(0 if keeps_gradients and gradients > _NEARLY_ALL * trainable else trainable, layers, at),

@@ -36,6 +36,8 @@ class Usage:
         self.times = as_index(self.events("start")["start"])
         allocated, change = self.events("allocated", "change")
         self.allocated = np.append(allocated[0] - change[0], allocated)  # before the first event, and after each
+        # A thread that the profiler does not see can allocate between two events. The next release shows that.
+        self.allocated[:-1] = np.maximum(self.allocated[:-1], (allocated - change).to_numpy() * (change < 0).to_numpy())
         passes = find_passes(scope)
         self.passes = passes.in_positions(self.times)
         self.weights = Weights(scope, passes)

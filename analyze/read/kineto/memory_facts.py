@@ -13,6 +13,7 @@ from analyze.model.vocabulary import MEMORY_KINDS, PHASES
 from analyze.read.kineto.values import as_list, as_object, as_switch, as_text, as_whole
 
 _BLOCK_FIELDS = 7
+_LEAST_OFFLOADED = 1 << 20  # bytes; an optimizer keeps its counters of steps on the host, which is no offloading
 _LARGEST_BYTES = 1 << 48  # no machine addresses more; a larger size is damage, and would overflow a sum
 
 
@@ -25,7 +26,7 @@ def memory_record(stored: dict[str, Any]) -> MemoryRecord:
         outside=_as_size(stored.get("outside_bytes")),
         graph_pools=_as_size(stored.get("graph_pool_bytes")),
         expandable_segments=as_switch(stored.get("expandable_segments")),
-        on_host={kind: size for kind, size in on_host.items() if size and kind in MEMORY_KINDS},
+        on_host={kind: size for kind, size in on_host.items() if size and size >= _LEAST_OFFLOADED},
         trainable=_as_size(stored.get("trainable_bytes")),
         optimizers=[name for name in as_list(stored.get("optimizers")) if as_text(name)],
         fused_optimizer=as_switch(stored.get("fused_optimizer")),

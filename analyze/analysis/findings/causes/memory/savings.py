@@ -30,8 +30,13 @@ _HAS_OUTLOOK: Jobs = (*LOOP, lambda scope: outlook_of(scope) is not None)
 
 
 def _at_peak(scope: Scope, chosen: pl.Expr) -> pl.DataFrame:
-    outlook = outlook_of(scope)
-    return outlook.demand.at_peak().filter(chosen) if outlook else pl.DataFrame()
+    """With none at the peak, those at the one that a fused update leaves: a job can need two fixes to fit."""
+    if (outlook := outlook_of(scope)) is None:
+        return pl.DataFrame()
+    held = outlook.demand.at_peak().filter(chosen)
+    return (
+        held if held.height or outlook.fits() else outlook.demand.after([changes.fused_update]).at_peak().filter(chosen)
+    )
 
 
 def _held(blocks: pl.DataFrame) -> dict[str, float | str | None]:
@@ -152,7 +157,11 @@ def smaller_batch(work: StepWork) -> Found | None:
     outlook, batch = outlook_of(work.scope), batch_size(work.scope)
     if not outlook or batch == 1 or (outlook.fits() and not outlook.is_least):
         return None
-    if not (factor := 1 / 2 if outlook.is_least else outlook.largest_factor()):
+    if not (
+        factor := 1 / 2
+        if outlook.is_least
+        else outlook.largest_factor() or outlook.largest_factor([changes.fused_update])
+    ):
         return None
     if (held := _at_peak(work.scope, pl.col("grows"))).is_empty():
         return None
