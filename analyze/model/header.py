@@ -112,6 +112,7 @@ class FailedRequest:
     batch_size: int | None = None
     allocated_after_steps: list[int] = field(default_factory=list)  # the last few, oldest first
     earlier_peak: int | None = None
+    is_of_host: bool = False  # only an event can show that it was no GPU's memory
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def test_a_batch_that_ran_fits_however_tight_it_was(tmp_path):
 
 
 def test_a_cap_lowers_the_limit_and_another_gpu_replaces_it(tmp_path):
-    result = Job().train_on(8, 8).with_census(allowed_bytes=5723 * MIB).load(tmp_path)
+    result = Job().train_on(8, 8).with_census(allowed_bytes=5723 * MIB, outside_bytes=20 << 30).load(tmp_path)
     assert result.summary["largest_batch_factor"] == 12.5
     on_t4 = result.whatif(device="T4", apply="batch_factor=64").summary
     assert (on_t4["memory_limit_bytes"], on_t4["fits"]) == (16 * 10**9 - 1024 * MIB, False)

@@ -74,6 +74,15 @@ def test_a_request_that_the_job_gets_over_is_no_verdict(tmp_path):
     assert "out_of_memory" not in findings(result)
 
 
+def test_the_hosts_memory_is_not_the_gpus(tmp_path):
+    job = Job(limit=2300).train_on(16, 16, 64)
+    next(event for event in job.events if event["name"] == "[OutOfMemory]")["args"]["Device Type"] = 0
+    result = job.load(tmp_path)
+    assert "512 MiB on the host failed" in result.summary["verdict"]
+    assert "host's memory" in findings(result)["out_of_memory"]["fix"]
+    assert "full_logits" not in findings(result)
+
+
 def test_the_first_traced_step_fails(tmp_path):
     """With no whole step, the loss's three tensors of 8 a sample are added to what forward had saved."""
     result = Job(limit=2300).train_on(64).with_census(trainable_bytes=96 * MIB, fused_optimizer=True)

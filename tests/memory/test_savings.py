@@ -12,6 +12,7 @@ def test_growth_names_its_maker_and_the_steps_left(tmp_path):
     code, found = next(iter(findings(result).items()))
     assert (code, found["op"], found["line"]) == ("memory_growth", "aten::mean", "train.py:12 in main")
     assert "163 steps" in found["evidence"]
+    assert (found["saving_bytes"], found["cost_us"]) == (20 * MIB, 0)  # what the steps before the last have left
     assert ".detach()" in found["fix"]
 
 

@@ -107,8 +107,9 @@ def _from_events(linked: Linked) -> FailedRequest:
     return FailedRequest(
         step=linked.steps["step"][-1] + 1 if follows else None,
         requested=event["change"],
-        allocated=event["allocated"],
-        reserved=event["reserved"],
+        is_of_host=(is_of_host := event["device"] is None),
+        allocated=None if is_of_host else event["allocated"],
+        reserved=None if is_of_host else event["reserved"],
         phase=event["phase"],
         op=event["op"],
         module=event["module"],

@@ -20,6 +20,7 @@ from analyze.model.words import counted, number, percent, sentences, size
 from analyze.report.model import Figure
 
 _NOTABLE = 0.1  # of the memory in use; smaller kinds are left to the table
+_PHASE_WORDS = {"optimizer": "in the optimizer", "data": "while loading data", "other": None}
 _KIND_WORDS = {"optimizer_state": "optimizer state", "other": "other memory"}
 
 
@@ -29,11 +30,8 @@ def memory_values(scope: Scope) -> dict[str, Any]:
     if failure := failure_beyond_events(scope):
         at = vars(failure.request)
     elif usage and position is not None:
-        at = (
-            usage.events("step", "phase", "op", "module_id", at=np.array([max(position, 0)]))
-            .with_columns(scope.linked.module())
-            .row(0, named=True)
-        )
+        event = usage.events("step", "phase", "op", "module_id", at=np.array([max(position, 0)]))
+        at = event.with_columns(scope.linked.module()).row(0, named=True)
     factor, limit = outlook.largest_factor() if outlook else None, limit_of(scope)
     return {
         **{f"peak_{key}": at.get(key) for key in ("step", "phase", "op", "module")},
@@ -60,9 +58,7 @@ def kinds_in_words(blocks: pl.DataFrame, column: str = "bytes") -> str | None:
 def place_in_words(phase: str | None, op: str | None, module: str | None, line: str | None = None) -> str | None:
     """As in `in backward, in aten::mm of layers.0.mlp at train.py:9 in main`."""
     where = sentences(op and f"in {op}", module and f"{'of' if op else 'in'} {module}", line and f"at {line}")
-    when = {"optimizer": "in the optimizer", "data": "while loading data", "other": None}.get(
-        phase or "other", f"in {phase}"
-    )
+    when = _PHASE_WORDS.get(phase or "other", f"in {phase}")
     return ", ".join(filter(None, (when, where))) or None
 
 
@@ -77,7 +73,7 @@ def failure_in_words(scope: Scope) -> str | None:
     if request.requested is None:
         return f"Out of memory{when}. The trace does not show the request: record memory to see what held the rest."
     asked = sentences(
-        f"a request for {size(request.requested)} failed",
+        f"a request for {size(request.requested)}{' on the host' * request.is_of_host} failed",
         place_in_words(request.phase, request.op, request.module, request.line),
     )
     in_use = request.allocated is not None and f"{size(request.allocated)} was in use{f' ({held})' if held else ''}."
@@ -148,5 +144,5 @@ def memory_notes(scope: Scope, summary: dict[str, Any]) -> list[str]:
         )
     if linked.out_of_memory.height and not linked.header.ran_out_of_memory:
         failed = counted(linked.out_of_memory.height, "request")
-        found.append(f"{failed} for memory failed, and the job went on. cuDNN then takes a slower algorithm.")
+        found.append(f"{failed} for memory failed, and the job went on, as cuDNN does with less workspace.")
     return found

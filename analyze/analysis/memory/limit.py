@@ -1,4 +1,4 @@
-"""How much memory the allocator can have, and how high a peak fits into that."""
+"""How much memory the allocator can have."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from analyze.model.words import size
 
 ASSUMED_OUTSIDE = 1 << 30  # the context and libraries' code took 0.7 GiB on an H200; NCCL's buffers add to that
 _TIGHT = 0.8  # of the limit; a batch that is a little longer might not fit
-_NO_CONTEXT = 4 << 30  # if a request fails with more than this to spare, something else limits the job
+_NO_CONTEXT = 4 << 30  # a job's own context and libraries take less, so more than this is a cap or another process
 
 
 class MemoryLimit(NamedTuple):
@@ -42,6 +42,7 @@ def limit_of(scope: Scope, target: Hardware | None = None) -> MemoryLimit | None
     record, total, device = scope.linked.header.memory, total_bytes(scope), traced_gpu(scope)
     outside = ASSUMED_OUTSIDE if record.outside is None else record.outside
     if target:
+        outside = outside if outside < _NO_CONTEXT else ASSUMED_OUTSIDE  # other processes do not come along
         is_same = total and device and (same := identify(device)) and same.name == target.name
         # Makers' sizes are more than CUDA offers, but never by more than a GiB is more than a GB.
         total = total if total and is_same else round(min(target.memory_gb, default=0) * 1e9)

@@ -88,7 +88,8 @@ class Usage:
         """The position of the first event after the request that ended the job."""
         if linked.header.stopped_by != OUT_OF_MEMORY or linked.out_of_memory.is_empty():
             return None
-        return int(self.times.searchsorted(linked.out_of_memory["start"][-1]))
+        device, moment = linked.out_of_memory.select("device", "start").row(-1)
+        return int(self.times.searchsorted(moment)) if device == self.device else None
 
     def _inferred(self, scope: Scope, blocks: pl.DataFrame) -> pl.DataFrame:
         count, sizes = self.count, blocks.select("kind", "born", "freed", "bytes")

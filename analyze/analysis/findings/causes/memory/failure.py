@@ -59,7 +59,7 @@ def out_of_memory(work: StepWork) -> Found | None:
         and sentences(size(request.requested), place_in_words(request.phase, request.op, request.module, request.line)),
         "holders": _holders(scope),
         "difference": _difference(scope, failure),
-        "is_absurd": (request.requested or 0) > (total_bytes(scope) or inf),
+        "is_absurd": not request.is_of_host and (request.requested or 0) > (total_bytes(scope) or inf),
         "is_too_close": bool(
             outlook and outlook.limit and not outlook.is_fragmented and outlook.peak() <= outlook.limit.bytes
         ),
@@ -72,11 +72,13 @@ def out_of_memory(work: StepWork) -> Found | None:
     advice = Advice(
         "[{is_known}No change that we can size is enough. Shard the model's state over more GPUs (FSDP or ZeRO), keep "
         "it in 16 bits or fewer, train fewer of its parameters, or take a GPU with more memory."
+        "|{is_of_host}It was the host's memory. Keep less there, or use fewer loader workers or ranks on the machine."
         "|{has_engine}Lower the share of memory that the engine takes for its cache, or the most tokens in a batch."
         "|{is_loading}The model itself does not fit. Load it in 16 bits or fewer, or on the meta device and in shards."
         "|{is_recorded}Lower the batch size or the length of the inputs."
         "|Record it with `capture`, which explains the failure in any step.]",
         is_known=bool(outlook and outlook.limit),
+        is_of_host=request.is_of_host,
         is_loading=failure.held.height > 0 and request.phase is None and request.step is None,
         is_recorded=request.requested is not None,
     )
@@ -158,7 +160,7 @@ def memory_growth(work: StepWork) -> Found | None:
         "what its graph has saved.[ {setting}]",
         {"lightning": "Under Lightning, look for outputs that training_step appends to a list of the module's."},
     )
-    action = Action("stop_keeping", advice, Change(), memory=with_lasting(-held) if held else None)
+    action = Action("stop_keeping", advice, Change(), memory=with_lasting(-(held or total(left, "bytes"))))
     proofs = [Proof("memory_timeline", ("allocated_bytes",), pl.col("device_id").is_not_null()), _HOLDERS]
     is_urgent = steps_left is not None and steps_left < _SOON
     return Found(evidence, proofs, action, placed(left) if left.height else None, leads=is_urgent)
