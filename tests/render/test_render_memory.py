@@ -48,7 +48,7 @@ def died(held):
         finding("launch_bound", 80.0, -200),
     ]
     report = with_rows(report_of(held), plan=plan, findings=findings)
-    return with_summary(report, needed_bytes=900 * MIB, estimated_step_us=800.0)
+    return with_summary(report, ran_out_of_memory=True, needed_bytes=900 * MIB, estimated_step_us=800.0)
 
 
 @pytest.fixture

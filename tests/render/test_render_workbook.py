@@ -41,7 +41,9 @@ def front(sheet):
 
 
 def live_cells(book):
+    """LibreOffice saves a plain true or false as a formula."""
     cells = (cell for sheet in book for row in sheet.iter_rows() for cell in row)
+    cells = (cell for cell in cells if cell.value not in ("=TRUE()", "=FALSE()"))
     return [cell.value for cell in cells if cell.data_type == "f" or (cell.hyperlink and cell.hyperlink.target)]
 
 
