@@ -77,3 +77,4 @@ CHECKPOINTED_HOST = 3.5  # times forward's: it runs twice, with Python hooks for
 # Under a cap, the eight jobs of benchmarks/memory_jobs needed from 1% more to 3% and one such block.
 MEMORY_HEADROOM = 0.03
 UNFINISHED_STEP_ERROR = 0.03  # more of the same, where the need of a step that failed is completed from what it held
+NEAR_THE_LIMIT = 0.8  # of it; with the allocator's gaps, a somewhat longer batch might not fit. A rule of thumb

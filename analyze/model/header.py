@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 OUT_OF_MEMORY = "OutOfMemoryError"  # as `stopped_by` has it
 
@@ -14,6 +15,11 @@ class Device:
     processors: int | None = None
     memory_bytes: int | None = None
     is_amd: bool = False
+
+    @property
+    def generation(self) -> int | None:
+        """The first number of its capability."""
+        return int(self.capability.partition(".")[0]) if self.capability else None
 
 
 @dataclass(frozen=True)
@@ -113,6 +119,11 @@ class FailedRequest:
     allocated_after_steps: list[int] = field(default_factory=list)  # the last few, oldest first
     earlier_peak: int | None = None
     is_of_host: bool = False  # only an event can show that it was no GPU's memory
+
+    @property
+    def rises(self) -> list[int]:
+        """Of `allocated_after_steps`, from each to the next."""
+        return [later - earlier for earlier, later in pairwise(self.allocated_after_steps)]
 
 
 @dataclass(frozen=True)

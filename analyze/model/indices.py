@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 Index = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
 
 NO_ROW: Final = -1
 

@@ -34,6 +34,15 @@ def size(count: float | None) -> str:
     return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
 
 
+def signed_size(count: float) -> str:
+    return f"+{size(count)}" if count > 0 else size(count)
+
+
+def kind_in_words(kind: str) -> str:
+    """A kind of memory."""
+    return "other memory" if kind == "other" else kind.replace("_", " ")
+
+
 def gigabytes(count: float | None) -> str:
     """In powers of ten, to stand beside a bandwidth."""
     return _scaled(count, 1000, ("B", "kB", "MB", "GB", "TB"))

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
+from analyze.model.fitted import NEAR_THE_LIMIT
 from analyze.model.vocabulary import MODEL_PHASES
 from analyze.render.path_words import by_activity
 from analyze.report.model import Report
@@ -14,7 +15,6 @@ from analyze.report.model import Report
 Arrange = Callable[[pl.DataFrame], pl.DataFrame]
 _VISIBLE_PART = 0.01  # of an iteration's GPU time
 _ROWS_ON_PATH_FOR_ONE_OFF = 3  # what is off the path matters less
-_NEAR_THE_LIMIT = 0.8  # of it; with the allocator's gaps, a tenth or two more would not fit
 # A table of the critical path has two side by side.
 _ON_EITHER_PATH = pl.max_horizontal("per_step_us", "unprofiled_us")
 
@@ -84,7 +84,7 @@ def contents_of(report: Report) -> Contents:
 
 def is_near_limit(report: Report) -> bool:
     peak, limit = report.summary["peak_allocated_bytes"], report.summary["memory_limit_bytes"]
-    return bool(peak and limit and peak >= _NEAR_THE_LIMIT * limit)
+    return bool(peak and limit and peak >= NEAR_THE_LIMIT * limit)
 
 
 def _memory_matters(report: Report) -> bool:

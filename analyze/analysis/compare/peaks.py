@@ -5,10 +5,10 @@ from itertools import product
 import polars as pl
 
 from analyze.analysis.common import outer_join, share
-from analyze.analysis.compare.sides import NOTABLE_PEAK_CHANGE, kind_in_words, signed_size
+from analyze.analysis.compare.sides import NOTABLE_PEAK_CHANGE
 from analyze.known.memory import generic_paths
 from analyze.model.vocabulary import MEMORY_KINDS
-from analyze.model.words import percent, sentences, size
+from analyze.model.words import kind_in_words, percent, sentences, signed_size, size
 from analyze.report.model import Report
 
 _NOTABLE_OFFSET = 0.1  # of the change; a kind that exceeds it by more comes with what offsets it

@@ -47,14 +47,6 @@ def in_words(activity: str) -> str:
     return f"{activity.removeprefix(IDLE_PREFIX)} idle time" if activity.startswith(IDLE_PREFIX) else activity
 
 
-def kind_in_words(kind: str) -> str:
-    return "other memory" if kind == "other" else kind.replace("_", " ")
-
-
-def signed_size(count: float) -> str:
-    return f"+{size(count)}" if count > 0 else size(count)
-
-
 def lacks(reports: Iterable[Report]) -> str:
     """Why some of them have no verdict, and so give none to a comparison; empty if all have one."""
     return sentences(*(f"{one.title}: {one.summary['missing']}" for one in reports if one.summary["missing"]))

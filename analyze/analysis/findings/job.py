@@ -38,8 +38,7 @@ def job_of(scope: Scope) -> JobTraits:
     abilities: tuple[bool | None, ...] = (None, None, None)
     if hardware:
         abilities = tuple(precision in hardware.tflops for precision in ("fp16", "bf16", "tf32"))
-    elif device and device.capability and not is_amd and "xpu" not in marks:
-        generation = int(device.capability.partition(".")[0])
+    elif device and (generation := device.generation) is not None and not is_amd and "xpu" not in marks:
         abilities = generation >= _VOLTA, generation >= _AMPERE, generation >= _AMPERE
     elif "before_ampere" in marks:
         abilities = None, False, False

@@ -7,9 +7,9 @@ from analyze.analysis.lacks import lacks_of
 from analyze.analysis.memory.passes import find_passes
 from analyze.analysis.memory.roles import classes_of
 from analyze.analysis.memory.weights import Weights
-from analyze.analysis.replay.changes import Change, beyond_fixed_cost, on_gpu, on_host
+from analyze.analysis.replay.changes import FIXED_SHARE, Change, beyond_fixed_cost, on_gpu, on_host
 from analyze.analysis.replay.work import StepWork
-from analyze.model.fitted import CHECKPOINTED_HOST, KERNEL_FIXED_NS
+from analyze.model.fitted import CHECKPOINTED_HOST
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
 from analyze.model.layout import look_up
@@ -72,6 +72,6 @@ def batch_scaled(work: StepWork, factor: float) -> Change:
 def batch_split(work: StepWork, parts: float) -> Change:
     """The same samples in so many passes: what does not grow with the batch comes as often."""
     growing, fixed = _by_batch(work)
-    each = (KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(0, 1)
-    change = on_gpu(growing, 1 + each * (parts - 1), parts) + on_gpu(fixed.filter(~IS_COMMUNICATION), parts, parts)
+    change = on_gpu(growing, 1 + FIXED_SHARE * (parts - 1), parts)
+    change += on_gpu(fixed.filter(~IS_COMMUNICATION), parts, parts)
     return change + on_host(work.leading_to(work.all_launches.filter(_IN_PASSES)), parts)

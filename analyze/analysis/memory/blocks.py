@@ -20,7 +20,7 @@ BLOCKS = Layout(
     run=(ID, "the forward and backward pass that it was made in or before, in `Passes`"),
     is_inferred=(pl.Boolean, "it is from before the recording, and no census names it"),
     has_weights_shape=(pl.Boolean, "its tensor has the shape of one of the model's weights, or the transpose"),
-    is_kept=(pl.Boolean, "it is no state of the model or the optimizer, and yet outlives a whole later step"),
+    is_kept=(pl.Boolean, "a census at a failure shows it to be left over from an earlier step"),
 )
 _PLACE = ("start", "step", "phase", "layer_id", "op_id", "line")
 

@@ -5,17 +5,14 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from analyze.analysis.memory.blocks import BEFORE, NOT_FREED
+from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, is_live
 from analyze.analysis.memory.changes import MemoryChange
 from analyze.analysis.memory.passes import Passes
 from analyze.analysis.memory.roles import with_roles
 from analyze.analysis.memory.usage import gpu_usage
 from analyze.analysis.scope import Scope, once_for_steps
-from analyze.model.indices import Index, as_index
-
-Floats = NDArray[np.float64]
+from analyze.model.indices import Floats, Index, as_index
 
 _AS_FULL = 0.99  # of the peak: steps differ this much by the allocator's slack alone
 NOT_TINY = 0.01  # of what a layer makes; a norm's statistics are less, and are made after its result
@@ -50,7 +47,7 @@ class Demand:
 
     def at_peak(self) -> pl.DataFrame:
         position = self._moments[np.argmax(np.add(*self._levels))]
-        return self.blocks.filter(_born <= position, _freed > position)
+        return self.blocks.filter(is_live(position))
 
     @property
     def largest_block(self) -> float:

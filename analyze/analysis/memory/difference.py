@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from analyze.analysis.memory.blocks import is_live
@@ -33,7 +34,7 @@ def difference_of(scope: Scope) -> Difference | None:
     if not (failure and usage and failure.position is not None and scope.linked.step_source):
         return None
     request, blocks = failure.request, usage.blocks
-    run = int(usage.passes.backward_ends.searchsorted(failure.position, side="right"))
+    run = int(usage.passes.run_at(np.array([failure.position]))[0])
     place = {"holder": request.op, "module": request.module, "phase": request.phase}
     alike = blocks.filter(pl.col(column).eq_missing(value) for column, value in place.items())
     done = alike.filter(pl.col("run") == run, _born <= failure.position, pl.col("step").is_null()).height

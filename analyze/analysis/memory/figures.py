@@ -16,12 +16,11 @@ from analyze.analysis.memory.outlook import batch_size, outlook_of
 from analyze.analysis.memory.tables import at_peak, gpu_at_peak, memory_kind_table
 from analyze.analysis.memory.usage import gpu_usage, peak_position
 from analyze.analysis.scope import Scope
-from analyze.model.words import counted, number, percent, sentences, size
+from analyze.model.words import counted, kind_in_words, number, percent, sentences, size
 from analyze.report.model import Figure
 
 _NOTABLE = 0.1  # of the memory in use; smaller kinds are left to the table
 _PHASE_WORDS = {"optimizer": "in the optimizer", "data": "while loading data", "other": None}
-_KIND_WORDS = {"optimizer_state": "optimizer state", "other": "other memory"}
 
 
 def memory_values(scope: Scope) -> dict[str, Any]:
@@ -52,7 +51,7 @@ def kinds_in_words(blocks: pl.DataFrame, column: str = "bytes") -> str | None:
     """As in `activations 62%, parameters 20%`."""
     kinds = blocks.group_by("kind").agg(share=pl.col(column).sum() / (blocks[column].sum() or 1))
     largest = kinds.filter(pl.col("share") >= _NOTABLE).sort("share", "kind", descending=[True, False])
-    return ", ".join(f"{_KIND_WORDS.get(kind, kind)} {share:.0%}" for kind, share in largest.rows()) or None
+    return ", ".join(f"{kind_in_words(kind)} {share:.0%}" for kind, share in largest.rows()) or None
 
 
 def place_in_words(phase: str | None, op: str | None, module: str | None, line: str | None = None) -> str | None:

@@ -1,7 +1,5 @@
 """Memory that each step leaves allocated beyond the step before."""
 
-from itertools import pairwise
-
 import polars as pl
 
 from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, as_blocks
@@ -37,7 +35,7 @@ def leak_of(scope: Scope) -> int | None:
     request, growth = scope.linked.header.failed_request, growth_of(scope)
     if growth and growth >= LEAST_GROWTH and left_behind(scope)["bytes"].sum() >= growth / 2:
         return growth
-    rises = [later - earlier for earlier, later in pairwise(request.allocated_after_steps if request else [])]
+    rises = request.rises if request else []
     return median_low(rises) if len(rises) >= _FEWEST_RISES and min(rises) >= LEAST_GROWTH else None
 
 

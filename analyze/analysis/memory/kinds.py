@@ -53,7 +53,7 @@ def with_kinds(
     blocks = blocks.with_columns(kind=kind.cast(MEMORY_KIND), run=pl.when(_born != BEFORE).then(pl.Series(run)))
     by_sharding = first_that_holds(*((pl.lit(made_in[kind]), holder) for kind, holder in _SHARDING_HOLDERS.items()))
     blocks = blocks.with_columns(holder=pl.coalesce(by_sharding, "holder"))
-    blocks = blocks.with_columns(is_kept=(_kind == "other") & (_born != BEFORE) & is_old, is_inferred=_born == BEFORE)
+    blocks = blocks.with_columns(is_inferred=_born == BEFORE)
     return _older_like_twins(blocks, freed_phase, _step_ends(events))
 
 
@@ -106,7 +106,7 @@ def named_by_census(blocks: pl.DataFrame, census: pl.DataFrame) -> tuple[pl.Data
     is_named = pl.col("kind_named").is_not_null()
     named = joined.with_columns(
         *(pl.coalesce(f"{column}_named", column).alias(column) for column in _NAMED),
-        pl.col("is_inferred", "is_kept") & ~is_named,
+        pl.col("is_inferred") & ~is_named,
     )
     # A later name counts, as for state that an optimizer took over during the recording.
     unseen = pl.concat([before, after]).unique("address", keep="last", maintain_order=True)

@@ -6,11 +6,11 @@ from analyze.analysis.memory.failure import failure_of
 from analyze.analysis.memory.usage import gpu_usage
 from analyze.analysis.scope import Scope
 from analyze.costs.hardware import Hardware, identify
+from analyze.model.fitted import NEAR_THE_LIMIT
 from analyze.model.header import Device
 from analyze.model.words import size
 
 ASSUMED_OUTSIDE = 1 << 30  # the context and libraries' code took 0.7 GiB on an H200; NCCL's buffers add to that
-_TIGHT = 0.8  # of the limit; a batch that is a little longer might not fit
 _NO_CONTEXT = 4 << 30  # a job's own context and libraries take less, so more than this is a cap or another process
 
 
@@ -22,7 +22,7 @@ class MemoryLimit(NamedTuple):
         return f"{size(self.bytes)} ({self.source})"
 
     def is_nearly_taken(self, allocated: int) -> bool:
-        return allocated > _TIGHT * self.bytes
+        return allocated > NEAR_THE_LIMIT * self.bytes
 
 
 def traced_gpu(scope: Scope) -> Device | None:

@@ -59,6 +59,7 @@ def _is_scores(scope: Scope, blocks: pl.DataFrame) -> pl.Expr:
     return texts.is_in([text for text, dims in known.items() if (*dims[-2:], prod(dims)) in sizes])
 
 
+@once
 def _largest_arguments(scope: Scope, trait: str) -> list[list[int]]:
     """The shape of the largest argument in each distinct call of such an op."""
     linked = scope.linked

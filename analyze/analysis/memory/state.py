@@ -73,5 +73,5 @@ def optimizer_names(scope: Scope) -> list[str]:
 
 
 def workspace_bytes(scope: Scope) -> int:
-    generations = [int((device.capability or "0").partition(".")[0]) for device in scope.linked.header.devices]
+    generations = [device.generation or 0 for device in scope.linked.header.devices]
     return _WORKSPACE_FROM_HOPPER if max(generations, default=0) >= _HOPPER else _WORKSPACE

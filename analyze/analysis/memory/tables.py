@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from analyze.analysis.common import largest_first, share, total
-from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, as_blocks
+from analyze.analysis.memory.blocks import BEFORE, NOT_FREED, as_blocks, is_live
 from analyze.analysis.memory.failure import failure_beyond_events, failure_of
 from analyze.analysis.memory.kinds import STATE_KINDS
 from analyze.analysis.memory.shapes import shape_texts
 from analyze.analysis.memory.usage import (
-    Usage,
+    chosen_positions,
     counted_blocks,
     gpu_usage,
     layers_of,
@@ -19,7 +19,6 @@ from analyze.analysis.memory.usage import (
 )
 from analyze.analysis.scope import Scope, once
 from analyze.known.memory import generic_paths
-from analyze.model.indices import Index, as_index
 from analyze.model.layout import look_up
 from analyze.model.trace import MEMORY_KIND
 from analyze.model.vocabulary import MEMORY_KINDS
@@ -60,7 +59,7 @@ def memory_kind_table(scope: Scope) -> pl.DataFrame:
     unknown = pl.lit(None, pl.Int64)
     peak, most = _by_kind(live), unknown
     if usage and position is not None:
-        chosen = np.append(_chosen(scope, usage), position) + 1
+        chosen = np.append(chosen_positions(scope, usage), position) + 1
         there, highest = zip(*((level[position + 1], level[chosen].max()) for _, level in usage.by_kind()), strict=True)
         peak = peak if failure_beyond_events(scope) else pl.Series(there)
         most = pl.max_horizontal(pl.Series(highest), peak)
@@ -116,16 +115,12 @@ def memory_block_table(scope: Scope) -> pl.DataFrame:
     blocks = usage.blocks if usage else at_peak(scope)
     times = pl.Series(usage.times - scope.origin if usage else [], dtype=pl.Int64)
     born, freed = pl.col("born"), pl.col("freed")
-    if usage and len(chosen := _chosen(scope, usage)):
+    if usage and len(chosen := chosen_positions(scope, usage)):
         blocks = blocks.filter(born <= chosen[-1], freed >= chosen[0])
     return blocks.with_columns(
         shape_texts(blocks),
         *(look_up(layers[column], "layer_id") for column in layers.columns),
         start_ns=pl.lit(times).gather(pl.when(born != BEFORE).then(born)),
         end_ns=pl.lit(times).gather(pl.when(freed != NOT_FREED).then(freed)),
-        is_at_peak=pl.lit(True) if position is None else (born <= position) & (freed > position),
+        is_at_peak=pl.lit(True) if position is None else is_live(position),
     )
-
-
-def _chosen(scope: Scope, usage: Usage) -> Index:
-    return as_index(scope.in_steps(usage.events("step").with_row_index())["index"])

@@ -16,9 +16,9 @@ from analyze.analysis.memory.state import optimizer_names
 from analyze.analysis.memory.usage import census_layers
 from analyze.analysis.scope import Scope
 from analyze.known.memory import layer_in, state_multiples
+from analyze.model.vocabulary import MODEL_PHASES
 
 _FP32_LOGITS = 3  # as backward begins, cross-entropy holds its log-softmax, that one's gradient, and the logits' own
-_PASSES = ("forward", "backward", "recompute")
 _NEARLY_ALL = 0.9
 _ALIKE = 0.25  # layers whose parameters differ by less save about as much; the stages of a vision model differ by more
 _SMALL = 0.002  # of the parameters; a list of smaller modules is a stem or a head, and no stack of layers
@@ -56,7 +56,7 @@ def completed(scope: Scope, failure: Failure, foresees: bool) -> Demand | None:
     makes_state = not request.step and "optimizer_state" not in record.on_host  # the first update does
     whole_state = (most if foresees else least) * trainable if makes_state else state
     update_copies = trainable * (least > 0 and not record.fused_optimizer)  # the foreach form makes one
-    is_in_update = request.phase not in _PASSES
+    is_in_update = request.phase not in MODEL_PHASES
     parts = [
         held.filter(is_lasting).with_columns(born=BEFORE, freed=NOT_FREED, phase=None),
         _block("optimizer_state", max(whole_state - state, 0), BEFORE, NOT_FREED),
@@ -79,7 +79,7 @@ def completed(scope: Scope, failure: Failure, foresees: bool) -> Demand | None:
 def is_foreseeable(scope: Scope, failure: Failure) -> bool:
     """Whether what the job held shows the rest of its step."""
     request, held = failure.request, failure.held
-    if not (scope.linked.header.memory.trainable and scope.workload.trains) or request.phase not in _PASSES:
+    if not (scope.linked.header.memory.trainable and scope.workload.trains) or request.phase not in MODEL_PHASES:
         return False
     seen = sorted(held.filter(kind="activations")["layer_id"].drop_nulls().unique())
     if not seen:  # with no layers, only a failure in the loss has all of forward behind it

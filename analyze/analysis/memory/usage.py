@@ -122,13 +122,18 @@ def gpu_usage(scope: Scope) -> Usage | None:
     return usage if usage and usage.device is not None else None
 
 
+def chosen_positions(scope: Scope, usage: Usage) -> Index:
+    """Those of the events in the chosen steps."""
+    return as_index(scope.in_steps(usage.events("step").with_row_index())["index"])
+
+
 @once
 def peak_position(scope: Scope) -> int | None:
     """In the chosen steps."""
     if (usage := usage_of(scope)) is None:
         return None
-    chosen = scope.in_steps(usage.events("step").with_row_index())
-    return usage.fullest(as_index(chosen["index"])) if chosen.height else None
+    chosen = chosen_positions(scope, usage)
+    return usage.fullest(chosen) if len(chosen) else None
 
 
 def with_rest(blocks: pl.DataFrame, allocated: int | None) -> pl.DataFrame:

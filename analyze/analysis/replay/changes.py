@@ -10,10 +10,11 @@ import polars as pl
 
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.network import Durations
-from analyze.analysis.replay.queues import Floats
 from analyze.model.fitted import KERNEL_FIXED_NS
-from analyze.model.indices import NO_ROW, Index, Mask, as_index, exists, no_rows
+from analyze.model.indices import NO_ROW, Floats, Index, Mask, as_index, exists, no_rows
 from analyze.model.intervals import Intervals
+
+FIXED_SHARE = (KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(0, 1)  # of a kernel's time, which no work is done in
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,7 @@ def on_gpu(launches: pl.DataFrame, time: pl.Expr | float, count: float = 1) -> C
 
 def beyond_fixed_cost(launches: pl.DataFrame, time: pl.Expr | float) -> Change:
     """`on_gpu` for a change in the amount or the speed of work, which leaves each kernel's fixed cost."""
-    fixed = (KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(0, 1)
-    return on_gpu(launches, fixed + (1 - fixed) * time)
+    return on_gpu(launches, FIXED_SHARE + (1 - FIXED_SHARE) * time)
 
 
 def on_host(spans: Intervals, time: float) -> Change:

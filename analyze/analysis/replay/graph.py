@@ -7,14 +7,14 @@ import numpy as np
 from analyze.analysis.common import LONGEST_DELAY_NS
 from analyze.analysis.replay.calls import waiting_calls
 from analyze.analysis.replay.launch_queue import launch_queue
-from analyze.analysis.replay.queues import Floats, Queues, line_up
+from analyze.analysis.replay.queues import Queues, line_up
 from analyze.analysis.replay.sample import Sample, choose_sample
 from analyze.analysis.replay.stream_waits import StreamWait
 from analyze.analysis.replay.syncs import HostWait
 from analyze.analysis.replay.threads import find_threads
 from analyze.analysis.replay.waits import find_waits
 from analyze.analysis.scope import Scope
-from analyze.model.indices import NO_ROW, Index, Mask, exists
+from analyze.model.indices import NO_ROW, Floats, Index, Mask, exists
 from analyze.model.intervals import Intervals
 
 _QUEUE_STRIDE = 32  # launches between two checks for room in the queue: 3% of its depth

@@ -13,9 +13,9 @@ from analyze.analysis.replay.graph import StepGraph, step_graph
 from analyze.analysis.replay.host_events import HostEvents
 from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.overhead import profiler_cost
-from analyze.analysis.replay.queues import Floats
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model import fitted
+from analyze.model.indices import Floats
 
 # Beyond these, a measured step is hardly of the same work as the traced ones.
 _FAR_DRIFT = 0.1

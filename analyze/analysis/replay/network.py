@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from analyze.analysis.replay.graph import StepGraph
-from analyze.analysis.replay.queues import Floats
-from analyze.model.indices import Index, Mask
+from analyze.model.indices import Floats, Index, Mask
 
 HOST, STREAM, LAUNCH, STREAM_WAIT, HOST_WAIT = range(5)  # the kinds of edge, in the order in which they are laid out
 _WARM_ROUNDS = 2  # the first fills the queues, and the second shows whether all is steady

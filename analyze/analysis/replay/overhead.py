@@ -8,9 +8,8 @@ import polars as pl
 
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.host_events import HostEvents
-from analyze.analysis.replay.queues import Floats
 from analyze.model import fitted
-from analyze.model.indices import Index, Mask, as_index
+from analyze.model.indices import Floats, Index, Mask, as_index
 from analyze.model.vocabulary import OWN_PACE
 
 # Each recorded event costs a multiple of what the trace's own trivial events take, which is nearly all recording.

@@ -6,8 +6,7 @@ import numpy as np
 
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.network import HOST, HOST_WAIT, LAUNCH, Durations, Network
-from analyze.analysis.replay.queues import Floats
-from analyze.model.indices import Index
+from analyze.model.indices import Floats, Index
 
 _BACKWARD_ROUNDS = 2  # slack can lie in the next round, as when the host is ahead at the end of this one
 

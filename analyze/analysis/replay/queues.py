@@ -5,15 +5,12 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from analyze.analysis.common import LAUNCH_CALL_NS, LONGEST_DELAY_NS
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.scope import Scope
 from analyze.model.fitted import KERNEL_GAP_NS, LAUNCH_LATENCY_NS
-from analyze.model.indices import Index, Mask, as_index
-
-Floats = NDArray[np.float64]
+from analyze.model.indices import Floats, Index, Mask, as_index
 
 _COLUMNS = ("device", "stream", "start", "end", "call_id", "launch_start", "launch_end", "is_pageable", "graph")
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.model.header import OUT_OF_MEMORY
-from analyze.model.words import percent, sentences, size
+from analyze.model.words import percent, sentences, signed_size, size
 from analyze.render import palette
 from analyze.render.charts.model import (
     Areas,
@@ -167,7 +167,7 @@ def peak_waterfall(report: Report) -> Bars | None:
         "memory_kinds",
         size_axis("Peak memory", max(base, new)),
         [("base peak", base, size(base)), ("new peak", new, size(new))],
-        [(kind.replace("_", " "), delta, _signed(delta), palette.MEMORY[kind]) for kind, delta in moves],
+        [(kind.replace("_", " "), delta, signed_size(delta), palette.MEMORY[kind]) for kind, delta in moves],
     )
 
 
@@ -186,8 +186,4 @@ def peak_changes(report: Report) -> Bars | None:
         "Like modules of all layers count together.",
     )
     title = "Largest changes of the peak by module"
-    return Bars(title, note, "memory_modules", axis, labels, [bars], list(map(_signed, deltas)))
-
-
-def _signed(count: int) -> str:
-    return f"+{size(count)}" if count > 0 else size(count)
+    return Bars(title, note, "memory_modules", axis, labels, [bars], list(map(signed_size, deltas)))

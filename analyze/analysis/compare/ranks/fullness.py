@@ -7,11 +7,11 @@ import polars as pl
 
 from analyze.analysis.compare.ranks.rank import Fullness
 from analyze.analysis.compare.ranks.roster import Roster
-from analyze.analysis.compare.sides import NOTABLE_PEAK_CHANGE, kind_in_words, signed_size
+from analyze.analysis.compare.sides import NOTABLE_PEAK_CHANGE
 from analyze.analysis.metrics.memory import peaks, shows_memory
 from analyze.analysis.scope import Scope
 from analyze.model.layout import ID
-from analyze.model.words import percent, sentences, size, some
+from analyze.model.words import kind_in_words, percent, sentences, signed_size, size, some
 from analyze.report.model import Figure
 
 

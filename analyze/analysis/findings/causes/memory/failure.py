@@ -1,6 +1,5 @@
 """The job ran out of memory, or will."""
 
-from itertools import pairwise
 from math import floor, inf
 
 import polars as pl
@@ -123,7 +122,7 @@ def _difference(scope: Scope, failure: Failure) -> str | None:
         return sentences("It was the first step." if request.step == 0 else None, inputs) or None
     if request.earlier_peak:
         facts.append(f"Earlier steps peaked at {size(request.earlier_peak)}.")
-    rises = [later - earlier for earlier, later in pairwise(request.allocated_after_steps)]
+    rises = request.rises
     if rises and rises[-1] >= LEAST_GROWTH:
         facts.append(f"This one began with {size(rises[-1])} more than the one before.")
     elif request.step == 1 and (state := total(failure.held.filter(kind="optimizer_state"), "bytes")):
