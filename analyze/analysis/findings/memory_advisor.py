@@ -20,8 +20,9 @@ _TEXTS = ("code", "title", "estimate", "evidence", "fix", "overlaps", *Place().n
 _TIMES = ("saving_ns", "saving_share", "saving_unprofiled_ns", "cost_ns")
 _FINDINGS = dict.fromkeys(_TEXTS, pl.String) | dict.fromkeys(_TIMES, pl.Float64) | {"saving_bytes": pl.Int64}
 _PLAN = {
-    **dict.fromkeys(("code", "title", "estimate", "pays_with"), pl.String),
+    **dict.fromkeys(("code", "title", "estimate", "pays_with", "action", "fix", "risk", "obstacles"), pl.String),
     **dict.fromkeys(("step_ns", "saving_unprofiled_ns", "speedup", "cost_ns"), pl.Float64),
+    **dict.fromkeys(("step_low_ns", "step_high_ns", "batch_factor", "limit_step_ns"), pl.Float64),
     "peak_bytes": pl.Int64,
 }
 

@@ -39,6 +39,7 @@ def figures(
         "device": usage.device,
         "predicted_device": target.name if target else usage.device,
     }
+    values |= dict.fromkeys(("predicted_low_us", "predicted_high_us", "baseline_gpu_us", "predicted_gpu_us"))
     work = {"tokens": options.tokens_per_step or header.tokens_per_step, "samples": header.samples_per_step}
     for unit, count in work.items():
         values[f"baseline_{unit}_per_s"] = ratio(count, before_ns / 1e9)
