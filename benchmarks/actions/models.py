@@ -1,5 +1,6 @@
 """Models of libraries with random weights, as a newcomer would build them, each with its batch and its loss."""
 
+import itertools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,7 @@ class Job:
     batch: Callable[[int], list[Tensor]]
     batch_size: int
     loss: Callable[..., Tensor] = _classified
-    allows: tuple[str, ...] = ()  # those of sdpa, channels_last and checkpointing that apply to it
+    allows: tuple[str, ...] = ()  # the actions that apply to it, beside those that do to any
 
 
 def _transformer(name: str, head: str, actions: Actions, **sizes: Any) -> nn.Module:
@@ -50,7 +51,8 @@ def _texts(size: int) -> list[Tensor]:
 
 
 def _text_job(name: str, head: str, batch_size: int, **sizes: Any) -> Job:
-    return Job(partial(_transformer, name, head, **sizes), _texts, batch_size, _own_loss, ("sdpa", "checkpointing"))
+    allows = ("sdpa", "checkpointing", *(() if "vocab_size" in sizes else ("pad_dimensions",)))
+    return Job(partial(_transformer, name, head, **sizes), _texts, batch_size, _own_loss, allows)
 
 
 def _timm(name: str, actions: Actions) -> nn.Module:
@@ -127,7 +129,7 @@ class Recommender(nn.Module):
         super().__init__()
         self.tables = nn.ModuleList(nn.Embedding(self.ROWS, self.WIDTH) for _ in range(self.TABLES))
         widths = (self.TABLES * (self.WIDTH + self.TABLES), 2048, 2048, 1024, 512)
-        layers = ((nn.Linear(a, b), nn.ReLU(), nn.Dropout(0.1)) for a, b in zip(widths, widths[1:], strict=False))
+        layers = ((nn.Linear(a, b), nn.ReLU(), nn.Dropout(0.1)) for a, b in itertools.pairwise(widths))
         self.top = nn.Sequential(*(part for layer in layers for part in layer), nn.Linear(widths[-1], 8))
 
     def forward(self, ids: Tensor) -> Tensor:

@@ -43,8 +43,14 @@ def trial_of(text: str, without: list[str]) -> Trial:
         return Trial(name, [plan[:count] for count in range(len(plan) + 1)], list(dict.fromkeys([plan, ()])))
     allows = JOBS[name].allows
     tuned = ("autocast", "fused_optimizer", *(["sdpa"] if "sdpa" in allows else []))
-    more = ("compile", *(one for one in allows if one != "sdpa"), "batch_factor=4", "cuda_graphs")
-    timed = [*((*tuned, one) for one in more if one not in without), (), ("tf32",), tuned]
+    more = (
+        "compile",
+        "compile,cuda_graphs",
+        *(one for one in allows if one != "sdpa"),
+        "batch_factor=4",
+        "cuda_graphs",
+    )
+    timed = [*((*tuned, *one.split(",")) for one in more if one not in without), (), ("tf32",), tuned]
     return Trial(name, timed, [one for one in timed if one in ((), tuned) or one[-1] in ("compile", "channels_last")])
 
 
