@@ -162,6 +162,10 @@ FROM_LAYER_PATTERN: Final = "--layer-pattern"
 FROM_ORDER: Final = "inferred"
 PARTLY_INFERRED: Final = ", partly inferred"  # after one of the others
 
+# Where the counts of a step come from, as `tokens_source` and `samples_source` spell it.
+STATED: Final = "stated"
+FROM_SHAPES: Final = "inferred"
+
 # How far an MFU can be trusted: FLOPs are all known, known in part, or estimated from the parameter count.
 MfuKind = Literal["exact", "lower_bound", "estimate"]
 MFU_SIGNS: dict[MfuKind, str] = {"exact": "", "lower_bound": "≥ ", "estimate": "≈ "}
