@@ -1,8 +1,9 @@
 """The one way in which capture hooks into other code: observing calls of its functions.
 
 An observer is a function or a method. It gets as many of the call's positional arguments as it has parameters, so the
-observed function is free to gain more. A plain observer runs before the call. A generator runs up to its `yield`
-before the call and goes on afterwards, with the result; if the call raises, it is closed, as for a `finally`.
+observed function is free to gain more. One with the keyword-only parameter `call` gets all arguments there.
+A plain observer runs before the call. A generator runs up to its `yield` before the call and goes on afterwards, with
+the result; if the call raises, it is closed, as for a `finally`.
 No observer can change the arguments, the result or the error.
 
 While `Tracing.turn` is set, observers run with capture's tracing off. So does the call, if one returns `UNTRACED`.
@@ -23,6 +24,7 @@ from .failures import report
 
 Observation = Generator[None, Any, None]
 Observer = Callable[..., object]
+Call = tuple[tuple[Any, ...], dict[str, Any]]  # its positional and its named arguments
 UNTRACED = object()
 
 
@@ -166,7 +168,7 @@ def _observed(function: Callable[..., Any], wrapper: Any) -> Any:
         try:
             if turn:
                 was_on = turn(False)
-            untraced = wrapper.active and dynamo.call_uncompiled(_begin, wrapper.active, args, begun)
+            untraced = wrapper.active and dynamo.call_uncompiled(_begin, wrapper.active, (args, kwargs), begun)
             if turn and not untraced:
                 turn(True)
             result = function(*args, **kwargs)
@@ -187,12 +189,13 @@ def _observed(function: Callable[..., Any], wrapper: Any) -> Any:
     return patched
 
 
-def _begin(observers: list[tuple[Patches, Observer, int]], args: tuple[Any, ...], begun: list[Any]) -> bool:
+def _begin(observers: list[tuple[Patches, Observer, int]], call: Call, begun: list[Any]) -> bool:
     """Whether the call is to run untraced."""
     untraced = False
     for patches, observer, count in observers:
         try:
-            observation = observer(*args[:count])
+            args = call[0][:count]
+            observation = observer(*args, call=call) if observer.__code__.co_kwonlyargcount else observer(*args)
             if observation is UNTRACED:
                 untraced = True
             elif isinstance(observation, GeneratorType) and next(observation, True) is None:

@@ -17,6 +17,8 @@ from .history import History
 from .interpreter import InterpreterWatch
 from .job_settings import SettingsWatch
 from .library_calls import CALLS_COST, call_ranges
+from .masks import COST as MASKS_COST
+from .masks import MaskWatch
 from .memory import MemoryWatch
 from .profiler import Profiler
 from .ranges import end_open_ranges
@@ -38,7 +40,9 @@ class Recording:
         self._step_range = ExitStack()
         self._history, self._settings = history, settings
         self._census = WindowCensus(settings)
+        self._masks = MaskWatch(settings.model)
         with ExitStack() as hooks:
+            hooks.enter_context(self._masks.watching_loaders())
             observed = hooks.enter_context(history.module_ranges(settings.model))
             with contained(CALLS_COST):
                 hooks.enter_context(call_ranges())
@@ -51,6 +55,7 @@ class Recording:
             )
             self._hooks = hooks.pop_all()
         self._job_settings = SettingsWatch()
+        self._observes_modules = observed is not None
         self._interpreter = InterpreterWatch(lines=settings.lines, observed=observed)
 
     def start(self) -> None:
@@ -62,6 +67,8 @@ class Recording:
         self._profiler.start()
         self._hooks.enter_context(self._history.marking())
         self._hooks.enter_context(self._job_settings.watching())
+        if self._observes_modules:
+            self._hooks.enter_context(self._masks.watching_modules())
         self.started = True
         _leave_margin()
         self._interpreter.start()  # last here and first in `stop`, to leave out the collections that capture causes
@@ -93,6 +100,8 @@ class Recording:
             self._profiler.stop()
         if self.started:
             self._census.stop()
+            with contained(MASKS_COST):
+                self._masks.read_from_gpu()
 
     def holds_work(self) -> bool:
         if self.finished_steps or not self.started:
@@ -107,6 +116,8 @@ class Recording:
         renames = {self._open_step: UNFINISHED_STEP} if self._open_step else {}
         facts["options"]["syncs"] = self._profiler.syncs.config is not None
         facts = facts | self._history.facts() | self._job_settings.facts() | self._interpreter.facts()
+        with contained(MASKS_COST):
+            facts |= self._masks.facts()
         # The totals of a failed request are those of its moment, before the error freed anything.
         if memory := self._census.facts | (facts.get("memory") or {}):
             facts["memory"] = memory

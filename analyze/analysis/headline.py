@@ -5,6 +5,7 @@ from typing import Any
 from analyze.analysis.common import LEAST_SHARE
 from analyze.analysis.lacks import died_before_tracing
 from analyze.analysis.metrics.memory import shows_memory
+from analyze.analysis.metrics.throughput import throughput_of
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.occasions.usual import occasions_in_words
 from analyze.analysis.replay.model import step_model
@@ -15,6 +16,7 @@ from analyze.model.vocabulary import (
     FROM_FSDP,
     FROM_LIGHTNING,
     FROM_ORDER,
+    FROM_SHAPES,
     FROM_STACK_FRAMES,
     FROM_UPDATES,
     MFU_SIGNS,
@@ -66,7 +68,7 @@ def _headline(scope: Scope, summary: dict[str, Any], of_iterations: list[Figure]
         figures = [*unprofiled, *mfu, *_unprofiled_idle(scope.steady, summary), step, *_gemms(scope, summary), *comm]
     else:
         figures = [step, *unprofiled, *_traced_idle(scope.steady, summary), *_gemms(scope, summary), *comm, *mfu]
-    return [*of_iterations, *figures, *_rates(summary, is_slowed)]
+    return [*of_iterations, *figures, *_rates(summary, is_slowed), *_padding(scope, summary)]
 
 
 def _unprofiled_step(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
@@ -137,15 +139,37 @@ def _exposed_comm(steady: Scope, summary: dict[str, Any]) -> list[Figure]:
 
 
 def _rates(summary: dict[str, Any], is_slowed: bool) -> list[Figure]:
-    figures = []
+    figures: list[Figure] = []
     for unit in ("tokens", "samples"):
-        if rate := summary[f"{unit}_per_s"]:
+        is_inferred = summary[f"{unit}_source"] == FROM_SHAPES
+        if (rate := summary[f"{unit}_per_s"]) and not (figures and is_inferred):
             value, basis = number(rate), "for the unprofiled step" if summary["unprofiled_step_us"] else "as traced"
             if is_slowed and not summary["unprofiled_step_us"]:
                 estimate = rate * summary["step_us"] / summary["estimated_step_us"]
                 value, basis = f"≈ {number(estimate)}", f"for the unprofiled step; {value} as traced"
+            if is_inferred:
+                basis += f"; {number(summary[f'{unit}_per_step'])} a step, inferred from shapes"
             figures.append(Figure(f"{unit.capitalize()}/s", value, basis))
     return figures
+
+
+def _padding(scope: Scope, summary: dict[str, Any]) -> list[Figure]:
+    if not (share := summary["padding_share"]):
+        return []
+    detail = f"of the tokens in {counted(len(throughput_of(scope).masks), 'batch', 'batches')}"
+    if summary["tokens_source"] == FROM_SHAPES:
+        detail += "; Tokens/s includes it"
+    return [Figure("Padding", percent(share), detail)]
+
+
+def _counts_note(scope: Scope, summary: dict[str, Any]) -> list[str]:
+    units = [unit for unit in ("tokens", "samples") if summary[f"{unit}_source"] == FROM_SHAPES]
+    if not units or (units == ["samples"] and summary["tokens_per_s"]):
+        return []
+    shapes = " and ".join(str(list(shape)).replace(" ", "") for shape in throughput_of(scope).shown_by)
+    if "tokens" in units:
+        return [f"Tokens are inferred from the embedding's indices, first {shapes}, and include any padding."]
+    return [f"Samples are inferred from the first layer's input, {shapes}. For a graph, they are its nodes."]
 
 
 def _partial_headline(summary: dict[str, Any]) -> list[Figure]:
@@ -239,6 +263,7 @@ def _notes(scope: Scope, summary: dict[str, Any]) -> list[str]:
     if summary["mfu"] is not None and scope.workload.has_like_steps:
         source = _from_shapes(linked, summary) if usage.model.is_from_shapes else usage.model.source
         found.append(f"MFU uses {usage.peak_source}. FLOPs are from {source}.")
+    found += _counts_note(scope, summary)
     if usage.model.has_packing:
         found.append(
             "The trace only bounds the lengths of packed sequences, so their FLOPs and efficiency are estimates. "

@@ -10,6 +10,7 @@ from analyze.analysis.metrics.layers import layers_go_by_class, model_goes_by_cl
 from analyze.analysis.metrics.limits import limit_step_ns
 from analyze.analysis.metrics.memory import peaks, shows_memory
 from analyze.analysis.metrics.rates import kernel_efficiency
+from analyze.analysis.metrics.throughput import throughput_of
 from analyze.analysis.metrics.timeline import LAUNCH_LATENCY
 from analyze.analysis.metrics.utilization import executed_flops, utilization
 from analyze.analysis.occasions.usual import usual_of
@@ -207,7 +208,7 @@ def _usual_us(steady: Scope, step_us: float) -> float:
 def _job(scope: Scope) -> dict[str, Any]:
     linked, header, options, steady = scope.linked, scope.linked.header, scope.options, scope.steady
     lacks, step_us = lacks_of(scope), round(steady.window.length / steady.steps / 1000, 3)
-    unprofiled, tokens = header.unprofiled_step_us, options.tokens_per_step or header.tokens_per_step
+    unprofiled, throughput = header.unprofiled_step_us, throughput_of(scope)
     seconds = None if lacks.missing and not unprofiled else (unprofiled or step_us) / 1e6
     may_lack_layers = lacks.whole_step or header.is_cut or (lacks.gpu_work and scope.has_gpu)  # else the ops show all
     launches = scope.launches.select("start", "end", "launch_start", "graph").sort("start")
@@ -231,9 +232,13 @@ def _job(scope: Scope) -> dict[str, Any]:
         "unprofiled_step_us": unprofiled,
         "profiler_overhead": unprofiled and _usual_us(steady, step_us) / unprofiled - 1,
         "mfu_unprofiled": unprofiled and _mfu_at(steady, unprofiled * 1000),
-        "tokens_per_step": tokens,
-        "tokens_per_s": ratio(tokens, seconds),
-        "samples_per_s": ratio(header.samples_per_step, seconds),
+        "tokens_per_step": throughput.tokens,
+        "tokens_per_s": ratio(throughput.tokens, seconds),
+        "tokens_source": throughput.tokens_source,
+        "samples_per_step": throughput.samples,
+        "samples_per_s": ratio(throughput.samples, seconds),
+        "samples_source": throughput.samples_source,
+        "padding_share": throughput.padding_share,
         "parameters": round(options.params) if options.params else header.parameters,
         "size": header.size,
         "profiler_options": ", ".join(name for name, is_there in recorded.items() if is_there),

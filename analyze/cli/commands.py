@@ -133,8 +133,8 @@ def _percentage(_: click.Context, __: click.Parameter, text: str | None) -> floa
 def diff(base: Path, new: Path, fail_above: float | None, fail_on: str | None, **flags: Any) -> int:
     """Explain the change in step time from BASE to NEW.
 
-    The verdict and the gate judge the mean, per token where both traces know their tokens. With --fail-above, traces
-    that cannot be judged exit 2.
+    The verdict and the gate judge the mean, per token where both traces were told their tokens. With --fail-above,
+    traces that cannot be judged exit 2.
 
     \b
       analyze diff before.json after.json

@@ -83,6 +83,19 @@ class JobSettings:
 
 
 @dataclass(frozen=True)
+class RowLengths:
+    """One batch, as its mask shows it."""
+
+    width: int
+    lengths: list[int]  # without padding
+
+    @property
+    def tokens(self) -> int:
+        """With padding."""
+        return self.width * len(self.lengths)
+
+
+@dataclass(frozen=True)
 class MemoryRecord:
     """What `capture` saw of the job's GPU and its allocator. Sizes are bytes, and None is unknown."""
 
@@ -149,6 +162,7 @@ class Header:
     trainable_parameters: int | None = None
     tokens_per_step: float | None = None
     samples_per_step: float | None = None
+    masks: list[RowLengths] = field(default_factory=list)
     peak_allocated_bytes: int | None = None
     peak_reserved_bytes: int | None = None
     unprofiled_step_us: float | None = None

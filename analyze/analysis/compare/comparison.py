@@ -8,7 +8,7 @@ from analyze.analysis.compare import noise
 from analyze.analysis.compare.figures import FIGURES, JUDGED, PER_UNIT, SUMMED
 from analyze.analysis.compare.iterations import LikeIterations
 from analyze.analysis.compare.sides import lacks, per_step
-from analyze.model.vocabulary import FROM_ITERATIONS
+from analyze.model.vocabulary import FROM_ITERATIONS, STATED
 from analyze.report.model import Report
 
 
@@ -38,7 +38,8 @@ class TracePair:
     def __init__(self, base: Report, new: Report) -> None:
         self.sides = base, new
         self.alike = LikeIterations(base, new)
-        self.unit = next((unit for unit in PER_UNIT if all(units_per_step(side, unit) for side in self.sides)), None)
+        # Inferred tokens include padding, so judging by them would pass a job that only pads more.
+        self.unit = self.unit_from(STATED)
         self.step_basis = "unprofiled" if self._were_timed_alike() else "traced"
         self.missing = lacks(self.sides)
         self.basis = "iterations" if not self.missing and self._steps_differ() else self.step_basis
@@ -50,6 +51,11 @@ class TracePair:
         """The token or sample, if steps are judged and hold different numbers of them."""
         is_uneven = self.unit and len({units_per_step(side, self.unit) for side in self.sides}) > 1
         return self.unit if is_uneven and self.basis != "iterations" else None
+
+    def unit_from(self, source: str) -> str | None:
+        """The token or sample, if both traces know how many a step has in this way."""
+        sources = {unit: {side.summary[f"{unit}s_source"] for side in self.sides} for unit in PER_UNIT}
+        return next((unit for unit in PER_UNIT if sources[unit] == {source}), None)
 
     def step_us(self, side: Report) -> float | None:
         """The mean step, timed in the same way on both sides."""
@@ -119,7 +125,10 @@ def _figures_of(side: Report, comparison: TracePair) -> dict[str, float | None]:
     values = summary | {name: per_step(side, name) for name in SUMMED}
     values |= {"unprofiled_step_us": mean_us, "mfu_unprofiled": mfu and mfu * summary["unprofiled_step_us"] / mean_us}
     for unit, figure in PER_UNIT.items():
-        values[figure] = ratio(step_us, units_per_step(side, unit))
+        # A stated count may leave out what shapes include.
+        source = f"{unit}s_source"
+        is_unlike = summary[source] != STATED and any(one.summary[source] == STATED for one in comparison.sides)
+        values[figure] = None if is_unlike else ratio(step_us, units_per_step(side, unit))
         values[f"{unit}s_per_s"] = ratio(1e6, values[figure])
     return values
 
@@ -150,6 +159,5 @@ def unprofiled_us(report: Report) -> float | None:
 
 
 def units_per_step(report: Report, unit: str) -> float | None:
-    summary = report.summary
-    rate = summary[f"{unit}s_per_s"]
-    return round(float(rate * (summary["unprofiled_step_us"] or summary["step_us"])) / 1e6, 6) if rate else None
+    count: float | None = report.summary[f"{unit}s_per_step"]
+    return count

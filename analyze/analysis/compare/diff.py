@@ -11,9 +11,10 @@ from analyze.analysis.compare.comparison import TracePair, change_of, figure_val
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
 from analyze.analysis.compare.peaks import Peaks
 from analyze.analysis.compare.sides import per_step, step_activities, stops
-from analyze.analysis.compare.verdict import verdict_sentence
+from analyze.analysis.compare.verdict import other_work, verdict_sentence
 from analyze.model.layout import first_that_holds
 from analyze.model.notices import Notice, notice
+from analyze.model.vocabulary import FROM_SHAPES, STATED
 from analyze.model.words import duration, number, percent, sentences, size
 from analyze.report.model import Figure, Report, empty_report, no_rows, summary_of, tables_of
 from analyze.report.query import named_warnings
@@ -50,13 +51,14 @@ def diff_report(comparison: TracePair) -> Report:
         "findings": _findings(base, new),
         **of_memory,
     }
-    headline = alike.headline() if comparison.basis == "iterations" else _headline(summary, frames["figures"])
+    headline = alike.headline() if comparison.basis == "iterations" else _headline(comparison, frames["figures"])
     return Report(
         kind="diff",
         title=title,
         verdict=sentences(
             stops(comparison.sides),
             comparison.obstacle or verdict_sentence(comparison, summary, frames),
+            other_work(comparison),
             peaks.sentence(),
         ),
         headline=[] if comparison.obstacle else headline,
@@ -102,7 +104,7 @@ def _notes(comparison: TracePair) -> list[str]:
         notes[0] = notes[0].replace("Everything is", f"The verdict is per {comparison.per}, and the tables are")
     if comparison.basis == "unprofiled":
         notes.append("The verdict is about the mean unprofiled step; the tables explain the traced ones.")
-    if sum(bool(side.summary["tokens_per_step"]) for side in comparison.sides) == 1:
+    if sum(side.summary["tokens_source"] == STATED for side in comparison.sides) == 1:
         notes.append("Only one trace knows its tokens. Give both to `capture` to compare per token.")
     return notes
 
@@ -155,7 +157,7 @@ def _findings(base: Report, new: Report) -> pl.DataFrame:
     return table.sort(pl.col("status") == "stayed", -pl.max_horizontal("base_us", "new_us"), "code", nulls_last=True)
 
 
-def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:
+def _headline(comparison: TracePair, figures: pl.DataFrame) -> list[Figure]:
     shown: dict[str, tuple[str, Callable[[float], str]]] = {
         "decode_us": ("Decode", duration),
         "prefill_us": ("Prefill", duration),
@@ -167,15 +169,20 @@ def _headline(summary: dict[str, Any], figures: pl.DataFrame) -> list[Figure]:
         "mfu": ("MFU", percent),
         "tokens_per_s": ("Tokens/s", number),
         "samples_per_s": ("Samples/s", number),
+        "padding_share": ("Padding", percent),
         "peak_allocated_bytes": ("Peak memory", size),
     }
-    headline = []
+    headline, (base, new) = [], (side.summary for side in comparison.sides)
+    if base["samples_source"] == FROM_SHAPES and base["tokens_source"] == new["tokens_source"] is not None:
+        del shown["samples_per_s"]
     for name, before, after, _, change in figures.drop_nulls(["base_value", "new_value"]).rows():
         if name in shown and (before or after):
             label, text = shown[name]
             detail = percent(change, signed=True)
             if name == "step_us":
-                detail += f"; steps traced: {summary['base_steps']} and {summary['new_steps']}"
+                detail += f"; steps traced: {base['steps']} and {new['steps']}"
+            elif base.get(name.replace("_per_s", "_source")) == FROM_SHAPES:
+                detail += "; inferred from shapes"
             headline.append(Figure(label, f"{text(before)} → {text(after)}", detail))
     return headline
 

@@ -26,6 +26,7 @@ FIGURES = (
     "per_token_us",
     "samples_per_s",
     *PER_UNIT.values(),
+    "padding_share",
 )
 LIKE_ITERATION = "like_iteration_us"
 # What the verdict judges, and the gate without --fail-on, by the diff's basis; but see `PER_UNIT`.

@@ -7,10 +7,11 @@ import polars as pl
 
 from analyze.analysis.common import outer_join
 from analyze.analysis.compare import noise
-from analyze.analysis.compare.comparison import TracePair, change_of
+from analyze.analysis.compare.comparison import TracePair, change_of, units_per_step
 from analyze.analysis.compare.sides import in_words
 from analyze.analysis.serving.figures import one_of
 from analyze.model.fitted import RUN_TO_RUN
+from analyze.model.vocabulary import FROM_SHAPES
 from analyze.model.words import duration, number, percent, sentences, signed_duration
 from analyze.report.model import Report
 
@@ -53,6 +54,28 @@ def verdict_sentence(comparison: TracePair, summary: dict[str, Any], frames: dic
     culprit = _culprit(frames, sides, change_us, "gpu" if on_gpu else "cpu")
     return sentences(
         f"{text}{_causes(activities, change_us, summary['base_step_us'])}.", culprit, _unevenness(comparison)
+    )
+
+
+def other_work(comparison: TracePair) -> str | None:
+    """What the verdict leaves out if the shapes show that a step holds more or less than it did."""
+    unit = comparison.unit_from(FROM_SHAPES)
+    if not unit or comparison.unit or comparison.obstacle or comparison.basis == "iterations":
+        return None
+    counts = [units_per_step(side, unit) or 0 for side in comparison.sides]
+    paddings = [side.summary["padding_share"] for side in comparison.sides]
+    what = f"{unit}s"
+    if unit == "token" and None not in paddings:
+        counts = [count * (1 - padding) for count, padding in zip(counts, paddings, strict=True)]
+        what += " besides padding"
+    if not all(counts) or abs(counts[1] / counts[0] - 1) <= RUN_TO_RUN:
+        return None
+    before, after = (
+        (comparison.step_us(side) or 0) / count for side, count in zip(comparison.sides, counts, strict=True)
+    )
+    return (
+        f"By the shapes, a step has {number(counts[1])} {what} against {number(counts[0])}, so the time per {unit} "
+        f"changed by {percent(change_of(before, after), signed=True)}."
     )
 
 

@@ -9,11 +9,11 @@
 """
 
 from collections import Counter
-from itertools import groupby, pairwise
+from itertools import compress, groupby, pairwise
 from math import prod
 from typing import NamedTuple
 
-from analyze.analysis.metrics.operands import Operand, Operands, Shape, Use, operands_of
+from analyze.analysis.metrics.operands import COMPILED, Operand, Operands, Shape, Use, operands_of
 from analyze.analysis.scope import Scope
 from analyze.model.layout import NEVER
 
@@ -76,10 +76,11 @@ def _trained_passes(calls: list[list[Use]]) -> list[list[Use]]:
 
 
 def _inferring_passes(calls: list[list[Use]]) -> list[list[Use]]:
+    """A decoder has an encoder's layers more often. How many experts run, on their matrices, depends on the data."""
     passes: list[list[Use]] = []
-    first = _weights(calls[0])
-    for call in calls:
-        if _weights(call) == first:
+    layers = [(_weights(call), sum(len(use.operand.data) > 2 for use in call)) for call in calls]
+    for call, its_layers in zip(calls, layers, strict=True):
+        if its_layers == layers[0]:
             passes.append([])
         passes[-1] += call
     return passes
@@ -109,8 +110,8 @@ class _BatchReader:
         self._has_attention, self._lengths, self._stacks = operands.has_attention, operands.lengths, stacks
 
     def batch(self, operands: list[Operand], is_trained: list[bool]) -> Batch:
-        layers = [operand for operand, trained in zip(operands, is_trained, strict=True) if trained]
-        if not (layers := [operand for operand in layers if operand.multiplies]):
+        is_trained = [trained and operand.multiplies for operand, trained in zip(operands, is_trained, strict=True)]
+        if not (layers := list(compress(operands, is_trained))):
             return self._of_replay(operands)
         indices, is_sure = self._token_indices(operands, is_trained, layers)
         if indices:
@@ -146,9 +147,13 @@ class _BatchReader:
             taken[count] for count in counts
         ):
             return [], False
-        # That repetition hides a decoder whose sequences are as long as the encoder's.
-        may_hide = has_compiled and len(indices) < self._stacks and layers[0].role != "convolution"
-        return indices, is_sure and not may_hide
+        may_hide = has_compiled and len(indices) == 1 and layers[0].role != "convolution"
+        return indices, is_sure and not (may_hide and self._may_have_decoder(indices[0], operands))
+
+    def _may_have_decoder(self, indices: Shape, operands: list[Operand]) -> bool:
+        """In compiled code, one whose sequences are as long as the encoder's looks like a mask or a repetition."""
+        code = [one for one in operands if one.role == "compiled"] or operands
+        return self._stacks > 1 if self._stacks else sum(one.integers.count(indices) for one in code) > 1
 
     def _lookups(self, operands: list[Operand], taken: Counter[int]) -> list[tuple[int, Shape, bool]]:
         """The place and the indices of those whose result goes through the layers, and whether they are compiled."""
@@ -158,7 +163,7 @@ class _BatchReader:
                 narrowest[layer.rows] = min(layer.width, narrowest.get(layer.rows, layer.width))
         found = []
         for role, group in groupby(enumerate(operands), lambda placed: placed[1].role):
-            if role == "compiled":
+            if role in COMPILED:
                 for place, code in group:
                     shapes = sorted(filter(self._may_be_tokens, code.integers), key=_likeliest_first)
                     found += [(place, shape, True) for shape in shapes if taken[prod(shape)]]
@@ -171,7 +176,8 @@ class _BatchReader:
                     and 0 < narrowest.get(prod(lookup.data), 0) <= _MOST_WIDENING * lookup.width
                 ]
                 found += sorted(fitting, key=lambda entry: _likeliest_first(entry[1]))[:1]
-        return found
+        eager = {prod(shape) for _, shape, is_compiled in found if not is_compiled}
+        return [(place, shape, compiled) for place, shape, compiled in found if not (compiled and prod(shape) in eager)]
 
     def _may_be_tokens(self, indices: Shape) -> bool:
         """One index for each row is a user, an item or a node, unless attention joins the rows."""
@@ -209,9 +215,9 @@ class _BatchReader:
             largest = max(images, key=lambda shape: prod(shape[2:]))
             is_convolved = any(one[1] == largest[1] and max(one[2:]) < min(largest[2:]) for one in images)
             return Batch(None, largest[0] if is_convolved else None, (largest,))
-        indices = [shape for shape in code.integers if len(shape) == 2]
+        indices = [shape for shape in dict.fromkeys(code.integers) if len(shape) == 2]
         indices = [shape for shape in indices if shape[0] > 1] or indices  # one row is a buffer of positions
-        if len(indices) != 1 or not self._has_attention or self._stacks > 1:
+        if len(indices) != 1 or not self._has_attention or self._may_have_decoder(indices[0], operands):
             return Batch(None, None, ())
         return Batch(prod(indices[0]), indices[0][0], (indices[0],))
 

@@ -14,6 +14,7 @@ from analyze.model.layout import NEVER
 
 Shape = tuple[int, ...]
 
+COMPILED = ("compiled", "compiled_lookup")
 _DATA_AND_WEIGHT = {"lookup": (1, 0), "product_with_bias": (1, 2)}  # their positions, where those are not 0 and 1
 _OF_SEQUENCES = ("attention", "softmax", "other_attention")
 _INDEX_TYPES = ("int64", "int32")
@@ -39,7 +40,7 @@ class Operand(NamedTuple):
 
     @property
     def multiplies(self) -> bool:
-        return self.role not in ("lookup", "compiled")
+        return self.role != "lookup" and self.role not in COMPILED
 
 
 class Use(NamedTuple):
@@ -100,13 +101,11 @@ def _reached(steady: Scope, rows: Index) -> Index:
 
 
 def _operand(role: str, inputs: Inputs) -> Operand | None:
-    if role == "compiled":
+    if role in COMPILED:
         typed = [(tuple(inputs.shape(place)), inputs.dtype(place)) for place in inputs.tensors()]
         integers = (shape for shape, dtype in typed if short_name(dtype) in _INDEX_TYPES)
         floats = (shape for shape, dtype in typed if len(shape) > 1 and is_floating(dtype))
-        return Operand(
-            role, (len(typed),), integers=tuple(dict.fromkeys(integers)), floats=tuple(dict.fromkeys(floats))
-        )
+        return Operand(role, (len(typed),), integers=tuple(integers), floats=tuple(dict.fromkeys(floats)))
     data_at, weight_at = _DATA_AND_WEIGHT.get(role, (0, 1))
     data, weight = tuple(inputs.shape(data_at)), tuple(inputs.shape(weight_at))
     if not data or not all(data):

@@ -6,6 +6,7 @@ from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.batches import Batch, batches_of
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope, once_for_steps
+from analyze.model.header import RowLengths
 from analyze.model.indices import median_low
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import FROM_SHAPES, STATED
@@ -22,6 +23,7 @@ class Throughput(NamedTuple):
     tokens_source: str | None
     samples_source: str | None
     shown_by: tuple[tuple[int, ...], ...]  # the shapes that were counted in the first pass
+    masks: list[RowLengths]  # those that `padding_share` is of
 
 
 @once_for_steps
@@ -37,15 +39,19 @@ def throughput_of(steady: Scope) -> Throughput:
     if batch and utilization(steady).model.has_packing:  # a row holds any number of samples
         samples = []
     stated_tokens, stated_samples = steady.options.tokens_per_step or header.tokens_per_step, header.samples_per_step
+    masks = _masks_in_use(header.masks, batches) if steady.workload.has_like_steps else []
     return Throughput(
         tokens=stated_tokens or sum(tokens) / steady.steps or None,
         samples=stated_samples or sum(samples) / steady.steps or None,
         batch=batch,
         passes=_passes_per_update(steady, batches),
-        padding_share=None,
+        padding_share=1 - sum(sum(mask.lengths) for mask in masks) / sum(mask.tokens for mask in masks)
+        if masks
+        else None,
         tokens_source=STATED if stated_tokens else FROM_SHAPES if tokens else None,
         samples_source=STATED if stated_samples else FROM_SHAPES if samples else None,
         shown_by=batches[0].shown_by if batches else (),
+        masks=masks,
     )
 
 
@@ -53,6 +59,15 @@ def _counts(of_passes: list[int | None]) -> list[int]:
     """Empty unless all are known."""
     known = [count for count in of_passes if count]
     return known if len(known) == len(of_passes) else []
+
+
+def _masks_in_use(masks: list[RowLengths], batches: list[Batch]) -> list[RowLengths]:
+    """A loader's batch may be for another step or an evaluation, or the job may take its padding out."""
+    if not batches or not all(batch.tokens for batch in batches):
+        return masks
+    shapes = {tuple(sorted(shape)) for batch in batches for shape in batch.shown_by}
+    # A model that predicts the next token may be given all but the last.
+    return [mask for mask in masks if shapes & {tuple(sorted((len(mask.lengths), mask.width - cut))) for cut in (0, 1)}]
 
 
 def _fit_a_loader(steady: Scope, samples: list[int]) -> bool:

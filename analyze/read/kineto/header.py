@@ -5,7 +5,16 @@ from typing import Any
 
 import orjson
 
-from analyze.model.header import CompiledCall, CompilerRecord, Device, Header, JobSettings, Loader, ProcessGroup
+from analyze.model.header import (
+    CompiledCall,
+    CompilerRecord,
+    Device,
+    Header,
+    JobSettings,
+    Loader,
+    ProcessGroup,
+    RowLengths,
+)
 from analyze.read.kineto.memory_facts import failed_request, memory_record
 from analyze.read.kineto.repair import repair
 from analyze.read.kineto.values import as_list, as_object, as_positive, as_switch, as_text, as_whole
@@ -15,6 +24,7 @@ CAPTURE_FORMAT = 1
 EXCERPT_KEY = "kinetoscopeExcerpt"  # what `merge` knew and the events that it copied do not show
 _AMD_WARP = 64  # NVIDIA's is 32
 _FEWEST_THREADS_PER_PROCESSOR = 768  # on the first CUDA GPUs; no GPU has that many processors
+_WIDEST_ROW = 1 << 32  # tokens; beyond any model, and sums of such rows still fit a column
 _KEYS = ("deviceProperties", "distributedInfo", "baseTimeNanoseconds", CAPTURE_KEY, EXCERPT_KEY)
 
 
@@ -61,6 +71,7 @@ def header_of(keys: dict[str, Any]) -> Header:
         trainable_parameters=as_whole(facts.get("trainable_parameters")),
         tokens_per_step=as_positive(facts.get("tokens_per_step")),
         samples_per_step=as_positive(facts.get("samples_per_step")),
+        masks=[mask for entry in as_list(facts.get("masks")) if (mask := _row_lengths(as_object(entry)))],
         peak_allocated_bytes=as_whole(facts.get("peak_allocated_bytes")),
         peak_reserved_bytes=as_whole(facts.get("peak_reserved_bytes")),
         unprofiled_step_us=as_positive(facts.get("unprofiled_step_us")),
@@ -102,6 +113,12 @@ def _loader(stored: dict[str, Any]) -> Loader:
         prefetch_factor=as_whole(stored.get("prefetch_factor")),
         batch_size=as_whole(stored.get("batch_size")),
     )
+
+
+def _row_lengths(stored: dict[str, Any]) -> RowLengths | None:
+    width, listed = as_whole(stored.get("width")) or 0, as_list(stored.get("lengths"))
+    lengths = [length for length in map(as_whole, listed) if length is not None and length <= width]
+    return RowLengths(width, lengths) if 0 < width < _WIDEST_ROW and 0 < len(lengths) == len(listed) else None
 
 
 def _spans(listed: Any) -> list[tuple[int, int]]:
