@@ -25,7 +25,7 @@ _MOST_WIDENING = 8  # from a lookup to the layer that takes it. A table of biase
 _FLATTENED = ("product", "product_with_bias")
 
 
-class Batch(NamedTuple):
+class PassBatch(NamedTuple):
     """Of one pass."""
 
     tokens: int | None
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     shown_by: tuple[Shape, ...]  # the tensors that were counted
 
 
-def batches_of(steady: Scope) -> list[Batch]:
+def batches_of(steady: Scope) -> list[PassBatch]:
     """Of all steps together; empty if some pass cannot be told."""
     operands = operands_of(steady)
     if not all(operands.by_step):
@@ -76,9 +76,10 @@ def _trained_passes(calls: list[list[Use]]) -> list[list[Use]]:
 
 
 def _inferring_passes(calls: list[list[Use]]) -> list[list[Use]]:
-    """A decoder has an encoder's layers more often. How many experts run, on their matrices, depends on the data."""
+    """A decoder has an encoder's layers more often. Experts, whose number depends on the data, take fewer rows."""
     passes: list[list[Use]] = []
-    layers = [(_weights(call), sum(len(use.operand.data) > 2 for use in call)) for call in calls]
+    rows = ([use.operand.rows for use in call if use.operand.multiplies] or [0] for call in calls)
+    layers = [(_weights(call), taken.count(taken[0])) for call, taken in zip(calls, rows, strict=True)]
     for call, its_layers in zip(calls, layers, strict=True):
         if its_layers == layers[0]:
             passes.append([])
@@ -109,7 +110,7 @@ class _BatchReader:
     def __init__(self, operands: Operands, stacks: int) -> None:
         self._has_attention, self._lengths, self._stacks = operands.has_attention, operands.lengths, stacks
 
-    def batch(self, operands: list[Operand], is_trained: list[bool]) -> Batch:
+    def batch(self, operands: list[Operand], is_trained: list[bool]) -> PassBatch:
         is_trained = [trained and operand.multiplies for operand, trained in zip(operands, is_trained, strict=True)]
         if not (layers := list(compress(operands, is_trained))):
             return self._of_replay(operands)
@@ -117,9 +118,9 @@ class _BatchReader:
         if indices:
             sequences = {self._sequences(shape) if len(shape) == 2 else None for shape in indices}
             samples = sequences.pop() if len(sequences) == 1 else None
-            return Batch(sum(map(prod, indices)) if is_sure else None, samples, tuple(indices))
+            return PassBatch(sum(map(prod, indices)) if is_sure else None, samples, tuple(indices))
         data = self._first_data(operands)
-        return Batch(None, self._samples(data, operands), (data.data,))
+        return PassBatch(None, self._samples(data, operands), (data.data,))
 
     def _token_indices(
         self, operands: list[Operand], is_trained: list[bool], layers: list[Operand]
@@ -207,19 +208,19 @@ class _BatchReader:
         has_sequences = self._has_attention or any(one.role == "recurrence" for one in operands)
         return first.rows if is_confirmed or not has_sequences else None
 
-    def _of_replay(self, operands: list[Operand]) -> Batch:
+    def _of_replay(self, operands: list[Operand]) -> PassBatch:
         """Compiled code that replays a CUDA graph shows only its arguments."""
         code = operands[0]
         images = [shape for shape in code.floats if len(shape) > 3]
         if images:  # the weights of convolutions have the same layout, and a smaller extent
             largest = max(images, key=lambda shape: prod(shape[2:]))
             is_convolved = any(one[1] == largest[1] and max(one[2:]) < min(largest[2:]) for one in images)
-            return Batch(None, largest[0] if is_convolved else None, (largest,))
+            return PassBatch(None, largest[0] if is_convolved else None, (largest,))
         indices = [shape for shape in dict.fromkeys(code.integers) if len(shape) == 2]
         indices = [shape for shape in indices if shape[0] > 1] or indices  # one row is a buffer of positions
         if len(indices) != 1 or not self._has_attention or self._may_have_decoder(indices[0], operands):
-            return Batch(None, None, ())
-        return Batch(prod(indices[0]), indices[0][0], (indices[0],))
+            return PassBatch(None, None, ())
+        return PassBatch(prod(indices[0]), indices[0][0], (indices[0],))
 
 
 def _likeliest_first(indices: Shape) -> tuple[int, int, int]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from analyze.analysis.lacks import lacks_of
-from analyze.analysis.metrics.batches import Batch, batches_of
+from analyze.analysis.metrics.batches import PassBatch, batches_of
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model.header import RowLengths
@@ -61,7 +61,7 @@ def _counts(of_passes: list[int | None]) -> list[int]:
     return known if len(known) == len(of_passes) else []
 
 
-def _masks_in_use(masks: list[RowLengths], batches: list[Batch]) -> list[RowLengths]:
+def _masks_in_use(masks: list[RowLengths], batches: list[PassBatch]) -> list[RowLengths]:
     """A loader's batch may be for another step or an evaluation, or the job may take its padding out."""
     if not batches or not all(batch.tokens for batch in batches):
         return masks
@@ -76,7 +76,7 @@ def _fit_a_loader(steady: Scope, samples: list[int]) -> bool:
     return not sizes or None in sizes or bool(sizes & {*samples, sum(samples) / steady.steps})
 
 
-def _passes_per_update(steady: Scope, batches: list[Batch]) -> float:
+def _passes_per_update(steady: Scope, batches: list[PassBatch]) -> float:
     optimizer_steps = (steady.in_steps(steady.linked.ranges.select("step", "kind"))["kind"] == "optimizer_step").sum()
     if not steady.workload.trains or len(batches) == steady.steps <= optimizer_steps:
         return 1
