@@ -244,6 +244,7 @@ _LIKE_ITERATIONS = (
 )
 _DIFF = (
     View("waterfall", ("activity", "base_us", "new_us", "delta_us"), length="whole", is_main=True),
+    View("actions", ("action", "status", "evidence"), length="whole"),
     *_LIKE_ITERATIONS,
     View("parts", ("part", *_COMPARED)),
     View("modules", ("module", *_COMPARED), is_main=True),

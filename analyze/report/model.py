@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -14,6 +14,7 @@ from analyze.model.vocabulary import MfuKind
 from analyze.model.workloads import WORKLOADS, Workload
 from analyze.report.schema import Kind, TableSchema, no_such, schemas
 
+Answer = TypeVar("Answer")
 TableSource = pl.DataFrame | Callable[[], pl.DataFrame]  # a function puts the work off until the table is asked for
 
 
@@ -102,6 +103,10 @@ class Report:
 
     def prepare(self, tables: Sequence[Table]) -> None:
         """A hint that the whole report is about to be read, with these tables."""
+
+    def ask(self, function: str, kind: type[Answer], *arguments: object) -> Answer:
+        """Of one trace: what a function of its scope gives, named as "module:name" under analyze.analysis."""
+        raise NotImplementedError
 
     @property
     def is_whole(self) -> bool:

@@ -12,7 +12,16 @@ Unit = Literal["us", "bytes", "share", "flops", "tflops", "gbps", ""]
 
 _SHARES = (
     *("mfu", "hfu", "mfu_unprofiled", "estimated_mfu", "baseline_mfu", "predicted_mfu"),
-    *("kernel_efficiency", "profiler_overhead", "change", "gpu_change", "noise", "imbalance", "slowdown"),
+    *(
+        "kernel_efficiency",
+        "profiler_overhead",
+        "change",
+        "gpu_change",
+        "prediction_change",
+        "noise",
+        "imbalance",
+        "slowdown",
+    ),
 )
 _SUFFIXES: tuple[Unit, ...] = ("us", "bytes", "share", "flops", "tflops", "gbps")
 

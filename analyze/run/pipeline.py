@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from threading import RLock, Thread
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.linked import Linked
 from analyze.model.options import STANDARD_INPUT, Options
 from analyze.names.rules import ClassRule, load_rules
-from analyze.report.model import Report
+from analyze.report.model import Answer, Report
 from analyze.run import files
 from analyze.run.heap import trim_heap
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from analyze.model.wishes import Wishes
     from analyze.run.cache import TraceCache
 
-Answer = TypeVar("Answer")
 Watch = Callable[[Path], AbstractContextManager[Callable[[int], None] | None]]
 
 

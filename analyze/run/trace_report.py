@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from analyze.model.options import Options
-from analyze.report.model import Coverage, Figure, Overview, Pointer, Report, Table, TraceDetails
+from analyze.report.model import Answer, Coverage, Figure, Overview, Pointer, Report, Table, TraceDetails
 from analyze.report.per_step import with_per_step
 from analyze.report.schema import schemas
 from analyze.run import files
@@ -53,6 +53,9 @@ class TraceReport(Report):
     @cached_property
     def pointers(self) -> dict[str, Pointer]:  # type: ignore[override]
         return self._answer("findings.advice:evidence_pointers", dict[str, Pointer])
+
+    def ask(self, function: str, kind: type[Answer], *arguments: object) -> Answer:
+        return self._answer(function, kind, *arguments)
 
     def prepare(self, tables: Sequence[Table]) -> None:
         """polars and numpy release the GIL, so these overlap with the replay, which the summary and findings need."""

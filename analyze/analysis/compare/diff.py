@@ -11,6 +11,8 @@ from analyze.analysis.compare.comparison import TracePair, change_of, figure_val
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
 from analyze.analysis.compare.peaks import Peaks
 from analyze.analysis.compare.sides import per_step, step_activities, stops
+from analyze.analysis.compare.taken.outcome import Outcome, outcome_of
+from analyze.analysis.compare.taken.wording import outcome_headline, outcome_notes, outcome_sentence
 from analyze.analysis.compare.verdict import other_work, verdict_sentence
 from analyze.model.layout import first_that_holds
 from analyze.model.notices import Notice, notice
@@ -24,7 +26,8 @@ from analyze.report.schema import schemas
 def diff_report(comparison: TracePair) -> Report:
     base, new = comparison.sides
     peaks, warnings = Peaks(base, new), named_warnings([base, new])
-    title, summary = f"{base.title} → {new.title}", _summary(comparison, peaks)
+    outcome = outcome_of(comparison)
+    title, summary = f"{base.title} → {new.title}", _summary(comparison, peaks, outcome)
     of_memory = {"memory_kinds": peaks.kinds, "memory_modules": peaks.modules}
     if comparison.missing:  # a job that runs out of memory often does so before any step is done
         unmentioned = stops(side for side in comparison.sides if not side.summary["missing"])
@@ -50,6 +53,7 @@ def diff_report(comparison: TracePair) -> Report:
         "shapes": changes.shapes(),
         "findings": _findings(base, new),
         **of_memory,
+        "actions": outcome.table(),
     }
     headline = alike.headline() if comparison.basis == "iterations" else _headline(comparison, frames["figures"])
     return Report(
@@ -60,16 +64,17 @@ def diff_report(comparison: TracePair) -> Report:
             comparison.obstacle or verdict_sentence(comparison, summary, frames),
             other_work(comparison),
             peaks.sentence(),
+            outcome_sentence(outcome),
         ),
-        headline=[] if comparison.obstacle else headline,
-        notes=[*changes.notes(), *_notes(comparison), *peaks.notes()],
+        headline=[] if comparison.obstacle else [*headline, *outcome_headline(outcome)],
+        notes=[*changes.notes(), *_notes(comparison), *peaks.notes(), *outcome_notes(outcome, comparison)],
         summary=summary,
         warnings=[*_comparability(comparison), *_unlike(comparison), *warnings],
         tables=tables_of("diff", frames),
     )
 
 
-def _summary(comparison: TracePair, peaks: Peaks) -> dict[str, Any]:
+def _summary(comparison: TracePair, peaks: Peaks, outcome: Outcome) -> dict[str, Any]:
     measure = comparison.measure
     values: dict[str, Any] = {
         "basis": comparison.basis,
@@ -78,6 +83,7 @@ def _summary(comparison: TracePair, peaks: Peaks) -> dict[str, Any]:
         "noise": measure and measure.noise,
         "judged": measure and measure.figure,
         "peak_verdict": peaks.verdict,
+        **outcome.summary(),
     }
     for name, report in zip(("base", "new"), comparison.sides, strict=True):
         side = report.summary

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once_for_steps
 from analyze.known.batches import batch_roles
 from analyze.model.dtypes import is_floating, short_name
 from analyze.model.indices import Index, as_index, exists
@@ -28,6 +28,7 @@ class Operand(NamedTuple):
     # Compiled code has only a list of arguments, with weights and data in any order.
     integers: tuple[Shape, ...] = ()
     floats: tuple[Shape, ...] = ()
+    has_fp32_weight: bool = False
 
     @property
     def layer(self) -> tuple[str, Shape]:
@@ -54,6 +55,7 @@ class Operands(NamedTuple):
     lengths: set[int]  # of the sequences that attention or a recurrence took
 
 
+@once_for_steps
 def operands_of(steady: Scope) -> Operands:
     linked, ops = steady.linked, steady.ops
     name_ids, steps = linked.ops["name_id"].to_numpy(), as_index(linked.ops["step"])
@@ -104,20 +106,22 @@ def _operand(role: str, inputs: Inputs) -> Operand | None:
     if role in COMPILED:
         typed = [(tuple(inputs.shape(place)), inputs.dtype(place)) for place in inputs.tensors()]
         integers = (shape for shape, dtype in typed if short_name(dtype) in _INDEX_TYPES)
-        floats = (shape for shape, dtype in typed if len(shape) > 1 and is_floating(dtype))
-        return Operand(role, (len(typed),), integers=tuple(integers), floats=tuple(dict.fromkeys(floats)))
+        floats = {shape: short_name(dtype) for shape, dtype in typed if len(shape) > 1 and is_floating(dtype)}
+        in_fp32 = 2 * [*floats.values()].count("fp32") > len(floats)
+        return Operand(role, (len(typed),), integers=tuple(integers), floats=tuple(floats), has_fp32_weight=in_fp32)
     data_at, weight_at = _DATA_AND_WEIGHT.get(role, (0, 1))
     data, weight = tuple(inputs.shape(data_at)), tuple(inputs.shape(weight_at))
     if not data or not all(data):
         return None
-    if role == "recurrence":
-        return Operand(role, data[-1:], data, data[-1])
+    in_fp32 = short_name(inputs.dtype(data_at if role == "recurrence" else weight_at)) == "fp32"
+    if role == "recurrence":  # its weights are a list, which has no type
+        return Operand(role, data[-1:], data, data[-1], has_fp32_weight=in_fp32)
     if role == "convolution":
         data = (1, *data) if len(data) < len(weight) else data
-        return Operand(role, weight, data, data[1]) if len(data) > 2 else None
+        return Operand(role, weight, data, data[1], has_fp32_weight=in_fp32) if len(data) > 2 else None
     if len(weight) != 2 or not all(weight) or (role == "lookup" and not is_floating(inputs.dtype(weight_at))):
         return None
-    return Operand(role, weight, data, weight[1] if role == "lookup" else data[-1])
+    return Operand(role, weight, data, weight[1] if role == "lookup" else data[-1], has_fp32_weight=in_fp32)
 
 
 def _lengths(role: str, inputs: Inputs) -> set[int]:
