@@ -134,7 +134,7 @@ def diff(base: Path, new: Path, fail_above: float | None, fail_on: str | None, *
     """Explain the change in step time from BASE to NEW.
 
     The verdict and the gate judge the mean, per token where both traces were told their tokens. With --fail-above,
-    traces that cannot be judged exit 2.
+    traces that cannot be judged exit 2. For the actions that were taken, it shows what whatif predicts.
 
     \b
       analyze diff before.json after.json

@@ -24,7 +24,7 @@ def are_one_model(sides: tuple[Report, Report], habits: tuple[Habits, Habits]) -
     return all(signs) if signs else bool(base.matrix_kernels) and base.matrix_kernels == new.matrix_kernels
 
 
-def change_of_work(sides: tuple[Report, Report], deeds: list[Deed]) -> float | None:
+def change_of_work(sides: tuple[Report, Report], habits: tuple[Habits, Habits], deeds: list[Deed]) -> float | None:
     """Beyond what these explain: by a step's FLOPs where all are known, or else by its tokens."""
     names, summaries = {deed.name for deed in deeds}, [side.summary for side in sides]
     if "padding" in names:
@@ -40,4 +40,5 @@ def change_of_work(sides: tuple[Report, Report], deeds: list[Deed]) -> float | N
     else:
         return None
     factor = prod(deed.amount or 1 for deed in deeds if deed.name == "batch_factor")
+    factor *= habits[1].passes / habits[0].passes
     return min((change_of(before * factor, after) or 0 for before, after in pairs), key=abs)

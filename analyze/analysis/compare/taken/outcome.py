@@ -66,7 +66,7 @@ def outcome_of(comparison: TracePair) -> Outcome:
     deeds = actions_between(before, after)
     if not (deeds := [*deeds, *fixes_between(sides, (before, after), deeds)]):
         return Outcome()
-    other_work = change_of_work(sides, deeds)
+    other_work = change_of_work(sides, (before, after), deeds)
     if _is_another_job(other_work) and not all(side.summary["parameters"] for side in sides):
         return Outcome()  # many models have weights of the same shapes
     if obstacle := _obstacle(comparison, deeds, other_work):

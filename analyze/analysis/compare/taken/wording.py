@@ -22,7 +22,7 @@ def outcome_sentence(outcome: Outcome) -> str | None:
     values, work = outcome.values, outcome.change_of_work or 0
     took = "an estimated " if values["is_measured_step_estimated"] else ""
     return sentences(
-        f"{done} For that, whatif predicts an unprofiled step of {_predicted_step(outcome)}, and it takes "
+        f"{done} For that, whatif predicts an unprofiled step of {_predicted_step(outcome)}, and the new one is "
         f"{took}{duration(values['measured_step_us'])}.",
         f"A step's work changed by {percent(work, signed=True)} besides." if abs(work) > _NOTABLE_WORK else None,
     )
