@@ -24,6 +24,7 @@ _MARKS_PADDING = {"attention_mask": False, "decoder_attention_mask": False}
 _MARKS_PADDING |= dict.fromkeys(("key_padding_mask", "src_key_padding_mask", "tgt_key_padding_mask"), True)
 _MOST_BYTES = 16 << 20  # of all masks together, which bounds the time to copy them
 _MOST_ROWS = 8192  # bounds the header, and is plenty for a share
+_DEVICES = ("cpu", "cuda")  # on a lazy one, reading would start work
 _RECENT = 4  # masks that a model's layers may be passing on to each other
 
 
@@ -119,7 +120,7 @@ def _unseen() -> AbstractContextManager[None]:
 def _is_mask(tensor: torch.Tensor) -> bool:
     """One of floats is added to the scores, and one of more dimensions is causal too."""
     is_whole = not (tensor.dtype.is_floating_point or tensor.dtype.is_complex)
-    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested and tensor.device.type in _DEVICES
     return is_whole and is_dense and tensor.dim() == 2 and tensor.numel() > 0 and _is_compact(tensor)
 
 

@@ -36,10 +36,11 @@ def throughput_of(steady: Scope) -> Throughput:
     if not _fit_a_loader(steady, samples):
         samples = []
     batch = median_low(samples) if samples else None
-    if batch and utilization(steady).model.has_packing:  # a row holds any number of samples
+    masks = _masks_in_use(header.masks, batches) if steady.workload.has_like_steps else []
+    # A packed row holds any number of samples. With a mask, only attention packs them.
+    if batch and not masks and utilization(steady).model.has_packing:
         samples = []
     stated_tokens, stated_samples = steady.options.tokens_per_step or header.tokens_per_step, header.samples_per_step
-    masks = _masks_in_use(header.masks, batches) if steady.workload.has_like_steps else []
     return Throughput(
         tokens=stated_tokens or sum(tokens) / steady.steps or None,
         samples=stated_samples or sum(samples) / steady.steps or None,
