@@ -5,13 +5,12 @@ from collections.abc import Iterable
 import polars as pl
 
 from analyze.names import modules
-from analyze.names.patterns import compiled, data_file, searched
+from analyze.names.patterns import compiled, data_file, matching, searched
 
 
 def op_is(trait: str, names: pl.Series) -> pl.Series:
     """For each of these names of ops, whether it has the trait."""
-    search = compiled(data_file("memory")["op"][trait]).search
-    return names.is_in([name for name in names.drop_nulls().unique() if search(searched(name))]).fill_null(False)
+    return matching(data_file("memory")["op"][trait], names)
 
 
 def positions(argument: str) -> dict[str, int]:

@@ -37,6 +37,26 @@ GRAPH_GAP = 0.4  # the nodes of a graph follow each other more closely
 FUSED_CHAIN_PASSES = 1.5  # of its longest kernel: fused, a chain still reads and writes its largest tensors
 FUSED_LAUNCHES = 2  # a generated kernel, or a grouped layer, takes as long to launch as this many kernels, or experts
 
+LIBRARY_KERNELS = {
+    "gemm": (3400, 1.19),
+    "attention": (15_000, 2.6),
+    "depthwise": (3400, 3.5),
+    "poor_convolution": (3400, 6),
+}
+UNALIGNED_GEMM = 7
+HALVED_CONTIGUOUS, HALVED_REDUCTION, HALVED_STRIDED, HALVED_CONVOLUTION = 0.55, 0.7, 0.88, 0.52
+BATCH_NORM_IN_BF16 = 1.33
+CAST_PASSES, CAST_HOST = 1.2, 0.7
+FUSED_ATTENTION_HOST = 0.45
+DEPTHWISE_CHANNELS_LAST, CONVOLUTION_CHANNELS_LAST, FP32_DEPTHWISE_CHANNELS_LAST = 0.23, 0.8, 2
+BATCH_NORM_CHANNELS_LAST = 0.5, 0.25
+GROUP_NORM_COPIES = 1.9
+EAGER_PASSES, CHAIN_PASSES, REDUCTION_PASSES, REDUCTION_KERNELS = 2, 0.5, 1.7, 2
+COMPILED_LAUNCH_HOST, COMPILED_GRAPH_HOST = 1.15, 0.05
+GPU_RANGE, LAYOUT_RANGE, BATCH_RANGE, COMPILER_RANGE = 1.15, 1.3, 1.1, 1.4
+CAST_HOST_RANGE, COMPILED_HOST_RANGE, GRAPH_HOST_RANGE, HOST_BETWEEN_RUNS = 1.1, 1.4, 2, 1.25
+CHANGE_ERROR = 0.1
+
 # Rules of thumb for other fixes.
 FUSED_ACROSS_BREAK = 0.5  # of the eager elementwise time at a graph break is left without the break
 WITH_KV_CACHE = 0.2  # of an iteration, where shapes do not give its tokens

@@ -11,11 +11,18 @@ Side = Literal["gpu", "host"]
 SELECTORS = ("class", "part", "module", "range", "op", "kernel")
 # What `--apply` takes, and how each is written.
 ACTIONS = {
+    **{
+        name: name
+        for name in ("autocast", "tf32", "fused_optimizer", "sdpa", "channels_last", "compile", "cuda_graphs")
+    },
     "batch_factor": "batch_factor=K",
+    "micro_batch_factor": "micro_batch_factor=K",
     "checkpointing": "checkpointing[=LAYERS]",
     "no_checkpointing": "no_checkpointing[=LAYERS]",
-    "chunked_loss": "chunked_loss",
+    **{name: name for name in ("chunked_loss", "pad_dimensions", "remove_syncs", "pinned_memory", "loader_workers")},
+    **{name: name for name in ("grouped_gemm", "packing", "group_by_length")},
 }
+FACTORS = ("batch_factor", "micro_batch_factor")
 _LARGEST_FACTOR = 1e6  # far beyond any question, and small enough that times stay exact
 _EXAMPLE = "class:gemm=0.5"
 
@@ -68,17 +75,21 @@ class Applied(NamedTuple):
         action, equals, amount = (part.strip() for part in text.partition("="))
         if action not in ACTIONS:
             raise AnalyzeError(f"--apply {text}: there is no such action. Use one of: {', '.join(ACTIONS.values())}.")
-        if not equals and action != "batch_factor":
+        if not equals and action not in FACTORS:
             return cls(action)
         number = _number(amount)
         is_count = number.is_integer() and action in ("checkpointing", "no_checkpointing")
-        if not (1 / _LARGEST_FACTOR <= number <= _LARGEST_FACTOR and (is_count or action == "batch_factor")):
+        if not (1 / _LARGEST_FACTOR <= number <= _LARGEST_FACTOR and (is_count or action in FACTORS)):
             hint = " K is above 0, as in batch_factor=2, and LAYERS a whole number." * ("=" in ACTIONS[action])
             raise AnalyzeError(f"--apply {text}: write it as {ACTIONS[action]}.{hint}")
         return cls(action, number)
 
+    @property
+    def spelling(self) -> str:
+        return self.action + ("" if self.amount is None else f"={self.amount:g}")
+
     def __str__(self) -> str:
-        return f"--apply {self.action}" + ("" if self.amount is None else f"={self.amount:g}")
+        return f"--apply {self.spelling}"
 
 
 def _number(text: str) -> float:

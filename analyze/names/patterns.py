@@ -33,6 +33,12 @@ def searched(name: str) -> str:
     return shortened(name, _LONGEST_SEARCHED)
 
 
+def matching(pattern: str | list[str], names: pl.Series) -> pl.Series:
+    """For each name, whether the pattern is found in it."""
+    search = compiled(pattern).search
+    return names.is_in([name for name in names.drop_nulls().unique() if search(searched(name))]).fill_null(False)
+
+
 def first_label(labels: dict[str, Any], names: Iterable[str]) -> list[str | None]:
     """For each name, the first label whose pattern is found in it."""
     patterns = {label: compiled(pattern) for label, pattern in labels.items()}

@@ -3,12 +3,11 @@
 import polars as pl
 
 from analyze.analysis.findings.advisor import Advisor
-from analyze.analysis.findings.finding import findings_of
+from analyze.analysis.findings.finding import findings_of, unclaimed_work
 from analyze.analysis.findings.memory_advisor import MemoryAdvisor
 from analyze.analysis.findings.proofs import Proof, first_shown, pointer
 from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.memory import shows_memory
-from analyze.analysis.replay.model import step_model
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.report.model import Pointer
 
@@ -22,7 +21,7 @@ def _advisor(scope: Scope) -> MemoryAdvisor:
         outlook = outlook_of(scope)
     if lacks_of(scope).missing:
         return MemoryAdvisor(findings_of(scope), outlook)
-    return Advisor(step_model(scope), findings_of(scope), outlook)
+    return Advisor(unclaimed_work(scope), findings_of(scope), outlook)
 
 
 @once_for_steps

@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from analyze.analysis.common import LARGE_SHARE, LEAST_SHARE
 from analyze.analysis.findings.actions import Action
+from analyze.analysis.findings.compiling import blocked_actions
 from analyze.analysis.findings.finding import Finding
 from analyze.analysis.findings.memory_advisor import MemoryAdvisor
-from analyze.analysis.findings.plan import PlannedFix, make_plan
-from analyze.analysis.replay.changes import Change
-from analyze.analysis.replay.model import Replays, StepModel
+from analyze.analysis.findings.plan import Candidate, PlannedFix, make_plan
+from analyze.analysis.findings.predictions import SLOW, Predictions, batch_factor_of
+from analyze.analysis.metrics.limits import limit_step_ns
+from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.replay.model import step_model
+from analyze.analysis.replay.work import StepWork
+from analyze.costs.hardware import Hardware
 from analyze.model.vocabulary import ESTIMATE, UPPER_BOUND
+from analyze.model.words import sentences
 
 if TYPE_CHECKING:
     from analyze.analysis.memory.outlook import Outlook
@@ -21,124 +27,186 @@ _OVERLAP = 0.25  # of the smaller saving; if two fixes together lose more, their
 
 
 class Advisor(MemoryAdvisor):
+    """A fix that changes the batch is judged by throughput: by the time that it takes for the samples of a step."""
+
     def __init__(
-        self, model: StepModel, findings: dict[str, Finding], outlook: "Outlook | None", made: Sequence[Action] = ()
+        self,
+        work: StepWork,
+        findings: dict[str, Finding],
+        outlook: "Outlook | None",
+        made: Sequence[Action] = (),
+        target: Hardware | None = None,
     ) -> None:
         super().__init__(findings, outlook, made)
-        self._made = [action.change for action in made if action.change]
-        self._traced_ns = model.traced_ns
-        self._changes: dict[str, Change] = {
-            code: found.action.change for code, found in findings.items() if found.action.change
-        }
-        self.replays = Replays(model, [*self._made, *self._changes.values()])
+        self._work, self._hardware = work, target or utilization(work.scope).hardware
+        self._actions = {code: found.action for code, found in findings.items() if found.action.change}
+        self.predictions = Predictions(work, [*made, *self._actions.values()])
 
-    def step(self, codes: Sequence[str] = ()) -> float:
-        """The unprofiled step after these fixes."""
-        return self.replays.unprofiled([*self._made, *(self._changes[code] for code in codes if code in self._changes)])
+    def _chosen(self, codes: Sequence[str]) -> list[Action]:
+        return [*self._made, *(self._actions[code] for code in codes if code in self._actions)]
+
+    def _time(self, codes: Sequence[str] = (), lean: int = 0) -> float:
+        """For as many samples as a step has before these fixes."""
+        actions = self._chosen(codes)
+        return self.predictions.step(actions, lean) * batch_factor_of(self._made) / batch_factor_of(actions)
 
     def _saving(self, *codes: str) -> float:
-        return max(self.step() - self.step(codes), 0)
+        return max(self._time() - self._time(codes), 0)
 
     def _cost(self, code: str) -> float | None:
-        return max(self.step([code]) - self.step(), 0) if code in self._changes else None
+        return max(self._time([code]) - self._time(), 0) if code in self._actions else None
 
     def _cost_rank(self, code: str) -> float:
         """In steps of what could be measured. A fix of unknown cost comes last."""
         cost = self._cost(code)
-        return float("inf") if cost is None else cost // (LEAST_SHARE * self.step() or 1)
+        return float("inf") if cost is None else cost // (LEAST_SHARE * self._time() or 1)
 
     @cached_property
-    def _candidates(self) -> dict[str, float]:
-        """Fixes for time, with the share of the step that each must save. One that takes memory needs it to spare."""
-        fitting = self.fitting
-        return {
-            code: self._findings[code].action.least_share
-            for code, change in self._changes.items()
+    def _worthwhile(self) -> list[str]:
+        """Fixes for time that might matter."""
+        return [
+            code
+            for code, action in self._actions.items()
             if not self._findings[code].cause.is_of_memory
-            and self.replays.most_saved(change) > _NEGLIGIBLE * self.step()
-            and ((fitting.saving(code) or 0) >= 0 or (fitting.fits() and fitting.fits([code])))
-        }
+            and self.predictions.most_saved(action) > _NEGLIGIBLE * self._time()
+        ]
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        """One that takes memory needs it to spare."""
+        fitting = self.fitting
+        return [
+            code
+            for code in self._worthwhile
+            if (fitting.saving(code) or 0) >= 0 or (fitting.fits() and fitting.fits([code]))
+        ]
 
     @cached_property
     def _for_time(self) -> list[PlannedFix]:
         """After what makes the job fit. Two fixes can each fit and not both, and then the later one goes."""
         enough = self._ways_to_fit[0]
-        left = {code: least for code, least in self._candidates.items() if code not in enough}
+        left = [code for code in self._candidates if code not in enough]
         while self.fitting.fits(enough):
             stages = self._fastest(left, enough)
             codes = [stage.code for stage in stages]
             too_much = (code for count, code in enumerate(codes, 1) if not self.fitting.fits([*enough, *codes[:count]]))
             if (code := next(too_much, None)) is None:
                 return stages
-            del left[code]
+            left.remove(code)
         return []
 
-    def _fastest(self, candidates: dict[str, float], done: list[str]) -> list[PlannedFix]:
-        def step(codes: Sequence[str]) -> float:
-            return self.step([*done, *codes])
+    def _fastest(self, codes: list[str], done: list[str]) -> list[PlannedFix]:
+        """A substitute is planned only where it ends faster than what it stands in for."""
+        last = [code for code in codes if self._findings[code].cause.is_last_resort]
+        substitutes = [code for code in codes if self._actions[code].stands_in_for]
+        usual = [code for code in codes if code not in (*last, *substitutes)]
+        plan = self._plan(usual, done)
+        for substitute in substitutes:
+            replaced = [code for code in usual if self._actions[code].name == self._actions[substitute].stands_in_for]
+            planned = [*done, *(stage.code for stage in plan)]
+            swapped = [substitute, *(code for code in planned if code not in replaced)]
+            if self._time(swapped) < (1 - LEAST_SHARE) * self._time(planned):
+                plan = self._plan([code for code in codes if code not in (*last, *replaced)], done)
+        return plan or self._plan(last, done)
 
-        unsure = {code for code, finding in self._findings.items() if finding.action.is_upper_bound}
-        last = {code: least for code, least in candidates.items() if self._findings[code].cause.is_last_resort}
-        others = {code: least for code, least in candidates.items() if code not in last}
-        free = [code for code in others if self._findings[code].action.is_free]
-        return make_plan(step, others, unsure, free) or make_plan(step, last, unsure)
+    def _plan(self, codes: list[str], done: list[str]) -> list[PlannedFix]:
+        by_action: dict[str, str] = {}  # of two causes with one action, the first has it
+        for code in codes:
+            action = self._actions[code]
+            by_action.setdefault(action.name if action.edits and action.spelling else code, code)
+        candidates = {
+            code: Candidate(
+                action.least_share, action.is_upper_bound, action.is_free, by_action.get(action.follows or "")
+            )
+            for code, action in self._actions.items()
+            if code in by_action.values()
+        }
+        return make_plan(
+            lambda more: self._time([*done, *more]), candidates, lambda more: self._time([*done, *more], SLOW)
+        )
 
     def _planned(self) -> list[str]:
         return [*self._ways_to_fit[0], *(stage.code for stage in self._for_time)]
 
     def _stage(self, codes: list[str]) -> dict[str, Any]:
-        before, after, code = self.step(codes[:-1]), self.step(codes), codes[-1]
+        before, after, code, actions = self._time(codes[:-1]), self._time(codes), codes[-1], self._chosen(codes)
         pays_with = next((stage.pays_with for stage in self._for_time if stage.code == code), ())
+        low, high = self.predictions.likely_range(actions)
+        step, has_limit = self.predictions.step(actions), limit_step_ns(self._work.scope) is not None
         return {
-            "step_ns": after,
+            "step_ns": step,
+            "step_low_ns": low,
+            "step_high_ns": high,
+            "batch_factor": batch_factor_of(actions),
             "saving_unprofiled_ns": before - after,
-            "speedup": self.step() / after if after else None,
+            "speedup": self._time() / after if after else None,
             "pays_with": ", ".join(pays_with) or None,
-            "cost_ns": max(after - before, 0) if code in self._ways_to_fit[0] and code in self._changes else None,
+            "cost_ns": max(after - before, 0) if code in self._ways_to_fit[0] and code in self._actions else None,
+            "limit_step_ns": min(self.predictions.limit(actions, self._hardware), step) if has_limit else None,
+            "obstacles": self._obstacles(codes) if codes == self._planned() else None,
         }
+
+    def _obstacles(self, codes: list[str]) -> str | None:
+        """Only of what would gain much."""
+        actions, now = self._chosen(codes), self._time(codes)
+        step, said = self.predictions.step(actions), []
+        for blocked in blocked_actions(self._work):
+            if self.predictions.step([*actions, *blocked.actions]) < (1 - LARGE_SHARE) * step:
+                said.append(blocked.obstacle)
+        for code in self._worthwhile:
+            if not self.fitting.fits([*codes, code]) and self._time([*codes, code]) < (1 - LARGE_SHARE) * now:
+                said.append(f"There is too little memory for {self._actions[code].spelling or code}.")
+        return sentences(*said) or None
 
     def _saving_time(self) -> list[str]:
         """Those that pay alone or in the plan, and those that only explain."""
-        planned, findings = self._planned(), self._findings
+        planned, findings, actions = self._planned(), self._findings, self._actions
+        alone = (
+            code
+            for code in self._candidates
+            if not (findings[code].cause.is_last_resort or actions[code].stands_in_for)
+        )
         listed = [
             code
-            for code, least in self._candidates.items()
-            if code in planned
-            or (not findings[code].cause.is_last_resort and self._saving(code) >= least * self.step() > 0)
+            for code in alone
+            if code in planned or self._saving(code) >= actions[code].least_share * self._time() > 0
         ]
+        listed += [code for code in self._candidates if code in planned and code not in listed]
         of_time = [code for code, finding in findings.items() if not finding.cause.is_of_memory and code not in listed]
-        listed += [code for code in of_time if code in self._changes and findings[code].cause.is_always_listed]
+        listed += [code for code in of_time if code in actions and findings[code].cause.is_always_listed]
         listed.sort(key=lambda code: (not self._leads(code), -self._saving(code)))
-        return [*listed, *(code for code in of_time if code not in self._changes)]
+        return [*listed, *(code for code in of_time if code not in actions)]
 
     def _figures(self, code: str, of_time: list[str]) -> dict[str, Any]:
-        if code not in self._changes:
+        if code not in self._actions:
             return {}
-        finding = self._findings[code]
-        saving = min(max(self._as_traced - self.replays.traced([self._changes[code]]), 0), self._traced_ns)
-        others = (other for other in of_time if other != code and other in self._changes)
+        action, traced_ns = self._actions[code], step_model(self._work.scope).traced_ns
+        saving = min(max(self._as_traced - self.predictions.traced([action]) / action.batch_factor, 0), traced_ns)
+        others = (other for other in of_time if other != code and other in self._actions)
         return {
-            "estimate": UPPER_BOUND if finding.action.is_upper_bound else ESTIMATE,
+            "estimate": UPPER_BOUND if action.is_upper_bound else ESTIMATE,
             "saving_ns": saving,
-            "saving_share": saving / (self._traced_ns or 1),
+            "saving_share": saving / (traced_ns or 1),
             "saving_unprofiled_ns": self._saving(code),
             "overlaps": ", ".join(other for other in others if self._overlap(code, other)) or None,
-            "cost_ns": self._cost(code) if finding.cause.is_of_memory or code not in of_time else None,
+            "cost_ns": self._cost(code) if self._findings[code].cause.is_of_memory or code not in of_time else None,
         }
 
     @cached_property
     def _as_traced(self) -> float:
-        return self.replays.traced()
+        return self.predictions.traced()
 
     def _leads(self, code: str) -> bool:
         """A costly switch that was left on, whose symptoms can seem to be worth more than it."""
         finding = self._findings[code]
         return (
-            finding.action.is_free and finding.cause.is_always_listed and self._saving(code) > LARGE_SHARE * self.step()
+            finding.action.is_free
+            and finding.cause.is_always_listed
+            and self._saving(code) > LARGE_SHARE * self._time()
         )
 
     def _overlap(self, one: str, other: str) -> bool:
         savings = self._saving(one), self._saving(other)
-        if min(savings) < LEAST_SHARE * self.step():
+        if min(savings) < LEAST_SHARE * self._time():
             return False
         return sum(savings) - self._saving(one, other) > _OVERLAP * min(savings)

@@ -16,8 +16,10 @@ from analyze.analysis.findings.proofs import Proof
 from analyze.analysis.findings.wording import Values, worded
 from analyze.analysis.lacks import lacks_of
 from analyze.analysis.metrics.memory import shows_memory
+from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.work import Claim, StepWork, step_work
 from analyze.analysis.scope import Scope, once_for_steps
+from analyze.known.actions import risk_of
 
 _PLACE = "[{is_most}mostly|the largest part][ in {op} of {module}| in {op}| in {module}][ at {line}]"
 
@@ -39,6 +41,7 @@ class Found(NamedTuple):
     claim: Claim | None = None
     leads: bool = False  # it ends the job, so it comes before all that only slows it
     saved_bytes: int | None = None  # for a fix that frees memory which is no part of the allocated peak
+    leaves: Change | None = None  # of the GPU's work, for later rules to explain; by default, what its action leaves
 
 
 Rule = Callable[[StepWork], Found | None]
@@ -101,31 +104,41 @@ class Finding:
             template += "[ Most of it is at {line}.]"
         return self._worded(template, {**self.evidence, "place": place, "where": where, "line": self.place.line})
 
-    def advice(self) -> str:
+    def advice(self, after_compile: bool = False) -> str:
+        """A plan can say less of graphs once it has had the model compiled."""
         advice, frameworks = self.action.advice, job_of(self._scope).frameworks
         own = next((name for name in frameworks if name in advice.settings), None)
         # An engine's loop is not the user's, so what is advised without a framework does not apply to it.
         setting = None if own is None and self._scope.linked.engine else advice.settings.get(own)
-        return self._worded(
-            advice.template, {**advice.values, "setting": setting and self._worded(setting, advice.values)}
-        )
+        values = {**advice.values, "after_compile": after_compile}
+        return self._worded(advice.template, {**values, "setting": setting and self._worded(setting, values)})
+
+    def risk(self) -> str | None:
+        risk = risk_of(self.action.name)
+        return (risk and self._worded(risk, self.action.advice.values)) or None
 
     def _worded(self, template: str, values: Values) -> str:
         return worded(template, {**job_values(self._scope), **values})
 
 
-@once_for_steps
 def findings_of(scope: Scope) -> dict[str, Finding]:
-    """By code, in order of precedence: all that apply to this job, however little they would save.
+    """By code, in order of precedence: all that apply to this job, however little they would save."""
+    return _diagnosis(scope)[0]
 
-    Each rule sees only what those before it have not claimed.
-    """
+
+def unclaimed_work(scope: Scope) -> StepWork:
+    return _diagnosis(scope)[1]
+
+
+@once_for_steps
+def _diagnosis(scope: Scope) -> tuple[dict[str, Finding], StepWork]:
+    """Each rule sees only what those before it have not claimed."""
     findings: dict[str, Finding] = {}
     work, applying = step_work(scope), all_causes(shows_memory(scope)) if scope.workload.runs else []
     for cause in (cause for cause in applying if cause.is_of_memory or not lacks_of(scope).missing):
         if cause.code not in findings and all(fits(scope) for fits in cause.jobs) and (found := cause.rule(work)):
             if not cause.is_of_memory:
-                work = work.after(found.action and found.action.change, found.claim)
+                work = work.after(found.leaves or (found.action and found.action.change), found.claim)
             if found.action:
                 findings[cause.code] = Finding(scope, cause, found, found.action)
-    return findings
+    return findings, work

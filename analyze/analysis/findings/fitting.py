@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING
 
-from analyze.analysis.findings.actions import EXPANDABLE_SEGMENTS, Action
+from analyze.analysis.findings.actions import EXPANDABLE_SEGMENTS, Action, memory_changes
 from analyze.analysis.findings.finding import Finding
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Fitting:
         key = tuple(code for code in self._findings if code in codes and _affects_memory(self._findings[code].action))
         if key not in self._known:
             actions = [*self._made, *(self._findings[code].action for code in key)]
-            changes = [action.memory for action in actions if action.memory]
+            changes = memory_changes(actions)
             self._known[key] = self._outlook.judge(changes, any(one.name == EXPANDABLE_SEGMENTS for one in actions))
         return self._known[key]
 

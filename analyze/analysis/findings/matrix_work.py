@@ -3,11 +3,7 @@
 import polars as pl
 
 from analyze.analysis.metrics.utilization import utilization
-from analyze.analysis.replay.changes import Change, on_gpu
 from analyze.analysis.replay.work import StepWork
-from analyze.analysis.scope import Scope
-from analyze.costs.speeds import FLOPS_PER_NS
-from analyze.model import fitted
 
 PRECISION = pl.coalesce("precision", "op_precision")  # the kernel's name knows best
 _dur, _class = pl.col("dur"), pl.col("class")
@@ -22,11 +18,3 @@ def matrix_launches(work: StepWork, *classes: str) -> pl.DataFrame:
     ops = utilization(work.scope).work.select("matrix_op", "executed", "aligned", "masked", "peak_tflops", **renamed)
     launches = work.launches.filter(_class.is_in(classes)).join(ops, on="matrix_op", how="left")
     return launches.with_columns(pl.col("executed", "moved") * (_dur / pl.col("op_ns").clip(1)))
-
-
-def at_attainable(scope: Scope, launches: pl.DataFrame, tflops: pl.Expr, usually_left: float) -> Change:
-    """The work at this rate; without FLOPs or a rate, in the usual share of its time."""
-    streaming = pl.col("moved") / (utilization(scope).peak_gbps * fitted.ATTAINABLE_BANDWIDTH)
-    computing = pl.col("executed") / (tflops * FLOPS_PER_NS)
-    needed = pl.when(computing.is_not_null()).then(pl.max_horizontal(computing, streaming, fitted.KERNEL_FIXED_NS))
-    return on_gpu(launches, (needed / _dur.clip(1)).fill_null(usually_left).clip(0, 1))

@@ -32,14 +32,22 @@ class MemoryAdvisor:
 
     def __init__(self, findings: dict[str, Finding], outlook: "Outlook | None", made: Sequence[Action] = ()) -> None:
         """`made` are actions that the job has had already."""
-        self._findings = findings
+        self._findings, self._made = findings, made
         self.fitting = Fitting(outlook, findings, made)
 
     def plan_table(self) -> pl.DataFrame:
         codes, rows, is_upper_bound = self._planned(), [], False
         for count, code in enumerate(codes, 1):
-            is_upper_bound |= self._findings[code].action.is_upper_bound  # later steps rest on it
-            row = {"code": code, "title": self._findings[code].title(), "peak_bytes": self.fitting.peak(codes[:count])}
+            finding, earlier = self._findings[code], (self._findings[one].action for one in codes[: count - 1])
+            is_upper_bound |= finding.action.is_upper_bound  # later steps rest on it
+            row = {
+                "code": code,
+                "title": finding.title(),
+                "action": finding.action.spelling,
+                "fix": finding.advice(any(action.name == "compile" for action in (*self._made, *earlier))),
+                "risk": finding.risk(),
+                "peak_bytes": self.fitting.peak(codes[:count]),
+            }
             rows.append(row | {"estimate": UPPER_BOUND if is_upper_bound else ESTIMATE} | self._stage(codes[:count]))
         return pl.DataFrame(rows, schema=_PLAN)
 

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from analyze.analysis.common import IS_GEMM, IS_KERNEL
+from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, total
 from analyze.analysis.metrics.idle import steady_pieces
 from analyze.analysis.replay.work import StepWork, calls_of
 from analyze.analysis.scope import Scope, once
@@ -20,6 +20,7 @@ _GEMMS_IN_EXPERT = 2  # at least: up and down
 _ROUTER_KERNELS = 6  # some routers take the softmax last, within this many kernels of their top-k
 _TIMING_SYNCS = 2  # a bare synchronize before and after a step is how people time it
 _LITTLE_MATRIX_WORK = 0.1  # of a line's GPU time
+FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
 SMALL_KERNEL_NS = 20_000  # on average; larger ones keep the GPU busy, however they are launched
 IS_BARE_SYNC = pl.col("op").is_null() & pl.col("call_kind").eq_missing("device_sync")
 _launched = pl.col("launch_start")
@@ -79,6 +80,24 @@ def avoidable_syncs(work: StepWork) -> pl.DataFrame:
 
 
 @once
+def optimizer_is_unfused(scope: Scope) -> bool:
+    update = scope.launches.filter(IS_OPTIMIZER, IS_KERNEL, ~pl.col("graph"))
+    fused = update.filter(pl.col("is_fused_kernel") | pl.col("is_update_kernel"))
+    if total(update.filter(IS_GEMM)) > total(update) / 2:
+        return False  # an optimizer such as Muon, which has no fused form
+    return update.height >= FUSED_UPDATE_LAUNCHES * scope.steps and total(fused) < total(update) / 2
+
+
+def math_attentions(scope: Scope) -> tuple[bool, bool]:
+    """Whether attention falls back to its math path, and whether that is for grouped heads in fp32."""
+    ops = scope.in_steps(scope.linked.ops.select("step", "inputs_id", "is_math_attention")).filter("is_math_attention")
+    if ops.is_empty():
+        return False, False
+    inputs = Inputs.at(scope.linked.inputs, ops["inputs_id"][0])
+    return True, inputs.dtype(0) == "float" and inputs.shape(0)[-3:-2] != inputs.shape(1)[-3:-2]
+
+
+@once
 def _forward_kernels(scope: Scope) -> pl.DataFrame:
     """Those launched one by one, with `op_start`: just after the launch before, which is when their op can begin."""
     launches, ops = scope.launches, scope.linked.ops
@@ -129,6 +148,7 @@ def expert_loops(scope: Scope) -> pl.DataFrame:
     return blocks.filter("follows_router", is_loop, ~pl.col("is_grouped"))
 
 
+@once
 def unfused_attentions(scope: Scope) -> Intervals:
     """From a batched matmul over an eager softmax to the next batched matmul, with the copies that lay them out."""
     if not scope.launches.select(_has_purpose("softmax").any()).item():

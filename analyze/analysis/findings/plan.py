@@ -1,84 +1,112 @@
-"""The order of fixes that gains most."""
+"""Which fixes are worth making, and in what order."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 from analyze.analysis.common import LEAST_SHARE
 
-Step = Callable[[Sequence[str]], float]  # the step's time after these fixes
+Step = Callable[[Sequence[str]], float]  # the time for a traced step's samples, after these fixes
 _UNSURE_WEIGHT = 0.5  # an upper bound counts for this much of its gain, so that sure fixes come first
 _SAME_GAIN = 0.002  # of the step; gains that differ by less are a tie, which the earlier code wins
+_USUAL_ERROR = 0.5  # of the way to the end of a prediction's range
+
+
+class Candidate(NamedTuple):
+    least_share: float = LEAST_SHARE  # of the step, that it must gain
+    is_unsure: bool = False  # its gain is an upper bound
+    is_free: bool = False  # it goes first if it pays, since it can distort what every other fix seems to gain
+    follows: str | None = None  # if both are planned, it comes straight after that one
 
 
 class PlannedFix(NamedTuple):
     code: str
-    step_ns: float  # after this fix and those before it
-    saving_ns: float
     pays_with: tuple[str, ...] = ()  # the fixes after it, without which it gains too little
 
 
-def make_plan(
-    step: Step, least_shares: Mapping[str, float], unsure: Collection[str] = (), free: Sequence[str] = ()
-) -> list[PlannedFix]:
-    """Takes the fix, or the pair, that gains most for each fix. `least_shares` has what each must gain, by code.
-
-    Those that are `free` go first if they pay, since they can distort what every other fix seems to gain.
-    """
-    stages: list[PlannedFix] = []
-    for code in free:
-        done = [stage.code for stage in stages]
-        if (saving := step(done) - step([*done, code])) > least_shares[code] * step(done):
-            stages.append(PlannedFix(code, step([*done, code]), saving))
-    while group := _Choice(step, least_shares, unsure, [stage.code for stage in stages]).best():
-        for index, code in enumerate(group):
-            done = [stage.code for stage in stages]
-            before, after = step(done), step([*done, code])
-            pays_alone = before - after >= LEAST_SHARE * before
-            stages.append(PlannedFix(code, after, before - after, () if pays_alone else tuple(group[index + 1 :])))
-    return stages
+def make_plan(step: Step, candidates: Mapping[str, Candidate], slowest: Step | None = None) -> list[PlannedFix]:
+    """`slowest` is the step if each fix does as little as it well may."""
+    planner = _Planner(step, slowest or step, candidates)
+    free = planner.free_ones()
+    chosen = list(free)
+    while group := planner.next_group(chosen):
+        chosen += group
+    for code in chosen[len(free) :]:  # a later fix can do all that an earlier one did, as compiling does for the layout
+        if not planner.counts(code, chosen, candidates[code].least_share):
+            chosen.remove(code)
+    return planner.in_order(free, [code for code in chosen if code not in free])
 
 
-class _Choice:
-    """Of what to do next."""
+class _Planner:
+    def __init__(self, step: Step, slowest: Step, candidates: Mapping[str, Candidate]) -> None:
+        self._step, self._slowest, self._candidates = step, slowest, candidates
 
-    def __init__(self, step: Step, least_shares: Mapping[str, float], unsure: Collection[str], done: list[str]) -> None:
-        self._step, self._least_shares, self._unsure, self._done = step, least_shares, unsure, done
-        self._now = step(done)
-        self._left = [code for code in least_shares if code not in done]
+    def free_ones(self) -> list[str]:
+        done: list[str] = []
+        for code, candidate in self._candidates.items():
+            if candidate.is_free and self.counts(code, [*done, code], candidate.least_share):
+                done.append(code)
+        return done
 
-    def best(self) -> list[str]:
+    def counts(self, code: str, codes: Sequence[str], least_share: float) -> bool:
+        """These would gain notably less without it."""
+        without = self._step([other for other in codes if other != code])
+        return without - self._step(codes) > least_share * without
+
+    def next_group(self, done: list[str]) -> list[str]:
+        """The fix, or the pair, that gains most for each fix. It must gain more than the error of the step so far."""
+        left, now = [code for code in self._candidates if code not in done], self._step(done)
+        if not (left and now):
+            return []
+        error = _USUAL_ERROR * (1 - now / max(self._slowest(done), now))
         best: list[str] = []
-        # Nothing can gain more than all together, and mostly that spares the search for pairs.
-        most = self._gain(self._left) if self._left else 0
         for size in (1, 2):
-            for group in map(list, combinations(self._left, size)):
-                if most / size > self._rate(best) and self._beats(group, best) and self._all_count(group):
+            for group in map(list, combinations(left, size)):
+                if now / size <= self._rate(done, best):  # no such group can gain more
+                    break
+                if self._rate(done, group) > self._rate(done, best) + _SAME_GAIN * now and self._pays(
+                    done, group, error
+                ):
                     best = group
-        best = best or self._larger_group()
-        return sorted(best, key=lambda code: -self._gain([code]))
+        return best or self._larger_group(done, left, error)
 
-    def _gain(self, group: list[str]) -> float:
-        return self._now - self._step([*self._done, *group])
-
-    def _rate(self, group: list[str]) -> float:
-        weight = _UNSURE_WEIGHT if any(code in self._unsure for code in group) else 1
-        return weight * self._gain(group) / len(group) if group else 0
-
-    def _beats(self, group: list[str], best: list[str]) -> bool:
-        return self._rate(group) > self._rate(best) + _SAME_GAIN * self._now
-
-    def _counts(self, code: str, group: list[str]) -> bool:
-        """The group would gain notably less without it."""
-        without = self._step([*self._done, *(other for other in group if other != code)])
-        return without - self._step([*self._done, *group]) > self._least_shares[code] * without
-
-    def _all_count(self, group: list[str]) -> bool:
-        return all(self._counts(code, group) for code in group)
-
-    def _larger_group(self) -> list[str]:
+    def _larger_group(self, done: list[str], left: list[str], error: float) -> list[str]:
         """Three or more limits can be equally near. What is left of all fixes, once the idle ones are dropped."""
-        group = list(self._left)
-        while idle := [code for code in reversed(group) if not self._counts(code, group)]:
-            group.remove(idle[0])
-        return group
+        group = list(left) if len(left) > 2 else []
+        while idle := [code for code in group if not self._counts_in(done, group, code, error)]:
+            group.remove(idle[-1])
+        return group if self._pays(done, group, error) else []
+
+    def _counts_in(self, done: list[str], group: list[str], code: str, error: float) -> bool:
+        return self.counts(code, [*done, *group], max(self._candidates[code].least_share, error))
+
+    def _pays(self, done: list[str], group: list[str], error: float) -> bool:
+        """Each of them counts, and even at their worst they leave the step no slower."""
+        if not all(self._counts_in(done, group, code, error) for code in group):
+            return False
+        return self._slowest([*done, *group]) <= self._slowest(done) * (1 + _SAME_GAIN)
+
+    def _rate(self, done: list[str], group: list[str]) -> float:
+        weight = _UNSURE_WEIGHT if any(self._candidates[code].is_unsure for code in group) else 1
+        return weight * (self._step(done) - self._step([*done, *group])) / len(group) if group else 0
+
+    def in_order(self, free: list[str], others: list[str]) -> list[PlannedFix]:
+        followers = {
+            self._candidates[code].follows: code for code in others if self._candidates[code].follows in others
+        }
+        groups = [[code, *filter(None, [followers.get(code)])] for code in others if code not in followers.values()]
+        done = list(free)
+        while groups:
+            best = max(groups, key=lambda group: self._rate(done, group) // (_SAME_GAIN * self._step(done) or 1))
+            done += best
+            groups.remove(best)
+        return [PlannedFix(code, self._pays_with(done[:place], done[place:])) for place, code in enumerate(done)]
+
+    def _pays_with(self, done: list[str], rest: list[str]) -> tuple[str, ...]:
+        """The fewest of the later fixes with which the first of `rest` is a sure gain."""
+        for count in range(1, len(rest)):
+            codes = [*done, *rest[:count]]
+            is_safe = self._slowest(codes) <= self._slowest(done) * (1 + _SAME_GAIN)
+            if is_safe and self.counts(rest[0], codes, LEAST_SHARE):
+                return tuple(rest[1:count])
+        return tuple(rest[1:])

@@ -19,7 +19,7 @@ def batch_times(factor: float) -> MemoryChange:
 
 
 chunked_loss = _scaled(pl.col("is_logits"), 1 / LOSS_CHUNKS)
-fused_attention = _scaled(pl.col("is_scores"), 0)
+without_scores = _scaled(pl.col("is_scores"), 0)
 fused_update = _scaled((pl.col("phase") == "optimizer") & (_kind == "temporaries"), 0)
 
 
@@ -67,6 +67,14 @@ def in_half_precision(blocks: pl.DataFrame) -> pl.DataFrame:
         bytes=_bytes / 2, born=pl.coalesce("layer_made", "forward_begun"), freed="gradient_made"
     )
     return pl.concat([_scaled(pl.col("halves"), 1 / 2)(blocks), casts])
+
+
+def in_half_precision_without_scores(blocks: pl.DataFrame) -> pl.DataFrame:
+    return without_scores(in_half_precision(blocks))
+
+
+def compiled(blocks: pl.DataFrame) -> pl.DataFrame:
+    return blocks
 
 
 def with_lasting(size: float) -> MemoryChange:

@@ -11,7 +11,7 @@ from analyze.analysis.memory.kinds import STATE_KINDS, named_by_census, with_kin
 from analyze.analysis.memory.passes import find_passes
 from analyze.analysis.memory.shapes import with_own_bytes, with_tensors
 from analyze.analysis.memory.state import inferred_state
-from analyze.analysis.memory.weights import Weights
+from analyze.analysis.memory.weights import weights_of
 from analyze.analysis.scope import Scope, once
 from analyze.known.memory import layer_in
 from analyze.model.header import OUT_OF_MEMORY
@@ -38,9 +38,8 @@ class Usage:
         self.allocated = np.append(allocated[0] - change[0], allocated)  # before the first event, and after each
         # A thread that the profiler does not see can allocate between two events. The next release shows that.
         self.allocated[:-1] = np.maximum(self.allocated[:-1], (allocated - change).to_numpy() * (change < 0).to_numpy())
-        passes = find_passes(scope)
-        self.passes = passes.in_positions(self.times)
-        self.weights = Weights(scope, passes)
+        self.passes = find_passes(scope).in_positions(self.times)
+        self.weights = weights_of(scope)
         self.stop = self._stop(linked)
 
         blocks = with_tensors(linked, paired(linked, self._rows), self.weights)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from analyze.analysis.memory.passes import Passes
-from analyze.analysis.scope import Scope
+from analyze.analysis.memory.passes import Passes, find_passes
+from analyze.analysis.scope import Scope, once_for_steps
 from analyze.known.memory import op_is, positions
 from analyze.model.dtypes import is_floating, short_name
 from analyze.model.inputs import Inputs
@@ -124,6 +124,9 @@ class Weights:
             if uses[key] > trained[key] and not is_tied:
                 may_be_tied = key in self._tables and uses[key] > 1
                 yield weight, key in trained or may_be_tied or key not in self._keys_in_use
+
+
+weights_of = once_for_steps(lambda scope: Weights(scope, find_passes(scope)))
 
 
 def _weight(module: str | None, layer_id: int | None, inputs: Inputs, position: int) -> Weight | None:

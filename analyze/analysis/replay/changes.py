@@ -1,9 +1,10 @@
 """A change to the step, and the durations that several of them give together."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -15,38 +16,6 @@ from analyze.model.indices import NO_ROW, Floats, Index, Mask, as_index, exists,
 from analyze.model.intervals import Intervals
 
 FIXED_SHARE = (KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(0, 1)  # of a kernel's time, which no work is done in
-
-
-@dataclass(frozen=True, eq=False)
-class Change:
-    """What is left of some times, as factors. Where changes meet, their factors multiply."""
-
-    # Rows of `Scope.launches`, with what is left of their time and of the gap before each.
-    gpu: tuple[tuple[Index, Floats | float, float], ...] = ()
-    host: tuple[tuple[Intervals, float], ...] = ()
-    unblocked: tuple[Intervals, ...] = ()  # the host no longer waits for the GPU in calls that begin there
-
-    def __add__(self, other: "Change") -> "Change":
-        return Change(self.gpu + other.gpu, self.host + other.host, self.unblocked + other.unblocked)
-
-
-def on_gpu(launches: pl.DataFrame, time: pl.Expr | float, count: float = 1) -> Change:
-    """`launches` has their row numbers as `launch`. `count` is the share of them that is still launched."""
-    left = launches.select(time.cast(pl.Float64)).to_series().to_numpy() if isinstance(time, pl.Expr) else time
-    return Change(gpu=((as_index(launches["launch"]), left, count),))
-
-
-def beyond_fixed_cost(launches: pl.DataFrame, time: pl.Expr | float) -> Change:
-    """`on_gpu` for a change in the amount or the speed of work, which leaves each kernel's fixed cost."""
-    return on_gpu(launches, FIXED_SHARE + (1 - FIXED_SHARE) * time)
-
-
-def on_host(spans: Intervals, time: float) -> Change:
-    return Change(host=((spans, time),))
-
-
-def without_waits(spans: Intervals) -> Change:
-    return Change(unblocked=(spans,))
 
 
 class HostShares(NamedTuple):
@@ -68,6 +37,53 @@ class HostShares(NamedTuple):
         return left
 
 
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What is left of some times, as factors. Where changes meet, their factors multiply."""
+
+    # Rows of `Scope.launches`, with what is left of their time and of the gap before each.
+    gpu: tuple[tuple[Index, Floats | float, Floats | float], ...] = ()
+    host: tuple[tuple[Intervals, float], ...] = ()
+    unblocked: tuple[Intervals, ...] = ()  # the host no longer waits for the GPU in calls that begin there
+    host_rates: tuple[HostShares, ...] = ()  # as `host`, with a factor of its own for each stretch
+
+    def __add__(self, other: "Change") -> "Change":
+        return Change(
+            self.gpu + other.gpu,
+            self.host + other.host,
+            self.unblocked + other.unblocked,
+            self.host_rates + other.host_rates,
+        )
+
+    def leaning(self, error: float) -> "Change":
+        """Slower by this share of what it saves or adds, or if that is negative, faster."""
+
+        def leant(left: Any) -> Any:
+            return np.maximum(left + error * np.abs(left - 1), 0)
+
+        gpu = tuple((rows, leant(left), leant(count)) for rows, left, count in self.gpu)
+        return replace(self, gpu=gpu, host=tuple((spans, leant(left)) for spans, left in self.host))
+
+
+def on_gpu(launches: pl.DataFrame, time: pl.Expr | float, count: float = 1) -> Change:
+    """`launches` has their row numbers as `launch`. `count` is the share of them that is still launched."""
+    left = launches.select(time.cast(pl.Float64)).to_series().to_numpy() if isinstance(time, pl.Expr) else time
+    return Change(gpu=((as_index(launches["launch"]), left, count),))
+
+
+def beyond_fixed_cost(launches: pl.DataFrame, time: pl.Expr | float) -> Change:
+    """`on_gpu` for a change in the amount or the speed of work, which leaves each kernel's fixed cost."""
+    return on_gpu(launches, FIXED_SHARE + (1 - FIXED_SHARE) * time)
+
+
+def on_host(spans: Intervals, time: float) -> Change:
+    return Change(host=((spans, time),))
+
+
+def without_waits(spans: Intervals) -> Change:
+    return Change(unblocked=(spans,))
+
+
 class _Factors(NamedTuple):
     """None where a change leaves that side alone."""
 
@@ -80,9 +96,10 @@ class _Factors(NamedTuple):
 class Variants:
     """The durations under any choice of some changes. The host's time is cut into *pieces* that none of them splits."""
 
-    def __init__(self, graph: StepGraph, changes: Iterable[Change], cuts: Iterable[Index] = ()) -> None:
+    def __init__(self, graph: StepGraph, changes: Sequence[Change], cuts: Iterable[Index] = ()) -> None:
         self.graph = graph
         spans = [spans for change in changes for spans, _ in change.host]
+        cuts = [*cuts, *(rates.starts for change in changes for rates in change.host_rates)]
         bounds = np.concatenate([graph.moments, *cuts, *(s.starts for s in spans), *(s.ends for s in spans)])
         bounds = bounds[(bounds >= graph.moments[0]) & (bounds <= graph.moments[-1])]
         self.bounds = np.unique(bounds)
@@ -90,7 +107,7 @@ class Variants:
         self.work: Floats = (self.ends - self.starts - graph.blocked.within(self.starts, self.ends)).astype(np.float64)
         self._moment_bounds = self.bounds.searchsorted(graph.moments)
         self._gpu = (graph.queues.end - graph.queues.start).astype(np.float64)
-        self._factors: dict[Change, _Factors] = {}
+        self._factors: WeakKeyDictionary[Change, _Factors] = WeakKeyDictionary()
 
     def host_work(self, work: Floats, chosen: Sequence[Change]) -> Floats:
         """`work` is each piece's before the changes: as traced, or without the profiler."""
@@ -108,6 +125,12 @@ class Variants:
         host = np.concatenate([[0], np.cumsum(self.host_work(work, chosen))])
         return Durations(host[self._moment_bounds], gpu, gap, waits)
 
+    def gpu_left(self, chosen: Sequence[Change]) -> Floats:
+        """Of each event's time."""
+        factors = (self._factors_of(change).gpu for change in chosen)
+        left: Floats = np.prod([np.ones(len(self._gpu)), *(one for one in factors if one is not None)], axis=0)
+        return left
+
     def _factors_of(self, change: Change) -> _Factors:
         if change not in self._factors:
             self._factors[change] = _Factors(self._on_host(change), *self._on_gpu(change), self._waits(change))
@@ -117,7 +140,9 @@ class Variants:
         factor = np.ones(len(self.starts))
         for spans, left in change.host:
             factor[spans.contains(self.starts)] *= left
-        return factor if change.host else None
+        for rates in change.host_rates:
+            factor *= rates.at(self.starts)
+        return factor if change.host or change.host_rates else None
 
     def _on_gpu(self, change: Change) -> tuple[Floats | None, Floats | None]:
         if not change.gpu:

@@ -15,7 +15,7 @@ from analyze.analysis.replay.network import Network
 from analyze.analysis.replay.overhead import profiler_cost
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.model import fitted
-from analyze.model.indices import Floats
+from analyze.model.indices import Floats, Index
 
 # Beyond these, a measured step is hardly of the same work as the traced ones.
 _FAR_DRIFT = 0.1
@@ -46,7 +46,7 @@ class StepModel:
         self.outliers_ns = _outliers(scope, self.traced_ns) if measured_ns else 0
         measured_ns += self.outliers_ns
         factors = self._fitted(measured_ns) if measured_ns else AS_ESTIMATED
-        self._factors, self._is_measured = factors, bool(measured_ns)
+        self._factors, self.is_measured = factors, bool(measured_ns)
         self.own_shares = self._own_shares(factors)  # of the host's traced time: what is left without the profiler
         replayed_ns = self._step(factors)
         self.unprofiled_ns = measured_ns or min(replayed_ns, self.traced_ns)
@@ -67,7 +67,7 @@ class StepModel:
     @cached_property
     def extremes(self) -> tuple[Unprofiled, Unprofiled] | None:
         """The ends of the estimate's range, with a faster host and a slower one. A measured step has none."""
-        if self._is_measured:
+        if self.is_measured:
             return None
         slowed = fitted.HOST_RANGE_WITH_STACKS if self.host.frames.height else fitted.HOST_RANGE
         faster, slower = (1 / slowed, 1 / fitted.OWN_HOST_RANGE), (slowed, fitted.OWN_HOST_RANGE)
@@ -121,21 +121,19 @@ class Touched(NamedTuple):
 
 
 class Replays:
-    """Remembers the step for each choice among some changes."""
+    """The step under any choice among some changes, and others that split the host's time only at the `cuts`."""
 
-    def __init__(self, model: StepModel, changes: Iterable[Change]) -> None:
+    def __init__(self, model: StepModel, changes: Sequence[Change], cuts: Iterable[Index] = ()) -> None:
         self._model = model
-        self.variants = Variants(model.graph, changes, [model.own_shares.starts])
+        self.variants = Variants(model.graph, changes, [model.own_shares.starts, *cuts])
         self.own_work: Floats = self.variants.work * model.own_shares.at(self.variants.starts)
-        self._known: dict[frozenset[Change], float] = {frozenset(): model.unprofiled_ns}
 
     def traced(self, chosen: Sequence[Change] = ()) -> float:
         return self._step(self.variants.work, chosen)
 
-    def unprofiled(self, chosen: Sequence[Change] = ()) -> float:
-        if (key := frozenset(chosen)) not in self._known:
-            self._known[key] = self._step(self.own_work, chosen) * self._model.drift
-        return self._known[key]
+    def unprofiled(self, chosen: Sequence[Change] = (), slowdown: float = 1) -> float:
+        """On a host that takes `slowdown` times as long."""
+        return self._step(self.own_work * slowdown, chosen) * self._model.drift
 
     def _step(self, work: Floats, chosen: Sequence[Change]) -> float:
         return self._model.network.period(self.variants.durations(work, chosen)) * self._model.graph.sample.weight
@@ -153,6 +151,7 @@ class Replays:
             tuple((rows, 0.0, 0.0) for rows, _, _ in change.gpu),
             tuple((spans, 0.0) for spans, _ in change.host),
             change.unblocked,
+            tuple(rates._replace(shares=(rates.shares == 1) * 1.0) for rates in change.host_rates),
         )
         before, after = (self.variants.durations(self.own_work, chosen) for chosen in ((), [wholly]))
         return Touched(

@@ -5,11 +5,15 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import IS_MODEL_WORK, ratio
+from analyze.analysis.findings.actions import Action
+from analyze.analysis.findings.predictions import Predictions, batch_factor_of
+from analyze.analysis.forecast.device import USUAL_PRECISION
+from analyze.analysis.forecast.speeds import peaks_of
 from analyze.analysis.headline import replay_notes
+from analyze.analysis.metrics.throughput import throughput_of
 from analyze.analysis.metrics.utilization import Utilization, utilization
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.scope import Scope
-from analyze.analysis.whatif.device import USUAL_PRECISION, peaks_of
 from analyze.costs.hardware import Hardware
 from analyze.model.vocabulary import MFU_SIGNS, ROUGH, UPPER_BOUND, MfuKind
 from analyze.model.words import duration, number, percent, sentences
@@ -22,11 +26,15 @@ _WAITS = {
 }
 
 
-def figures(
-    scope: Scope, steps_ns: tuple[float, float], target: Hardware | None, recasts: dict[str, str], batch_factor: float
-) -> dict[str, Any]:
-    usage, header, options = utilization(scope), scope.linked.header, scope.options
-    before_ns, after_ns = steps_ns
+def figures(scope: Scope, predictions: Predictions, actions: list[Action], target: Hardware | None) -> dict[str, Any]:
+    usage, throughput, batch_factor = utilization(scope), throughput_of(scope), batch_factor_of(actions)
+    recasts = {
+        old: new
+        for action in sorted(actions, key=lambda one: one.name != "tf32")
+        for old, new in action.recasts.items()
+    }
+    before_ns, after_ns = predictions.step(), predictions.step(actions)
+    low_ns, high_ns = predictions.likely_range(actions)
     ideal_ns = ratio(usage.ideal_ns, scope.device_steps)
     at_new_peak = _ideal_ratio(usage, target, recasts)
     values = {
@@ -38,9 +46,12 @@ def figures(
         "predicted_mfu": ratio(ideal_ns and at_new_peak and ideal_ns * at_new_peak * batch_factor, after_ns),
         "device": usage.device,
         "predicted_device": target.name if target else usage.device,
+        "predicted_low_us": in_us(low_ns),
+        "predicted_high_us": in_us(high_ns),
+        "baseline_gpu_us": in_us(predictions.gpu_busy()) if scope.has_gpu else None,
+        "predicted_gpu_us": in_us(predictions.gpu_busy(actions)) if scope.has_gpu else None,
     }
-    values |= dict.fromkeys(("predicted_low_us", "predicted_high_us", "baseline_gpu_us", "predicted_gpu_us"))
-    work = {"tokens": options.tokens_per_step or header.tokens_per_step, "samples": header.samples_per_step}
+    work = {"tokens": throughput.tokens, "samples": throughput.samples}
     for unit, count in work.items():
         values[f"baseline_{unit}_per_s"] = ratio(count, before_ns / 1e9)
         values[f"predicted_{unit}_per_s"] = ratio(count and count * batch_factor, after_ns / 1e9)
@@ -93,8 +104,13 @@ def headline(summary: dict[str, Any], mfu_kind: MfuKind, of_memory: list[Figure]
     if summary["changes"] is None:
         unchanged = Figure("Unprofiled step", duration(summary["baseline_step_us"]), "name a change to predict another")
         return [unchanged, _replayed(summary)]
-    step = f"from {duration(summary['baseline_step_us'])}; both without the profiler"
+    low, high = duration(summary["predicted_low_us"]), duration(summary["predicted_high_us"])
+    step = f"likely {low} to {high}; from {duration(summary['baseline_step_us'])}; all without the profiler"
     found = [Figure("Predicted step", duration(summary["predicted_step_us"]), step)]
+    if summary["predicted_gpu_us"] is not None:
+        found.append(
+            Figure("GPU busy", duration(summary["predicted_gpu_us"]), f"from {duration(summary['baseline_gpu_us'])}")
+        )
     if summary["baseline_mfu"] is not None and summary["predicted_mfu"] is not None:
         before, after = (MFU_SIGNS[mfu_kind] + percent(summary[f"{when}_mfu"]) for when in ("baseline", "predicted"))
         found.append(Figure("MFU", after, f"from {before}"))

@@ -1,15 +1,14 @@
 """The peak of memory before and after the changes of `whatif`, and its words."""
 
-from math import prod
 from typing import Any
 
-from analyze.analysis.findings.actions import EXPANDABLE_SEGMENTS
+from analyze.analysis.findings.actions import EXPANDABLE_SEGMENTS, memory_changes
 from analyze.analysis.memory.demand import replays_graphs
 from analyze.analysis.memory.figures import batch_figure, largest_batch
 from analyze.analysis.memory.outlook import Outlook, batch_size
 from analyze.analysis.scope import Scope
 from analyze.analysis.whatif.applied import Asked
-from analyze.model.wishes import Wishes
+from analyze.model.wishes import FACTORS
 from analyze.model.words import size
 from analyze.report.model import Figure
 
@@ -19,10 +18,6 @@ _KEYS = (
 )
 
 
-def batch_factor(wishes: Wishes) -> float:
-    return prod(wish.amount or 1 for wish in wishes.actions if wish.action == "batch_factor")
-
-
 def peak_figures(scope: Scope, outlook: Outlook | None, asked: list[Asked]) -> dict[str, Any]:
     values: dict[str, Any] = dict.fromkeys(_KEYS)
     if outlook is None:
@@ -30,10 +25,10 @@ def peak_figures(scope: Scope, outlook: Outlook | None, asked: list[Asked]) -> d
     values |= {"baseline_peak_bytes": outlook.peak(), "memory_limit_bytes": outlook.limit and outlook.limit.bytes}
     if any(item.hides_peak for item in asked):
         return values
-    expandable = any(item.action == EXPANDABLE_SEGMENTS for item in asked)
-    peak, fits = outlook.judge([item.memory for item in asked if item.memory], expandable)
+    expandable = any(item.action.name == EXPANDABLE_SEGMENTS for item in asked)
+    peak, fits = outlook.judge(memory_changes(item.action for item in asked), expandable)
     # Of the traced batch, whichever was asked for.
-    others = [item.memory for item in asked if item.memory and item.action != "batch_factor"]
+    others = memory_changes(item.action for item in asked if item.action.name not in FACTORS)
     factor = outlook.largest_factor(others, expandable)
     return values | {
         "predicted_peak_bytes": peak,
@@ -72,7 +67,7 @@ def peak_headline(scope: Scope, outlook: Outlook | None, values: dict[str, Any])
 
 def peak_notes(scope: Scope, outlook: Outlook | None, asked: list[Asked]) -> list[str]:
     """Why there is no peak, where a change is about memory."""
-    if not any(item.memory for item in asked):
+    if not any(item.action.memory or item.hides_peak for item in asked):
         return []
     if outlook:
         hidden = [item.what for item in asked if item.hides_peak]

@@ -6,20 +6,22 @@ from typing import Any
 import polars as pl
 
 from analyze.analysis.common import ratio
-from analyze.analysis.findings.actions import EXPANDABLE_SEGMENTS, Action, Advice
+from analyze.analysis.findings.actions import EXPANDABLE_SEGMENTS
 from analyze.analysis.findings.advisor import Advisor
-from analyze.analysis.findings.finding import all_codes, findings_of
+from analyze.analysis.findings.finding import all_codes, unclaimed_work
+from analyze.analysis.findings.predictions import Predictions, batch_factor_of
 from analyze.analysis.lacks import lacks_of
 from analyze.analysis.memory.outlook import Outlook, outlook_of
 from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.path_tables import Paths
 from analyze.analysis.replay.work import StepWork, step_work
 from analyze.analysis.scope import Scope
-from analyze.analysis.whatif.applied import Asked, asked_actions
+from analyze.analysis.whatif.applied import Asked, asked_actions, only
 from analyze.analysis.whatif.device import named_device, on_device
 from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
-from analyze.analysis.whatif.memory import batch_factor, peak_figures, peak_headline, peak_notes, peak_verdict
+from analyze.analysis.whatif.memory import peak_figures, peak_headline, peak_notes, peak_verdict
 from analyze.analysis.whatif.selection import known_names, rescaled
 from analyze.costs.hardware import Hardware
 from analyze.model.errors import AnalyzeError
@@ -49,26 +51,22 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
     target, scope, lacks = check_wishes(wishes), scope.steady, lacks_of(scope)
     if lacks.missing:
         return _untimed(scope, wishes, target, title, lacks.missing)
-    model, work = step_model(scope), step_work(scope)
-    asked, findings = asked_actions(work, wishes)
-    actions = [found.action for code, found in findings_of(scope).items() if code in wishes.fixes]
-    recasts = {old: new for action in actions for old, new in action.recasts.items()}
-    asked += [_rescaling(work, wish) for wish in wishes.rescalings]
+    model, work = step_model(scope), unclaimed_work(scope)
+    asked, findings = asked_actions(step_work(scope), wishes)
+    asked += [_rescaling(step_work(scope), wish) for wish in wishes.rescalings]
     if target:
         effect = f"Kernels are scaled to the peaks of the {target.name}."
-        asked.append(Asked(f"--device {target.name}", on_device(scope, target, recasts), effect, "No GPU work."))
-    changes = [item.change for item in asked]
-    outlook = outlook_of(scope, target)
+        action = only(Change())._replace(edits=(on_device(scope, target),))
+        asked.append(Asked(f"--device {target.name}", action, effect, "No GPU work."))
+    actions, outlook = [item.action for item in asked], outlook_of(scope, target)
     shown = None if any(item.hides_peak for item in asked) else outlook
-    advice = Advisor(
-        model, findings, shown, [Action(one.action, Advice(""), one.change, memory=one.memory) for one in asked]
-    )
-    before_ns, after_ns = model.unprofiled_ns, advice.step()
-    path = Paths(scope, changes).after_changes(after_ns)
-    change_table, unused = _change_table(advice, shown, asked, before_ns)
+    advice = Advisor(work, findings, shown, actions, target)
+    predictions = advice.predictions
+    path = Paths(scope, predictions.changes(actions)).after_changes(predictions.step(actions))
+    change_table, unused = _change_table(predictions, shown, asked)
 
     is_upper_bound = any(action.change and action.is_upper_bound for action in actions)
-    values = figures(scope, (before_ns, after_ns), target, recasts, batch_factor(wishes)) | {
+    values = figures(scope, predictions, actions, target) | {
         "trace": title,
         "missing": None,
         "changes": " ".join(item.what for item in asked) or None,
@@ -90,7 +88,7 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
         title=title,
         verdict=summary["verdict"],
         headline=headline(
-            summary, utilization(scope).mfu_kind, peak_headline(scope, outlook, summary), batch_factor(wishes)
+            summary, utilization(scope).mfu_kind, peak_headline(scope, outlook, summary), batch_factor_of(actions)
         ),
         notes=[*notes(summary, scope), *peak_notes(scope, outlook, asked)],
         summary=summary,
@@ -123,17 +121,19 @@ def _rescaling(work: StepWork, wish: Rescaling) -> Asked:
                 wish.glob.lower(), names, 1
             )
             why_idle = f"No {wish.selector} has such a name." + (f" The closest is {close[0]!r}." if close else "")
-    return Asked(str(wish), rescaled(work, wish), f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
+    action = only(rescaled(work, wish))._replace(is_exact=True)
+    return Asked(str(wish), action, f"Its {time} is multiplied by {wish.factor:g}.", why_idle)
 
 
 def _change_table(
-    advice: Advisor, outlook: Outlook | None, asked: list[Asked], before_ns: float
+    predictions: Predictions, outlook: Outlook | None, asked: list[Asked]
 ) -> tuple[pl.DataFrame, list[Notice]]:
     rows, unused = [], []
     for item in asked:
-        touched = advice.replays.touched(item.change)
-        saved = outlook.peak() - outlook.peak([item.memory]) if outlook and item.memory else None
-        is_idle = touched.is_nothing and not saved and item.action != EXPANDABLE_SEGMENTS
+        action, others = item.action, [other.action for other in asked if other is not item]
+        touched = predictions.touched(action, others)
+        saved = outlook.peak() - outlook.peak([action.memory]) if outlook and action.memory else None
+        is_idle = touched.is_nothing and not saved and action.name != EXPANDABLE_SEGMENTS
         if is_idle:
             unused.append(notice("no_effect", f"{item.what}: {item.why_idle}"))
         rows.append(
@@ -144,7 +144,7 @@ def _change_table(
                 "launches_per_step": round(touched.launches, 1),
                 "touched_gpu_ns": touched.gpu_ns,
                 "touched_host_ns": touched.host_ns,
-                "saving_unprofiled_ns": before_ns - advice.replays.unprofiled([item.change]),
+                "saving_unprofiled_ns": predictions.step() - predictions.step([action]),
             }
         )
     return pl.DataFrame(rows, schema=_CHANGES), unused

@@ -5,31 +5,26 @@ from math import prod
 
 import polars as pl
 
-from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_RERUN, total
+from analyze.analysis.common import IS_RERUN
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
-from analyze.analysis.findings.job import is_mostly_compiled
-from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matrix_launches
-from analyze.analysis.findings.patterns import SMALL_KERNEL_NS, is_made_in, streaming_lines, unfused_attentions
-from analyze.analysis.findings.places import commonest
-from analyze.analysis.findings.proofs import Proof, in_ops
+from analyze.analysis.findings.matrix_work import PRECISION, matrix_launches
+from analyze.analysis.findings.patterns import is_made_in, math_attentions, unfused_attentions
+from analyze.analysis.findings.proofs import Proof, in_kernels, in_ops
 from analyze.analysis.findings.wording import since
-from analyze.analysis.memory.changes import fused_attention, not_checkpointed
+from analyze.analysis.forecast import layout
+from analyze.analysis.forecast.attention import fused_attention
+from analyze.analysis.forecast.layout import signs_of_channels_first
+from analyze.analysis.forecast.padding import padding
+from analyze.analysis.forecast.precision import alignments
+from analyze.analysis.forecast.speeds import IS_MISALIGNED
+from analyze.analysis.memory.changes import not_checkpointed, without_scores
 from analyze.analysis.metrics.memory import peaks
-from analyze.analysis.metrics.rates import at_peak
-from analyze.analysis.replay.changes import on_gpu, on_host
+from analyze.analysis.replay.changes import Change, on_gpu
 from analyze.analysis.replay.work import StepWork
 from analyze.model import fitted
 from analyze.model.inputs import Inputs
-from analyze.model.layout import look_up
-from analyze.model.vocabulary import MATRIX_CLASSES, MODEL_PHASES
 
-# A GEMM with odd dimensions counts as slowed by them only if nothing else explains its time.
-_LARGE_GEMM_NS = 20_000  # at the peak; a shorter one is mostly fixed cost
-_COMPUTE_BOUND_INTENSITY = 400  # FLOPs a byte: above the ridge of current GPUs, so bandwidth is no excuse
-_SLOW_EFFICIENCY = 0.3  # under half of what is attainable
-
-_SHORTEST_CHAIN = 4  # kernels; fusing fewer gains little
 _TILE, _ALIGNED = 64, 8  # elements: what suits every kernel, and what fast ones need
 
 _dur, _class = pl.col("dur"), pl.col("class")
@@ -40,34 +35,26 @@ _FLEX = "flex_attention[{has_flex}| (after an upgrade to torch 2.5)]"
 @cause(
     310,
     "GEMM dimensions are not multiples of 8",
-    "Slow fallback kernels run {launches:GEMM} a step and take {gpu_ns}[, {place}]"
-    "[; the costliest has inputs {shapes}].",
+    "[{is_ahead}On the tensor cores, slow fallback kernels would run {launches:GEMM} a step|Slow fallback kernels run "
+    "{launches:GEMM} a step and take {gpu_ns}][, {place}][; the costliest has inputs {shapes}].",
 )
 def misaligned_gemm(work: StepWork) -> Found | None:
-    gemms = matrix_launches(work, "gemm")
-    uses_tensor_cores = pl.coalesce("op_precision", "precision").is_in(["bf16", "fp16", "tf32"])
-    says_so = pl.col("is_unaligned_kernel") & pl.col("aligned").ne_missing(True)
-    compute_ns = at_peak("executed")
-    is_large = (compute_ns > _LARGE_GEMM_NS) & (pl.col("executed") > _COMPUTE_BOUND_INTENSITY * pl.col("moved"))
-    looks_so = ~pl.col("aligned") & is_large & (compute_ns < _SLOW_EFFICIENCY * _dur)
-    slow = gemms.filter(uses_tensor_cores & (says_so | looks_so))
-    if slow.height:  # attention's sizes are the model's own, and its remedy is to be fused
-        slow = slow.filter(~is_made_in(unfused_attentions(work.scope), slow))
-    if slow.is_empty():
+    """In plain fp32 it is a fault that autocast would bring out."""
+    scope, gemms = work.scope, matrix_launches(work, "gemm")
+    odd = gemms.filter(IS_MISALIGNED | (_IS_FP32 & ~pl.col("aligned")))
+    if odd.height:  # attention's sizes are the model's own, and its remedy is to be fused
+        odd = odd.filter(~is_made_in(unfused_attentions(scope), odd))
+    slow = odd.filter(IS_MISALIGNED)
+    rows = slow if slow.height or odd.is_empty() else odd.filter(alignments(scope, odd["inputs_id"]) < _ALIGNED)
+    if rows.is_empty():
         return None
-    # Padded, they should do as well as the job's other large GEMMs.
-    at_best, taken = gemms.filter("aligned", is_large).select(compute_ns.sum(), _dur.sum()).row(0)
-    attainable = pl.col("peak_tflops") * (at_best / taken if taken else fitted.ATTAINABLE_COMPUTE["gemm"])
-    costliest = slow.group_by("inputs_id").agg(_dur.sum()).sort("dur", "inputs_id", descending=True).head(1)
-    advice = _padding(work, costliest["inputs_id"][0])
-    action = Action("pad_dimensions", advice, at_attainable(work.scope, slow, attainable, fitted.PADDED_GEMM))
-    shapes = costliest.select(work.scope.shapes()).item() or None
-    return Found(work.load(slow) | {"shapes": shapes}, [in_ops(work.scope, slow)], action, slow)
-
-
-def _math_attentions(work: StepWork) -> pl.DataFrame:
-    ops = work.scope.linked.ops.select("step", "inputs_id", "is_math_attention")
-    return work.scope.in_steps(ops).filter("is_math_attention")
+    costliest = rows.group_by("inputs_id").agg(_dur.sum()).sort("dur", "inputs_id", descending=True).head(1)
+    action = Action("pad_dimensions", _padding(work, costliest["inputs_id"][0]), Change(), edits=(padding(scope, odd),))
+    evidence = work.load(rows) | {
+        "shapes": costliest.select(scope.shapes()).item() or None,
+        "is_ahead": slow.is_empty(),
+    }
+    return Found(evidence, [in_ops(scope, rows)], action, rows, leaves=on_gpu(slow, 0))
 
 
 def _averages_scores(work: StepWork, unfused: pl.DataFrame) -> bool:
@@ -127,22 +114,18 @@ def unfused_attention(work: StepWork) -> Found | None:
         advice = Advice(
             "nn.MultiheadAttention also returns its weights, which no fused kernel can. Pass need_weights=False."
         )
-    if (fallbacks := _math_attentions(work)).height:
-        inputs = Inputs.at(scope.linked.inputs, fallbacks["inputs_id"][0])
+    falls_back, is_grouped = math_attentions(scope)
+    if falls_back:
         advice = Advice(
             "scaled_dot_product_attention fell back to its math path[{is_grouped}, since no fused kernel takes fp32 "
             "with fewer key heads than query heads. Run it in 16 bits, or repeat the keys and values for each head.|. "
             "To see why, call it under sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION); a mask's dtype, strides or "
             "gradient is the usual reason.]",
-            is_grouped=inputs.dtype(0) == "float" and inputs.shape(0)[-3:-2] != inputs.shape(1)[-3:-2],
+            is_grouped=is_grouped,
         )
-    precisions = matrix_launches(work, *MATRIX_CLASSES).select("launch", "op_precision")
-    precise = unfused.join(precisions, on="launch", how="left")
-    matmuls_left = pl.when(_IS_FP32).then(fitted.FUSED_FP32_MATMULS).otherwise(fitted.FUSED_MATMULS)
-    change = on_gpu(precise, pl.when(IS_GEMM).then(matmuls_left).otherwise(0), fitted.FUSED_ATTENTION_LAUNCHES)
-    change += on_host(work.leading_to(unfused), fitted.FUSED_ATTENTION_LAUNCHES)
-    action = Action("sdpa", advice, change, memory=fused_attention)
-    return Found(work.load(unfused), [in_ops(scope, unfused)], action, unfused)
+    name = "fused_attention_kernel" if falls_back else "sdpa"
+    action = Action(name, advice, Change(), memory=without_scores, edits=(fused_attention(scope, unfused),))
+    return Found(work.load(unfused), [in_ops(scope, unfused)], action, unfused, leaves=on_gpu(unfused, 0))
 
 
 @cause(
@@ -155,7 +138,7 @@ def unfused_attention(work: StepWork) -> Found | None:
 def attention_mask(work: StepWork) -> Found | None:
     masked = matrix_launches(work, "attention").filter("masked")
     # Where other calls fall back to the math path, the mask is a bias that cannot be dropped.
-    if masked.is_empty() or _math_attentions(work).height:
+    if masked.is_empty() or math_attentions(work.scope)[0]:
         return None
     advice = Advice(
         "If the mask is causal plus right padding, drop it and pass is_causal=True. Otherwise pack the sequences for "
@@ -167,66 +150,24 @@ def attention_mask(work: StepWork) -> Found | None:
 
 
 @cause(
-    420,
-    "Chains of elementwise kernels could be fused",
-    "{chains:chain} a step, of {length} kernels on average, take {gpu_ns}[, {place}]."
-    "[ There the costliest is {op}, on {shapes}.]",
-    jobs=ON_GPU + OWN_CODE,
+    415,
+    "Convolutions work in channels-first layout",
+    "Tensor cores want channels last. Conversions there and back, and slower kernels for this layout, take {gpu_ns} a "
+    "step in {launches:launch/launches}.",
 )
-def elementwise_chain(work: StepWork) -> Found | None:
-    ops = work.scope.linked.ops
-    fusable = (
-        _class.is_in(["elementwise", "memory", "reduction"])
-        & ~pl.col("is_compiled")  # what a graph break leaves eager is a cause of its own
-        & ~pl.col("is_multi_tensor_kernel")
-        & ~pl.lit(ops["stores_gradient"])
-        .gather(look_up(ops["node_id"], "op_id"))
-        .fill_null(False)  # no graph has those
-        & (pl.col("phase").is_in(MODEL_PHASES) | pl.col("phase").is_null())
-    )
-    chained = (
-        work.launches.lazy()
-        .filter(IS_KERNEL)
-        .select("launch", "dur", "lead_start", "launch_end", "module_id", "line", "phase", "stream", fusable=fusable)
-        .with_columns(chain=pl.struct("fusable", "phase", "stream").rle_id())
-        .filter(pl.col("fusable") & (pl.len().over("chain") >= _SHORTEST_CHAIN))
-        .with_columns(op=pl.lit(None, pl.String))  # no one op is to blame
-        .collect()
-    )
-    if chained.is_empty():
+def channels_last(work: StepWork) -> Found | None:
+    if not (work.launches["class"] == "convolution").any():
         return None
-    chains = chained.unique("chain")
+    scope = work.scope
+    slow = work.launches.filter(signs_of_channels_first(scope, work.launches))
+    if slow.is_empty():
+        return None
     advice = Advice(
-        "[{setting}|Apply torch.compile to the model, or just to those modules][{trains} and the loss].",
-        {"trainer": "Set torch_compile=True in TrainingArguments, which compiles the model"},
+        "Call .to(memory_format=torch.channels_last) on the model and on its input (channels_last_3d for volumes)."
+        "[{is_amd} On ROCm, also set PYTORCH_MIOPEN_SUGGEST_NHWC=1.]"
     )
-    if is_mostly_compiled(work):
-        advice = Advice(
-            "This work is outside the compiled code. Move it in, or compile it too"
-            "[{trains}, as is often needed for the loss]."
-        )
-    whole = work.all_launches.select("op", "inputs_id", "name", "class", "line", "dur")[chained["launch"]]
-    op = shapes = None
-    at_line = whole.filter(pl.col("line").eq_missing(line := commonest(whole, "line")))
-    if line in streaming_lines(work) and total(at_line) > SMALL_KERNEL_NS * at_line.height:
-        advice = Advice(
-            "That line writes large intermediate tensors and reads them again. Compute its result without them, as by "
-            "a matrix product in place of a broadcast and a sum, or put it in a function under torch.compile."
-        )
-        op, shapes = at_line.sort("dur").tail(1).select("op", work.scope.shapes()).row(0)
-    time_left = (fitted.FUSED_CHAIN_PASSES * _dur.max() / _dur.sum().clip(1)).over("chain").clip(0, 1)
-    launches_left = fitted.FUSED_LAUNCHES * chains.height / chained.height
-    # The host's time before a chain's first launch can be anything's, and that launch stays.
-    later = chained.filter(~pl.col("chain").is_first_distinct())
-    change = on_gpu(chained, time_left, launches_left)
-    change += on_host(work.leading_to(later), (fitted.FUSED_LAUNCHES - 1) * chains.height / later.height)
-    evidence: dict[str, float | str | None] = {
-        **work.load(chained),
-        "chains": work.count(chains),
-        "length": chained.height / chains.height,
-    }
-    evidence |= {"op": op, "shapes": shapes}
-    return Found(evidence, [in_ops(work.scope, whole)], Action("compile", advice, change), chained)
+    action = Action("channels_last", advice, Change(), edits=(layout.channels_last(scope),))
+    return Found(work.load(slow), [in_ops(scope, slow), in_kernels(slow)], action, slow, leaves=on_gpu(slow, 0))
 
 
 @cause(
@@ -267,6 +208,7 @@ def recompute(work: StepWork) -> Found | None:
     all_reruns = work.launches.filter(IS_RERUN)
     evidence = work.load(all_reruns) | {"peak_bytes": peaks(scope)[0] or None, "capacity_bytes": capacity or None}
     proof = Proof("phases", ("launches", "gpu_us"), IS_RERUN)
-    return Found(
-        evidence, [proof], Action("no_checkpointing", advice, change, memory=not_checkpointed(freed)), all_reruns
+    action = Action(
+        "no_checkpointing", advice, change, memory=not_checkpointed(freed), amount=len(freed) if freed else None
     )
+    return Found(evidence, [proof], action, all_reruns)

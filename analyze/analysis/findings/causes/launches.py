@@ -2,38 +2,36 @@
 
 import polars as pl
 
-from analyze.analysis.common import IS_GEMM, IS_KERNEL, IS_OPTIMIZER, LARGE_SHARE, total
+from analyze.analysis.common import IS_OPTIMIZER, LARGE_SHARE, total
 from analyze.analysis.compiled_code import compiled_code
 from analyze.analysis.findings.actions import Action, Advice, cuda_graphs
+from analyze.analysis.findings.compiling import graphs_of_eager_code
 from analyze.analysis.findings.finding import LOOP, ON_GPU, Found, cause
-from analyze.analysis.findings.job import is_mostly_compiled, job_of, shapes_vary
-from analyze.analysis.findings.patterns import expert_loops, idle, is_made_in
+from analyze.analysis.findings.job import is_mostly_compiled, job_of
+from analyze.analysis.findings.obstacles import model_syncs, why_no_graphs
+from analyze.analysis.findings.patterns import (
+    FUSED_UPDATE_LAUNCHES,
+    expert_loops,
+    idle,
+    is_made_in,
+    optimizer_is_unfused,
+)
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import ON_HOST, in_idle, in_kernels
+from analyze.analysis.findings.resizing import batch_times, micro_batch_times
 from analyze.analysis.findings.wording import since
-from analyze.analysis.memory.changes import batch_times, fused_update
+from analyze.analysis.memory import changes
+from analyze.analysis.metrics.throughput import throughput_of
 from analyze.analysis.occasions.warmup import is_cold
 from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import StepWork, calls_of
-from analyze.analysis.scope import Scope, once
 from analyze.known.catalogue import remedy_for
 from analyze.model import fitted
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
-from analyze.model.words import some
 
-_FUSED_UPDATE_LAUNCHES = 4  # in a step; an update with fewer has nothing to fuse
-_MANY_SIZINGS = 16  # in a step; a few boolean masks can be rewritten, but a detector is built on them
+_WORTH_THE_MEMORY = 0.05  # of the step
 _IS_PAUSE = (pl.col("cause") == "host") & (pl.col("dur") > fitted.PAUSE_NS)
-
-
-@once
-def _optimizer_is_unfused(scope: Scope) -> bool:
-    update = scope.launches.filter(IS_OPTIMIZER, IS_KERNEL, ~pl.col("graph"))
-    fused = update.filter(pl.col("is_fused_kernel") | pl.col("is_update_kernel"))
-    if total(update.filter(IS_GEMM)) > total(update) / 2:
-        return False  # an optimizer such as Muon, which has no fused form
-    return update.height >= _FUSED_UPDATE_LAUNCHES * scope.steps and total(fused) < total(update) / 2
 
 
 @cause(
@@ -44,7 +42,7 @@ def _optimizer_is_unfused(scope: Scope) -> bool:
     jobs=ON_GPU + LOOP,
 )
 def unfused_optimizer(work: StepWork) -> Found | None:
-    if not _optimizer_is_unfused(work.scope):
+    if not optimizer_is_unfused(work.scope):
         return None
     update = work.launches.filter(IS_OPTIMIZER, pl.col("class") == "optimizer")
     is_foreach = update["is_multi_tensor_kernel"].sum() > update.height / 2
@@ -65,11 +63,13 @@ def unfused_optimizer(work: StepWork) -> Found | None:
         zeroes=bool(zeroing.mean() > 1 / 2),
         **facts,
     )
-    launches_left = min(_FUSED_UPDATE_LAUNCHES * work.scope.steps / (update.height or 1), 1)
+    launches_left = min(FUSED_UPDATE_LAUNCHES * work.scope.steps / (update.height or 1), 1)
     change = on_gpu(update, fitted.FUSED_UPDATE_GPU, launches_left)
     change += on_host(work.leading_to(update), fitted.FUSED_FOREACH_HOST if is_foreach else fitted.FUSED_LOOP_HOST)
     evidence = work.load(update) | {"is_foreach": is_foreach}
-    return Found(evidence, [in_kernels(update)], Action("fused_optimizer", advice, change, memory=fused_update), update)
+    return Found(
+        evidence, [in_kernels(update)], Action("fused_optimizer", advice, change, memory=changes.fused_update), update
+    )
 
 
 @cause(
@@ -115,54 +115,34 @@ def launch_bound(work: StepWork) -> Found | None:
         scope.steps == 1 and is_cold(scope)
     ):  # a first run is slow all over
         return None
-    remedy, covered, is_sure = _graph_remedy(work)
     in_experts = is_made_in(loops := Intervals.of(expert_loops(scope)), work.launches)
     # Pauses, expert loops and an unfused optimizer are causes of their own.
-    covered = covered - work.not_launching - calls_of(launches.filter("graph"))
-    reasons = ["host", "launch_latency"]
-    if _optimizer_is_unfused(scope):
-        covered -= scope.stalled("optimizer")
-    else:
-        reasons.append("optimizer")
+    reasons = ["host", "launch_latency", *([] if optimizer_is_unfused(scope) else ["optimizer"])]
     late = idle(work, *reasons).filter(~_IS_PAUSE)
-    if loops.length:
-        covered -= work.leading_to(work.launches.filter(in_experts))
-        late = late.filter(~is_made_in(loops, late))
+    late = late.filter(~is_made_in(loops, late)) if loops.length else late
     median_ns = launches.select(pl.col("dur").median()).item()
     evidence = {"idle_ns": work.per_step(total(late)), "launches": work.count(launches), "median_ns": median_ns}
     proofs = [in_idle(*reasons), ON_HOST]
-    syncs = work.stalls("sync")
-    outside_experts = work.launches.select("step", "inputs_id").filter(~in_experts)
-    sizing_ops = None if loops.length else _sized_by_data(syncs, work.scope.steps)
     is_cuda = job_of(scope).device == "cuda"
-    if not is_cuda or sizing_ops or shapes_vary(scope, outside_experts):
-        advice = Advice(
-            "[Many sizes depend on the data ({sizing_ops}), which rules out replaying the step as a graph.|{is_cuda}"
-            "Shapes change from step to step, which rules out replaying the step as a graph.]"
-            " Raise the batch size[{setting}], so that each launch does more. The saving is for twice the "
-            "batch, and as many samples as a step has now.",
-            {"trainer": " (per_device_train_batch_size, in exchange for any gradient_accumulation_steps)"},
-            sizing_ops=sizing_ops,
-        )
-        action = Action("larger_batch", advice, on_host(covered, 1 / 2), True, LARGE_SHARE, memory=batch_times(2))
-        return Found(evidence, proofs, action)
+    if (obstacle := why_no_graphs(work) if is_cuda else None) or not is_cuda:
+        return Found(evidence, proofs, _larger_batch(work, obstacle))
+    if not (is_mostly_compiled(work) or launches["graph"].sum() > launches.height / 2):
+        return Found(evidence, proofs, graphs_of_eager_code(work), late)
 
-    has_syncs = syncs["module_id"].count() > 0 or bool(_sized_by_data(syncs, 0))  # a graph cannot hold one
+    remedy, covered, is_sure = _graph_remedy(work)
+    covered = covered - work.not_launching - calls_of(launches.filter("graph"))
+    covered -= work.leading_to(work.launches.filter(in_experts))
+    if optimizer_is_unfused(scope):
+        covered -= scope.stalled("optimizer")
+    has_syncs = model_syncs(work).height > 0
     advice = Advice(
-        remedy + ", or raise the batch size so that each launch does more."
-        "[{has_syncs} The syncs inside the model have to go first.]",
+        remedy + ".[{has_syncs} The syncs inside the model have to go first.]",
+        {"trainer": " (torch_compile_mode in TrainingArguments)"},
         has_syncs=has_syncs,
         updates_eagerly=launches.select((IS_OPTIMIZER & ~pl.col("graph")).any()).item(),
     )
     captured = launches.filter(covered.contains(as_index(launches["launch_start"])))
-    action = cuda_graphs(advice, covered, captured, is_upper_bound=has_syncs or not is_sure)
-    return Found(evidence, proofs, action, late)
-
-
-def _sized_by_data(syncs: pl.DataFrame, steps: int) -> str | None:
-    """The ops among these that wait for the size of their result, if they are many for so many steps."""
-    ops = [op for op in sorted(syncs["op"].drop_nulls().unique()) if remedy_for("sync", op).sizes_vary]
-    return some(ops) if syncs["op"].is_in(ops).sum() > _MANY_SIZINGS * steps else None
+    return Found(evidence, proofs, cuda_graphs(advice, covered, captured, has_syncs or not is_sure), late)
 
 
 def _graph_remedy(work: StepWork) -> tuple[str, Intervals, bool]:
@@ -173,12 +153,67 @@ def _graph_remedy(work: StepWork) -> tuple[str, Intervals, bool]:
     if work.launches["graph"].sum() > work.launches.height / 2:
         remedy = "Graphs are already in use: capture the rest of the step too"
         return remedy + "[{updates_eagerly} (the optimizer with capturable=True)]", work.host_time, False
-    if is_mostly_compiled(work):
-        remedy = 'The model is compiled already: have it replayed as a CUDA graph with mode="reduce-overhead"'
-        generated = code.time(code.is_generated_code)
-        return (remedy, generated, True) if generated.length else (remedy, work.host_time, False)
-    remedy = (
-        "Replay the whole step as a CUDA graph with torch.cuda.graph "
-        '(torch.compile with mode="reduce-overhead" replays the model alone, and fuses it too)'
+    remedy = 'The model is compiled already: have it replayed as a CUDA graph with mode="reduce-overhead"[{setting}]'
+    generated = code.time(code.is_generated_code)
+    return (remedy, generated, True) if generated.length else (remedy, work.host_time, False)
+
+
+def _larger_batch(work: StepWork, obstacle: str | None) -> Action:
+    action = _less_accumulation(work) or batch_times(work, 2)._replace(
+        advice=Advice(
+            "Double the batch size[ from {batch}][ ({setting})], so that each launch does more.",
+            {"trainer": "per_device_train_batch_size", "deepspeed": "train_micro_batch_size_per_gpu"},
+            batch=throughput_of(work.scope).batch,
+        )
     )
-    return remedy, work.host_time, True
+    advice = action.advice
+    advice = Advice(
+        advice.template + "[ No graph can replay the step: {obstacle}.]",
+        advice.settings,
+        **advice.values,
+        obstacle=obstacle,
+    )
+    return action._replace(advice=advice, least_share=LARGE_SHARE)
+
+
+@cause(
+    205,
+    "The step accumulates small batches",
+    "It makes {passes:pass/passes} forward and backward for each update[, of {batch:sample} each]. Each launches every "
+    "kernel again, and reads every weight.",
+    jobs=ON_GPU + LOOP,
+)
+def accumulation(work: StepWork) -> Found | None:
+    if not (action := _less_accumulation(work)):
+        return None
+    throughput = throughput_of(work.scope)
+    return Found({"passes": throughput.passes, "batch": throughput.batch}, [ON_HOST], action)
+
+
+def _less_accumulation(work: StepWork) -> Action | None:
+    """The largest batch that divides the passes and fits. If memory is unknown, the smallest step up."""
+    scope, throughput = work.scope, throughput_of(work.scope)
+    passes = round(throughput.passes)
+    # A pipeline needs its micro-batches, and a GAN's passes are not alike.
+    if passes < 2 or passes != throughput.passes or not throughput.batch or (scope.linked.groups["role"] == "pp").any():
+        return None
+    factors = [factor for factor in range(2, passes + 1) if passes % factor == 0]
+    from analyze.analysis.memory.outlook import outlook_of
+
+    outlook = outlook_of(scope)
+    is_known = bool(outlook and outlook.limit)
+    fitting = [one for one in factors if outlook and is_known and outlook.fits([changes.batch_times(one)])]
+    factor = max(fitting, default=factors[0])
+    advice = Advice(
+        "[{is_known}Take|If memory allows, take] {samples:sample} in each pass, and accumulate {passes:pass/passes}"
+        "[ ({setting})]. The update stays the same.",
+        {
+            "trainer": "per_device_train_batch_size={samples:.0f}, gradient_accumulation_steps={passes:.0f}",
+            "lightning": "batch_size={samples:.0f} on the DataLoader, accumulate_grad_batches={passes:.0f}",
+            "deepspeed": "train_micro_batch_size_per_gpu and gradient_accumulation_steps",
+        },
+        is_known=is_known,
+        samples=throughput.batch * factor,
+        passes=passes // factor,
+    )
+    return micro_batch_times(work, factor)._replace(advice=advice, least_share=_WORTH_THE_MEMORY)

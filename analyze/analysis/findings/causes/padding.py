@@ -7,8 +7,10 @@ from analyze.analysis.findings.finding import LOOP, ON_GPU, Found, cause
 from analyze.analysis.findings.job import is_mostly_compiled
 from analyze.analysis.findings.proofs import Proof
 from analyze.analysis.findings.wording import Values
+from analyze.analysis.forecast.batch import fewer_tokens
 from analyze.analysis.memory.changes import batch_times
 from analyze.analysis.metrics.throughput import throughput_of
+from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.work import StepWork
 from analyze.model.header import RowLengths
 
@@ -49,15 +51,15 @@ def padding(work: StepWork) -> Found | None:
     share, masks = throughput.padding_share, throughput.masks
     if share is None or not _MUCH_PADDING <= share < 1:
         return None
-    from analyze.analysis.findings.resizing import batch_scaled
-
     lengths = [length for mask in masks for length in mask.lengths]
     # Grouped batches have many shapes, which compiled code and graphs would each be made for again.
     if work.scope.workload.trains and (is_mostly_compiled(work) or work.all_launches["graph"].any()):
         advice = Advice(
             "{setting}. Then {left_share} of the rows hold a step's samples.", _PACKING, left_share=1 - share
         )
-        action = Action("packing", advice, batch_scaled(work, 1 - share), memory=batch_times(1 - share))
+        action = Action(
+            "packing", advice, Change(), memory=batch_times(1 - share), edits=(fewer_tokens(work.scope, 1 - share),)
+        )
     else:  # the batch of the longest samples is as large as any before, so the peak stays
         advice = Advice(
             "[{is_too_wide}Pad each batch only to its longest row, and group samples of like length. ]{setting}."
@@ -66,7 +68,9 @@ def padding(work: StepWork) -> Found | None:
             _GROUPING,
             is_too_wide=sum(mask.width * (1 - _MUCH_PADDING) > max(mask.lengths) for mask in masks) > len(masks) / 2,
         )
-        action = Action("group_by_length", advice, batch_scaled(work, _left_by_grouping(masks)))
+        action = Action(
+            "group_by_length", advice, Change(), edits=(fewer_tokens(work.scope, _left_by_grouping(masks)),)
+        )
     evidence: Values = {"padding_share": share, "batches": len(masks), "mean": round(fmean(lengths))}
     evidence = {**evidence, "shortest": min(lengths), "longest": max(lengths)}
     return Found(evidence, [Proof("padding", ("padded_tokens", "tokens", "padding_share"))], action)

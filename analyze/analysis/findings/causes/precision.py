@@ -2,25 +2,30 @@
 
 import polars as pl
 
-from analyze.analysis.common import total
+from analyze.analysis.common import IS_GEMM, ratio, total
 from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.finding import Found, cause
 from analyze.analysis.findings.job import JobTraits, job_of
-from analyze.analysis.findings.matrix_work import PRECISION, at_attainable, matrix_launches
-from analyze.analysis.findings.patterns import is_made_in, unfused_attentions
+from analyze.analysis.findings.matrix_work import PRECISION, matrix_launches
+from analyze.analysis.findings.patterns import is_made_in, math_attentions, unfused_attentions
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels
 from analyze.analysis.findings.wording import Values
-from analyze.analysis.memory.changes import in_half_precision
+from analyze.analysis.forecast import precision
+from analyze.analysis.forecast.attention import fused_attention
+from analyze.analysis.memory.changes import in_half_precision, in_half_precision_without_scores
 from analyze.analysis.metrics.utilization import utilization
-from analyze.analysis.replay.changes import Change
+from analyze.analysis.replay.changes import Change, on_gpu
 from analyze.analysis.replay.work import Claim, StepWork
-from analyze.model import fitted
 from analyze.model.vocabulary import MATRIX_CLASSES
 
-_WIDESPREAD = 0.1  # of matrix time; with more in plain fp32, the job as a whole lacks autocast
+_WIDESPREAD = 0.1  # of matrix time; with more in plain fp32, the job does not merely lack 16 bits
 _MIXED = 0.25  # of matrix launches; with more in 16 bits or fewer, the job has mixed precision already
 _class = pl.col("class")
+_OR_TF32 = (
+    "[{may_have_tf32} To keep fp32's range and storage, "
+    'torch.set_float32_matmul_precision("high") gives most of the gain through TF32.]'
+)
 _MIXED_PRECISION = {
     None: 'Run under torch.autocast("{device}", dtype=torch.{dtype})[{needs_scaler}, with a GradScaler]',
     "trainer": "Set {short}=True in TrainingArguments",
@@ -29,18 +34,11 @@ _MIXED_PRECISION = {
 }
 
 
-def _in_precision(work: StepWork, launches: pl.DataFrame, precision: str) -> Change:
-    hardware = utilization(work.scope).hardware
-    peak = pl.lit(hardware.tflops.get(precision) if hardware else None, pl.Float64)
-    attainable = _class.cast(pl.String).replace_strict(fitted.ATTAINABLE_COMPUTE) * peak
-    return at_attainable(work.scope, launches, attainable, fitted.WITH_TENSOR_CORES)
-
-
-def _advice(work: StepWork, template: str, precision: str, **values: bool) -> Advice:
-    is_fp16 = precision == "fp16"
+def _advice(work: StepWork, template: str, short: str, **values: bool) -> Advice:
+    is_fp16 = short == "fp16"
     dtype, needs_scaler = "float16" if is_fp16 else "bfloat16", is_fp16 and work.scope.workload.trains
     return Advice(
-        template, _MIXED_PRECISION, short=precision, dtype=dtype, is_fp16=is_fp16, needs_scaler=needs_scaler, **values
+        template, _MIXED_PRECISION, short=short, dtype=dtype, is_fp16=is_fp16, needs_scaler=needs_scaler, **values
     )
 
 
@@ -65,58 +63,106 @@ def emulated_bf16(work: StepWork) -> Found | None:
     advice = _advice(
         work, "Use float16 in its place. {setting}. That has a narrower range, so values can overflow.", "fp16"
     )
-    action = Action("float16", advice, _in_precision(work, emulated, "fp16"), recasts={"bf16": "fp16"})
+    edits = (precision.cast(work.scope, emulated, "fp16"),)
+    action = Action("float16", advice, Change(), recasts={"bf16": "fp16"}, edits=edits)
     return Found(work.load(emulated), [in_kernels(emulated)], action, claim=Claim(launches=emulated))
+
+
+def _dense(work: StepWork) -> pl.DataFrame:
+    return matrix_launches(work, *MATRIX_CLASSES).filter(~pl.col("is_sparse_kernel"))
+
+
+def _is_mixed(matrix: pl.DataFrame) -> bool:
+    known = matrix.select(PRECISION).drop_nulls().to_series()
+    return bool((~known.is_in(["fp32", "tf32", "fp64"])).sum() > _MIXED * len(known))
+
+
+def _may_turn_on_tf32(work: StepWork, matrix: pl.DataFrame) -> bool:
+    job = job_of(work.scope)
+    may_have = job.has_tf32 is True or (job.has_tf32 is None and job.device == "cuda" and not job.is_amd)
+    is_on = work.scope.linked.header.settings.matmul_tf32 or matrix.filter(IS_GEMM, PRECISION == "tf32").height
+    return may_have and not is_on
 
 
 @cause(
     300,
-    "[{is_mixed}Some matrix work stays in fp32|Matrix work runs in plain fp32]",
+    "[{is_mixed}Some matrix work stays in fp32|{is_tf32}Matrix work runs in 32 bits|Matrix work runs in plain fp32]",
+    "[{is_tf32}GEMMs and convolutions take {gpu_ns} a step, mostly in TF32, and all tensors take four bytes an element|"
     "{fp32_share} of GEMM and convolution time, {gpu_ns} a step, is in fp32 kernels that leave the fast tensor paths "
-    "unused[{is_mixed}, {place}].[ The {faster} peak is {gain:.0f} times higher.]",
+    "unused][{is_mixed}, {place}].[ The {faster} peak is {gain:.0f} times higher.]",
 )
 def no_tensor_cores(work: StepWork) -> Found | None:
-    dense = matrix_launches(work, *MATRIX_CLASSES).filter(~pl.col("is_sparse_kernel"))
+    scope, dense = work.scope, _dense(work)
     matrix = dense.filter(_class != "attention")  # it has no fast fp32 form, but autocast covers it too
-    plain, job = matrix.filter(PRECISION == "fp32"), job_of(work.scope)
-    if plain.is_empty() or not (faster := _fastest(job)):
-        return None
-    known = matrix.select(PRECISION).drop_nulls().to_series()
-    is_mixed = (~known.is_in(["fp32", "tf32", "fp64"])).sum() > _MIXED * len(known)
-    if is_mixed and (attentions := unfused_attentions(work.scope)).length:  # torch's math path computes in fp32
+    is_mixed, plain = _is_mixed(matrix), matrix.filter(PRECISION == "fp32")
+    is_tf32 = not is_mixed and total(plain) < _WIDESPREAD * total(matrix)
+    plain = matrix.filter(PRECISION.is_in(["fp32", "tf32"])) if is_tf32 else plain
+    if is_mixed and plain.height and (attentions := unfused_attentions(scope)).length:  # the math path is in fp32
         dense, plain = (launches.filter(~is_made_in(attentions, launches)) for launches in (dense, plain))
-        if plain.is_empty():
-            return None
-    may_have_tf32 = job.has_tf32 is True or (job.has_tf32 is None and job.device == "cuda" and not job.is_amd)
-    uses_tf32 = (
-        work.scope.linked.header.settings.matmul_tf32 or matrix.filter(_class == "gemm", PRECISION == "tf32").height
-    )
-    in_model = commonest(plain, "phase") not in ("optimizer", "other")
-    has_softmax = work.all_launches["purpose"].eq_missing("softmax").any()
-    advice = _advice(
-        work,
-        "[{is_attention}The rest of the model is in 16 bits already. Batched products in fp32 are mostly attention on "
-        "its math path: if so, have a fused kernel chosen, by a simpler mask or none|{is_mixed}The rest of the model "
-        "is in 16 bits already. Cast these operands to torch.{dtype} too, unless they need the digits|{setting}]. That "
-        "changes the precision.[{may_have_tf32} To keep fp32's range and storage, "
-        'torch.set_float32_matmul_precision("high") gives most of the gain through TF32.]',
-        faster,
-        is_mixed=is_mixed,
-        is_attention=is_mixed and commonest(plain, "purpose") == "batched_gemm" and in_model and has_softmax,
-        may_have_tf32=may_have_tf32 and not uses_tf32,
-    )
-    # Autocast covers TF32 work too, as convolutions are by default. For a stray fp32 kernel, no one would turn it on.
-    covered = ("fp32", "tf32") if total(plain) > _WIDESPREAD * total(matrix) and not is_mixed else ("fp32",)
-    halved = dense.filter(PRECISION.is_in(covered)).with_columns(pl.col("moved") / 2)
-    hardware = utilization(work.scope).hardware
-    recasts = dict.fromkeys(covered, faster) if hardware else {}
-    name, memory = ("cast", None) if is_mixed else ("autocast", in_half_precision)
-    action = Action(name, advice, _in_precision(work, halved, faster), recasts=recasts, memory=memory)
-    gain = hardware.tflops[faster] / hardware.tflops.get("fp32", hardware.tflops[faster]) if hardware else None
+    if plain.is_empty() or not (faster := _fastest(job_of(scope))):
+        return None
+    hardware, slower = utilization(scope).hardware, "tf32" if is_tf32 else "fp32"
+    is_outside = commonest(plain, "phase") in ("optimizer", "other")  # autocast does not reach it, as in Muon
+    if is_mixed or is_outside:
+        has_softmax = work.all_launches["purpose"].eq_missing("softmax").any()
+        advice = _advice(
+            work,
+            "[{is_mixed}The rest of the model is in 16 bits already. ][{is_attention}Batched products in fp32 are "
+            "mostly attention on its math path: if so, have a fused kernel chosen, by a simpler mask or none|Cast "
+            "these operands to torch.{dtype}, unless they need the digits]." + _OR_TF32,
+            faster,
+            is_mixed=is_mixed,
+            is_attention=commonest(plain, "purpose") == "batched_gemm" and not is_outside and has_softmax,
+            may_have_tf32=_may_turn_on_tf32(work, matrix),
+        )
+        edits = (precision.cast(scope, dense.filter(PRECISION == "fp32"), faster),)
+        action = Action("cast", advice, Change(), recasts={"fp32": faster} if hardware else {}, edits=edits)
+    else:
+        action = _autocast(work, faster, not is_tf32 and _may_turn_on_tf32(work, matrix))
+    peaks = hardware.tflops if hardware else {}
     evidence: Values = {
         "fp32_share": total(plain) / (total(matrix) or 1),
         "faster": faster,
-        "gain": gain,
+        "gain": ratio(peaks.get(faster), peaks.get(slower)),
         "is_mixed": is_mixed,
+        "is_tf32": is_tf32,
     }
-    return Found({**work.load(plain), **evidence}, [in_kernels(plain)], action, plain)
+    leaves = on_gpu(dense.filter(PRECISION == "fp32"), 0)
+    return Found({**work.load(plain), **evidence}, [in_kernels(plain)], action, plain, leaves=leaves)
+
+
+def _autocast(work: StepWork, half: str, may_have_tf32: bool) -> Action:
+    """Attention's math path computes in fp32 whatever it is given. In 16 bits, grouped heads no longer need it."""
+    scope, (falls_back, is_grouped) = work.scope, math_attentions(work.scope)
+    in_math = work.launches.filter(is_made_in(unfused_attentions(scope), work.launches) & falls_back)
+    edits, memory = [precision.autocast(scope, half, in_math.clear() if is_grouped else in_math)], in_half_precision
+    if is_grouped:
+        edits, memory = [*edits, fused_attention(scope, in_math)], in_half_precision_without_scores
+    advice = _advice(work, "{setting}." + _OR_TF32, half, may_have_tf32=may_have_tf32)
+    recasts = dict.fromkeys(("fp32", "tf32"), half) if utilization(scope).hardware else {}
+    return Action("autocast", advice, Change(), recasts=recasts, memory=memory, edits=tuple(edits))
+
+
+@cause(
+    305,
+    "GEMMs do not use TF32",
+    "They take {gpu_ns} a step in plain fp32. TF32 needs no casts, so here it does better than autocast.",
+)
+def no_tf32(work: StepWork) -> Found | None:
+    if (
+        not (work.launches["precision"] == "fp32").any()
+        and not (utilization(work.scope).work["precision"] == "fp32").any()
+    ):
+        return None
+    matrix = _dense(work)
+    plain = matrix.filter(IS_GEMM, PRECISION == "fp32")
+    if plain.is_empty() or not _may_turn_on_tf32(work, matrix):
+        return None
+    advice = Advice(
+        "[{setting}].",
+        {None: 'Call torch.set_float32_matmul_precision("high")', "trainer": "Set tf32=True in TrainingArguments"},
+    )
+    scope, usual = work.scope, "cast" if _is_mixed(matrix) else "autocast"
+    recasts = {"fp32": "tf32"} if utilization(scope).hardware else {}
+    action = Action("tf32", advice, Change(), recasts=recasts, edits=(precision.tf32(scope),), stands_in_for=usual)
+    return Found(work.load(plain), [in_kernels(plain)], action, plain)

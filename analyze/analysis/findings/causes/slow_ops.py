@@ -4,13 +4,16 @@ import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, IS_KERNEL, IS_OPTIMIZER, LARGE_SHARE, ratio, total
 from analyze.analysis.findings.actions import Action, Advice
+from analyze.analysis.findings.compiling import compile_model
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
+from analyze.analysis.findings.obstacles import why_not_compiled
 from analyze.analysis.findings.patterns import streaming_lines
 from analyze.analysis.findings.places import commonest
 from analyze.analysis.findings.proofs import in_kernels, in_ops
+from analyze.analysis.forecast.limit import at_most
 from analyze.analysis.metrics.limits import launch_limits
 from analyze.analysis.metrics.utilization import utilization
-from analyze.analysis.replay.changes import on_gpu, on_host, without_waits
+from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.replay.model import step_model
 from analyze.analysis.replay.work import Claim, StepWork
 from analyze.known.catalogue import remedy_for, share_a_remedy
@@ -96,16 +99,25 @@ def slow_op(work: StepWork) -> Found | None:
         is_matrix=work_class == "gemm",
         is_generated=slow["is_triton_kernel"].all(),
     )
-    change, claim = on_gpu(slow, _limit / _dur), None
+    change, claim = Change(), None
     if slow.height > _MANY_LAUNCHES * slow["op_id"].n_unique():  # its launching and its syncs are its own too
         calls = work.in_ops_of(slow)
         left = _MANY_LAUNCHES * slow["op_id"].n_unique() / slow.height
-        change = on_gpu(slow, _limit / _dur, left) + on_host(calls, left) + without_waits(calls)
+        change = on_gpu(slow, 1, left) + on_host(calls, left) + without_waits(calls)
         claim = Claim(calls, slow)
-    action = Action("faster_op", advice, change, is_upper_bound=True, least_share=_LEAST_SHARE)
+    action = Action("faster_op", advice, change, True, _LEAST_SHARE, edits=(at_most("faster_op", slow),))
+    if remedy.action == "compile" and work.scope.workload.has_like_steps and not why_not_compiled(work):
+        action = compile_model(work)._replace(advice=advice)
     evidence = {"what": what, "limit_ns": work.per_step(total(slow, "limit_ns")), "others": _listed(work, others)}
     evidence["has_backward"] = slow["what"].n_unique() > 1
-    return Found(_described(work, slow) | evidence, [in_ops(work.scope, slow)], action, slow, claim)
+    return Found(
+        _described(work, slow) | evidence,
+        [in_ops(work.scope, slow)],
+        action,
+        slow,
+        claim,
+        leaves=on_gpu(slow, _limit / _dur),
+    )
 
 
 @cause(
@@ -164,8 +176,8 @@ def slow_kernels(work: StepWork) -> Found | None:
     is_matrix = total(launches.filter(_IS_MATRIX).select(dur=_dur - _limit)) > total(lost, "time") / 2
     advice = Advice(
         "[{is_matrix}Most of that is matrix work, whose kernels do better on larger sizes. Raise the batch size if "
-        'memory allows.|{is_compiled}Have the compiler search for better kernels, with mode="max-autotune".|Try '
-        "torch.compile, which writes its own kernels for such ops and fuses them.]",
+        'memory allows.|{is_compiled}Have the compiler search for better kernels, with mode="max-autotune".|Look '
+        "for a library's fused kernels for those ops, or compile just the modules that have them.]",
         is_matrix=is_matrix,
         is_compiled=launches["is_triton_kernel"].any(),
     )

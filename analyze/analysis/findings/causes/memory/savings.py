@@ -10,7 +10,7 @@ from analyze.analysis.findings.actions import Action, Advice
 from analyze.analysis.findings.causes.memory.failure import placed
 from analyze.analysis.findings.finding import LOOP, Found, Jobs, cause
 from analyze.analysis.findings.proofs import Proof, among
-from analyze.analysis.findings.resizing import batch_split, head_run_again, is_timed, layers_run_again
+from analyze.analysis.findings.resizing import head_run_again, is_timed, layers_run_again, micro_batch_times
 from analyze.analysis.memory import changes
 from analyze.analysis.memory.difference import had_larger_batch
 from analyze.analysis.memory.figures import largest_batch
@@ -112,7 +112,7 @@ def unfused_attention(work: StepWork) -> Found | None:
         'Call F.scaled_dot_product_attention (attn_implementation="sdpa") in 16 bits. If the model does already, it '
         "fell back to its math path: a mask's dtype, strides or gradient is the usual reason."
     )
-    action = Action("sdpa", advice, Change(), memory=changes.fused_attention)
+    action = Action("sdpa", advice, Change(), memory=changes.without_scores)
     return Found(_held(held), _in_holders(held), action, placed(held))
 
 
@@ -182,9 +182,8 @@ def smaller_batch(work: StepWork) -> Found | None:
         is_longer=had_larger_batch(work.scope),
         is_guess=outlook.is_least,
     )
-    change = batch_split(work, 1 / factor) if is_timed(work) else None
-    memory = changes.batch_times(factor)
-    return Found(_held(held), _in_holders(held)[1:], Action("smaller_batch", advice, change, memory=memory))
+    action = micro_batch_times(work, factor)._replace(advice=advice)
+    return Found(_held(held), _in_holders(held)[1:], action if is_timed(work) else action._replace(change=None))
 
 
 @cause(
@@ -214,7 +213,8 @@ def checkpointing(work: StepWork) -> Found | None:
         layers=len(layers),
     )
     change = layers_run_again(work, layers[:count]) if is_timed(work) else None
-    action = Action("checkpointing", advice, change, memory=changes.checkpointed(layers[:count]))
+    amount = None if count == len(layers) else count
+    action = Action("checkpointing", advice, change, memory=changes.checkpointed(layers[:count]), amount=amount)
     return Found(_held(held), _in_holders(held)[1:], action)
 
 

@@ -1,0 +1,77 @@
+"""The actions that compile a model, or replay its eager code as a CUDA graph."""
+
+from typing import NamedTuple
+
+from analyze.analysis.common import IS_OPTIMIZER, IS_RERUN
+from analyze.analysis.findings.actions import WORTH_A_GRAPH, Action, Advice, Settings
+from analyze.analysis.findings.job import is_mostly_compiled, job_of, shapes_vary
+from analyze.analysis.findings.obstacles import model_syncs, syncs_in_words, why_no_graphs, why_not_compiled
+from analyze.analysis.findings.patterns import optimizer_is_unfused
+from analyze.analysis.forecast.compiler import compiling, graph_replay
+from analyze.analysis.memory.changes import compiled
+from analyze.analysis.replay.changes import Change
+from analyze.analysis.replay.work import StepWork
+
+_WORTH_COMPILING = 0.05  # of the step; it costs minutes at each start
+_COMPILE = {
+    None: "Call torch.compile(model), and compile the loss with it",
+    "trainer": "Set torch_compile=True in TrainingArguments",
+    "lightning": "Pass torch.compile(model) to trainer.fit",
+    "deepspeed": "Call compile() on the engine that deepspeed.initialize returns",
+}
+_REDUCE_OVERHEAD = {
+    None: '[{after_compile}Pass mode="reduce-overhead" to torch.compile|Call torch.compile(model, '
+    'mode="reduce-overhead")]',
+    "trainer": 'Set torch_compile_mode="reduce-overhead" in TrainingArguments',
+}
+
+
+class Blocked(NamedTuple):
+    actions: list[Action]
+    obstacle: str  # a sentence
+
+
+def compile_model(work: StepWork) -> Action:
+    varies = shapes_vary(work.scope, work.launches.select("step", "inputs_id"))
+    settings: Settings = _COMPILE if work.scope.workload.trains else {None: "Call torch.compile(model)"}
+    advice = Advice("{setting}.", settings, varies=varies)
+    if is_mostly_compiled(work):
+        advice = Advice(
+            "This work is outside the compiled code. Move it in, or compile it too"
+            "[{trains}, as is often needed for the loss].",
+            varies=varies,
+        )
+    return Action("compile", advice, Change(), False, _WORTH_COMPILING, memory=compiled, edits=(compiling(work.scope),))
+
+
+def graphs_of_eager_code(work: StepWork) -> Action:
+    """Only a plain loop can be captured whole. Any other job gets its graphs from the compiler."""
+    scope, job, syncs = work.scope, job_of(work.scope), model_syncs(work)
+    is_plain = not (job.frameworks or job.scales_gradients or syncs.height or scope.exchanges.height)
+    is_plain &= not work.launches.select(IS_RERUN.any()).item()
+    advice = Advice(
+        "[{after_compile}{setting}, which replays the model as a CUDA graph.|{is_plain}Replay the whole step as a CUDA "
+        "graph, with {capturing}. Or, with less work: {setting}.|{setting}, which compiles the model and replays it as "
+        "a CUDA graph.][ The graph is split at the model's {syncs}.]",
+        _REDUCE_OVERHEAD,
+        capturing="torch.cuda.graph" + " and capturable=True on the optimizer" * scope.workload.trains,
+        is_plain=is_plain,
+        syncs=syncs_in_words(work, syncs) if syncs.height else None,
+    )
+    # An unfused optimizer is a cause of its own.
+    replay = graph_replay(work.all_launches.filter(IS_OPTIMIZER & optimizer_is_unfused(scope)))
+    edits, memory = ((replay,), None) if is_plain else ((compiling(scope), replay), compiled)
+    return Action("cuda_graphs", advice, Change(), False, WORTH_A_GRAPH, memory=memory, edits=edits, follows="compile")
+
+
+def blocked_actions(work: StepWork) -> list[Blocked]:
+    """For a job that launches its own kernels one by one."""
+    scope = work.scope
+    if job_of(scope).device != "cuda" or not scope.workload.has_like_steps or work.launches["graph"].any():
+        return []
+    if not is_mostly_compiled(work) and (reason := why_not_compiled(work)):
+        both = [compile_model(work), graphs_of_eager_code(work)]
+        return [Blocked(both, f"Compiling the model and CUDA graphs are ruled out: {reason}.")]
+    if reason := why_no_graphs(work):
+        return [Blocked([graphs_of_eager_code(work)], f"CUDA graphs are ruled out: {reason}.")]
+    return []

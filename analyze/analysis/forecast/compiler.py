@@ -1,0 +1,110 @@
+"""The model under torch.compile, and replayed as a CUDA graph."""
+
+import polars as pl
+
+from analyze.analysis.forecast.kernels import (
+    CLASS_OF,
+    HOST_NS,
+    IS_MATRIX,
+    LAUNCHES,
+    MOVED,
+    NS,
+    Edit,
+    Stage,
+    among,
+    call_inputs,
+    call_names,
+    changed,
+    usual_host_ns,
+)
+from analyze.analysis.forecast.layout import with_channels_last
+from analyze.analysis.forecast.padding import padded
+from analyze.analysis.forecast.speeds import computing_ns, copying_ns, streaming_ns
+from analyze.analysis.metrics.utilization import utilization
+from analyze.analysis.scope import Scope
+from analyze.known.actions import has_trait
+from analyze.model import fitted
+from analyze.model.inputs import Inputs
+
+_FEW_CHANNELS = 64  # Inductor's own limit
+_IS_EAGER = pl.col("in_model") & pl.col("is_eager") & ~pl.col("stores_gradient")
+
+
+def compiling(scope: Scope) -> Edit:
+    def apply(table: pl.DataFrame) -> pl.DataFrame:
+        hardware, host_ns = utilization(scope).hardware, usual_host_ns(table) * fitted.COMPILED_LAUNCH_HOST
+        if _chooses_channels_last(scope, table):
+            table = with_channels_last(scope, table, is_compiled=True)
+        is_compilable = _IS_EAGER & ~pl.lit(has_trait("is_recurrent", call_names(scope, table)))
+        # It pads a GEMM whose arithmetic repays a copy of the operands.
+        repays = (computing_ns(hardware) > streaming_ns(hardware)).fill_null(True)
+        table = padded(scope, table, is_compilable & repays, copying_ns(hardware))
+        table = _fused(scope, table, is_compilable & is_fusable(table["op"]) & (LAUNCHES > 0))
+        return changed(table, is_compilable, host_ns=LAUNCHES * host_ns, is_compiled=True)
+
+    return Edit(Stage.COMPILER, "compile", apply, fitted.COMPILER_RANGE, fitted.COMPILED_HOST_RANGE)
+
+
+def graph_replay(left_out: pl.DataFrame) -> Edit:
+    """Of the compiled code if the model has been compiled, and otherwise of the whole step."""
+
+    def apply(table: pl.DataFrame) -> pl.DataFrame:
+        is_compiled = table.select((pl.col("is_compiled") & pl.col("is_eager")).any()).item()
+        is_replayed = ~pl.col("graph") & ~among(left_out) & (pl.col("is_compiled") if is_compiled else True)
+        left = fitted.COMPILED_GRAPH_HOST if is_compiled else fitted.GRAPH_HOST
+        return changed(table, is_replayed, host_ns=HOST_NS * left, launches=LAUNCHES * fitted.GRAPH_GAP)
+
+    return Edit(Stage.GRAPHS, "cuda_graphs", apply, 1, fitted.GRAPH_HOST_RANGE)
+
+
+def is_fusable(ops: pl.Series) -> pl.Expr:
+    """Of rows with these ops: the compiler writes a kernel of its own for them."""
+    is_known = (CLASS_OF != "other") | pl.col("op").is_not_null()
+    return ~IS_MATRIX & is_known & ~pl.lit(has_trait("stays_eager", ops))
+
+
+def _fused(scope: Scope, table: pl.DataFrame, chosen: pl.Expr) -> pl.DataFrame:
+    """A *chain* is such kernels in a row. It becomes one pass over its largest tensors, and more for each reduction.
+
+    The casts of weights stay kernels of their own, and split no chain.
+    """
+    streaming = streaming_ns(utilization(scope).hardware) / fitted.ATTAINABLE_BANDWIDTH
+    is_apart, reduces = pl.col("is_of_weights") | (LAUNCHES == 0), CLASS_OF.is_in(["reduction", "normalisation"])
+    links = table.select(
+        "ns",
+        "call",
+        "phase",
+        is_link=chosen & ~is_apart,
+        ends_chain=~chosen & ~is_apart,
+        reduces=reduces & chosen & ~is_apart,
+        work=pl.when(chosen & ~is_apart).then(streaming.fill_null(NS / fitted.EAGER_PASSES).clip(None, NS)),
+    ).with_columns(chain=(pl.col("ends_chain") | pl.col("phase").ne_missing(pl.col("phase").shift())).cum_sum())
+    work, reducing = pl.col("work"), pl.col("reduces")
+    chains = links.group_by("chain").agg(
+        eager_ns=NS.filter("is_link").sum(),
+        eager_launches=pl.col("is_link").sum(),
+        work=fitted.CHAIN_PASSES * work.max() + fitted.REDUCTION_PASSES * work.filter(reducing).sum(),
+        kernels=1 + fitted.REDUCTION_KERNELS * pl.col("call").filter(reducing).n_unique(),
+    )
+    chains = links.select("chain").join(chains, on="chain", how="left", maintain_order="left")
+    time_left, launches_left = chains.select(
+        time=((pl.col("work") + pl.col("kernels") * fitted.KERNEL_FIXED_NS) / pl.col("eager_ns").clip(1)).clip(None, 1),
+        launches=pl.col("kernels") / pl.col("eager_launches").clip(1),
+    )
+    moved_left = (pl.lit(chains["work"]) / pl.lit(links.select(work.sum().over("chain")).to_series()).clip(1)).clip(
+        None, 1
+    )
+    return changed(
+        table, links["is_link"], ns=NS * time_left, launches=LAUNCHES * launches_left, moved=MOVED * moved_left
+    )
+
+
+def _chooses_channels_last(scope: Scope, table: pl.DataFrame) -> bool:
+    """As GraphLowering.decide_layout_opt does for training."""
+    convolutions = table.filter(_IS_EAGER, CLASS_OF == "convolution", phase="forward")
+    arguments = [Inputs.at(scope.linked.inputs, one) for one in call_inputs(scope, convolutions).unique()]
+    shapes = [(one.shape(0), one.shape(1)) for one in arguments if len(one.shape(1)) > 3 and one.shape(0)[1:]]
+    is_grouped = any(1 < weight[1] < image[1] for image, weight in shapes)
+    narrows = any(2 * weight[0] <= weight[1] and weight[2] > 1 for _, weight in shapes)
+    is_small = bool(shapes) and all(max(weight[:2]) <= _FEW_CHANNELS for _, weight in shapes)
+    return convolutions.height > 0 and not (is_grouped or narrows or is_small)
