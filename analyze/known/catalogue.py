@@ -47,6 +47,7 @@ class Remedy(Struct, frozen=True, forbid_unknown_fields=True):
     op: str = ""
     kernel: str = ""
     sizes_vary: bool = False
+    is_read: bool = False
     action: str | None = None
     frameworks: dict[str | None, str] = {}
 

@@ -18,6 +18,12 @@ def duration(us: float | None) -> str:
     return f"{us:.0f} µs" if abs(us) >= 100 else f"{us:.1f} µs"
 
 
+def duration_range(low_us: float, high_us: float) -> str:
+    """The unit is named once if both ends have it."""
+    (low, low_unit), (high, unit) = (duration(us).split() for us in (low_us, high_us))
+    return f"{low}{'' if low_unit == unit else ' ' + low_unit} to {high} {unit}"
+
+
 def signed_duration(us: float) -> str:
     return f"+{duration(us)}" if us > 0 else duration(us)
 

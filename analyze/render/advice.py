@@ -7,7 +7,7 @@ from typing import Any
 from analyze.model.fitted import RUN_TO_RUN
 from analyze.model.vocabulary import UPPER_BOUND
 from analyze.model.words import duration, sentences, size
-from analyze.render.plan import pays_only_with, step_before_fixes
+from analyze.render.plan import names_in_plan, pays_only_with, step_before_fixes
 from analyze.report.model import Report
 
 _NEXT_TO_NOTHING = 0.005  # of the step; less would be printed as 0%
@@ -33,7 +33,8 @@ class ShownFinding:
 def advice_of(report: Report) -> list[ShownFinding]:
     if report.kind != "trace" or not report.is_whole:
         return []
-    stages = {row["code"]: row | {"place": place} for place, row in enumerate(report.frame("plan").rows(named=True), 1)}
+    names, planned = names_in_plan(report), enumerate(report.frame("plan").rows(named=True), 1)
+    stages: dict[str, dict[str, Any]] = {row["code"]: row | {"place": place, "names": names} for place, row in planned}
     step_us, peak, has_died = (
         step_before_fixes(report),
         report.summary["peak_allocated_bytes"],
@@ -98,5 +99,5 @@ def _saving(finding: dict[str, Any], stage: dict[str, Any] | None, step_us: floa
         return text if stage or share < RUN_TO_RUN else f"{text}; an alternative to the plan's fixes"
     if not stage:
         return "next to nothing alone"
-    when = pays_only_with(stage["pays_with"]) if stage["pays_with"] else "pays after the fixes above"
+    when = pays_only_with(stage["pays_with"], stage["names"]) if stage["pays_with"] else "pays after the fixes above"
     return f"next to nothing alone; {when}"

@@ -59,7 +59,7 @@ def _plan(plan: Plan) -> list[str]:
 
 def _finding(finding: ShownFinding) -> str:
     bullet = f"{finding.place}." if finding.place else "-"
-    text = sentences(finding.saving and f"{finding.saving}.", finding.evidence, finding.fix)
+    text = sentences(finding.saving and f"{finding.saving}.", finding.evidence, None if finding.place else finding.fix)
     return f"{bullet} **{escaped(finding.title)}**: {_prose(text)}"
 
 

@@ -1,6 +1,5 @@
 """The report in a terminal."""
 
-import textwrap
 from itertools import takewhile
 
 from rich.cells import cell_len
@@ -9,14 +8,12 @@ from analyze.model.words import counted
 from analyze.render.advice import ShownFinding, advice_of
 from analyze.render.cells import visible
 from analyze.render.excerpts import Excerpt, excerpts, main_excerpts
-from analyze.render.grids import GUTTER, needed_widths, show_excerpt, total_width
+from analyze.render.grids import GUTTER, show_excerpt, total_width
 from analyze.render.plan import Plan, plan_of
 from analyze.render.screen import Emphasis, Screen, wrapped
 from analyze.report.model import Report
 
 FIRST_SCREEN_FINDINGS = 3
-_NARROWEST_TITLE = 28  # characters of a fix in the plan; with less, most would take three lines
-_INDENT = 3  # under a number such as "1. "
 _MORE = "--table NAME (`analyze tables` lists them), or -o report.html."
 
 
@@ -61,25 +58,30 @@ def _show_headline(screen: Screen, report: Report) -> None:
 
 
 def _show_plan(screen: Screen, plan: Plan) -> None:
-    """Codes stay whole. Titles wrap; where they have no room, numbers and codes name the fixes."""
+    """The figures first, and then the changes, which need the screen's whole width."""
     if not plan.stages:
         screen.say(f"{plan.if_empty}\n")
         return
     table = plan.excerpt()
-    widths = needed_widths(table)
-    room = screen.width - total_width(widths[1:]) - GUTTER
-    if room >= min(widths[0], _NARROWEST_TITLE):
-        rows = [[textwrap.fill(title, room, subsequent_indent=" " * _INDENT), *rest] for title, *rest in table.rows]
-        show_excerpt(screen, table._replace(rows=rows))
-    else:
-        names = [plan.start, *(f"{stage.place}. {stage.code}" for stage in plan.stages)]
-        rows = [[name, *row[2:]] for name, row in zip(names, table.rows, strict=True)]
-        show_excerpt(screen, table._replace(headings=table.headings[1:], rows=rows))
+    names = [plan.start, *(f"{stage.place}. {stage.name}" for stage in plan.stages)]
+    rows = [[name, *row[2:]] for name, row in zip(names, table.rows, strict=True)]
+    show_excerpt(screen, table._replace(headings=table.headings[1:], rows=rows, left_out=""))
+    for stage in plan.stages:
+        _show_item(screen, stage.place, len(f"{len(plan.stages)}. "), [(stage.change, "")])
+    screen.say(plan.notes, "dim")
     screen.say()
 
 
+def _show_item(screen: Screen, place: int | None, indent: int, paragraphs: list[tuple[str, Emphasis]]) -> None:
+    first, *rest = (
+        screen.marked(line, emphasis) for text, emphasis in paragraphs for line in wrapped(text, screen.width - indent)
+    )
+    number = f"{place}. " if place else "- "
+    screen.lines += [number.rjust(indent) + first, *(" " * indent + line for line in rest)]
+
+
 def _show_findings(screen: Screen, findings: list[ShownFinding], is_brief: bool) -> None:
-    """In brief, the plan has named the fixes already, and only the first is explained, after any alarm."""
+    """The plan has given its fixes already. In brief, only the first finding is explained, after any alarm."""
     if not findings:
         return
     alarms = len(list(takewhile(lambda finding: finding.is_alarm and not finding.place, findings)))
@@ -91,15 +93,10 @@ def _show_findings(screen: Screen, findings: list[ShownFinding], is_brief: bool)
             (": ".join(filter(None, (visible(finding.title), finding.saving))), "bold")
         ]
         if index < explained:
-            paragraphs += [(visible(finding.evidence), "dim"), (visible(finding.fix), "")]
+            paragraphs.append((visible(finding.evidence), "dim"))
+            paragraphs += [] if finding.place else [(visible(finding.fix), "")]
         elif is_brief and finding.place:
             continue
-        first, *rest = (
-            screen.marked(line, emphasis)
-            for text, emphasis in paragraphs
-            for line in wrapped(text, screen.width - indent)
-        )
-        number = f"{finding.place}. " if finding.place else "- "
-        screen.lines += [number.rjust(indent) + first, *(" " * indent + line for line in rest)]
+        _show_item(screen, finding.place, indent, paragraphs)
     if len(findings) > explained:
         screen.say("   Details for all: --table findings", "dim")

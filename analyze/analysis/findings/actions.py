@@ -41,6 +41,7 @@ class Action(NamedTuple):
     memory: MemoryChange | None = None  # None if it leaves the peak about as it is, or lowers it by what we cannot say
     edits: tuple[Edit, ...] = ()  # of the kernels, beside the `change`
     is_exact: bool = False  # the user has said by how much it changes the work
+    is_peak_rough: bool = False  # what it saves of memory is too unsure to count on for a fit
     amount: float | None = None  # as `--apply` takes it
     follows: str | None = None  # the action that it builds on, if the plan has both
     stands_in_for: str | None = None  # the usual action for this cause; this one is advised only where it does better
@@ -56,10 +57,12 @@ class Action(NamedTuple):
         return self.amount if self.name == "batch_factor" and self.amount else 1
 
 
-def memory_changes(actions: Iterable[Action]) -> list[MemoryChange]:
+def memory_changes(actions: Iterable[Action], only_sure: bool = False) -> list[MemoryChange]:
     """In the order of their edits, and once each: two causes can have the same action."""
     ordered = sorted(actions, key=lambda action: action.edits[0].stage if action.edits else max(Stage))
-    return list(dict.fromkeys(action.memory for action in ordered if action.memory))
+    return list(
+        dict.fromkeys(action.memory for action in ordered if action.memory and not (only_sure and action.is_peak_rough))
+    )
 
 
 def allocator_variable(scope: Scope) -> str:

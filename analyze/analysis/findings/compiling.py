@@ -5,7 +5,13 @@ from typing import NamedTuple
 from analyze.analysis.common import IS_OPTIMIZER, IS_RERUN
 from analyze.analysis.findings.actions import WORTH_A_GRAPH, Action, Advice, Settings
 from analyze.analysis.findings.job import is_mostly_compiled, job_of, shapes_vary
-from analyze.analysis.findings.obstacles import model_syncs, syncs_in_words, why_no_graphs, why_not_compiled
+from analyze.analysis.findings.obstacles import (
+    model_branches,
+    model_syncs,
+    syncs_in_words,
+    why_no_graphs,
+    why_not_compiled,
+)
 from analyze.analysis.findings.patterns import optimizer_is_unfused
 from analyze.analysis.forecast.compiler import compiling, graph_replay
 from analyze.analysis.memory.changes import compiled
@@ -41,27 +47,42 @@ def compile_model(work: StepWork) -> Action:
             "[{trains}, as is often needed for the loss].",
             varies=varies,
         )
-    return Action("compile", advice, Change(), False, _WORTH_COMPILING, memory=compiled, edits=(compiling(work.scope),))
+    return Action(
+        "compile",
+        advice,
+        Change(),
+        False,
+        _WORTH_COMPILING,
+        memory=compiled,
+        is_peak_rough=True,
+        edits=(compiling(work.scope),),
+    )
 
 
 def graphs_of_eager_code(work: StepWork) -> Action:
     """Only a plain loop can be captured whole. Any other job gets its graphs from the compiler."""
     scope, job, syncs = work.scope, job_of(work.scope), model_syncs(work)
-    is_plain = not (job.frameworks or job.scales_gradients or syncs.height or scope.exchanges.height)
+    breaks = max(work.count(syncs), model_branches(scope))
+    is_plain = not (job.frameworks or job.scales_gradients or breaks or scope.exchanges.height)
     is_plain &= not work.launches.select(IS_RERUN.any()).item()
     advice = Advice(
         "[{after_compile}{setting}, which replays the model as a CUDA graph.|{is_plain}Replay the whole step as a CUDA "
         "graph, with {capturing}. Or, with less work: {setting}.|{setting}, which compiles the model and replays it as "
-        "a CUDA graph.][ The graph is split at the model's {syncs}.]",
+        "a CUDA graph.][ The graph is split at the model's {syncs}.| The graph is split at the model's "
+        "{branches:branch/branches} a step on a tensor's value, as for layer drop; without them it gains more.]",
         _REDUCE_OVERHEAD,
         capturing="torch.cuda.graph" + " and capturable=True on the optimizer" * scope.workload.trains,
         is_plain=is_plain,
+        compiles=not is_plain,
+        branches=model_branches(scope) or None,
         syncs=syncs_in_words(work, syncs) if syncs.height else None,
     )
     # An unfused optimizer is a cause of its own.
-    replay = graph_replay(work.all_launches.filter(IS_OPTIMIZER & optimizer_is_unfused(scope)))
-    edits, memory = ((replay,), None) if is_plain else ((compiling(scope), replay), compiled)
-    return Action("cuda_graphs", advice, Change(), False, WORTH_A_GRAPH, memory=memory, edits=edits, follows="compile")
+    replay = graph_replay(scope, work.all_launches.filter(IS_OPTIMIZER & optimizer_is_unfused(scope)), breaks)
+    action = Action("cuda_graphs", advice, Change(), least_share=WORTH_A_GRAPH, edits=(replay,), follows="compile")
+    return (
+        action if is_plain else action._replace(edits=(compiling(scope), replay), memory=compiled, is_peak_rough=True)
+    )
 
 
 def blocked_actions(work: StepWork) -> list[Blocked]:

@@ -1,6 +1,6 @@
 """A cause, and what its rule finds in one trace."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from importlib import import_module
 from pkgutil import iter_modules
@@ -19,7 +19,7 @@ from analyze.analysis.metrics.memory import shows_memory
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.work import Claim, StepWork, step_work
 from analyze.analysis.scope import Scope, once_for_steps
-from analyze.known.actions import risk_of
+from analyze.known.actions import RISK_VALUES, risk_of
 
 _PLACE = "[{is_most}mostly|the largest part][ in {op} of {module}| in {op}| in {module}][ at {line}]"
 
@@ -104,18 +104,18 @@ class Finding:
             template += "[ Most of it is at {line}.]"
         return self._worded(template, {**self.evidence, "place": place, "where": where, "line": self.place.line})
 
-    def advice(self, after_compile: bool = False) -> str:
-        """A plan can say less of graphs once it has had the model compiled."""
+    def advice(self, after: Collection[str] | None = None) -> str:
+        """In a plan it comes `after` some actions, and leaves out the alternatives that the plan has weighed."""
         advice, frameworks = self.action.advice, job_of(self._scope).frameworks
         own = next((name for name in frameworks if name in advice.settings), None)
         # An engine's loop is not the user's, so what is advised without a framework does not apply to it.
         setting = None if own is None and self._scope.linked.engine else advice.settings.get(own)
-        values = {**advice.values, "after_compile": after_compile}
+        values = {**advice.values, "after_compile": "compile" in (after or ()), "outside_plan": after is None}
         return self._worded(advice.template, {**values, "setting": setting and self._worded(setting, values)})
 
     def risk(self) -> str | None:
         risk = risk_of(self.action.name)
-        return (risk and self._worded(risk, self.action.advice.values)) or None
+        return (risk and self._worded(risk, RISK_VALUES | self.action.advice.values)) or None
 
     def _worded(self, template: str, values: Values) -> str:
         return worded(template, {**job_values(self._scope), **values})

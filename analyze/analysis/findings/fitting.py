@@ -38,7 +38,7 @@ class Fitting:
 
     def is_worthwhile(self, code: str) -> bool:
         saving, peak = self.saving(code), self.peak()
-        if not (self._outlook and saving and peak):
+        if not (self._outlook and saving and peak) or self._findings[code].action.is_peak_rough:
             return False
         if self._outlook.is_tight:
             return saving >= _WORTH_A_CHANGE_IF_TIGHT * peak or (not self.fits() and self.fits([code]))
@@ -77,9 +77,15 @@ class Fitting:
         key = tuple(code for code in self._findings if code in codes and _affects_memory(self._findings[code].action))
         if key not in self._known:
             actions = [*self._made, *(self._findings[code].action for code in key)]
-            changes = memory_changes(actions)
-            self._known[key] = self._outlook.judge(changes, any(one.name == EXPANDABLE_SEGMENTS for one in actions))
+            self._known[key] = judged(self._outlook, actions)
         return self._known[key]
+
+
+def judged(outlook: "Outlook", actions: Sequence[Action]) -> tuple[int, bool]:
+    """The peak after these, and whether it is sure to fit."""
+    changes, sure = memory_changes(actions), memory_changes(actions, only_sure=True)
+    peak, fits = outlook.judge(sure, any(one.name == EXPANDABLE_SEGMENTS for one in actions))
+    return peak if changes == sure else outlook.peak(changes), fits
 
 
 def _affects_memory(action: Action) -> bool:

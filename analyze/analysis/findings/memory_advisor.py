@@ -44,7 +44,7 @@ class MemoryAdvisor:
                 "code": code,
                 "title": finding.title(),
                 "action": finding.action.spelling,
-                "fix": finding.advice(any(action.name == "compile" for action in (*self._made, *earlier))),
+                "fix": finding.advice([action.name for action in (*self._made, *earlier)]),
                 "risk": finding.risk(),
                 "peak_bytes": self.fitting.peak(codes[:count]),
             }

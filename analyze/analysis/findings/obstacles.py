@@ -1,5 +1,6 @@
 """What keeps a job from being compiled, or replayed as a CUDA graph."""
 
+import numpy as np
 import polars as pl
 
 from analyze.analysis.findings.job import shapes_vary
@@ -7,21 +8,55 @@ from analyze.analysis.findings.patterns import expert_loops, is_made_in
 from analyze.analysis.findings.places import place_of
 from analyze.analysis.findings.wording import worded
 from analyze.analysis.replay.work import StepWork
+from analyze.analysis.scope import Scope, once_for_steps
+from analyze.known.actions import has_trait
 from analyze.known.catalogue import remedy_for
+from analyze.model.indices import as_index, is_marked
 from analyze.model.intervals import Intervals
+from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.model.words import some
 
-_MANY_SYNCS = (
-    16  # in a step; a few boolean masks split a compiled model into a few graphs, but a detector is built on them
-)
-_IN_MODEL = pl.col("module_id").is_not_null() | pl.col("phase").is_in(["backward", "recompute"])
+# In a step. A few boolean masks split a compiled model into a few graphs, but a detector is built on them.
+_MANY_SYNCS = 16
 
 
 def model_syncs(work: StepWork) -> pl.DataFrame:
     """Those that no graph can hold. A loop's own reads of its loss can stay outside one."""
-    syncs = work.stalls("sync")
-    sizing = [op for op in syncs["op"].drop_nulls().unique() if remedy_for("sync", op).sizes_vary]
-    return syncs.filter((_IN_MODEL & pl.col("op").is_not_null()) | pl.col("op").is_in(sizing))
+    syncs = work.stalls("sync").drop_nulls("op")
+    if syncs.is_empty():
+        return syncs
+    return syncs.filter(_is_in_model(work.scope, syncs) | _waits_for_size(syncs))
+
+
+def _waits_for_size(syncs: pl.DataFrame) -> pl.Expr:
+    return pl.col("op").is_in([op for op in syncs["op"].drop_nulls().unique() if remedy_for("sync", op).sizes_vary])
+
+
+def sizes_many(work: StepWork, syncs: pl.DataFrame) -> bool:
+    """Whether many of these wait for the size of a result."""
+    most = _MANY_SYNCS * work.scope.steps
+    return syncs.height > most and syncs.filter(_waits_for_size(syncs)).height > most
+
+
+@once_for_steps
+def model_branches(scope: Scope) -> float:
+    """In a step: `if` on a tensor, on the GPU or not, as for layer drop. The compiler ends its graph at each."""
+    linked = scope.linked
+    is_branch = is_marked(has_trait("branches", linked.names).to_numpy(), as_index(linked.ops["name_id"]))
+    ops = scope.in_steps(linked.ops.select("step", "start", "phase", "module_id").filter(is_branch))
+    return ops.filter(_is_in_model(scope, ops)).height / scope.steps if ops.height else 0
+
+
+def _is_in_model(scope: Scope, events: pl.DataFrame) -> pl.Expr:
+    """In a module, in backward, or between two matrix ops of one forward pass."""
+    matrix = scope.launches.filter(pl.col("class").is_in(MATRIX_CLASSES)).select("launch_start", "phase", "step")
+    matrix = matrix.drop_nulls("launch_start").sort("launch_start")
+    is_forward = pl.col("phase") == "forward"
+    follows = matrix.select(is_forward & is_forward.shift() & (pl.col("step") == pl.col("step").shift())).to_series()
+    next_launch = as_index(matrix["launch_start"]).searchsorted(as_index(events["start"]))
+    is_between = np.append(follows.fill_null(False).to_numpy(), False)[next_launch]
+    is_in_backward = pl.col("phase").is_in(["backward", "recompute"]).fill_null(False)
+    return pl.col("module_id").is_not_null() | is_in_backward | pl.lit(pl.Series(is_between & scope.workload.trains))
 
 
 def syncs_in_words(work: StepWork, syncs: pl.DataFrame) -> str:

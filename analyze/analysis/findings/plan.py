@@ -10,13 +10,15 @@ Step = Callable[[Sequence[str]], float]  # the time for a traced step's samples,
 _UNSURE_WEIGHT = 0.5  # an upper bound counts for this much of its gain, so that sure fixes come first
 _SAME_GAIN = 0.002  # of the step; gains that differ by less are a tie, which the earlier code wins
 _USUAL_ERROR = 0.5  # of the way to the end of a prediction's range
+# Of the step. No prediction is usually better than the first, and a gain of the second is seen however rough it is.
+_LEAST_ERROR, _MOST_ERROR = 0.05, 0.1
 
 
 class Candidate(NamedTuple):
     least_share: float = LEAST_SHARE  # of the step, that it must gain
     is_unsure: bool = False  # its gain is an upper bound
     is_free: bool = False  # it goes first if it pays, since it can distort what every other fix seems to gain
-    follows: str | None = None  # if both are planned, it comes straight after that one
+    follows: str | None = None  # if both are planned, it comes after that one
 
 
 class PlannedFix(NamedTuple):
@@ -31,8 +33,12 @@ def make_plan(step: Step, candidates: Mapping[str, Candidate], slowest: Step | N
     chosen = list(free)
     while group := planner.next_group(chosen):
         chosen += group
-    for code in chosen[len(free) :]:  # a later fix can do all that an earlier one did, as compiling does for the layout
-        if not planner.counts(code, chosen, candidates[code].least_share):
+    for code in reversed(
+        chosen[len(free) :]
+    ):  # a later fix can do all that an earlier one did, as compiling does for the layout
+        if len(chosen) > len(free) + 1 and not planner.counts(
+            code, chosen, max(candidates[code].least_share, _LEAST_ERROR)
+        ):
             chosen.remove(code)
     return planner.in_order(free, [code for code in chosen if code not in free])
 
@@ -55,10 +61,15 @@ class _Planner:
 
     def next_group(self, done: list[str]) -> list[str]:
         """The fix, or the pair, that gains most for each fix. It must gain more than the error of the step so far."""
-        left, now = [code for code in self._candidates if code not in done], self._step(done)
+        has_unsure = any(self._candidates[code].is_unsure for code in done)  # a second would rest on a guess
+        left = [
+            code for code, one in self._candidates.items() if code not in done and not (has_unsure and one.is_unsure)
+        ]
+        now = self._step(done)
         if not (left and now):
             return []
         error = _USUAL_ERROR * (1 - now / max(self._slowest(done), now))
+        error = min(max(error, _LEAST_ERROR), _MOST_ERROR) if done else 0
         best: list[str] = []
         for size in (1, 2):
             for group in map(list, combinations(left, size)):
@@ -82,6 +93,8 @@ class _Planner:
 
     def _pays(self, done: list[str], group: list[str], error: float) -> bool:
         """Each of them counts, and even at their worst they leave the step no slower."""
+        if sum(self._candidates[code].is_unsure for code in group) > 1:
+            return False
         if not all(self._counts_in(done, group, code, error) for code in group):
             return False
         return self._slowest([*done, *group]) <= self._slowest(done) * (1 + _SAME_GAIN)
@@ -91,16 +104,19 @@ class _Planner:
         return weight * (self._step(done) - self._step([*done, *group])) / len(group) if group else 0
 
     def in_order(self, free: list[str], others: list[str]) -> list[PlannedFix]:
-        followers = {
-            self._candidates[code].follows: code for code in others if self._candidates[code].follows in others
-        }
-        groups = [[code, *filter(None, [followers.get(code)])] for code in others if code not in followers.values()]
-        done = list(free)
-        while groups:
-            best = max(groups, key=lambda group: self._rate(done, group) // (_SAME_GAIN * self._step(done) or 1))
-            done += best
-            groups.remove(best)
+        done, left = list(free), list(others)
+        while left:
+            ready = [code for code in left if self._candidates[code].follows not in left]
+            done.append(max(ready, key=lambda code: self._promise(done, code, left)))
+            left.remove(done[-1])
         return [PlannedFix(code, self._pays_with(done[:place], done[place:])) for place, code in enumerate(done)]
+
+    def _promise(self, done: list[str], code: str, left: list[str]) -> float:
+        """Its gain alone, or with the fix that waits for it, in steps of what counts as a tie."""
+        followers = [other for other in left if self._candidates[other].follows == code]
+        return max(self._rate(done, [code]), self._rate(done, [code, *followers])) // (
+            _SAME_GAIN * self._step(done) or 1
+        )
 
     def _pays_with(self, done: list[str], rest: list[str]) -> tuple[str, ...]:
         """The fewest of the later fixes with which the first of `rest` is a sure gain."""

@@ -1,6 +1,7 @@
 """The step after any choice among some actions, and how sure that is."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -56,14 +57,22 @@ class Predictions:
     def likely_range(self, actions: Sequence[Action]) -> tuple[float, float]:
         """In another run, so with the drift of the host's speed and of the GPU's clock."""
         step = self.step(actions)
-        host = fitted.HOST_BETWEEN_RUNS if self._model.is_measured else fitted.HOST_RANGE
+        host, rest = self._host_range, np.log(fitted.STEP_RANGE) if any(one.edits for one in actions) else fitted.DRIFT
         ends = []
         for lean in (FAST, SLOW):
             # The actions' errors and the host's speed are independent, so they add as squares.
             drifted = self._replays.unprofiled(self.changes(actions), host**lean)
             errors = np.log(np.maximum([self.step(actions, lean), drifted], 1) / max(step, 1))
-            ends.append(step * float(np.exp(lean * np.linalg.norm([*errors, fitted.DRIFT]))))
+            ends.append(step * float(np.exp(lean * np.linalg.norm([*errors, rest]))))
         return ends[0], ends[1]
+
+    @cached_property
+    def _host_range(self) -> float:
+        """A measurement says nothing of the host's speed where the GPU hides it."""
+        model = self._model
+        if not model.is_measured:
+            return fitted.HOST_RANGE_WITH_STACKS if model.host.frames.height else fitted.HIDDEN_HOST_RANGE
+        return fitted.HIDDEN_HOST_RANGE if model.needs_faster_gpu(model.likeliest) else fitted.HOST_BETWEEN_RUNS
 
     def traced(self, actions: Sequence[Action] = ()) -> float:
         return self._replays.traced(self.changes(actions))

@@ -40,21 +40,26 @@ def compiling(scope: Scope) -> Edit:
         repays = (computing_ns(hardware) > streaming_ns(hardware)).fill_null(True)
         table = padded(scope, table, is_compilable & repays, copying_ns(hardware))
         table = _fused(scope, table, is_compilable & is_fusable(table["op"]) & (LAUNCHES > 0))
-        return changed(table, is_compilable, host_ns=LAUNCHES * host_ns, is_compiled=True)
+        # A library is still called through torch, and takes its own time to choose a kernel.
+        launching = (
+            pl.when(IS_MATRIX).then(pl.max_horizontal(HOST_NS, LAUNCHES * host_ns)).otherwise(LAUNCHES * host_ns)
+        )
+        return changed(table, is_compilable, host_ns=launching, is_compiled=True)
 
     return Edit(Stage.COMPILER, "compile", apply, fitted.COMPILER_RANGE, fitted.COMPILED_HOST_RANGE)
 
 
-def graph_replay(left_out: pl.DataFrame) -> Edit:
-    """Of the compiled code if the model has been compiled, and otherwise of the whole step."""
+def graph_replay(scope: Scope, left_out: pl.DataFrame, breaks: float) -> Edit:
+    """Of the compiled code if the model has been compiled, or else of the whole step. `breaks` are per step."""
+    in_broken_code = min(fitted.LAUNCHES_AT_BREAK * breaks * scope.steps / max(scope.launches.height, 1), 1)
 
     def apply(table: pl.DataFrame) -> pl.DataFrame:
         is_compiled = table.select((pl.col("is_compiled") & pl.col("is_eager")).any()).item()
         is_replayed = ~pl.col("graph") & ~among(left_out) & (pl.col("is_compiled") if is_compiled else True)
-        left = fitted.COMPILED_GRAPH_HOST if is_compiled else fitted.GRAPH_HOST
+        left = max(fitted.COMPILED_GRAPH_HOST, in_broken_code) if is_compiled else fitted.GRAPH_HOST
         return changed(table, is_replayed, host_ns=HOST_NS * left, launches=LAUNCHES * fitted.GRAPH_GAP)
 
-    return Edit(Stage.GRAPHS, "cuda_graphs", apply, 1, fitted.GRAPH_HOST_RANGE)
+    return Edit(Stage.GRAPHS, "cuda_graphs", apply, 1, 1 if breaks else fitted.GRAPH_HOST_RANGE)
 
 
 def is_fusable(ops: pl.Series) -> pl.Expr:

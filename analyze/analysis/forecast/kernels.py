@@ -4,7 +4,6 @@ from collections.abc import Callable
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION
@@ -13,7 +12,7 @@ from analyze.analysis.memory.weights import weights_of
 from analyze.analysis.metrics.limits import launch_limits
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.work import StepWork
-from analyze.analysis.scope import Scope
+from analyze.analysis.scope import Scope, once
 from analyze.model import linked
 from analyze.model.indices import Floats, Index, as_index, nullable, take
 from analyze.model.inputs import Inputs
@@ -113,11 +112,13 @@ def traced_kernels(work: StepWork, rows: Index, host_ns: Floats) -> pl.DataFrame
     launches = launches.join(matrix, on="matrix_op", how="left", maintain_order="left")
     op_share, phase = dur / pl.col("op_ns").clip(1), pl.col("phase")
     is_on_device = ~IS_COMMUNICATION & ~pl.col("direction").is_in([*HOST_COPIES, "peer"]).fill_null(False)
+    node = look_up(ops["node_id"], "op_id")
+    made_by = pl.when(phase == "backward").then(pl.lit(ops["origin_id"]).gather(node)).otherwise("op_id")
     is_aten = look_up(ops["is_aten"], "op_id").fill_null(True)
     launches = launches.with_columns(
         ns=dur.cast(pl.Float64),
         launches=1.0,
-        call=nullable(_calls(scope, as_index(launches["op_id"]), launches["phase"].eq_missing("backward"))),
+        call=outermost_calls(scope, launches.select(made_by).to_series()),
         op_share=op_share,
         executed=pl.col("executed") * op_share,
         stored=pl.when(phase != "backward").then(pl.col("stored") * op_share),
@@ -125,17 +126,20 @@ def traced_kernels(work: StepWork, rows: Index, host_ns: Floats) -> pl.DataFrame
         is_eager=is_aten & ~pl.col("is_compiled") & ~pl.col("graph") & ~pl.col("is_claimed"),
         is_vectorized="is_vectorized_kernel",
         is_of_weights=_is_of_weights(scope, launches),
-        stores_gradient=pl.lit(ops["stores_gradient"]).gather(look_up(ops["node_id"], "op_id")).fill_null(False),
+        stores_gradient=pl.lit(ops["stores_gradient"]).gather(node).fill_null(False),
         is_on_device=is_on_device,
     )
     precision = pl.coalesce("precision", "op_precision")  # the kernel's name knows best
     return KERNELS.select(launches.with_columns(is_misaligned=IS_MISALIGNED, precision=precision))
 
 
-def _calls(scope: Scope, op_ids: Index, is_backward: pl.Series) -> Index:
-    ops = scope.linked.ops
-    origins = take(as_index(ops["origin_id"]), take(as_index(ops["node_id"]), op_ids))
-    return take(scope.ops.outermost(scope.ops.mask("is_aten")), np.where(is_backward.to_numpy(), origins, op_ids))
+def outermost_calls(scope: Scope, op_ids: pl.Series) -> pl.Series:
+    """The outermost of torch's ops around each of these."""
+    return nullable(take(once(_outermost)(scope), as_index(op_ids)))
+
+
+def _outermost(scope: Scope) -> Index:
+    return scope.ops.outermost(scope.ops.mask("is_aten"))
 
 
 def _is_of_weights(scope: Scope, launches: pl.DataFrame) -> pl.Expr:

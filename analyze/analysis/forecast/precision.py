@@ -25,7 +25,7 @@ from analyze.analysis.memory.weights import weights_of
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope
 from analyze.known.actions import has_trait
-from analyze.known.memory import positions
+from analyze.known.memory import op_is, positions
 from analyze.model import fitted
 from analyze.model.dtypes import stored_bytes
 from analyze.model.inputs import Inputs
@@ -61,9 +61,18 @@ def autocast(scope: Scope, half: str, left_alone: pl.DataFrame) -> Edit:
     return Edit(Stage.PRECISION, "autocast", apply, fitted.GPU_RANGE, fitted.CAST_HOST_RANGE)
 
 
-def tf32(scope: Scope) -> Edit:
-    """For GEMMs. Convolutions have it by default, and attention's fused kernels never."""
-    is_plain = IS_GEMM & _precision.eq_missing("fp32")
+def kept_in_fp32(scope: Scope, table: pl.DataFrame) -> list[int]:
+    """The calls whose result backward would still need in fp32: nothing casts it down, or a norm casts it up."""
+    calls = _calls_under_autocast(scope, table.filter("in_model", "is_eager"))
+    names = call_names(scope, calls)
+    is_lowered = pl.lit(has_trait("autocast_lowers", names)).shift(-1)
+    is_normalised = pl.lit(op_is("normalises", names) & has_trait("autocast_raises", names)).shift(-1)
+    return calls.filter(pl.when("is_half").then(is_normalised).otherwise(~is_lowered))["call"].to_list()
+
+
+def tf32(scope: Scope, launches: pl.DataFrame) -> Edit:
+    """For the GEMMs among these. Convolutions have it by default, and attention's fused kernels never."""
+    is_plain = among(launches) & IS_GEMM & _precision.eq_missing("fp32")
     return Edit(Stage.PRECISION, "tf32", lambda table: _recast(scope, table, is_plain, "tf32"), fitted.GPU_RANGE)
 
 
@@ -157,7 +166,7 @@ def _calls_under_autocast(scope: Scope, table: pl.DataFrame) -> pl.DataFrame:
     sizes = pl.List(pl.Float64)
     schema = {"is_half": pl.Boolean(), "data_casts": sizes, "weight_casts": sizes}
     found = pl.DataFrame(list(map(tuple, outcomes(map(distinct.__getitem__, rows)))), schema, orient="row")
-    return calls.select("call", "launch", "phase").hstack(found)
+    return calls.select("call", "op", "launch", "phase").hstack(found)
 
 
 def _casts(scope: Scope, table: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:

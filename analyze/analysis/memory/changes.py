@@ -4,9 +4,14 @@ from collections.abc import Callable
 
 import polars as pl
 
+from analyze.known.actions import has_trait
+from analyze.known.memory import op_is
+
 MemoryChange = Callable[[pl.DataFrame], pl.DataFrame]
 
 LOSS_CHUNKS = 8  # what torchtune and others use by default
+_SMALL_RESULT = 0.2  # of the largest beside it, as a norm's statistics are
+_ALIGNED = 8  # elements
 _born, _freed, _bytes, _kind = pl.col("born"), pl.col("freed"), pl.col("bytes"), pl.col("kind")
 
 
@@ -69,12 +74,30 @@ def in_half_precision(blocks: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([_scaled(pl.col("halves"), 1 / 2)(blocks), casts])
 
 
-def in_half_precision_without_scores(blocks: pl.DataFrame) -> pl.DataFrame:
-    return without_scores(in_half_precision(blocks))
-
-
 def compiled(blocks: pl.DataFrame) -> pl.DataFrame:
-    return blocks
+    """Of the ops between two matrix ops, backward keeps the last one's result, and makes the others again.
+
+    It also keeps masks, the residual stream and what a norm reads. Of the logits it keeps one copy and its gradient.
+    """
+    holder, is_saved = pl.col("holder"), _kind == "activations"
+    by_matrix_op = pl.lit(has_trait("autocast_lowers", blocks["holder"]))
+    is_fused = pl.col("grows") & ~by_matrix_op & pl.col("phase").is_in(["forward", "backward"]) & holder.is_not_null()
+    marked = blocks.with_columns(is_fused=is_fused.fill_null(False), chain=by_matrix_op.cum_sum())
+    is_large = pl.col("is_fused") & (_bytes >= _SMALL_RESULT * _bytes.filter("is_fused").max().over("chain"))
+    born = marked.select("chain", born=pl.when(is_large).then(_born))
+    first, last = (pl.lit(born.select(end.over("chain")).to_series()) for end in (_born.min(), _born.max()))
+    is_kept = (_born == last) | (pl.col("dtype") == "bool") | pl.lit(op_is("adds", blocks["holder"]))
+    is_dropped = is_fused & is_saved & ~is_kept.fill_null(False)
+    is_cast_for_norm = pl.lit(op_is("normalises", blocks["holder"])) & (_born == first) & (pl.col("dtype") == "fp32")
+    copies = pl.when(pl.col("dims").list.last() % _ALIGNED == 0).then(2).otherwise(3)  # it pads an odd vocabulary
+    left = (
+        pl.when("is_logits")
+        .then(pl.when(by_matrix_op).then(copies).when(by_matrix_op.filter("is_logits").any()).then(0).otherwise(1))
+        .when(is_dropped)
+        .then(pl.when(is_cast_for_norm).then(1 / 2).otherwise(0))
+        .otherwise(1)
+    )
+    return blocks.with_columns(bytes=_bytes * left)
 
 
 def with_lasting(size: float) -> MemoryChange:

@@ -15,6 +15,7 @@ from analyze.analysis.findings.resizing import (
     micro_batch_times,
     reruns_of,
 )
+from analyze.analysis.forecast.precision import tf32
 from analyze.analysis.memory import changes
 from analyze.analysis.memory.changes import MemoryChange
 from analyze.analysis.memory.outlook import outlook_of
@@ -96,6 +97,8 @@ def _as_advised(work: StepWork, wish: Applied) -> Asked:
     if not is_timed(work):
         hides_peak = action is None and wish.action in ("autocast", "compile")
         return Asked(str(wish), action or only(Change(), wish.action), effect, why_idle, hides_peak)
+    if wish.action == "tf32" and action:  # the switch also reaches GEMMs that another cause has claimed
+        action = action._replace(edits=(tf32(scope, work.all_launches),))
     if wish.action == "compile" and scope.has_gpu:
         action, obstacle = compile_model(work), why_not_compiled(work)
         action = action._replace(is_upper_bound=bool(obstacle))
@@ -104,6 +107,8 @@ def _as_advised(work: StepWork, wish: Applied) -> Asked:
         obstacle = why_no_graphs(work)
         action = None if obstacle else graphs_of_eager_code(work)
         why_idle = f"No graph can replay the step: {obstacle}." if obstacle else why_idle
+    if wish.action == "cuda_graphs" and action and len(action.edits) > 1:
+        effect = sentences(effect, "This job can have them only from torch.compile, so the model is compiled too.")
     return Asked(str(wish), action or only(Change(), wish.action), effect, why_idle)
 
 

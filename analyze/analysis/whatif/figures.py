@@ -16,7 +16,7 @@ from analyze.analysis.replay.model import step_model
 from analyze.analysis.scope import Scope
 from analyze.costs.hardware import Hardware
 from analyze.model.vocabulary import MFU_SIGNS, ROUGH, UPPER_BOUND, MfuKind
-from analyze.model.words import duration, number, percent, sentences
+from analyze.model.words import duration, duration_range, number, percent, sentences
 from analyze.report.model import Figure, in_us
 
 _NO_CHANGE = 0.0005  # of the step: it would be printed as 0.0%
@@ -104,8 +104,8 @@ def headline(summary: dict[str, Any], mfu_kind: MfuKind, of_memory: list[Figure]
     if summary["changes"] is None:
         unchanged = Figure("Unprofiled step", duration(summary["baseline_step_us"]), "name a change to predict another")
         return [unchanged, _replayed(summary)]
-    low, high = duration(summary["predicted_low_us"]), duration(summary["predicted_high_us"])
-    step = f"likely {low} to {high}; from {duration(summary['baseline_step_us'])}; all without the profiler"
+    likely = duration_range(summary["predicted_low_us"], summary["predicted_high_us"])
+    step = f"likely {likely}; from {duration(summary['baseline_step_us'])}; all without the profiler"
     found = [Figure("Predicted step", duration(summary["predicted_step_us"]), step)]
     if summary["predicted_gpu_us"] is not None:
         found.append(

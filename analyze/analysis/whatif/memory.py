@@ -3,6 +3,7 @@
 from typing import Any
 
 from analyze.analysis.findings.actions import EXPANDABLE_SEGMENTS, memory_changes
+from analyze.analysis.findings.fitting import judged
 from analyze.analysis.memory.demand import replays_graphs
 from analyze.analysis.memory.figures import batch_figure, largest_batch
 from analyze.analysis.memory.outlook import Outlook, batch_size
@@ -26,9 +27,9 @@ def peak_figures(scope: Scope, outlook: Outlook | None, asked: list[Asked]) -> d
     if any(item.hides_peak for item in asked):
         return values
     expandable = any(item.action.name == EXPANDABLE_SEGMENTS for item in asked)
-    peak, fits = outlook.judge(memory_changes(item.action for item in asked), expandable)
+    peak, fits = judged(outlook, [item.action for item in asked])
     # Of the traced batch, whichever was asked for.
-    others = memory_changes(item.action for item in asked if item.action.name not in FACTORS)
+    others = memory_changes((item.action for item in asked if item.action.name not in FACTORS), only_sure=True)
     factor = outlook.largest_factor(others, expandable)
     return values | {
         "predicted_peak_bytes": peak,

@@ -26,10 +26,10 @@ def plan(report: Report) -> Bars | None:
         colour = palette.paler(palette.BETTER) if stage.is_at_best else palette.BETTER
         text = " · ".join(filter(None, (stage.step, stage.speedup or (stage.peak and f"peak {stage.peak}"))))
         bars.append(
-            (f"{stage.place}. {stage.code}", stage.step_us or 0, colour if stage.speedup else palette.REST, text)
+            (f"{stage.place}. {stage.name}", stage.step_us or 0, colour if stage.speedup else palette.REST, text)
         )
-    note = sentences(f"{BASIS.capitalize()}, each with the fixes above it.", found.caveats)
-    return times(f"{found.title}: the step, fix by fix", note, "plan", "Time per step", bars)
+    note = sentences(f"{BASIS.capitalize()}, each with the changes above it.", found.caveats)
+    return times(f"{found.title}: the step, change by change", note, "plan", "Time per step", bars)
 
 
 def _peaks(found: Plan) -> Bars | None:
@@ -38,10 +38,12 @@ def _peaks(found: Plan) -> Bars | None:
     if not any(values):
         return None
     axis = size_axis("Peak allocated memory", largest(values))
-    labels = [found.start.lower(), *(f"{stage.place}. {stage.code}" for stage in found.stages)]
+    labels = [found.start.lower(), *(f"{stage.place}. {stage.name}" for stage in found.stages)]
     peaks = Series("", axis.scaled(values), [palette.WORSE, *(palette.BETTER for _ in found.stages)])
-    note = "Estimates, each with the fixes above it."
-    return Bars(f"{found.title}: the peak, fix by fix", note, "plan", axis, labels, [peaks], list(map(size, values)))
+    note = "Estimates, each with the changes above it."
+    return Bars(
+        f"{found.title}: the peak, change by change", note, "plan", axis, labels, [peaks], list(map(size, values))
+    )
 
 
 def critical_path(report: Report) -> Bars | None:

@@ -70,9 +70,9 @@ def _grid(root: Element, name: str, part: Excerpt) -> None:
     for row in part.rows:
         line = _add(body, "tr")
         for text, look in zip(row, looks, strict=True):
-            _add(line, "td", look, text)
+            _prose(_add(line, "td", look), text) if look == "prose" else _add(line, "td", look, text)
     if part.left_out:
-        _add(card, "p", "note", part.left_out)
+        _prose(_add(card, "p", "note"), part.left_out)
 
 
 def _finding(item: Element, finding: ShownFinding, report: Report) -> None:

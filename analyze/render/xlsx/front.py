@@ -102,10 +102,10 @@ def _plan(page: _Page, plan: Plan) -> None:
     page.section(plan.heading)
     page.line(plan.start, plan.start_step, _facts({"Peak": plan.start_peak}))
     for one in plan.stages:
-        facts = {"Code": one.code, "Saving": one.saving, "Cost": one.cost, "Speed-up so far": one.speedup}
-        page.line(f"{one.place}. {one.title}", one.step, sentences(_facts(facts | {"Peak": one.peak}), one.caveat))
-    if plan.hint:
-        page.across(plan.hint, "muted")
+        facts = {"Likely": one.likely, "Saving": one.saving, "Cost": one.cost, "Speed-up so far": one.speedup}
+        page.line(f"{one.place}. {one.name}", one.step, sentences(one.change, _facts(facts | {"Peak": one.peak})))
+    if plan.notes:
+        page.across(plan.notes, "muted")
 
 
 def _facts(facts: dict[str, str]) -> str:

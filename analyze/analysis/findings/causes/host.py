@@ -7,6 +7,7 @@ import polars as pl
 from analyze.analysis.common import ratio, total
 from analyze.analysis.findings.actions import Action, Advice, allocator_variable, remove_syncs
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
+from analyze.analysis.findings.obstacles import sizes_many
 from analyze.analysis.findings.patterns import IS_BARE_SYNC, avoidable_syncs, idle, pageable_uploads
 from analyze.analysis.findings.places import commonest, place_of
 from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_idle, in_kernels, in_path, in_syncs
@@ -211,11 +212,18 @@ def sync(work: StepWork) -> Found | None:
     own = own.join_asof(launches, left_on="end", right_on="launch_start")
     remedy = remedy_for("sync", place.op, commonest(own, "name"))
     in_model = place.module is not None
-    advice = Advice(remedy.advice, remedy.frameworks, op=place.op, in_model=in_model, outside_model=not in_model)
-    others = some(sorted(set(syncs["op"].drop_nulls()) - {place.op})) or None
-    return Found(
-        {"syncs": work.count(syncs), "others": others}, [in_syncs(syncs)], remove_syncs(work, advice, syncs), rows
+    advice = Advice(
+        remedy.advice,
+        remedy.frameworks,
+        op=place.op,
+        in_model=in_model,
+        outside_model=not in_model,
+        reads=remedy.is_read,
     )
+    others = some(sorted(set(syncs["op"].drop_nulls()) - {place.op})) or None
+    # A model that is built on sizes from its data cannot do without all of them.
+    action = remove_syncs(work, advice, syncs)._replace(is_upper_bound=sizes_many(work, syncs))
+    return Found({"syncs": work.count(syncs), "others": others}, [in_syncs(syncs)], action, rows)
 
 
 @cause(

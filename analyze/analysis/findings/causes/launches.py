@@ -205,7 +205,7 @@ def _less_accumulation(work: StepWork) -> Action | None:
     fitting = [one for one in factors if outlook and is_known and outlook.fits([changes.batch_times(one)])]
     factor = max(fitting, default=factors[0])
     advice = Advice(
-        "[{is_known}Take|If memory allows, take] {samples:sample} in each pass, and accumulate {passes:pass/passes}"
+        "[{is_known}Take|If memory allows, take] {samples:sample} in each pass, and [{accumulates}accumulate {passes:pass/passes}|stop accumulating]"
         "[ ({setting})]. The update stays the same.",
         {
             "trainer": "per_device_train_batch_size={samples:.0f}, gradient_accumulation_steps={passes:.0f}",
@@ -213,6 +213,7 @@ def _less_accumulation(work: StepWork) -> Action | None:
             "deepspeed": "train_micro_batch_size_per_gpu and gradient_accumulation_steps",
         },
         is_known=is_known,
+        accumulates=passes > factor,
         samples=throughput.batch * factor,
         passes=passes // factor,
     )

@@ -1,5 +1,7 @@
 """Matrix work in a precision that this GPU is slow at."""
 
+from functools import cache
+
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM, ratio, total
@@ -13,17 +15,20 @@ from analyze.analysis.findings.proofs import in_kernels
 from analyze.analysis.findings.wording import Values
 from analyze.analysis.forecast import precision
 from analyze.analysis.forecast.attention import fused_attention
-from analyze.analysis.memory.changes import in_half_precision, in_half_precision_without_scores
+from analyze.analysis.forecast.kernels import outermost_calls
+from analyze.analysis.forecast.model import Forecast
+from analyze.analysis.memory.changes import in_half_precision, without_scores
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.replay.changes import Change, on_gpu
 from analyze.analysis.replay.work import Claim, StepWork
+from analyze.known.actions import has_trait
 from analyze.model.vocabulary import MATRIX_CLASSES
 
 _WIDESPREAD = 0.1  # of matrix time; with more in plain fp32, the job does not merely lack 16 bits
 _MIXED = 0.25  # of matrix launches; with more in 16 bits or fewer, the job has mixed precision already
 _class = pl.col("class")
 _OR_TF32 = (
-    "[{may_have_tf32} To keep fp32's range and storage, "
+    "[{may_have_tf32}{outside_plan} To keep fp32's range and storage, "
     'torch.set_float32_matmul_precision("high") gives most of the gain through TF32.]'
 )
 _MIXED_PRECISION = {
@@ -79,8 +84,9 @@ def _is_mixed(matrix: pl.DataFrame) -> bool:
 
 def _may_turn_on_tf32(work: StepWork, matrix: pl.DataFrame) -> bool:
     job = job_of(work.scope)
+    gemms = matrix.filter(IS_GEMM, ~has_trait("is_recurrent", matrix["op"]))  # those go by cuDNN's own switch
     may_have = job.has_tf32 is True or (job.has_tf32 is None and job.device == "cuda" and not job.is_amd)
-    is_on = work.scope.linked.header.settings.matmul_tf32 or matrix.filter(IS_GEMM, PRECISION == "tf32").height
+    is_on = work.scope.linked.header.settings.matmul_tf32 or gemms.filter(PRECISION == "tf32").height
     return may_have and not is_on
 
 
@@ -135,9 +141,15 @@ def _autocast(work: StepWork, half: str, may_have_tf32: bool) -> Action:
     """Attention's math path computes in fp32 whatever it is given. In 16 bits, grouped heads no longer need it."""
     scope, (falls_back, is_grouped) = work.scope, math_attentions(work.scope)
     in_math = work.launches.filter(is_made_in(unfused_attentions(scope), work.launches) & falls_back)
-    edits, memory = [precision.autocast(scope, half, in_math.clear() if is_grouped else in_math)], in_half_precision
-    if is_grouped:
-        edits, memory = [*edits, fused_attention(scope, in_math)], in_half_precision_without_scores
+    edits = [precision.autocast(scope, half, in_math.clear() if is_grouped else in_math)]
+    edits += [fused_attention(scope, in_math)] if is_grouped else []
+    kept = cache(lambda: precision.kept_in_fp32(scope, Forecast(work).traced) if scope.linked.has_shapes else [])
+
+    def memory(blocks: pl.DataFrame) -> pl.DataFrame:
+        stays = pl.lit(outermost_calls(scope, blocks["op_id"]).is_in(kept()).fill_null(False))
+        blocks = in_half_precision(blocks.with_columns(halves=pl.col("halves") & ~stays))
+        return without_scores(blocks) if is_grouped else blocks
+
     advice = _advice(work, "{setting}." + _OR_TF32, half, may_have_tf32=may_have_tf32)
     recasts = dict.fromkeys(("fp32", "tf32"), half) if utilization(scope).hardware else {}
     return Action("autocast", advice, Change(), recasts=recasts, memory=memory, edits=tuple(edits))
@@ -164,5 +176,7 @@ def no_tf32(work: StepWork) -> Found | None:
     )
     scope, usual = work.scope, "cast" if _is_mixed(matrix) else "autocast"
     recasts = {"fp32": "tf32"} if utilization(scope).hardware else {}
-    action = Action("tf32", advice, Change(), recasts=recasts, edits=(precision.tf32(scope),), stands_in_for=usual)
+    action = Action(
+        "tf32", advice, Change(), recasts=recasts, edits=(precision.tf32(scope, plain),), stands_in_for=usual
+    )
     return Found(work.load(plain), [in_kernels(plain)], action, plain)
