@@ -23,10 +23,9 @@ TOKENS_PER_EXPERT_ROW = 16  # a token goes to between a quarter and a fiftieth o
 
 # Shares of a time that a fix leaves. Set from the pairs.
 PINNED_COPY = 0.1  # a pinned copy is several times faster, and most of the rest overlaps
-WITH_TENSOR_CORES, PADDED_GEMM = 0.3, 0.4  # only where FLOPs and a peak do not say
+WITH_TENSOR_CORES, PADDED_GEMM = 0.3, 0.4  # these and the next two serve only where FLOPs and a peak do not say
 FUSED_MATMULS = 0.55  # attention's no longer write and read the score matrix, and all the work between them goes
 FUSED_FP32_MATMULS = 0.95  # arithmetic limits these, and not memory
-FUSED_ATTENTION_LAUNCHES = 0.3  # one op in place of five or more
 CAUSAL_ATTENTION = 0.35  # it visits half of the blocks, and reads no mask
 FUSED_UPDATE_GPU = 0.4  # one pass over the state, where an unfused update makes three or more
 FUSED_FOREACH_HOST, FUSED_LOOP_HOST = 0.5, 0.2  # gathering the tensors remains
@@ -37,27 +36,46 @@ GRAPH_GAP = 0.4  # the nodes of a graph follow each other more closely
 FUSED_CHAIN_PASSES = 1.5  # of its longest kernel: fused, a chain still reads and writes its largest tensors
 FUSED_LAUNCHES = 2  # a generated kernel, or a grouped layer, takes as long to launch as this many kernels, or experts
 
+# The actions of `analysis/forecast`. Fitted to 24 library models on an H100 or H200 with torch 2.11, each recorded before
+# and after the action. Twelve are the fitting models of benchmarks/actions, whose other models give the errors.
+#
+# A library's kernel takes a fixed time, and a multiple of what its FLOPs and its bytes need at the peaks. The last is
+# no more than a bound, for a convolution that had a poor kernel in fp32.
 LIBRARY_KERNELS = {
     "gemm": (3400, 1.19),
     "attention": (15_000, 2.6),
     "depthwise": (3400, 3.5),
     "poor_convolution": (3400, 6),
 }
-UNALIGNED_GEMM = 7
+UNALIGNED_GEMM = 7  # times slower arithmetic with an odd width in 16 bits; half that if the width is even
+# What 16 bits leave of a kernel's time. One that computes an index for each element gains little from fewer bytes.
 HALVED_CONTIGUOUS, HALVED_REDUCTION, HALVED_STRIDED, HALVED_CONVOLUTION = 0.55, 0.7, 0.88, 0.52
-BATCH_NORM_IN_BF16 = 1.33
-CAST_PASSES, CAST_HOST = 1.2, 0.7
+BATCH_NORM_IN_BF16 = 1.33  # torch's own kernels, in place of cuDNN's
+CAST_PASSES = 1.2  # times a plain copy of its bytes
+CAST_HOST = 0.7  # of the job's usual time for a launch
 FUSED_ATTENTION_HOST = 0.45
-DEPTHWISE_CHANNELS_LAST, CONVOLUTION_CHANNELS_LAST, FP32_DEPTHWISE_CHANNELS_LAST = 0.23, 0.8, 2
-BATCH_NORM_CHANNELS_LAST = 0.5, 0.25
-GROUP_NORM_COPIES = 1.9
-EAGER_PASSES, CHAIN_PASSES, REDUCTION_PASSES, REDUCTION_KERNELS = 2, 0.5, 1.7, 2
-COMPILED_LAUNCH_HOST, COMPILED_GRAPH_HOST = 1.15, 0.05
+# What channels last leaves. The first is for a trace without shapes, and batch norm's are for forward and backward.
+DEPTHWISE_CHANNELS_LAST, CONVOLUTION_CHANNELS_LAST, BATCH_NORM_CHANNELS_LAST = 0.23, 0.8, (0.5, 0.25)
+FP32_DEPTHWISE_CHANNELS_LAST = 2  # a rule of thumb: in ConvNeXt, cuDNN's took eight times as long as in bf16
+GROUP_NORM_COPIES = 1.9  # times the norm's own kernels, for the copies to channels first and back; from one U-Net
+# A compiled chain takes these multiples of the bytes of its largest op and of its reductions, and has a kernel of its
+# own and these for each reduction.
+CHAIN_PASSES, REDUCTION_PASSES, REDUCTION_KERNELS = 0.5, 1.7, 2
+EAGER_PASSES = 2  # an eager kernel takes this many times what its bytes need, where shapes do not say
+COMPILED_LAUNCH_HOST = 1.15  # times the eager model's usual time for a launch
+COMPILED_GRAPH_HOST = 0.05  # guards and wrappers remain
+LAUNCHES_AT_BREAK = 60  # each break of such a graph costs the host as much as these; from one BART
+USUAL_BANDWIDTH = 0.6  # of the peak, for work that is no matrix work and has no shapes. A rule of thumb
+
+# A prediction's range: what an action changes can take this many times less or more. They are set so that about nine in
+# ten of those models' measured steps lie inside. On the GPU:
 GPU_RANGE, LAYOUT_RANGE, BATCH_RANGE, COMPILER_RANGE = 1.18, 1.3, 1.15, 1.4
-CAST_HOST_RANGE, COMPILED_HOST_RANGE, GRAPH_HOST_RANGE, HOST_BETWEEN_RUNS = 1.1, 1.4, 2, 1.25
-CHANGE_ERROR = 0.1
-LAUNCHES_AT_BREAK = 60
-HIDDEN_HOST_RANGE, STEP_RANGE = 1.4, 1.05
+SAME_DESIGN_RANGE, OTHER_DESIGN_RANGE = 1.08, 1.35  # for another GPU. The second is a rule of thumb
+# On the host:
+CAST_HOST_RANGE, COMPILED_HOST_RANGE, GRAPH_HOST_RANGE = 1.1, 1.4, 2
+HOST_BETWEEN_RUNS = 1.25  # its speed in another run, where a measured step shows it. Otherwise `HOST_RANGE` holds
+STEP_RANGE = 1.06  # of the whole step, for the work that such an action is taken to leave alone
+CHANGE_ERROR = 0.1  # of what any other fix saves or adds. A rule of thumb
 
 # Rules of thumb for other fixes.
 FUSED_ACROSS_BREAK = 0.5  # of the eager elementwise time at a graph break is left without the break

@@ -56,6 +56,10 @@ class Loop:
         self.is_one_graph = "cuda_graphs" in actions and "compile" not in actions
         fused = True if "fused_optimizer" in actions else None  # False would turn off the default, foreach, too
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5, fused=fused, capturable=self.is_one_graph)
+        for parameter in self.model.parameters():  # so that a peak has the state, even if only a first step allocates
+            parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
+        self.optimizer.step()
+        self.optimizer.zero_grad()
         self.losses = torch.zeros((), device=DEVICE)
         if self.is_one_graph:
             self._capture()

@@ -51,7 +51,7 @@ def _texts(size: int) -> list[Tensor]:
 
 
 def _text_job(name: str, head: str, batch_size: int, **sizes: Any) -> Job:
-    allows = ("sdpa", "checkpointing", *(() if "vocab_size" in sizes else ("pad_dimensions",)))
+    allows = ("sdpa", "checkpointing", *(() if sizes.get("vocab_size", 1) % 8 == 0 else ("pad_dimensions",)))
     return Job(partial(_transformer, name, head, **sizes), _texts, batch_size, _own_loss, allows)
 
 
@@ -141,6 +141,22 @@ def _clicks(size: int) -> list[Tensor]:
     return [torch.randint(Recommender.ROWS, (size, Recommender.TABLES)), torch.randint(8, (size,))]
 
 
+class Recurrent(nn.Module):
+    WIDTH, LENGTH = 768, 96
+
+    def __init__(self, _actions: Actions) -> None:
+        super().__init__()
+        self.table, self.head = nn.Embedding(WORDS, self.WIDTH), nn.Linear(self.WIDTH, WORDS)
+        self.layers = nn.GRU(self.WIDTH, self.WIDTH, 2, batch_first=True)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.head(self.layers(self.table(tokens))[0]).flatten(0, 1)
+
+
+def _sentences(size: int) -> list[Tensor]:
+    return [torch.randint(WORDS, (size, Recurrent.LENGTH)), torch.randint(WORDS, (size * Recurrent.LENGTH,))]
+
+
 def _speech(size: int) -> list[Tensor]:
     return [torch.randn(size, 80_000), torch.randint(2, (size,))]
 
@@ -150,7 +166,9 @@ _BART |= {"encoder_attention_heads": 12, "decoder_attention_heads": 12}
 _WAV2VEC = partial(
     _transformer, "Wav2Vec2", "ForSequenceClassification", **_SIZES, layerdrop=0.0, apply_spec_augment=False
 )
+_MARIAN = _BART | {"vocab_size": 58_104, "decoder_vocab_size": 58_104}
 JOBS = {
+    # Those that the constants are fitted to.
     "qwen": _text_job("Qwen2", "ForCausalLM", 6, **_SIZES, num_key_value_heads=4, vocab_size=32_000),
     "roberta": _text_job("Roberta", "ForMaskedLM", 6, **_SIZES, max_position_embeddings=LENGTH + 2),
     "bart": _text_job("Bart", "ForConditionalGeneration", 4, **_BART),
@@ -163,7 +181,17 @@ JOBS = {
     "unet": Job(UNet, _scenes, 16, allows=("channels_last",)),
     "gat": Job(GraphAttention, _graph, 100_000),
     "recommender": Job(Recommender, _clicks, 32_768),
-    # Those whose plans the manual follows.
+    # Those that are held out.
+    "gemma": _text_job("Gemma", "ForCausalLM", 4, **_SIZES, num_key_value_heads=4, head_dim=64, vocab_size=64_000),
+    "phi": _text_job("Phi", "ForCausalLM", 6, **_SIZES, vocab_size=51_200),
+    "electra": _text_job("Electra", "ForMaskedLM", 8, **_SIZES),
+    "marian": _text_job("Marian", "MTModel", 4, **_MARIAN),
+    "pvt": _image_job("pvt_v2_b1", 48, "checkpointing"),
+    "resnext": _image_job("seresnext26d_32x4d", 48, "channels_last"),
+    "mnasnet": _image_job("mnasnet_100", 96, "channels_last"),
+    "poolformer": _image_job("poolformer_s12", 64, "channels_last"),
+    "gru": Job(Recurrent, _sentences, 64),
+    # Those whose plans the manual follows, which are held out too.
     "neox": _text_job("GPTNeoX", "ForCausalLM", 8, **_SIZES, vocab_size=50_277),
     "mixer": _image_job("mixer_s16_224", 128),
     "xception": _image_job("legacy_xception", 48, "channels_last"),

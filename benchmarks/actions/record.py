@@ -51,7 +51,11 @@ def trial_of(text: str, without: list[str]) -> Trial:
         "cuda_graphs",
     )
     timed = [*((*tuned, *one.split(",")) for one in more if one not in without), (), ("tf32",), tuned]
-    return Trial(name, timed, [one for one in timed if one in ((), tuned) or one[-1] in ("compile", "channels_last")])
+    timed += [("channels_last",)] if "channels_last" in allows else []
+    traced = ("compile", "channels_last")
+    return Trial(
+        name, timed, [one for one in timed if one in ((), tuned) or one[-1] in traced and one != ("channels_last",)]
+    )
 
 
 def _tidy() -> None:

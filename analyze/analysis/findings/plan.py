@@ -111,12 +111,11 @@ class _Planner:
             left.remove(done[-1])
         return [PlannedFix(code, self._pays_with(done[:place], done[place:])) for place, code in enumerate(done)]
 
-    def _promise(self, done: list[str], code: str, left: list[str]) -> float:
-        """Its gain alone, or with the fix that waits for it, in steps of what counts as a tie."""
-        followers = [other for other in left if self._candidates[other].follows == code]
-        return max(self._rate(done, [code]), self._rate(done, [code, *followers])) // (
-            _SAME_GAIN * self._step(done) or 1
-        )
+    def _promise(self, done: list[str], code: str, left: list[str]) -> tuple[float, float]:
+        """Its gain with the best fix that could come next, and then alone, in steps of what counts as a tie."""
+        others = [one for one in left if one != code and self._candidates[one].follows not in set(left) - {code}]
+        alone, tie = self._rate(done, [code]), _SAME_GAIN * self._step(done) or 1
+        return max([alone, *(self._rate(done, [code, other]) for other in others)]) // tie, alone // tie
 
     def _pays_with(self, done: list[str], rest: list[str]) -> tuple[str, ...]:
         """The fewest of the later fixes with which the first of `rest` is a sure gain."""

@@ -71,8 +71,8 @@ class Predictions:
         """A measurement says nothing of the host's speed where the GPU hides it."""
         model = self._model
         if not model.is_measured:
-            return fitted.HOST_RANGE_WITH_STACKS if model.host.frames.height else fitted.HIDDEN_HOST_RANGE
-        return fitted.HIDDEN_HOST_RANGE if model.needs_faster_gpu(model.likeliest) else fitted.HOST_BETWEEN_RUNS
+            return fitted.HOST_RANGE_WITH_STACKS if model.host.frames.height else fitted.HOST_RANGE
+        return fitted.HOST_RANGE if model.needs_faster_gpu(model.likeliest) else fitted.HOST_BETWEEN_RUNS
 
     def traced(self, actions: Sequence[Action] = ()) -> float:
         return self._replays.traced(self.changes(actions))

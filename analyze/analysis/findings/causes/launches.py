@@ -205,8 +205,8 @@ def _less_accumulation(work: StepWork) -> Action | None:
     fitting = [one for one in factors if outlook and is_known and outlook.fits([changes.batch_times(one)])]
     factor = max(fitting, default=factors[0])
     advice = Advice(
-        "[{is_known}Take|If memory allows, take] {samples:sample} in each pass, and [{accumulates}accumulate {passes:pass/passes}|stop accumulating]"
-        "[ ({setting})]. The update stays the same.",
+        "[{is_known}Take|If memory allows, take] {samples:sample} in each pass, and "
+        "[{accumulates}accumulate {passes:pass/passes}|stop accumulating][ ({setting})]. The update stays the same.",
         {
             "trainer": "per_device_train_batch_size={samples:.0f}, gradient_accumulation_steps={passes:.0f}",
             "lightning": "batch_size={samples:.0f} on the DataLoader, accumulate_grad_batches={passes:.0f}",
