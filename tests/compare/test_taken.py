@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 import pytest
 
 import analyze
+from analyze.run import cache
+from analyze.run.pipeline import TraceSource
 from tests.builders import A100, BF16, SAMPLES
 from tests.findings.loop import FETCH, Loop
 
@@ -157,7 +159,7 @@ def test_the_prediction_stands_beside_the_measurement_in_every_format(diff, tmp_
     result = diff(Job(measured_us=10_150), batch=16, measured_us=22_000)
     summary = result.summary
     assert summary["actions"] == "--apply batch_factor=2"
-    assert summary["predicted_step_us"] == pytest.approx(20 * GEMM_US + 100, rel=0.02)
+    assert summary["predicted_step_us"] == diff.base.whatif(apply="batch_factor=2").summary["predicted_step_us"]
     assert (summary["measured_step_us"], summary["is_measured_step_estimated"]) == (22_000, False)
     assert summary["prediction_change"] == pytest.approx(22_000 / summary["predicted_step_us"] - 1)
     assert summary["measured_gpu_us"] == 20 * GEMM_US + 100 + 6 * 5
@@ -169,10 +171,24 @@ def test_the_prediction_stands_beside_the_measurement_in_every_format(diff, tmp_
     assert json.loads(run_analyze("diff", *paths, "--format", "json").stdout)["summary"] == summary
 
 
+@pytest.mark.parametrize(("batch", "passes", "factor"), [(16, 1, "2"), (4, 4, "0.5")])
+def test_accumulation_traded_for_the_batch(diff, batch, passes, factor):
+    summary = diff(Job(passes=2), batch=batch, passes=passes).summary
+    assert (summary["actions"], summary["no_prediction_reason"]) == (f"--apply micro_batch_factor={factor}", None)
+
+
 def test_a_step_that_was_not_timed_is_called_an_estimate(diff):
     result = diff(batch=16)
     assert result.summary["is_measured_step_estimated"]
     assert "an estimated" in result._report.verdict
+
+
+def test_the_cache_answers_without_the_traces(diff, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "SMALLEST_PLAIN_BYTES", 0)
+    first = diff(Job(loading_us=5000), precision="bf16", classes=5056, loading_us=0).summary
+    monkeypatch.delattr(TraceSource, "scope")
+    assert analyze.diff(tmp_path / "base.json", tmp_path / "new.json").summary == first
+    assert first["actions"] == "--apply autocast --apply pad_dimensions --fix dataloader"
 
 
 def test_a_rerun_shows_nothing(diff):

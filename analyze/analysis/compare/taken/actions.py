@@ -1,6 +1,7 @@
 """The actions that lead from one job's habits to another's."""
 
 from collections.abc import Iterator
+from math import isclose
 from typing import NamedTuple
 
 from analyze.analysis.compare.taken.habits import Habits
@@ -113,11 +114,15 @@ def _hidden_reruns(base: Habits, new: Habits) -> Iterator[Deed]:
 
 
 def _batch(base: Habits, new: Habits) -> Iterator[Deed]:
-    if base.batch and new.batch and base.batch != new.batch:
-        factor = new.batch / base.batch
-        if (base.is_batch_fixed and new.is_batch_fixed) or max(factor, 1 / factor) > _BY_CHANCE:
-            evidence = f"A pass takes {counted(new.batch, 'sample')}, against {number(base.batch)}."
-            yield Deed("batch_factor", TAKEN, evidence, float(f"{factor:.4g}"))
-    if base.batch and new.batch and round(base.passes) != round(new.passes):
-        evidence = f"An update has {counted(new.passes, 'pass', 'passes')}, against {number(base.passes)}."
-        yield Deed("gradient accumulation", OTHER, evidence)
+    if not (base.batch and new.batch):
+        return
+    factor, accumulates_otherwise = new.batch / base.batch, round(base.passes) != round(new.passes)
+    samples = f"A pass takes {counted(new.batch, 'sample')}, against {number(base.batch)}."
+    passes = f"An update has {counted(new.passes, 'pass', 'passes')}, against {number(base.passes)}."
+    if accumulates_otherwise and isclose(factor * new.passes, base.passes):
+        yield Deed("micro_batch_factor", TAKEN, f"{samples} {passes}", float(f"{factor:.6g}"))
+        return
+    if max(factor, 1 / factor) > (1 if base.is_batch_fixed and new.is_batch_fixed else _BY_CHANCE):
+        yield Deed("batch_factor", TAKEN, samples, float(f"{factor:.6g}"))
+    if accumulates_otherwise:
+        yield Deed("gradient accumulation", OTHER, passes)

@@ -6,6 +6,7 @@ from analyze.analysis.compare.comparison import change_of
 from analyze.analysis.compare.sides import per_step
 from analyze.analysis.compare.taken.actions import Deed
 from analyze.analysis.compare.taken.habits import Habits
+from analyze.model.wishes import FACTORS
 from analyze.report.model import Report
 
 _PADDING = 0.01  # of the parameters; aligning dimensions adds less
@@ -39,6 +40,6 @@ def change_of_work(sides: tuple[Report, Report], habits: tuple[Habits, Habits], 
         pairs = [[summary["tokens_per_step"] for summary in summaries]]
     else:
         return None
-    factor = prod(deed.amount or 1 for deed in deeds if deed.name == "batch_factor")
+    factor = prod(deed.amount or 1 for deed in deeds if deed.name in FACTORS)
     factor *= habits[1].passes / habits[0].passes
     return min((change_of(before * factor, after) or 0 for before, after in pairs), key=abs)

@@ -8,13 +8,13 @@ import polars as pl
 from analyze.analysis.common import ratio
 from analyze.analysis.compare.comparison import TracePair, change_of, unprofiled_us
 from analyze.analysis.compare.sides import per_step
-from analyze.analysis.compare.taken.actions import FIXED, TAKEN, UNDONE, Deed, actions_between
+from analyze.analysis.compare.taken.actions import FIXED, OTHER, TAKEN, UNDONE, Deed, actions_between
 from analyze.analysis.compare.taken.fixes import fixes_between
 from analyze.analysis.compare.taken.habits import Habits
 from analyze.analysis.compare.taken.likeness import are_one_model, change_of_work
 from analyze.analysis.scope import Scope
 from analyze.model.vocabulary import UPPER_BOUND
-from analyze.model.wishes import ACTIONS, Wishes
+from analyze.model.wishes import Wishes
 from analyze.model.words import percent
 from analyze.report.model import Report
 
@@ -88,7 +88,7 @@ def _obstacle(comparison: TracePair, deeds: list[Deed], other_work: float | None
     base, new = (side.summary for side in comparison.sides)
     if undone := [deed.what for deed in deeds if deed.status == UNDONE]:
         return f"whatif cannot take {undone[0]} away. Swap the traces to see what it predicts for adding it."
-    if other := [deed.what for deed in deeds if deed.status != FIXED and deed.name not in ACTIONS]:
+    if other := [deed.what for deed in deeds if deed.status == OTHER]:
         return f"whatif cannot change {other[0]}."
     if base["device"] != new["device"] or (base["world_size"] or 1) != (new["world_size"] or 1):
         return "the traces are from different GPUs, or different numbers of them."
