@@ -11,7 +11,7 @@ from analyze.analysis.compare.comparison import TracePair, change_of, figure_val
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
 from analyze.analysis.compare.peaks import Peaks
 from analyze.analysis.compare.sides import per_step, step_activities, stops
-from analyze.analysis.compare.taken.outcome import Outcome, outcome_of
+from analyze.analysis.compare.taken.outcome import DeedsOutcome, outcome_of
 from analyze.analysis.compare.taken.wording import outcome_headline, outcome_notes, outcome_sentence
 from analyze.analysis.compare.verdict import other_work, verdict_sentence
 from analyze.model.layout import first_that_holds
@@ -74,7 +74,7 @@ def diff_report(comparison: TracePair) -> Report:
     )
 
 
-def _summary(comparison: TracePair, peaks: Peaks, outcome: Outcome) -> dict[str, Any]:
+def _summary(comparison: TracePair, peaks: Peaks, outcome: DeedsOutcome) -> dict[str, Any]:
     measure = comparison.measure
     values: dict[str, Any] = {
         "basis": comparison.basis,

@@ -29,7 +29,7 @@ class Prediction(NamedTuple):
     doubts: list[str]  # whole sentences
 
 
-class Outcome(NamedTuple):
+class DeedsOutcome(NamedTuple):
     deeds: Sequence[Deed] = ()
     values: Mapping[str, Any] = dict.fromkeys((*_PREDICTED, *_MEASURED, "prediction_change"))
     obstacle: str | None = None  # why there is no prediction for the deeds
@@ -54,29 +54,29 @@ class Outcome(NamedTuple):
         return pl.DataFrame(rows, schema=dict.fromkeys(("action", "status", "evidence"), pl.String), orient="row")
 
 
-def outcome_of(comparison: TracePair) -> Outcome:
+def outcome_of(comparison: TracePair) -> DeedsOutcome:
     base, new = sides = comparison.sides
     if comparison.missing or not all(side.summary["devices"] and side.workload.has_like_steps for side in sides):
-        return Outcome()
+        return DeedsOutcome()
     if base.summary["workload"] != new.summary["workload"] or not base.workload.runs:
-        return Outcome()
+        return DeedsOutcome()
     before, after = (side.ask("compare.taken.habits:habits_of", Habits) for side in sides)
     if not are_one_model(sides, (before, after)):
-        return Outcome()
+        return DeedsOutcome()
     deeds = actions_between(before, after)
     if not (deeds := [*deeds, *fixes_between(sides, (before, after), deeds)]):
-        return Outcome()
+        return DeedsOutcome()
     other_work = change_of_work(sides, (before, after), deeds)
     if _is_another_job(other_work) and not all(side.summary["parameters"] for side in sides):
-        return Outcome()  # many models have weights of the same shapes
+        return DeedsOutcome()  # many models have weights of the same shapes
     if obstacle := _obstacle(comparison, deeds, other_work):
-        return Outcome(deeds, obstacle=obstacle)
+        return DeedsOutcome(deeds, obstacle=obstacle)
     fixes = tuple(deed.name for deed in deeds if deed.status == FIXED)
     wishes = Wishes(fixes, actions=tuple(deed.applied for deed in deeds if deed.status == TAKEN))
     prediction = base.ask("compare.taken.outcome:predicted", Prediction, wishes)
     values = prediction.values | _measured(new)
     values["prediction_change"] = change_of(values["predicted_step_us"], values["measured_step_us"])
-    return Outcome(deeds, values, None, prediction, other_work)
+    return DeedsOutcome(deeds, values, None, prediction, other_work)
 
 
 def _is_another_job(other_work: float | None) -> bool:

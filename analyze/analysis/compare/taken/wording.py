@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from analyze.analysis.compare.comparison import TracePair, change_of
 from analyze.analysis.compare.taken.actions import FIXED, OTHER, TAKEN, UNDONE
-from analyze.analysis.compare.taken.outcome import Outcome
+from analyze.analysis.compare.taken.outcome import DeedsOutcome
 from analyze.model.words import duration, percent, sentences, size
 from analyze.report.model import Figure
 
@@ -12,7 +12,7 @@ _NOTABLE_WORK = 0.1  # of a step's; less is within a prediction's own error
 _LEADS = {TAKEN: "Taken", FIXED: "Fixed", UNDONE: "Undone", OTHER: "Changed"}
 
 
-def outcome_sentence(outcome: Outcome) -> str | None:
+def outcome_sentence(outcome: DeedsOutcome) -> str | None:
     if not outcome.deeds:
         return None
     listed = {lead: [deed.what for deed in outcome.deeds if deed.status == status] for status, lead in _LEADS.items()}
@@ -28,12 +28,12 @@ def outcome_sentence(outcome: Outcome) -> str | None:
     )
 
 
-def _predicted_step(outcome: Outcome) -> str:
+def _predicted_step(outcome: DeedsOutcome) -> str:
     at_best = "at best " if outcome.prediction and outcome.prediction.is_upper_bound else ""
     return f"{at_best}{duration(outcome.values['predicted_step_us'])}"
 
 
-def outcome_headline(outcome: Outcome) -> list[Figure]:
+def outcome_headline(outcome: DeedsOutcome) -> list[Figure]:
     values, figures = outcome.values, []
     shown: dict[str, tuple[str, Callable[[float | None], str]]] = {
         "step_us": ("Predicted step", duration),
@@ -54,7 +54,7 @@ def outcome_headline(outcome: Outcome) -> list[Figure]:
     return figures
 
 
-def outcome_notes(outcome: Outcome, comparison: TracePair) -> list[str]:
+def outcome_notes(outcome: DeedsOutcome, comparison: TracePair) -> list[str]:
     if not outcome.prediction:
         return []
     base, new = comparison.sides
