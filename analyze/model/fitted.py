@@ -36,8 +36,8 @@ GRAPH_GAP = 0.4  # the nodes of a graph follow each other more closely
 FUSED_CHAIN_PASSES = 1.5  # of its longest kernel: fused, a chain still reads and writes its largest tensors
 FUSED_LAUNCHES = 2  # a generated kernel, or a grouped layer, takes as long to launch as this many kernels, or experts
 
-# The actions of `analysis/forecast`. Fitted to 24 library models on an H100 or H200 with torch 2.11, each recorded before
-# and after the action. Twelve are the fitting models of benchmarks/actions, whose other models give the errors.
+# The actions of `analysis/forecast`. Fitted to 24 library models on an H100 or H200 with torch 2.11, each recorded
+# before and after the action. Twelve are the fitting models of benchmarks/actions, whose other models give the errors.
 #
 # A library's kernel takes a fixed time, and a multiple of what its FLOPs and its bytes need at the peaks. The last is
 # no more than a bound, for a convolution that had a poor kernel in fp32.
@@ -56,7 +56,6 @@ CAST_HOST = 0.7  # of the job's usual time for a launch
 FUSED_ATTENTION_HOST = 0.45
 # What channels last leaves. The first is for a trace without shapes, and batch norm's are for forward and backward.
 DEPTHWISE_CHANNELS_LAST, CONVOLUTION_CHANNELS_LAST, BATCH_NORM_CHANNELS_LAST = 0.23, 0.8, (0.5, 0.25)
-FP32_DEPTHWISE_CHANNELS_LAST = 2  # a rule of thumb: in ConvNeXt, cuDNN's took eight times as long as in bf16
 GROUP_NORM_COPIES = 1.9  # times the norm's own kernels, for the copies to channels first and back; from one U-Net
 # A compiled chain takes these multiples of the bytes of its largest op and of its reductions, and has a kernel of its
 # own and these for each reduction.

@@ -17,8 +17,9 @@ _models: dict[frozenset[str], nn.Module] = {}  # loops that agree on them share 
 
 
 def _model(job: Job, actions: Sequence[str]) -> nn.Module:
-    own = _OF_THE_MODEL | {"cuda_graphs", "autocast", "tf32"} if "compile" in actions else _OF_THE_MODEL
-    key = frozenset(own.intersection(actions))
+    own = _OF_THE_MODEL | {"autocast", "tf32"} if "compile" in actions else _OF_THE_MODEL
+    # The allocator counts a graph's memory only as it is recorded, so no two loops share one.
+    key = frozenset(actions if {"compile", "cuda_graphs"} <= set(actions) else own.intersection(actions))
     if key not in _models:
         with torch.device(DEVICE):
             model = job.model(key).train()
@@ -49,8 +50,9 @@ class Loop:
 
     def __init__(self, job: Job, actions: Sequence[str]) -> None:
         self.job, self.actions, self.steps = job, actions, 0
-        factor = next((float(one.partition("=")[2]) for one in actions if one.startswith("batch_factor=")), 1)
-        self.batch = _batch(job, round(job.batch_size * factor))
+        amounts = {name: float(amount) for name, _, amount in (one.partition("=") for one in actions) if amount}
+        self.batch = _batch(job, round(job.batch_size * amounts.get("batch_factor", 1)))
+        self.passes = round(1 / amounts.get("micro_batch_factor", 1))
         self.model = _model(job, actions)
         torch.set_float32_matmul_precision("high" if "tf32" in actions else "highest")
         self.is_one_graph = "cuda_graphs" in actions and "compile" not in actions
@@ -85,9 +87,10 @@ class Loop:
     def _train(self, batch: list[Tensor]) -> Tensor:
         if "channels_last" in self.actions:
             batch = [one.contiguous(memory_format=torch.channels_last) if one.dim() == 4 else one for one in batch]
-        with torch.autocast(DEVICE, torch.bfloat16, "autocast" in self.actions, cache_enabled=not self.is_one_graph):
-            loss = self.job.loss(self.model, *batch)
-        loss.backward()
+        for part in zip(*(tensor.chunk(self.passes) for tensor in batch), strict=True) if self.passes > 1 else [batch]:
+            with torch.autocast(DEVICE, torch.bfloat16, "autocast" in self.actions, not self.is_one_graph):
+                loss = self.job.loss(self.model, *part)
+            loss.backward()
         nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         self.optimizer.step()
         self.optimizer.zero_grad()

@@ -51,7 +51,12 @@ def _texts(size: int) -> list[Tensor]:
 
 
 def _text_job(name: str, head: str, batch_size: int, **sizes: Any) -> Job:
-    allows = ("sdpa", "checkpointing", *(() if sizes.get("vocab_size", 1) % 8 == 0 else ("pad_dimensions",)))
+    allows = (
+        "sdpa",
+        "checkpointing",
+        "micro_batch_factor=0.5",
+        *(() if sizes.get("vocab_size", 1) % 8 == 0 else ("pad_dimensions",)),
+    )
     return Job(partial(_transformer, name, head, **sizes), _texts, batch_size, _own_loss, allows)
 
 
@@ -69,7 +74,7 @@ def _photos(size: int) -> list[Tensor]:
 
 
 def _image_job(name: str, batch_size: int, *allows: str) -> Job:
-    return Job(partial(_timm, name), _photos, batch_size, allows=allows)
+    return Job(partial(_timm, name), _photos, batch_size, allows=(*allows, "micro_batch_factor=0.5"))
 
 
 class UNet(nn.Module):

@@ -51,11 +51,9 @@ def trial_of(text: str, without: list[str]) -> Trial:
         "cuda_graphs",
     )
     timed = [*((*tuned, *one.split(",")) for one in more if one not in without), (), ("tf32",), tuned]
-    timed += [("channels_last",)] if "channels_last" in allows else []
-    traced = ("compile", "channels_last")
-    return Trial(
-        name, timed, [one for one in timed if one in ((), tuned) or one[-1] in traced and one != ("channels_last",)]
-    )
+    traced = [one for one in timed if one in ((), tuned) or one[-1] in ("compile", "channels_last")]
+    in_fp32 = [("channels_last",)] if "channels_last" in allows and "channels_last" not in without else []
+    return Trial(name, timed + in_fp32, traced)
 
 
 def _tidy() -> None:

@@ -114,7 +114,8 @@ def print_devices(one: Path, other: Path) -> None:
 def main(folder: Path) -> None:
     trials, plans = [], []
     for path in sorted(folder.glob("*.json")):
-        is_plan = ["tf32"] not in (run["actions"] for run in json.loads(path.read_text())["runs"][2:])
+        runs = [run["actions"] for run in json.loads(path.read_text())["runs"]]
+        is_plan = all(actions == runs[-1][: len(actions)] for actions in runs)
         (plans if is_plan else trials).extend(compared(path, is_plan))
     if trials:
         print_actions([row for row in trials if row.actions])

@@ -312,3 +312,17 @@ model(torch.ones(4096, device="cuda")).sum().backward()
     python("-m", "capture", "job.py", status=1)
     failure = read(tmp_path / "traces" / "trace_rank0.pt.trace.json.gz").facts["out_of_memory"]
     assert [size for _, size, _, _, name, *_ in failure["blocks"] if name == "ddp_bucket"] == [64 * MIB]
+
+
+def test_a_mask_that_is_only_on_the_gpu_is_read_without_a_sync_in_the_steps(tmp_path, read):
+    class Masked(torch.nn.Linear):
+        def forward(self, x, attention_mask):
+            return super().forward(x)
+
+    model, x = Masked(2, 2, device="cuda"), torch.ones(2, device="cuda")
+    mask = torch.arange(6, device="cuda") < torch.tensor([[6], [2]], device="cuda")
+    trace = read(capture.trace(lambda: model(x, attention_mask=mask), tmp_path, calls=2, model=model))
+    assert [(one["width"], one["lengths"]) for one in trace.facts["masks"]] == [(6, [6, 2])]
+    first, last = trace.named("ProfilerStep")
+    in_steps = [event["name"] for event in trace.events if first["ts"] < event["ts"] < last["ts"] + last["dur"]]
+    assert not [name for name in in_steps if "Synchronize" in name or "Memcpy" in name]

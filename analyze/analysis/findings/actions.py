@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, LEAST_SHARE
-from analyze.analysis.forecast.kernels import Edit, Stage
+from analyze.analysis.forecast.kernels import Edit, EditOrder
 from analyze.analysis.memory.changes import MemoryChange
 from analyze.analysis.replay.changes import Change, on_gpu, on_host, without_waits
 from analyze.analysis.replay.work import StepWork, calls_of
@@ -59,7 +59,7 @@ class Action(NamedTuple):
 
 def memory_changes(actions: Iterable[Action], only_sure: bool = False) -> list[MemoryChange]:
     """In the order of their edits, and once each: two causes can have the same action."""
-    ordered = sorted(actions, key=lambda action: action.edits[0].stage if action.edits else max(Stage))
+    ordered = sorted(actions, key=lambda action: action.edits[0].order if action.edits else max(EditOrder))
     return list(
         dict.fromkeys(action.memory for action in ordered if action.memory and not (only_sure and action.is_peak_rough))
     )

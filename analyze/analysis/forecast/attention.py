@@ -5,7 +5,7 @@ from math import prod
 import polars as pl
 
 from analyze.analysis.common import IS_GEMM
-from analyze.analysis.forecast.kernels import HOST_NS, MOVED, NS, Edit, Stage, among, changed
+from analyze.analysis.forecast.kernels import HOST_NS, MOVED, NS, Edit, EditOrder, among, changed
 from analyze.analysis.forecast.speeds import computing_ns, library_ns, streaming_ns
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope
@@ -47,4 +47,4 @@ def fused_attention(scope: Scope, launches: pl.DataFrame) -> Edit:
         fused = {"class": pl.lit("attention", CLASS), "precision": precision}
         return changed(table, is_product, ns=ns, is_misaligned=False, **fused)
 
-    return Edit(Stage.ATTENTION, "sdpa", apply, fitted.GPU_RANGE)
+    return Edit(EditOrder.ATTENTION, "sdpa", apply, fitted.GPU_RANGE)

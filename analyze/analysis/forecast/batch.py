@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, IS_GEMM
-from analyze.analysis.forecast.kernels import HOST_NS, LAUNCHES, MOVED, NS, Edit, Stage, changed
+from analyze.analysis.forecast.kernels import HOST_NS, LAUNCHES, MOVED, NS, Edit, EditOrder, changed
 from analyze.analysis.forecast.speeds import computing_ns, library_ns, streaming_ns, with_work_times
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope
@@ -15,7 +15,7 @@ _GROWS = ~pl.col("is_of_weights")
 def batch_times(scope: Scope, factor: float) -> Edit:
     """The host launches as many kernels as before."""
     name = f"batch_factor={factor:g}"
-    return Edit(Stage.BATCH, name, lambda table: _grown(scope, table, factor), fitted.BATCH_RANGE)
+    return Edit(EditOrder.BATCH, name, lambda table: _grown(scope, table, factor), fitted.BATCH_RANGE)
 
 
 def fewer_tokens(scope: Scope, share: float) -> Edit:
@@ -32,7 +32,7 @@ def micro_batch_times(scope: Scope, factor: float) -> Edit:
         fewer = {amount.meta.output_name(): amount / factor for amount in amounts}
         return changed(_grown(scope, table, factor), in_passes, **fewer)
 
-    return Edit(Stage.BATCH, f"micro_batch_factor={factor:g}", apply, fitted.BATCH_RANGE)
+    return Edit(EditOrder.BATCH, f"micro_batch_factor={factor:g}", apply, fitted.BATCH_RANGE)
 
 
 def _grown(scope: Scope, table: pl.DataFrame, factor: float) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from analyze.analysis.forecast.kernels import (
     MOVED,
     NS,
     Edit,
-    Stage,
+    EditOrder,
     among,
     call_inputs,
     call_names,
@@ -41,12 +41,10 @@ def compiling(scope: Scope) -> Edit:
         table = padded(scope, table, is_compilable & repays, copying_ns(hardware))
         table = _fused(scope, table, is_compilable & is_fusable(table["op"]) & (LAUNCHES > 0))
         # A library is still called through torch, and takes its own time to choose a kernel.
-        launching = (
-            pl.when(IS_MATRIX).then(pl.max_horizontal(HOST_NS, LAUNCHES * host_ns)).otherwise(LAUNCHES * host_ns)
-        )
+        launching = pl.max_horizontal(LAUNCHES * host_ns, pl.when(IS_MATRIX).then(HOST_NS))
         return changed(table, is_compilable, host_ns=launching, is_compiled=True)
 
-    return Edit(Stage.COMPILER, "compile", apply, fitted.COMPILER_RANGE, fitted.COMPILED_HOST_RANGE)
+    return Edit(EditOrder.COMPILER, "compile", apply, fitted.COMPILER_RANGE, fitted.COMPILED_HOST_RANGE)
 
 
 def graph_replay(scope: Scope, left_out: pl.DataFrame, breaks: float) -> Edit:
@@ -59,7 +57,7 @@ def graph_replay(scope: Scope, left_out: pl.DataFrame, breaks: float) -> Edit:
         left = max(fitted.COMPILED_GRAPH_HOST, in_broken_code) if is_compiled else fitted.GRAPH_HOST
         return changed(table, is_replayed, host_ns=HOST_NS * left, launches=LAUNCHES * fitted.GRAPH_GAP)
 
-    return Edit(Stage.GRAPHS, "cuda_graphs", apply, 1, 1 if breaks else fitted.GRAPH_HOST_RANGE)
+    return Edit(EditOrder.GRAPHS, "cuda_graphs", apply, 1, 1 if breaks else fitted.GRAPH_HOST_RANGE)
 
 
 def is_fusable(ops: pl.Series) -> pl.Expr:

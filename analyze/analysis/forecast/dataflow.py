@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 def outcomes(calls: Iterable[Call]) -> Iterator[Outcome]:
-    tensors = _Tensors()
+    tensors = _TensorTypes()
     for call in calls:
         floats = [place for place in call.inputs.tensors() if short_name(call.inputs.dtype(place)) == "fp32"]
         data = [prod(call.inputs.shape(place)) for place in floats if place not in call.weights]
@@ -46,7 +46,7 @@ def outcomes(calls: Iterable[Call]) -> Iterator[Outcome]:
         yield outcome
 
 
-class _Tensors:
+class _TensorTypes:
     def __init__(self) -> None:
         self._is_half: dict[int, bool] = {}  # of the last one of each size
         self._full_sizes: set[int] = set()  # those that have been made in fp32, as a residual stream is

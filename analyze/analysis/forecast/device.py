@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from analyze.analysis.forecast.kernels import CLASS_OF, LAUNCHES, NS, Edit, Stage, changed
+from analyze.analysis.forecast.kernels import CLASS_OF, LAUNCHES, NS, Edit, EditOrder, changed
 from analyze.analysis.forecast.speeds import peaks_of, streaming_ns, with_work_times
 from analyze.costs.hardware import Hardware
 from analyze.model import fitted
@@ -32,4 +32,4 @@ def scaled_to(traced: Hardware, target: Hardware) -> Edit:
     ns = with_work_times(factor)
     is_checked = traced.tflops == target.tflops
     gpu_range = fitted.SAME_DESIGN_RANGE if is_checked else fitted.OTHER_DESIGN_RANGE
-    return Edit(Stage.DEVICE, "device", lambda table: changed(table, pl.col("is_on_device"), ns=ns), gpu_range)
+    return Edit(EditOrder.DEVICE, "device", lambda table: changed(table, pl.col("is_on_device"), ns=ns), gpu_range)

@@ -45,7 +45,7 @@ NS, LAUNCHES, HOST_NS, MOVED, CLASS_OF = map(pl.col, ("ns", "launches", "host_ns
 IS_MATRIX = pl.col("op_share").is_not_null() | CLASS_OF.is_in(["gemm", "attention", "convolution"])
 
 
-class Stage(IntEnum):
+class EditOrder(IntEnum):
     """The order of edits. Each needs to know what those before it leave."""
 
     PRECISION = auto()
@@ -61,7 +61,7 @@ class Stage(IntEnum):
 
 
 class Edit(NamedTuple):
-    stage: Stage
+    order: EditOrder
     name: str  # two of one name are the same, and are made once
     apply: Callable[[pl.DataFrame], pl.DataFrame]
     gpu_range: float  # the kernels that it changes can be this many times shorter or longer than it says

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from analyze.analysis.forecast.kernels import CLASS_OF, NS, Edit, Stage, call_names, changed, with_copies
+from analyze.analysis.forecast.kernels import CLASS_OF, NS, Edit, EditOrder, call_names, changed, with_copies
 from analyze.analysis.forecast.speeds import computing_ns, library_ns, streaming_ns, with_work_times
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope
@@ -16,7 +16,7 @@ _FEWEST_SIGNS = 0.25  # for each convolution; with channels last, cuDNN still co
 
 
 def channels_last(scope: Scope) -> Edit:
-    return Edit(Stage.LAYOUT, "channels_last", lambda table: with_channels_last(scope, table), fitted.LAYOUT_RANGE)
+    return Edit(EditOrder.LAYOUT, "channels_last", lambda table: with_channels_last(scope, table), fitted.LAYOUT_RANGE)
 
 
 def signs_of_channels_first(scope: Scope, launches: pl.DataFrame) -> pl.Series:
@@ -58,7 +58,8 @@ def with_channels_last(scope: Scope, table: pl.DataFrame, is_compiled: bool = Fa
     norm = with_work_times(pl.when(pl.col("phase") == "backward").then(backward).otherwise(forward))
     others = is_convolution & pl.lit(_is_on_images(scope, table) & ~signs)
     table = changed(table, others, ns=with_work_times(fitted.CONVOLUTION_CHANNELS_LAST))
-    table = changed(table, is_depthwise, ns=depthwise if is_half else NS * fitted.FP32_DEPTHWISE_CHANNELS_LAST)
+    # In fp32 its kernels for these are faster for some shapes and far slower for others, so they are left as they are.
+    table = changed(table, is_depthwise & is_half, ns=depthwise)
     table = changed(table, is_norm & is_half, ns=norm)
     table = changed(table, converts, ns=0, launches=0)
     table = changed(table, signs, kernel=pl.lit(None))  # so that a compiler finds nothing left to convert

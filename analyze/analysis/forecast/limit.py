@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION
-from analyze.analysis.forecast.kernels import CLASS_OF, LAUNCHES, NS, Edit, Stage, among, changed
+from analyze.analysis.forecast.kernels import CLASS_OF, LAUNCHES, NS, Edit, EditOrder, among, changed
 from analyze.analysis.forecast.speeds import computing_ns, streaming_ns
 from analyze.costs.hardware import Hardware
 from analyze.model import fitted
@@ -29,10 +29,10 @@ def at_most(name: str, launches: pl.DataFrame) -> Edit:
         )
         return changed(table, among(launches), ns=NS.clip(None, pl.lit(limits["limit_ns"])))
 
-    return Edit(Stage.BETTER_KERNELS, name, apply, 1)
+    return Edit(EditOrder.BETTER_KERNELS, name, apply, 1)
 
 
 def all_at_limit(hardware: Hardware | None) -> Edit:
     """With all communication hidden."""
     ns = pl.when(IS_COMMUNICATION).then(0).otherwise(_limit_ns(hardware))
-    return Edit(Stage.LIMIT, "limit", lambda table: changed(table, pl.lit(True), ns=ns), 1)
+    return Edit(EditOrder.LIMIT, "limit", lambda table: changed(table, pl.lit(True), ns=ns), 1)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from analyze.analysis.forecast.kernels import NS, Edit, Stage, among, changed
+from analyze.analysis.forecast.kernels import NS, Edit, EditOrder, among, changed
 from analyze.analysis.forecast.speeds import computing_ns, library_ns, streaming_ns
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.scope import Scope
@@ -11,7 +11,9 @@ from analyze.model import fitted
 
 def padding(scope: Scope, launches: pl.DataFrame) -> Edit:
     """In plain fp32 it changes nothing."""
-    return Edit(Stage.PADDING, "pad_dimensions", lambda table: padded(scope, table, among(launches)), fitted.GPU_RANGE)
+    return Edit(
+        EditOrder.PADDING, "pad_dimensions", lambda table: padded(scope, table, among(launches)), fitted.GPU_RANGE
+    )
 
 
 def padded(scope: Scope, table: pl.DataFrame, chosen: pl.Expr, added_ns: pl.Expr | float = 0) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from analyze.analysis.forecast.kernels import (
     MOVED,
     NS,
     Edit,
-    Stage,
+    EditOrder,
     among,
     call_inputs,
     call_names,
@@ -58,7 +58,7 @@ def autocast(scope: Scope, half: str, left_alone: pl.DataFrame) -> Edit:
         table = _recast(scope, _halved(table, is_halved, half), is_lowered & (_IN_32_BITS | _precision.is_null()), half)
         return with_copies(table, _casts(scope, table, calls))
 
-    return Edit(Stage.PRECISION, "autocast", apply, fitted.GPU_RANGE, fitted.CAST_HOST_RANGE)
+    return Edit(EditOrder.PRECISION, "autocast", apply, fitted.GPU_RANGE, fitted.CAST_HOST_RANGE)
 
 
 def kept_in_fp32(scope: Scope, table: pl.DataFrame) -> list[int]:
@@ -73,12 +73,14 @@ def kept_in_fp32(scope: Scope, table: pl.DataFrame) -> list[int]:
 def tf32(scope: Scope, launches: pl.DataFrame) -> Edit:
     """For the GEMMs among these. Convolutions have it by default, and attention's fused kernels never."""
     is_plain = among(launches) & IS_GEMM & _precision.eq_missing("fp32")
-    return Edit(Stage.PRECISION, "tf32", lambda table: _recast(scope, table, is_plain, "tf32"), fitted.GPU_RANGE)
+    return Edit(EditOrder.PRECISION, "tf32", lambda table: _recast(scope, table, is_plain, "tf32"), fitted.GPU_RANGE)
 
 
 def cast(scope: Scope, launches: pl.DataFrame, half: str) -> Edit:
     """These launches in another precision."""
-    return Edit(Stage.PRECISION, "cast", lambda table: _recast(scope, table, among(launches), half), fitted.GPU_RANGE)
+    return Edit(
+        EditOrder.PRECISION, "cast", lambda table: _recast(scope, table, among(launches), half), fitted.GPU_RANGE
+    )
 
 
 def alignments(scope: Scope, inputs_ids: pl.Series) -> pl.Series:
