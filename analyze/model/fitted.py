@@ -61,7 +61,7 @@ GROUP_NORM_COPIES = 1.9  # times the norm's own kernels, for the copies to chann
 # own and these for each reduction.
 CHAIN_PASSES, REDUCTION_PASSES, REDUCTION_KERNELS = 0.5, 1.7, 2
 EAGER_PASSES = 2  # an eager kernel takes this many times what its bytes need, where shapes do not say
-COMPILED_LAUNCH_HOST = 1.15  # times the eager model's usual time for a launch
+COMPILED_LAUNCH_HOST = 1.25  # times the usual time for a launch in eager backward
 COMPILED_GRAPH_HOST = 0.05  # guards and wrappers remain
 LAUNCHES_AT_BREAK = 60  # each break of such a graph costs the host as much as these; from one BART
 USUAL_BANDWIDTH = 0.6  # of the peak, for work that is no matrix work and has no shapes. A rule of thumb

@@ -32,7 +32,9 @@ _IS_EAGER = pl.col("in_model") & pl.col("is_eager") & ~pl.col("stores_gradient")
 
 def compiling(scope: Scope) -> Edit:
     def apply(table: pl.DataFrame) -> pl.DataFrame:
-        hardware, host_ns = utilization(scope).hardware, usual_host_ns(table) * fitted.COMPILED_LAUNCH_HOST
+        # Backward shows what a launch costs without the model's Python, which generated code no longer runs.
+        host_ns = (usual_host_ns(table.filter(phase="backward")) or usual_host_ns(table)) * fitted.COMPILED_LAUNCH_HOST
+        hardware = utilization(scope).hardware
         if _chooses_channels_last(scope, table):
             table = with_channels_last(scope, table, is_compiled=True)
         is_compilable = _IS_EAGER & ~pl.lit(has_trait("is_recurrent", call_names(scope, table)))
@@ -40,8 +42,8 @@ def compiling(scope: Scope) -> Edit:
         repays = (computing_ns(hardware) > streaming_ns(hardware)).fill_null(True)
         table = padded(scope, table, is_compilable & repays, copying_ns(hardware))
         table = _fused(scope, table, is_compilable & is_fusable(table["op"]) & (LAUNCHES > 0))
-        # A library is still called through torch, and takes its own time to choose a kernel.
-        launching = pl.max_horizontal(LAUNCHES * host_ns, pl.when(IS_MATRIX).then(HOST_NS))
+        # cuDNN still takes its own time to choose a kernel.
+        launching = pl.max_horizontal(LAUNCHES * host_ns, pl.when(CLASS_OF == "convolution").then(HOST_NS))
         return changed(table, is_compilable, host_ns=launching, is_compiled=True)
 
     return Edit(EditOrder.COMPILER, "compile", apply, fitted.COMPILER_RANGE, fitted.COMPILED_HOST_RANGE)
