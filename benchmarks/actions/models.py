@@ -197,7 +197,6 @@ JOBS = {
     "poolformer": _image_job("poolformer_s12", 64, "channels_last"),
     "mistral": _text_job("Mistral", "ForCausalLM", 6, **_SIZES, num_key_value_heads=4, vocab_size=32_000),
     "stablelm": _text_job("StableLm", "ForCausalLM", 6, **_SIZES, num_key_value_heads=12, vocab_size=50_304),
-    "megatron": _text_job("MegatronBert", "ForMaskedLM", 6, **_SIZES, vocab_size=30_528),
     "deit": _image_job("deit3_small_patch16_224", 64),
     "darknet": _image_job("darknet21", 64, "channels_last"),
     "repvgg": _image_job("repvgg_a0", 96, "channels_last"),
