@@ -40,6 +40,10 @@ class Hardware(Struct, frozen=True, kw_only=True):
             return f"{text} († one source)"
         return f"{text} (‡ derived)" if precision in self.derived else text
 
+    @property
+    def maker(self) -> str:
+        return "AMD" if self.name.startswith("MI") else "NVIDIA" if self.capability else "Intel"
+
 
 @cache
 def catalogue() -> list[Hardware]:

@@ -43,7 +43,7 @@ FUSED_LAUNCHES = 2  # a generated kernel, or a grouped layer, takes as long to l
 # no more than a bound, for a convolution that had a poor kernel in fp32.
 LIBRARY_KERNELS = {
     "gemm": (3400, 1.19),
-    "attention": (15_000, 2.6),
+    "attention": (15_000, 2.4),
     "depthwise": (3400, 3.5),
     "poor_convolution": (3400, 6),
 }
@@ -57,10 +57,10 @@ FUSED_ATTENTION_HOST = 0.45
 # What channels last leaves. The first is for a trace without shapes, and batch norm's are for forward and backward.
 DEPTHWISE_CHANNELS_LAST, CONVOLUTION_CHANNELS_LAST, BATCH_NORM_CHANNELS_LAST = 0.23, 0.8, (0.5, 0.25)
 GROUP_NORM_COPIES = 1.9  # times the norm's own kernels, for the copies to channels first and back; from one U-Net
-# A compiled chain takes these multiples of the bytes of its largest op and of its reductions, and has a kernel of its
+# A compiled chain takes these multiples of the bytes of one large op and of its reductions, and has a kernel of its
 # own and these for each reduction.
-CHAIN_PASSES, REDUCTION_PASSES, REDUCTION_KERNELS = 0.5, 1.7, 2
-EAGER_PASSES = 2  # an eager kernel takes this many times what its bytes need, where shapes do not say
+CHAIN_PASSES, REDUCTION_PASSES, REDUCTION_KERNELS = 1.1, 1.4, 2
+EAGER_PASSES = 2  # without shapes: any kernel but an elementwise one takes this many times what its bytes need
 COMPILED_LAUNCH_HOST = 1.25  # times the usual time for a launch in eager backward
 COMPILED_GRAPH_HOST = 0.05  # guards and wrappers remain
 LAUNCHES_AT_BREAK = 60  # each break of such a graph costs the host as much as these; from one BART

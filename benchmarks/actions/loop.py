@@ -17,9 +17,8 @@ _models: dict[frozenset[str], nn.Module] = {}  # loops that agree on them share 
 
 
 def _model(job: Job, actions: Sequence[str]) -> nn.Module:
-    own = _OF_THE_MODEL | {"autocast", "tf32"} if "compile" in actions else _OF_THE_MODEL
-    # The allocator counts a graph's memory only as it is recorded, so no two loops share one.
-    key = frozenset(actions if {"compile", "cuda_graphs"} <= set(actions) else own.intersection(actions))
+    own = _OF_THE_MODEL | {"cuda_graphs", "autocast", "tf32"} if "compile" in actions else _OF_THE_MODEL
+    key = frozenset(own.intersection(actions))
     if key not in _models:
         with torch.device(DEVICE):
             model = job.model(key).train()

@@ -64,7 +64,9 @@ def _tidy() -> None:
 
 def warm(trial: Trial) -> None:
     """Compiles, and loads the libraries' kernels."""
-    for actions in [one for one in trial.timed if "compile" in one] or trial.timed[-1:]:
+    # A second step would record the model's graphs, whose memory the allocator counts only then.
+    compiled = {frozenset(one) - {"fused_optimizer"}: one for one in trial.timed if "compile" in one}
+    for actions in compiled.values() or trial.timed[-1:]:
         Loop(JOBS[trial.name], actions).step()
         _tidy()
     gc.freeze()  # or each collection would walk through the compiler's objects

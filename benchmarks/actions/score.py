@@ -24,7 +24,7 @@ class Compared(NamedTuple):
     actions: list[str]  # those that the trace lacks
     predicted: dict[str, Any]
     step_us: float
-    peak_bytes: int
+    peak_bytes: int | None
     gpu_us: float | None
 
     @property
@@ -32,8 +32,8 @@ class Compared(NamedTuple):
         return self.predicted["predicted_step_us"] / self.step_us - 1
 
     @property
-    def peak_error(self) -> float:
-        return self.predicted["predicted_peak_bytes"] / self.peak_bytes - 1
+    def peak_error(self) -> float | None:
+        return self.peak_bytes and self.predicted["predicted_peak_bytes"] / self.peak_bytes - 1
 
     @property
     def gpu_error(self) -> float | None:
@@ -56,13 +56,21 @@ def _gpu_us(path: Path) -> float | None:
 def compared(path: Path, is_plan: bool) -> Iterator[Compared]:
     """A plan is predicted from the first trace, and a single action from that of the job before it."""
     folder, model = path.parent, path.stem
-    for run in json.loads(path.read_text())["runs"]:
+    runs = json.loads(path.read_text())["runs"]
+    peaks = {tuple(run["actions"]): max(run["peaks"]) for run in runs}
+    for run in runs:
         actions = run["actions"]
         tuning = [one for one in actions if one in TUNING]
         base = [] if is_plan or actions == tuning else tuning
-        predicted = analyze.load(_trace(folder, model, base)).whatif(apply=actions[len(base) :]).summary
+        predicted = analyze.load(_trace(folder, model, base)).whatif(apply=actions[len(base) :]).summary.copy()
+        # A trace also holds what the compiler keeps of the process's other models.
+        predicted["predicted_peak_bytes"] -= predicted["baseline_peak_bytes"] - peaks[tuple(base)]
+        # The allocator does not count a replay, and a change of the optimizer alone records no new graph.
+        is_replayed = {"compile", "cuda_graphs"} <= set(actions) and actions[-1] == "fused_optimizer"
         gpu_us = _gpu_us(_trace(folder, model, actions))
-        yield Compared(model, actions[len(base) :], predicted, run["step_us"], max(run["peaks"]), gpu_us)
+        yield Compared(
+            model, actions[len(base) :], predicted, run["step_us"], None if is_replayed else max(run["peaks"]), gpu_us
+        )
 
 
 def _spread(errors: list[float | None]) -> str:
@@ -89,12 +97,13 @@ def print_plans(rows: list[Compared]) -> None:
     print("|---|---|---:|---:|---:|---:|---:|---:|")
     for row in rows:
         step, low, high = (row.predicted[f"predicted_{key}_us"] / 1000 for key in ("step", "low", "high"))
-        peaks = f"{row.predicted['predicted_peak_bytes'] / GIB:.2f} | {row.peak_bytes / GIB:.2f}"
+        measured = f"{row.peak_bytes / GIB:.2f}" if row.peak_bytes else "–"
+        peaks = f"{row.predicted['predicted_peak_bytes'] / GIB:.2f} | {measured}"
         if row.actions:
             times = f"{step:.1f} | {low:.0f}–{high:.0f} | {row.step_us / 1000:.1f} | {row.step_error:+.0%}"
             print(f"| | `{row.actions[-1]}` | {times} | {peaks} |")
         else:
-            print(f"| {row.model} | nothing | | | {row.step_us / 1000:.1f} | | | {row.peak_bytes / GIB:.2f} |")
+            print(f"| {row.model} | nothing | | | {row.step_us / 1000:.1f} | | | {measured} |")
     changed = [row for row in rows if row.actions]
     steps, peaks = (_spread([getattr(row, f"{of}_error") for row in changed]) for of in ("step", "peak"))
     print(f"\nMedian and worst error over {len(changed)} rows: step {steps}; peak {peaks}.")

@@ -73,13 +73,13 @@ def test_a_graph_is_advised_only_for_shapes_that_stay(tmp_path):
     lengths = iter(range(8, 12))
     assert "torch.cuda.graph" in fix(Loop().steps(before=small_ops), tmp_path, "launch_bound")
     found = Loop().steps(before=lambda trace: small_ops(trace, (8, next(lengths)))).findings(tmp_path)["launch_bound"]
-    assert "Shapes change" in found["fix"] and "torch.cuda.graph" not in found["fix"]
+    assert "shapes change from step to step" in found["fix"] and "torch.cuda.graph" not in found["fix"]
     assert found["saving_us"] == approx(100 * 100 / 2, rel=0.02)
 
 
 def test_a_model_built_on_sizes_from_its_data_gets_no_graph(tmp_path):
     trace = Loop().steps(before=lambda trace: (small_ops(trace), [trace.item("aten::nonzero") for _ in range(20)]))
-    assert "(aten::nonzero), which rules out" in fix(trace, tmp_path, "launch_bound")
+    assert "in 20 syncs a step (aten::nonzero)" in fix(trace, tmp_path, "launch_bound")
 
 
 def odd_gemm(width, table_rows):

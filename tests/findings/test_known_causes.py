@@ -155,14 +155,6 @@ def data_parallel():
     return Loop().steps(before=lambda trace: trace.during("DataParallel.forward", 400))
 
 
-def channels_last(shape=IMAGE):
-    def convolve(trace):
-        with trace.in_op("aten::cudnn_convolution", dims=[shape, [64, 64, 3, 3]]):
-            trace.launch(None, "cudnn::nchwToNhwcKernel", 2000)
-
-    return Loop().steps(before=convolve)
-
-
 # What the advice names, and the time that the fault adds to a step. A fix saves all or most of that.
 PLANTED = {
     anomaly_mode: ("set_detect_anomaly", 4 * 400),
@@ -180,7 +172,6 @@ PLANTED = {
     slice_backward: ("unbind", 6400),
     deep_ep: ("analyze ranks", None),
     data_parallel: ("DistributedDataParallel", None),
-    channels_last: ("memory_format=torch.channels_last", 2000),
 }
 
 
@@ -250,11 +241,6 @@ def test_an_op_that_is_always_slow_on_the_host_is_not_planning(tmp_path):
         trace.launch("aten::_cudnn_rnn", "RNN_blockPersist", host=6000, dims=[[128, 64, 512]])
 
     assert not Loop().steps(before=recur).findings(tmp_path).keys() & {"shape_plans", "warmup"}
-
-
-@pytest.mark.parametrize("shape", [[16, 64, 3000], [16, 64, 1, 3000]])
-def test_a_convolution_in_one_dimension_has_no_other_layout(tmp_path, shape):
-    assert "channels_last" not in channels_last(shape).findings(tmp_path)
 
 
 def test_a_switch_goes_before_the_graph_that_would_hide_it(tmp_path):

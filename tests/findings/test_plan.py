@@ -2,21 +2,25 @@
 
 import pytest
 
-from analyze.analysis.findings.plan import make_plan
+from analyze.analysis.findings.plan import Candidate, make_plan
 from tests.builders import TraceBuilder, by
 from tests.findings.test_rules import BIG
 
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 
 
-def planned(limits, savings, unsure=()):
-    """The step is the longest of `limits`; each fix takes some time from one of them."""
+def planned(limits, savings, doubts=(), **candidates):
+    """The step is the longest of `limits`; each fix takes some time from one of them. At worst, it saves `doubts` less."""
 
     def step(fixed):
         return max(time - sum(savings[code].get(name, 0) for code in fixed) for name, time in limits.items())
 
-    plan = make_plan(step, dict.fromkeys(savings, 0.02), unsure)
-    return [(fix.code, fix.step_ns, *fix.pays_with) for fix in plan]
+    def slowest(fixed):
+        return step(fixed) + sum(dict(doubts).get(code, 0) for code in fixed)
+
+    plan = make_plan(step, {code: candidates.get(code, Candidate()) for code in savings}, slowest)
+    codes = [fix.code for fix in plan]
+    return [(fix.code, step(codes[:count]), *fix.pays_with) for count, fix in enumerate(plan, 1)]
 
 
 def test_the_largest_gain_comes_first_and_what_gains_nothing_is_left_out():
@@ -37,7 +41,35 @@ def test_so_do_three():
 
 def test_a_sure_gain_goes_before_a_somewhat_larger_upper_bound():
     savings = {"hope": {"gpu": 30}, "sure": {"gpu": 20}}
-    assert planned({"gpu": 100}, savings, unsure=["hope"]) == [("sure", 80), ("hope", 50)]
+    assert planned({"gpu": 100}, savings, hope=Candidate(is_unsure=True)) == [("sure", 80), ("hope", 50)]
+
+
+def test_no_upper_bound_rests_on_another():
+    unsure = dict.fromkeys(("hope", "wish"), Candidate(is_unsure=True))
+    assert planned({"gpu": 100}, {"hope": {"gpu": 30}, "wish": {"gpu": 20}}, **unsure) == [("hope", 70)]
+
+
+@pytest.mark.parametrize(("doubt", "last"), [(0, ("small", 46)), (12, ("large", 50))])
+def test_it_stops_where_the_next_gain_is_within_the_error(doubt, last):
+    """4 of 50 is 8%. A step that may well be 62 is usually off by half of that way: 10%."""
+    assert planned({"gpu": 100}, {"large": {"gpu": 50}, "small": {"gpu": 4}}, {"large": doubt})[-1] == last
+
+
+def test_a_gain_of_a_few_percent_is_a_plan_only_by_itself():
+    assert planned({"gpu": 100}, {"tiny": {"gpu": 3}}) == [("tiny", 97)]
+    assert planned({"gpu": 100}, {"tiny": {"gpu": 3}, "large": {"gpu": 20}}) == [("large", 80)]
+
+
+def test_what_might_well_make_the_job_slower_is_not_advised_alone():
+    assert planned({"gpu": 100}, {"risky": {"gpu": 10}}, {"risky": 15}) == []
+
+
+def test_a_fix_that_a_later_one_makes_needless_is_dropped():
+    def step(fixed):
+        return 40 if {"compile", "graphs"} <= set(fixed) else 60 if "layout" in fixed else 100
+
+    plan = make_plan(step, {"layout": Candidate(), "graphs": Candidate(follows="compile"), "compile": Candidate()})
+    assert plan == [("compile", ("graphs",)), ("graphs", ())]
 
 
 @pytest.fixture
@@ -78,7 +110,8 @@ def test_fixes_of_the_same_work_overlap(tmp_path):
     for op in ["aten::mul", "aten::add"] * 3:
         trace.run(op, gpu=1000)
     overlaps = by(trace.load(tmp_path), "findings", "code", "overlaps")
-    assert overlaps == {"recompute": "no_tensor_cores", "no_tensor_cores": "recompute", "elementwise_chain": None}
+    assert (overlaps["recompute"], overlaps["no_tensor_cores"]) == ("no_tensor_cores", "recompute")
+    assert "recompute" not in (overlaps["elementwise_chain"] or "")
 
 
 def test_a_fix_too_small_to_list_can_still_be_asked_for(tmp_path):

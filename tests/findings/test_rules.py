@@ -181,9 +181,9 @@ def codes_in(*topics):
 def test_every_rule_has_a_planted_fault():
     # Each of these has a test of its own.
     elsewhere = {"launch_blocking", "cpu_optimizer", "slow_kernels", "emulated_bf16"}
-    elsewhere |= {"unused_gradients", "dense_embedding", "unread_result"}
+    elsewhere |= {"unused_gradients", "dense_embedding", "unread_result", "channels_last", "no_tf32", "accumulation"}
     elsewhere |= {plant.__name__ for plant in test_unexplained.PLANTED} | {kind for _, kind, _ in OCCASIONS.values()}
-    topics = "host", "host_work", "launches", "loops", "kernels", "precision", "slow_ops", "occasions"
+    topics = "host", "host_work", "launches", "loops", "kernels", "chains", "precision", "slow_ops", "occasions"
     assert codes_in(*topics, "gradients", "unread") == {plant.__name__ for plant in PLANTED} | elsewhere
 
 
@@ -272,7 +272,7 @@ def test_a_graph_does_not_take_over_the_hosts_own_work(tmp_path):
     assert result.whatif(fix="launch_bound").summary["predicted_step_us"] == pytest.approx(3000 + 100 + 250, rel=0.03)
 
 
-def test_a_graph_is_no_sure_gain_while_the_model_has_syncs(tmp_path):
+def test_a_sync_in_the_model_rules_out_one_graph_of_the_whole_step(tmp_path):
     trace = TraceBuilder()
     for layer in range(50):
         with trace.inside(f"module/mlp/layers.{layer}"):
@@ -281,7 +281,7 @@ def test_a_graph_is_no_sure_gain_while_the_model_has_syncs(tmp_path):
         trace.call("cudaStreamSynchronize", trace.now)
         trace.now += 2
     finding = trace.load(tmp_path).table("findings").row(0, named=True)
-    assert finding["estimate"] == "upper bound" and "syncs inside the model" in finding["fix"]
+    assert "split at the model's 1 sync a step, as in net" in finding["fix"] and "whole step" not in finding["fix"]
 
 
 def test_the_advice_says_how_many_workers_keep_up(tmp_path):
@@ -316,13 +316,12 @@ def test_autocast_speeds_fp32_attention_up_too(tmp_path):
     assert QKV_AT_PEAK / FLASH_BEST < left < QKV_AT_PEAK / FLASH_POOR
 
 
-@pytest.mark.parametrize(("plain_us", "covered"), [(12_000, 2), (2000, 1)])
-def test_autocast_covers_tf32_work_too_unless_fp32_is_a_stray(tmp_path, plain_us, covered):
+@pytest.mark.parametrize("plain_us", [12_000, 2000])
+def test_autocast_covers_tf32_work_too(tmp_path, plain_us):
     trace, times = TraceBuilder(), [plain_us, 30_000]
     for kernel, gpu in zip(["ampere_sgemm_128x64_nn", "gemm_tf32"], times, strict=True):
         trace.run("aten::mm", kernel, gpu=gpu, dims=BIG, dtype="float")
-    left = sum(times[:covered]) - saving_of(trace, tmp_path, "no_tensor_cores")
-    assert BIG_AT_PEAK < left / covered < 2 * BIG_AT_PEAK
+    assert BIG_AT_PEAK < (sum(times) - saving_of(trace, tmp_path, "no_tensor_cores")) / 2 < 2 * BIG_AT_PEAK
 
 
 def test_a_busy_gpu_is_not_the_limit_if_faster_kernels_would_gain_nothing(tmp_path):

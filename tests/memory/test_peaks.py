@@ -4,7 +4,7 @@ import pytest
 
 import analyze
 from tests.builders import codes
-from tests.memory.job import MIB, Job, findings, in_mib
+from tests.memory.job import MIB, Job, findings
 
 ALL = range(4)
 
@@ -107,7 +107,8 @@ def test_a_cap_lowers_the_limit_and_another_gpu_replaces_it(tmp_path):
 def test_the_plan_drops_only_the_checkpointing_that_memory_allows(tmp_path, limit, advice, peak):
     result = Job(limit=limit, checkpointed=ALL).train_on(32, 32).load(tmp_path)
     assert advice in findings(result)["recompute"]["fix"]
-    assert in_mib(result, "plan", "code", "peak_bytes")["recompute"] == peak
+    assert result.whatif(fix="recompute").summary["predicted_peak_bytes"] == peak * MIB
+    assert "recompute" in result.table("plan")["code"]
     assert findings(result)["recompute"]["saving_bytes"] == (1216 - peak) * MIB
 
 

@@ -49,5 +49,6 @@ def test_any_times(tmp_path_factory, work, calls, steps, measured):
 
     after = result.whatif(fix=all_codes(), gpu={"all": 0.5}, host={"all": 0.5})
     before_us, after_us = (after.summary[f"{when}_step_us"] for when in ("baseline", "predicted"))
-    assert math.isfinite(before_us) and 0 <= after_us <= before_us * 1.001
+    assert math.isfinite(before_us) and 0 <= after_us <= 2 * before_us * 1.001  # one fix doubles the batch
+    assert 0 <= after.summary["predicted_low_us"] <= after_us <= after.summary["predicted_high_us"] < math.inf
     assert after.table("critical_path")["per_step_us"].sum() == pytest.approx(after_us, abs=0.1)

@@ -1,6 +1,6 @@
 """Explain the change in peak memory between two traces, by kind and by module."""
 
-from itertools import product
+from itertools import permutations, product
 
 import polars as pl
 
@@ -34,13 +34,15 @@ class Peaks:
 
     @property
     def verdict(self) -> str | None:
-        """A job that ran out of memory never reached its peak, so it can only be known to be the fuller one."""
+        """A side whose peak is only a least one can only be known to be the fuller one."""
         if not self._before or self._after is None:
             return None
         change = self._after / self._before - 1
         found = "same" if abs(change) < NOTABLE_PEAK_CHANGE else "higher" if change > 0 else "lower"
-        base_died, new_died = (side.summary["ran_out_of_memory"] for side in self._sides)
-        return None if (base_died and found != "lower") or (new_died and found != "higher") else found
+        base, new = (
+            side.summary["ran_out_of_memory"] or hides_peak(side, other) for side, other in permutations(self._sides)
+        )
+        return None if (base and found != "lower") or (new and found != "higher") else found
 
     def sentence(self) -> str | None:
         """For the verdict, if the peak changed notably."""
@@ -53,9 +55,14 @@ class Peaks:
         return sentences(self._in_words(), None if self.kinds.height else "Record both with memory events to see why.")
 
     def notes(self) -> list[str]:
+        notes = [
+            f"The peak of {side.title} leaves out the pool of its CUDA graphs, so it may really be higher."
+            for side, other in permutations(self._sides)
+            if hides_peak(side, other) and self._before and self._after
+        ]
         if self.kinds.is_empty():
-            return []
-        notes = ["Memory is not compared by module: the traces share no module's name."] * self._names_differ
+            return notes
+        notes += ["Memory is not compared by module: the traces share no module's name."] * self._names_differ
         for side in self._sides:
             if side.summary["ran_out_of_memory"]:
                 notes.append(f"The peak of {side.title} is only what it had reached when it ran out of memory.")
@@ -91,6 +98,11 @@ class Peaks:
             _PHASE_WORDS.get(side.summary["peak_phase"], side.summary["peak_phase"]) for side in self._sides
         )
         return f"The peak moved from {before} to {after}." if before and after and before != after else None
+
+
+def hides_peak(side: Report, other: Report) -> bool:
+    """Only it replays CUDA graphs, whose activations are in a pool that the allocated peak leaves out."""
+    return side.summary["graph_matched_share"] is not None and other.summary["graph_matched_share"] is None
 
 
 def _held(report: Report) -> pl.DataFrame:

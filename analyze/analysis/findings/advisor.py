@@ -51,7 +51,14 @@ class Advisor(MemoryAdvisor):
         return self.predictions.step(actions, lean) * batch_factor_of(self._made) / batch_factor_of(actions)
 
     def _saving(self, *codes: str) -> float:
-        return max(self._time() - self._time(codes), 0)
+        credited = [other for code in codes for other in self._credited(code) if other not in codes]
+        return max(self._time(credited) - self._time([*credited, *codes]), 0)
+
+    def _credited(self, code: str) -> list[str]:
+        """The large faults that its action would cure by the way. They keep that gain, so that they are named."""
+        included = self._actions[code].includes if code in self._actions else None
+        others = (other for other, action in self._actions.items() if action.name == included)
+        return [other for other in others if self._time([other]) < (1 - LARGE_SHARE) * self._time()]
 
     def _cost(self, code: str) -> float | None:
         return max(self._time([code]) - self._time(), 0) if code in self._actions else None
@@ -121,9 +128,12 @@ class Advisor(MemoryAdvisor):
             for code, action in self._actions.items()
             if code in by_action.values()
         }
-        return make_plan(
-            lambda more: self._time([*done, *more]), candidates, lambda more: self._time([*done, *more], SLOW)
-        )
+
+        def time(more: Sequence[str], lean: int = 0) -> float:
+            ready = (code for code in more if all(one in more or one not in candidates for one in self._credited(code)))
+            return self._time([*done, *ready], lean)
+
+        return make_plan(time, candidates, lambda more: time(more, SLOW))
 
     def _planned(self) -> list[str]:
         return [*self._ways_to_fit[0], *(stage.code for stage in self._for_time)]
@@ -181,7 +191,9 @@ class Advisor(MemoryAdvisor):
         if code not in self._actions:
             return {}
         action, traced_ns = self._actions[code], step_model(self._work.scope).traced_ns
-        saving = min(max(self._as_traced - self.predictions.traced([action]) / action.batch_factor, 0), traced_ns)
+        credited = [self._actions[other] for other in self._credited(code)]
+        before = self.predictions.traced(credited) if credited else self._as_traced
+        saving = min(max(before - self.predictions.traced([*credited, action]) / action.batch_factor, 0), traced_ns)
         others = (other for other in of_time if other != code and other in self._actions)
         return {
             "estimate": UPPER_BOUND if action.is_upper_bound else ESTIMATE,

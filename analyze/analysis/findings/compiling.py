@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import polars as pl
+
 from analyze.analysis.common import IS_OPTIMIZER, IS_RERUN
 from analyze.analysis.findings.actions import WORTH_A_GRAPH, Action, Advice, Settings
 from analyze.analysis.findings.job import is_mostly_compiled, job_of, shapes_vary
@@ -12,11 +14,12 @@ from analyze.analysis.findings.obstacles import (
     why_no_graphs,
     why_not_compiled,
 )
-from analyze.analysis.findings.patterns import optimizer_is_unfused
+from analyze.analysis.findings.patterns import expert_loops, is_made_in, optimizer_is_unfused
 from analyze.analysis.forecast.compiler import compiling, graph_replay
 from analyze.analysis.memory.changes import compiled
 from analyze.analysis.replay.changes import Change
 from analyze.analysis.replay.work import StepWork
+from analyze.model.intervals import Intervals
 
 _WORTH_COMPILING = 0.05  # of the step; it costs minutes at each start
 _COMPILE = {
@@ -47,16 +50,12 @@ def compile_model(work: StepWork) -> Action:
             "[{trains}, as is often needed for the loss].",
             varies=varies,
         )
-    return Action(
-        "compile",
-        advice,
-        Change(),
-        False,
-        _WORTH_COMPILING,
-        memory=compiled,
-        is_peak_rough=True,
-        edits=(compiling(work.scope),),
-    )
+    return _with_compiling(work, Action("compile", advice, Change(), least_share=_WORTH_COMPILING))
+
+
+def _with_compiling(work: StepWork, action: Action) -> Action:
+    edits = (compiling(work.scope), *action.edits)
+    return action._replace(edits=edits, memory=compiled, is_peak_rough=True, includes="pad_dimensions")
 
 
 def graphs_of_eager_code(work: StepWork) -> Action:
@@ -77,12 +76,14 @@ def graphs_of_eager_code(work: StepWork) -> Action:
         branches=model_branches(scope) or None,
         syncs=syncs_in_words(work, syncs) if syncs.height else None,
     )
-    # An unfused optimizer is a cause of its own.
-    replay = graph_replay(scope, work.all_launches.filter(IS_OPTIMIZER & optimizer_is_unfused(scope)), breaks)
-    action = Action("cuda_graphs", advice, Change(), least_share=WORTH_A_GRAPH, edits=(replay,), follows="compile")
-    return (
-        action if is_plain else action._replace(edits=(compiling(scope), replay), memory=compiled, is_peak_rough=True)
+    # An unfused optimizer and a loop over experts are causes of their own.
+    in_experts = pl.Series(is_made_in(Intervals.of(expert_loops(scope)), work.all_launches))
+    left_out = work.all_launches.select("launch", "phase").filter(
+        (IS_OPTIMIZER & optimizer_is_unfused(scope)) | in_experts
     )
+    replay = graph_replay(scope, left_out, breaks)
+    action = Action("cuda_graphs", advice, Change(), least_share=WORTH_A_GRAPH, edits=(replay,), follows="compile")
+    return action if is_plain else _with_compiling(work, action)
 
 
 def blocked_actions(work: StepWork) -> list[Blocked]:

@@ -34,7 +34,7 @@ class JobTraits(NamedTuple):
 def job_of(scope: Scope) -> JobTraits:
     linked, marks, hardware = scope.linked, signs_of(scope).marks(), utilization(scope).hardware
     device = device_in_use(linked.header.devices, [gpu.device for gpu in scope.devices])
-    is_amd = bool(device and device.is_amd) or bool(hardware and hardware.name.startswith("MI"))
+    is_amd = bool(device and device.is_amd) or bool(hardware and hardware.maker == "AMD")
     abilities: tuple[bool | None, ...] = (None, None, None)
     if hardware:
         abilities = tuple(precision in hardware.tflops for precision in ("fp16", "bf16", "tf32"))

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from analyze.analysis.findings.job import shapes_vary
-from analyze.analysis.findings.patterns import expert_loops, is_made_in
+from analyze.analysis.findings.patterns import IS_BARE_SYNC, expert_loops, is_made_in
 from analyze.analysis.findings.places import place_of
 from analyze.analysis.findings.wording import worded
 from analyze.analysis.replay.work import StepWork
@@ -22,10 +22,10 @@ _MANY_SYNCS = 16
 
 def model_syncs(work: StepWork) -> pl.DataFrame:
     """Those that no graph can hold. A loop's own reads of its loss can stay outside one."""
-    syncs = work.stalls("sync").drop_nulls("op")
+    syncs = work.stalls("sync")
     if syncs.is_empty():
         return syncs
-    return syncs.filter(_is_in_model(work.scope, syncs) | _waits_for_size(syncs))
+    return syncs.filter((_is_in_model(work.scope, syncs) & ~IS_BARE_SYNC) | _waits_for_size(syncs))
 
 
 def _waits_for_size(syncs: pl.DataFrame) -> pl.Expr:
@@ -60,10 +60,11 @@ def _is_in_model(scope: Scope, events: pl.DataFrame) -> pl.Expr:
 
 
 def syncs_in_words(work: StepWork, syncs: pl.DataFrame) -> str:
-    ops = some(sorted(syncs["op"].drop_nulls().unique()))
+    ops = some(sorted(syncs["op"].drop_nulls().unique())) or None
     names = place_of(work.scope, syncs).names
     return worded(
-        "{syncs:sync} a step ({ops}[, as at {line}|, as in {module}])", names | {"syncs": work.count(syncs), "ops": ops}
+        "{syncs:sync} a step[ ({ops})][, as at {line}|, as in {module}]",
+        names | {"syncs": work.count(syncs), "ops": ops},
     )
 
 

@@ -27,6 +27,7 @@ from analyze.model import fitted
 from analyze.model.inputs import Inputs
 
 _FEW_CHANNELS = 64  # Inductor's own limit
+_LARGE_OP = 0.3  # of the bytes of the largest in a chain: one tensor of 16 bits in and out, against three of 32
 _IS_EAGER = pl.col("in_model") & pl.col("is_eager") & ~pl.col("stores_gradient")
 
 
@@ -44,7 +45,9 @@ def compiling(scope: Scope) -> Edit:
         table = _fused(scope, table, is_compilable & is_fusable(table["op"]) & (LAUNCHES > 0))
         # cuDNN still takes its own time to choose a kernel.
         launching = pl.max_horizontal(LAUNCHES * host_ns, pl.when(CLASS_OF == "convolution").then(HOST_NS))
-        return changed(table, is_compilable, host_ns=launching, is_compiled=True)
+        return changed(
+            table, is_compilable, host_ns=pl.when("graph").then(HOST_NS).otherwise(launching), is_compiled=True
+        )
 
     return Edit(EditOrder.COMPILER, "compile", apply, fitted.COMPILER_RANGE, fitted.COMPILED_HOST_RANGE)
 
@@ -69,35 +72,40 @@ def is_fusable(ops: pl.Series) -> pl.Expr:
 
 
 def _fused(scope: Scope, table: pl.DataFrame, chosen: pl.Expr) -> pl.DataFrame:
-    """A *chain* is such kernels in a row. It becomes one pass over its largest tensors, and more for each reduction.
+    """A *chain* is such kernels in a row. It becomes one pass over its large tensors, and more for each reduction.
 
     The casts of weights stay kernels of their own, and split no chain.
     """
-    streaming = streaming_ns(utilization(scope).hardware) / fitted.ATTAINABLE_BANDWIDTH
-    is_apart, reduces = pl.col("is_of_weights") | (LAUNCHES == 0), CLASS_OF.is_in(["reduction", "normalisation"])
+    is_apart, phase = pl.col("is_of_weights") | (LAUNCHES == 0), pl.col("phase")
+    at_best = streaming_ns(utilization(scope).hardware) / fitted.ATTAINABLE_BANDWIDTH
+    usual = NS / pl.when(CLASS_OF == "elementwise").then(1).otherwise(fitted.EAGER_PASSES)
     links = table.select(
         "ns",
         "call",
-        "phase",
         is_link=chosen & ~is_apart,
-        ends_chain=~chosen & ~is_apart,
-        reduces=reduces & chosen & ~is_apart,
-        work=pl.when(chosen & ~is_apart).then(streaming.fill_null(NS / fitted.EAGER_PASSES).clip(None, NS)),
-    ).with_columns(chain=(pl.col("ends_chain") | pl.col("phase").ne_missing(pl.col("phase").shift())).cum_sum())
-    work, reducing = pl.col("work"), pl.col("reduces")
-    chains = links.group_by("chain").agg(
-        eager_ns=NS.filter("is_link").sum(),
-        eager_launches=pl.col("is_link").sum(),
-        work=fitted.CHAIN_PASSES * work.max() + fitted.REDUCTION_PASSES * work.filter(reducing).sum(),
-        kernels=1 + fitted.REDUCTION_KERNELS * pl.col("call").filter(reducing).n_unique(),
+        chain=((~chosen & ~is_apart) | phase.ne_missing(phase.shift())).cum_sum(),
+        reduces=CLASS_OF.is_in(["reduction", "normalisation"]),
+        work=at_best.fill_null(usual).clip(None, NS),
     )
-    chains = links.select("chain").join(chains, on="chain", how="left", maintain_order="left")
-    time_left, launches_left = chains.select(
-        time=((pl.col("work") + pl.col("kernels") * fitted.KERNEL_FIXED_NS) / pl.col("eager_ns").clip(1)).clip(None, 1),
-        launches=pl.col("kernels") / pl.col("eager_launches").clip(1),
+    work, reduces = pl.col("work"), pl.col("reduces")
+    # The large op that moves least has the narrowest type and the fewest operands, as the fused kernel will.
+    one_pass = work.filter(work >= _LARGE_OP * work.max()).min()
+    chains = (
+        links.filter("is_link")
+        .group_by("chain")
+        .agg(
+            eager_ns=NS.sum().clip(1),
+            eager_work=work.sum().clip(1),
+            eager_launches=pl.len(),
+            fused_work=fitted.CHAIN_PASSES * one_pass + fitted.REDUCTION_PASSES * work.filter(reduces).sum(),
+            kernels=1 + fitted.REDUCTION_KERNELS * pl.col("call").filter(reduces).n_unique(),
+        )
     )
-    moved_left = (pl.lit(chains["work"]) / pl.lit(links.select(work.sum().over("chain")).to_series()).clip(1)).clip(
-        None, 1
+    fused_work, kernels = pl.col("fused_work"), pl.col("kernels")
+    time_left, launches_left, moved_left = links.join(chains, on="chain", how="left", maintain_order="left").select(
+        time=((fused_work + kernels * fitted.KERNEL_FIXED_NS) / pl.col("eager_ns")).clip(None, 1),
+        launches=kernels / pl.col("eager_launches"),
+        moved=(fused_work / pl.col("eager_work")).clip(None, 1),
     )
     return changed(
         table, links["is_link"], ns=NS * time_left, launches=LAUNCHES * launches_left, moved=MOVED * moved_left

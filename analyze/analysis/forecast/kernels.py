@@ -33,7 +33,7 @@ KERNELS = Layout(
     moved=(pl.Float64, "the bytes that it reads and writes"),
     stored=(pl.Float64, "those of them that are a weight, in forward"),
     in_model=(pl.Boolean, "it is work of forward or backward, and no copy from or to the host"),
-    is_eager=(pl.Boolean, "one of torch's own ops launched it, outside compiled code and any known cause"),
+    is_eager=(pl.Boolean, "it is a kernel of one of torch's own ops, outside compiled code and any known cause"),
     is_vectorized=(pl.Boolean, "an elementwise kernel on contiguous tensors, which only the bandwidth limits"),
     is_misaligned=(pl.Boolean, "a GEMM that odd dimensions slow"),
     is_of_weights=(pl.Boolean, "it takes as long for any batch, as a weight's cast and the update do"),
@@ -114,7 +114,7 @@ def traced_kernels(work: StepWork, rows: Index, host_ns: Floats) -> pl.DataFrame
     is_on_device = ~IS_COMMUNICATION & ~pl.col("direction").is_in([*HOST_COPIES, "peer"]).fill_null(False)
     node = look_up(ops["node_id"], "op_id")
     made_by = pl.when(phase == "backward").then(pl.lit(ops["origin_id"]).gather(node)).otherwise("op_id")
-    is_aten = look_up(ops["is_aten"], "op_id").fill_null(True)
+    is_aten = look_up(ops["is_aten"], "op_id").fill_null(True) | pl.col("graph")
     launches = launches.with_columns(
         ns=dur.cast(pl.Float64),
         launches=1.0,
@@ -123,7 +123,7 @@ def traced_kernels(work: StepWork, rows: Index, host_ns: Floats) -> pl.DataFrame
         executed=pl.col("executed") * op_share,
         stored=pl.when(phase != "backward").then(pl.col("stored") * op_share),
         in_model=phase.is_in(MODEL_PHASES).fill_null(pl.col("class") != "optimizer") & is_on_device,
-        is_eager=is_aten & ~pl.col("is_compiled") & ~pl.col("graph") & ~pl.col("is_claimed"),
+        is_eager=is_aten & ~pl.col("is_compiled") & ~pl.col("is_claimed"),
         is_vectorized="is_vectorized_kernel",
         is_of_weights=_is_of_weights(scope, launches),
         stores_gradient=pl.lit(ops["stores_gradient"]).gather(node).fill_null(False),

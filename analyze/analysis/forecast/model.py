@@ -1,7 +1,7 @@
 """From edits to a change of the replayed step."""
 
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +46,7 @@ class Forecast:
         self._owner = np.full(len(self.cuts), len(self._rows))
         is_launching = exists(lead) & ~other.contains(self.cuts)
         self._owner[is_launching] = real[lead[is_launching]]
-        self._edited = lru_cache(max(_KEPT_ROWS // max(len(self._rows), 1), 1))(self._edit)
+        self._known: dict[tuple[str, ...], _Edited] = {}
 
     @cached_property
     def traced(self) -> pl.DataFrame:
@@ -63,6 +63,13 @@ class Forecast:
         is_changed = (time != 1) | (count != 1)
         rates = HostShares(self.cuts, np.append(host, 1)[self._owner])
         return Change(((self._rows[is_changed], time[is_changed], count[is_changed]),), host_rates=(rates,))
+
+    def _edited(self, edits: tuple[Edit, ...]) -> _Edited:
+        key = tuple(edit.name for edit in edits)
+        self._known[key] = found = self._known.pop(key, None) or self._edit(edits)  # so the oldest comes first
+        if len(self._known) * len(self._rows) > _KEPT_ROWS:
+            del self._known[next(iter(self._known))]
+        return found
 
     def _edit(self, edits: tuple[Edit, ...]) -> _Edited:
         if not edits:

@@ -9,7 +9,7 @@ from analyze.costs.speeds import FLOPS_PER_NS
 from analyze.model import fitted
 
 # A GEMM with odd dimensions counts as slowed by them only if nothing else explains its time.
-_LARGE_GEMM_NS = 20_000  # at the peak; a shorter one is mostly fixed cost
+LARGE_GEMM_NS = 20_000  # at the peak; a shorter one is mostly fixed cost
 _COMPUTE_BOUND_INTENSITY = 400  # FLOPs a byte: above the ridge of current GPUs, so bandwidth is no excuse
 _SLOW_EFFICIENCY = 0.3  # under half of what is attainable
 # What work runs in on a GPU that lacks its precision.
@@ -17,7 +17,7 @@ _FALLBACKS = {"fp4": "fp8", "fp8": "bf16", "int8": "fp16", "bf16": "fp16", "tf32
 _ns, _executed, _moved = pl.col("ns"), pl.col("executed"), pl.col("moved")
 
 # Of launches with their op's costs.
-_IS_LARGE = (at_peak("executed") > _LARGE_GEMM_NS) & (_executed > _COMPUTE_BOUND_INTENSITY * _moved)
+_IS_LARGE = (at_peak("executed") > LARGE_GEMM_NS) & (_executed > _COMPUTE_BOUND_INTENSITY * _moved)
 _SAYS_SO = pl.col("is_unaligned_kernel") & pl.col("aligned").ne_missing(True)
 _LOOKS_SO = ~pl.col("aligned") & _IS_LARGE & (at_peak("executed") < _SLOW_EFFICIENCY * pl.col("dur"))
 _USES_TENSOR_CORES = pl.coalesce("op_precision", "precision").is_in(["bf16", "fp16", "tf32"])

@@ -41,6 +41,17 @@ def _words(name: str) -> set[str]:
     return set("".join(letter if letter.isalnum() else " " for letter in name.upper()).split()) - _MAKERS
 
 
+def why_not_timed_on(scope: Scope, target: Hardware) -> str | None:
+    """Between an H100 and an MI300X, the peaks gave a GPU time that was off by over a third."""
+    traced = utilization(scope).hardware
+    if traced is None or traced.maker == target.maker:
+        return None
+    return (
+        f"There is no step to predict on the {target.name}: {target.maker} has other kernels than {traced.maker}, and "
+        "their speed does not follow from the peaks. Record the job there, and compare with `analyze diff`."
+    )
+
+
 def on_device(scope: Scope, target: Hardware) -> Edit:
     usage = utilization(scope)
     if usage.hardware is None:

@@ -19,7 +19,7 @@ from analyze.analysis.replay.path_tables import Paths
 from analyze.analysis.replay.work import StepWork, step_work
 from analyze.analysis.scope import Scope
 from analyze.analysis.whatif.applied import Asked, asked_actions, only
-from analyze.analysis.whatif.device import named_device, on_device
+from analyze.analysis.whatif.device import named_device, on_device, why_not_timed_on
 from analyze.analysis.whatif.figures import figures, headline, limit, notes, verdict
 from analyze.analysis.whatif.memory import peak_figures, peak_headline, peak_notes, peak_verdict
 from analyze.analysis.whatif.selection import known_names, rescaled
@@ -51,6 +51,8 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
     target, scope, lacks = check_wishes(wishes), scope.steady, lacks_of(scope)
     if lacks.missing:
         return _untimed(scope, wishes, target, title, lacks.missing)
+    if reason := target and why_not_timed_on(scope, target):
+        return _untimed(scope, wishes, target, title, reason)
     model, work = step_model(scope), unclaimed_work(scope)
     asked, findings = asked_actions(step_work(scope), wishes)
     asked += [_rescaling(step_work(scope), wish) for wish in wishes.rescalings]
@@ -98,14 +100,15 @@ def whatif_report(scope: Scope, wishes: Wishes, title: str) -> Report:
 
 
 def _untimed(scope: Scope, wishes: Wishes, target: Hardware | None, title: str, missing: str) -> Report:
-    """A job that died of memory in its first step has no time to predict, but it has a peak."""
+    """A job that died of memory in its first step, or moves to another maker's GPU, has a peak and no time."""
     known: dict[str, Any] = {"trace": title, "verdict": missing, "missing": missing}
     shown = [Figure("Predicted step", UNKNOWN)]
-    if scope.linked.header.ran_out_of_memory and (outlook := outlook_of(scope, target)):
+    has_steps = not lacks_of(scope).missing
+    if (has_steps or scope.linked.header.ran_out_of_memory) and (outlook := outlook_of(scope, target)):
         asked, _ = asked_actions(step_work(scope), wishes)
         values = peak_figures(scope, outlook, asked)
         unknown = "No whole step was traced, so the peak is a rough estimate, and there is no time to predict."
-        said = sentences(peak_verdict(values), unknown, *peak_notes(scope, outlook, asked))
+        said = sentences(peak_verdict(values), missing if has_steps else unknown, *peak_notes(scope, outlook, asked))
         known |= values | {"verdict": said, "changes": " ".join(item.what for item in asked) or None}
         shown += peak_headline(scope, outlook, values)
     return empty_report("whatif", title, known["verdict"], known, scope.linked.notices, *shown)

@@ -7,6 +7,7 @@ import polars as pl
 
 from analyze.analysis.common import ratio
 from analyze.analysis.compare.comparison import TracePair, change_of, unprofiled_us
+from analyze.analysis.compare.peaks import hides_peak
 from analyze.analysis.compare.sides import per_step
 from analyze.analysis.compare.taken.actions import FIXED, OTHER, TAKEN, UNDONE, Deed, actions_between
 from analyze.analysis.compare.taken.fixes import fixes_between
@@ -74,7 +75,7 @@ def outcome_of(comparison: TracePair) -> DeedsOutcome:
     fixes = tuple(deed.name for deed in deeds if deed.status == FIXED)
     wishes = Wishes(fixes, actions=tuple(deed.applied for deed in deeds if deed.status == TAKEN))
     prediction = base.ask("compare.taken.outcome:predicted", Prediction, wishes)
-    values = prediction.values | _measured(new)
+    values = prediction.values | _measured(new, base)
     values["prediction_change"] = change_of(values["predicted_step_us"], values["measured_step_us"])
     return DeedsOutcome(deeds, values, None, prediction, other_work)
 
@@ -99,11 +100,12 @@ def _obstacle(comparison: TracePair, deeds: list[Deed], other_work: float | None
     return None
 
 
-def _measured(new: Report) -> dict[str, Any]:
+def _measured(new: Report, base: Report) -> dict[str, Any]:
     measured_us = unprofiled_us(new)
     busy_us = ratio(per_step(new, "gpu_busy_us"), new.details.steady_totals["devices"])
     step_us = measured_us or new.summary["estimated_step_us"]
-    figures = step_us, measured_us is None, busy_us and round(busy_us, 3), new.summary["peak_allocated_bytes"]
+    peak = None if hides_peak(new, base) else new.summary["peak_allocated_bytes"]
+    figures = step_us, measured_us is None, busy_us and round(busy_us, 3), peak
     return dict(zip(_MEASURED, figures, strict=True))
 
 

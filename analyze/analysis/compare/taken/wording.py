@@ -5,7 +5,7 @@ from collections.abc import Callable
 from analyze.analysis.compare.comparison import TracePair, change_of
 from analyze.analysis.compare.taken.actions import FIXED, OTHER, TAKEN, UNDONE
 from analyze.analysis.compare.taken.outcome import DeedsOutcome
-from analyze.model.words import duration, percent, sentences, size
+from analyze.model.words import duration, duration_range, percent, sentences, size
 from analyze.report.model import Figure
 
 _NOTABLE_WORK = 0.1  # of a step's; less is within a prediction's own error
@@ -47,7 +47,7 @@ def outcome_headline(outcome: DeedsOutcome) -> list[Figure]:
         value, lead, how = text(predicted), "", "measured"
         if name == "step_us":
             value, low, high = _predicted_step(outcome), values["predicted_low_us"], values["predicted_high_us"]
-            lead = f"likely {duration(low)} to {duration(high)}; " if low and high else ""
+            lead = f"likely {duration_range(low, high)}; " if low and high else ""
             how = "estimated from the new trace" if values["is_measured_step_estimated"] else how
         came = f"{how} {text(measured)} ({percent(change_of(predicted, measured), signed=True)})"
         figures.append(Figure(label, value, lead + ("not in the new trace" if measured is None else came)))

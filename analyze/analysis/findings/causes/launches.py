@@ -125,7 +125,9 @@ def launch_bound(work: StepWork) -> Found | None:
     proofs = [in_idle(*reasons), ON_HOST]
     is_cuda = job_of(scope).device == "cuda"
     if (obstacle := why_no_graphs(work) if is_cuda else None) or not is_cuda:
-        return Found(evidence, proofs, _larger_batch(work, obstacle))
+        # A larger batch spreads any fixed cost over more samples, so it would seem to cure what has another cause.
+        is_the_cause = total(late) > LARGE_SHARE * scope.available_ns
+        return Found(evidence, proofs, _larger_batch(work, obstacle)) if is_the_cause else None
     if not (is_mostly_compiled(work) or launches["graph"].sum() > launches.height / 2):
         return Found(evidence, proofs, graphs_of_eager_code(work), late)
 

@@ -28,7 +28,7 @@ _WIDESPREAD = 0.1  # of matrix time; with more in plain fp32, the job does not m
 _MIXED = 0.25  # of matrix launches; with more in 16 bits or fewer, the job has mixed precision already
 _class = pl.col("class")
 _OR_TF32 = (
-    "[{may_have_tf32}{outside_plan} To keep fp32's range and storage, "
+    "[{outside_plan} That changes the precision.][{may_have_tf32}{outside_plan} To keep fp32's range and storage, "
     'torch.set_float32_matmul_precision("high") gives most of the gain through TF32.]'
 )
 _MIXED_PRECISION = {
