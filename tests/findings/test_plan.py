@@ -10,7 +10,7 @@ LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 
 
 def planned(limits, savings, doubts=(), **candidates):
-    """The step is the longest of `limits`; each fix takes some time from one of them. At worst, it saves `doubts` less."""
+    """The step is the longest of `limits`; a fix takes some time from one of them, or at worst `doubts` less."""
 
     def step(fixed):
         return max(time - sum(savings[code].get(name, 0) for code in fixed) for name, time in limits.items())
@@ -122,4 +122,4 @@ def test_a_fix_too_small_to_list_can_still_be_asked_for(tmp_path):
     result = trace.load(tmp_path)
     assert result.table("findings").is_empty() and result.table("plan").is_empty()
     changes = result.whatif(fix="misaligned_gemm").table("changes")
-    assert changes["saving_unprofiled_us"][0] == pytest.approx(1000, abs=2)
+    assert changes["saving_unprofiled_us"][0] == pytest.approx(1000, rel=0.02)

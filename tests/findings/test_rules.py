@@ -274,7 +274,7 @@ def test_a_graph_does_not_take_over_the_hosts_own_work(tmp_path):
 
 def test_a_sync_in_the_model_rules_out_one_graph_of_the_whole_step(tmp_path):
     trace = TraceBuilder()
-    for layer in range(50):
+    for layer in range(500):
         with trace.inside(f"module/mlp/layers.{layer}"):
             trace.run("aten::mm", "gemm_bf16", host=100, dims=[[8, 8], [8, 8]])
     with trace.inside("module/mlp/net"):

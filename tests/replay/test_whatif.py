@@ -146,8 +146,8 @@ def test_another_gpu_scales_each_kernel_by_the_peak_that_limits_it(tmp_path):
     trace.run("record_param_comms", "ncclDevKernel_AllReduce", gpu=5000)
     result = trace.load(tmp_path)
     summary = result.whatif(device="h100").summary
-    # Without shapes, the reductions are taken to use 60% of the bandwidth. The rest goes with the cores: an A100 has 108
-    # multiprocessors at 1.41 GHz, and an H100 132 at 1.98.
+    # Without shapes, the reductions are taken to use 60% of the bandwidth. The rest goes with the cores: an A100 has
+    # 108 multiprocessors at 1.41 GHz, and an H100 132 at 1.98.
     of_reductions = math.hypot(0.6 * A100_GBPS / H100_GBPS, 0.8 * 108 * 1.41 / (132 * 1.98))
     step = 9000 * A100_BF16 / H100_BF16 + 6000 * of_reductions + 5000
     assert summary["predicted_step_us"] == pytest.approx(step, rel=0.002)

@@ -6,8 +6,9 @@ import polars as pl
 
 from analyze.analysis.common import IS_OPTIMIZER, IS_RERUN
 from analyze.analysis.findings.actions import WORTH_A_GRAPH, Action, Advice, Settings
-from analyze.analysis.findings.job import is_mostly_compiled, job_of, shapes_vary
+from analyze.analysis.findings.job import is_mostly_compiled, job_of
 from analyze.analysis.findings.obstacles import (
+    has_varying_shapes,
     model_branches,
     model_syncs,
     syncs_in_words,
@@ -41,7 +42,7 @@ class Blocked(NamedTuple):
 
 
 def compile_model(work: StepWork) -> Action:
-    varies = shapes_vary(work.scope, work.launches.select("step", "inputs_id"))
+    varies = has_varying_shapes(work)
     settings: Settings = _COMPILE if work.scope.workload.trains else {None: "Call torch.compile(model)"}
     advice = Advice("{setting}.", settings, varies=varies)
     if is_mostly_compiled(work):

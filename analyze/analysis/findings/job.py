@@ -9,7 +9,7 @@ from analyze.analysis.findings.wording import Values
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.occasions.signs import signs_of
 from analyze.analysis.occasions.warmup import plans_of
-from analyze.analysis.replay.work import StepWork
+from analyze.analysis.replay.work import StepWork, once_for_claims
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.costs.hardware import device_in_use
 from analyze.model.vocabulary import MATRIX_CLASSES
@@ -67,6 +67,7 @@ def job_values(scope: Scope) -> Values:
     }
 
 
+@once_for_claims
 def is_mostly_compiled(work: StepWork) -> bool:
     """By matrix time, or by all time in a model that has no matrix work."""
     launches = work.all_launches.select("class", "is_compiled", "dur")

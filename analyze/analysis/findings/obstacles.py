@@ -7,7 +7,7 @@ from analyze.analysis.findings.job import shapes_vary
 from analyze.analysis.findings.patterns import IS_BARE_SYNC, expert_loops, is_made_in
 from analyze.analysis.findings.places import place_of
 from analyze.analysis.findings.wording import worded
-from analyze.analysis.replay.work import StepWork
+from analyze.analysis.replay.work import StepWork, once_for_claims
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.known.actions import has_trait
 from analyze.known.catalogue import remedy_for
@@ -20,12 +20,13 @@ from analyze.model.words import some
 _MANY_SYNCS = 16
 
 
+@once_for_claims
 def model_syncs(work: StepWork) -> pl.DataFrame:
     """Those that no graph can hold. A loop's own reads of its loss can stay outside one."""
-    syncs = work.stalls("sync")
+    syncs = work.stalls("sync").filter(~IS_BARE_SYNC)
     if syncs.is_empty():
         return syncs
-    return syncs.filter((_is_in_model(work.scope, syncs) & ~IS_BARE_SYNC) | _waits_for_size(syncs))
+    return syncs.filter(_is_in_model(work.scope, syncs) | _waits_for_size(syncs))
 
 
 def _waits_for_size(syncs: pl.DataFrame) -> pl.Expr:
@@ -68,6 +69,7 @@ def syncs_in_words(work: StepWork, syncs: pl.DataFrame) -> str:
     )
 
 
+@once_for_claims
 def why_not_compiled(work: StepWork) -> str | None:
     """The end of a sentence."""
     syncs = model_syncs(work)
@@ -76,13 +78,22 @@ def why_not_compiled(work: StepWork) -> str | None:
     return f"the model waits for sizes or values that depend on the data, in {syncs_in_words(work, syncs)}"
 
 
+@once_for_claims
+def has_varying_shapes(work: StepWork) -> bool:
+    """Apart from those of experts, which a grouped GEMM would hide."""
+    in_experts = is_made_in(Intervals.of(expert_loops(work.scope)), work.launches)
+    return shapes_vary(work.scope, work.launches.select("step", "inputs_id").filter(~in_experts))
+
+
+@once_for_claims
 def why_no_graphs(work: StepWork) -> str | None:
-    scope, exchanges = work.scope, work.scope.exchanges
+    exchanges = work.scope.exchanges
     if reason := why_not_compiled(work):
         return reason
-    in_experts = is_made_in(Intervals.of(expert_loops(scope)), work.launches)
-    if shapes_vary(scope, work.launches.select("step", "inputs_id").filter(~in_experts)):
+    if has_varying_shapes(work):
         return "shapes change from step to step"
+    if exchanges.is_empty():
+        return None
     if exchanges["is_on_host"].any():
         return "its collectives run on the CPU"
     if (

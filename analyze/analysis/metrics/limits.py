@@ -6,7 +6,7 @@ from analyze.analysis.common import IS_COMMUNICATION, total
 from analyze.analysis.metrics.rates import at_peak
 from analyze.analysis.metrics.utilization import utilization
 from analyze.analysis.occasions.usual import usual_of
-from analyze.analysis.scope import Scope, once
+from analyze.analysis.scope import Scope, once, once_for_steps
 from analyze.model import fitted
 from analyze.model.inputs import Inputs
 from analyze.model.layout import LARGEST, Layout
@@ -55,9 +55,10 @@ def _sizes(scope: Scope, inputs_id: int | None) -> tuple[int | None, int | None]
     )
 
 
+@once_for_steps
 def limit_step_ns(scope: Scope) -> float | None:
     """The usual step of a GPU that never waits, with each op at its limit. Unknown unless most GPU time has one."""
-    scope, usual = scope.steady, usual_of(scope)
+    usual = usual_of(scope)
     if not (scope.has_gpu and scope.linked.has_shapes and utilization(scope).hardware):
         return None
     launches = launch_limits(scope).hstack(scope.launches.select("dur", "class", scope.wall_ns))

@@ -1,8 +1,9 @@
 """The steps' work in the terms that a `Change` takes: launches by their row, and stretches of the host's time."""
 
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,8 @@ from analyze.model.fitted import PAUSE_NS
 from analyze.model.indices import Mask, as_index
 from analyze.model.intervals import Intervals
 from analyze.model.vocabulary import OWN_PACE
+
+Value = TypeVar("Value")
 
 
 class Claim(NamedTuple):
@@ -33,6 +36,7 @@ class StepWork:
         self.claimed = Intervals.none()
         self.is_claimed = np.zeros(scope.launches.height, dtype=bool)
         self.gpu_left = np.ones(scope.launches.height)  # of each launch's time, after the changes so far
+        self._known: dict[object, Any] = {}
 
     def after(self, change: Change | None, claim: Claim | None) -> "StepWork":
         """What is left for the next rule to explain."""
@@ -41,6 +45,7 @@ class StepWork:
             rest.gpu_left = self.gpu_left.copy()
             for rows, left, _ in change.gpu:
                 rest.gpu_left[rows] *= left
+        rest._known = {} if claim else self._known
         if claim and claim.host.length:
             rest.claimed, rest.not_launching = self.claimed | claim.host, self.not_launching | claim.host
             rest.pauses = (self.pauses - claim.host).longer_than(PAUSE_NS)
@@ -131,6 +136,18 @@ class StepWork:
 
 
 step_work = once_for_steps(StepWork)
+
+
+def once_for_claims(compute: Callable[[StepWork], Value]) -> Callable[[StepWork], Value]:
+    """Keeps a result until more is claimed. It must not depend on `gpu_left`."""
+
+    def read(work: StepWork) -> Value:
+        if compute not in work._known:
+            work._known[compute] = compute(work)
+        value: Value = work._known[compute]
+        return value
+
+    return read
 
 
 def calls_of(launches: pl.DataFrame) -> Intervals:

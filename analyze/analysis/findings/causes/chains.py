@@ -35,10 +35,7 @@ def elementwise_chain(work: StepWork) -> Found | None:
         return None
     long = chained.filter(pl.len().over("chain") >= _LONG_CHAIN)
     fused, action, op, shapes = _fused(work, long), None, None, None
-    at_line = work.all_launches.select("op", "inputs_id", "line", "dur")[long["launch"]]
-    at_line = at_line.filter(pl.col("line").eq_missing(line := commonest(at_line, "line")))
-    is_large = total(at_line) > max(SMALL_KERNEL_NS * at_line.height, total(chained) / 2)
-    if is_large and line in streaming_lines(work):
+    if (at_line := _streaming_line(work, long, total(chained))).height:
         advice = Advice(
             "That line writes large intermediate tensors and reads them again. Compute its result without them, as by "
             "a matrix product in place of a broadcast and a sum, or put it in a function under torch.compile."
@@ -55,6 +52,15 @@ def elementwise_chain(work: StepWork) -> Found | None:
     whole = work.all_launches.select("op", "inputs_id", "name", "class", "line", "dur")[chained["launch"]]
     proofs = [in_ops(scope, whole)]
     return Found({**work.load(chained), **evidence}, proofs, action or compile_model(work), chained, leaves=fused)
+
+
+def _streaming_line(work: StepWork, long: pl.DataFrame, all_ns: int) -> pl.DataFrame:
+    """The launches of one line of the user's, if that has most of the time, in large kernels and no matrix work."""
+    if not (lines := streaming_lines(work)):
+        return pl.DataFrame()
+    rows = work.all_launches.select("op", "inputs_id", "line", "dur")[long["launch"]]
+    rows = rows.filter(pl.col("line").eq_missing(line := commonest(rows, "line")))
+    return rows if line in lines and total(rows) > max(SMALL_KERNEL_NS * rows.height, all_ns / 2) else rows.clear()
 
 
 def _chained(work: StepWork) -> pl.DataFrame:
