@@ -259,3 +259,15 @@ def test_a_finding_that_is_gone_counts_as_fixed(diff, left_us, fixed):
 )
 def test_recorded_changes(base, new, actions):
     assert analyze.diff(*(SAMPLES / f"{name}.pt.trace.json.gz" for name in (base, new))).summary["actions"] == actions
+
+
+def test_a_peak_is_not_said_to_fall_because_graphs_hide_it(tmp_path):
+    sides = []
+    for name, graphs, peak in (("eager", False, 8 << 30), ("replayed", True, 2 << 30)):
+        trace = Job(graphs=graphs).trace()
+        trace.header["kinetoscope"] = {"format": 1, "peak_allocated_bytes": peak}
+        sides.append(trace.write(tmp_path / f"{name}.json"))
+    summary = analyze.diff(*sides).summary
+    assert summary["actions"] == "--apply cuda_graphs"
+    assert (summary["peak_verdict"], summary["measured_peak_bytes"]) == (None, None)
+    assert analyze.diff(*reversed(sides)).summary["peak_verdict"] is None

@@ -83,6 +83,13 @@ def with_rows(report, **tables):
     return with_frames(report, **{name: frame(name, rows) for name, rows in tables.items()})
 
 
+def plan_row(code, step_us=None, saved_us=None, speedup=None, **more):
+    """Its range is a tenth either way."""
+    times = {"step_us": step_us, "saving_unprofiled_us": saved_us, "speedup": speedup, "batch_factor": 1.0}
+    ends = {"step_low_us": step_us and 0.9 * step_us, "step_high_us": step_us and 1.1 * step_us}
+    return {"code": code, "title": f"Title {code}", "fix": f"Repair {code}.", **times, **ends, **more}
+
+
 def with_summary(report, **figures):
     return report.changed(summary=report.summary | figures)
 

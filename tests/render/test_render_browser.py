@@ -83,7 +83,7 @@ def test_the_answer_shows_without_scripts(browser, samples, tmp_path):
     plan, findings = (samples["trace"].table(name) for name in ("plan", "findings"))
     titles = list(dict.fromkeys([*plan["title"], *findings["title"]]))
     assert tab.locator(".findings h3").all_inner_texts() == titles
-    assert tab.locator(".plan td.code").all_inner_texts() == ["", *plan["code"]]
+    assert tab.locator(".plan td.code").all_inner_texts() == ["", *plan["action"].fill_null(plan["code"])]
     assert "need JavaScript" in tab.locator("#status").inner_text()
     tab.close()
 

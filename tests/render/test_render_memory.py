@@ -15,7 +15,7 @@ from analyze.render.html.payload import Limits, payload
 from analyze.render.screen import Screen
 from analyze.render.xlsx import workbook
 from tests.compare.holding import MIB, failure, holding, only_failure
-from tests.render.made import MARKUP, as_text, on_terminal, report_of, with_rows, with_summary
+from tests.render.made import MARKUP, as_text, on_terminal, plan_row, report_of, with_rows, with_summary
 
 FORMS = ("text", "md", "html", "xlsx")
 TITLES = ("Memory by kind", "Largest holders of memory", "The GPU's memory")
@@ -27,8 +27,7 @@ def finding(code, alone_us=None, saved=None, cost_us=None):
 
 
 def stage(code, peak, step_us=None, saved_us=None, speedup=None, cost_us=None):
-    times = {"step_us": step_us, "saving_unprofiled_us": saved_us, "speedup": speedup, "cost_us": cost_us}
-    return {"code": code, "title": f"Title {code}", "peak_bytes": peak * MIB, **times}
+    return plan_row(code, step_us, saved_us, speedup, cost_us=cost_us, peak_bytes=peak * MIB, action=code)
 
 
 @pytest.fixture
@@ -64,21 +63,21 @@ def brief(report):
 
 def test_the_plan_has_each_rows_peak_and_a_cost_as_a_cost(died):
     assert (
-        "| Fix | Code | Step | Saving | Cost | Speed-up | Peak |\n"
-        "| --- | --- | ---: | ---: | ---: | ---: | ---: |\n"
-        "| Now: it does not fit |  | 800 µs |  |  |  | 900 MiB |\n"
-        "| 1. Title kept_gradients | kept_gradients | 800 µs |  | none |  | 800 MiB |\n"
-        "| 2. Title checkpointing | checkpointing | 1.00 ms |  | 200 µs |  | 500 MiB |\n"
-        "| 3. Title sync | sync | 400 µs | 600 µs |  | 2.00× | 500 MiB |\n"
+        "| Change | Action | Step | Likely | Saving | Cost | Speed-up | Peak |\n"
+        "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |\n"
+        "| Now: it does not fit |  | 800 µs |  |  |  |  | 900 MiB |\n"
+        "| 1. Repair kept_gradients. | kept_gradients | 800 µs | 720 to 880 µs |  | none |  | 800 MiB |\n"
+        "| 2. Repair checkpointing. | checkpointing | 1.00 ms | 900 µs to 1.10 ms |  | 200 µs |  | 500 MiB |\n"
+        "| 3. Repair sync. | sync | 400 µs | 360 to 440 µs | 600 µs |  | 2.00× | 500 MiB |\n"
     ) in as_text(died, "md")
-    assert "1.00 ms | Code: checkpointing. Cost: 200 µs. Peak: 500 MiB." in as_text(died, "xlsx")
+    assert "Repair checkpointing. Likely: 900 µs to 1.10 ms. Cost: 200 µs. Peak: 500 MiB." in as_text(died, "xlsx")
     assert charts(died)["plan"].texts[2:] == ["1.00 ms · peak 500 MiB", "400 µs · 2.00×"]
 
 
 def test_a_plan_that_fits_starts_from_the_traced_peak(held):
     report = with_rows(report_of(held), plan=[stage("sync", 600, 400.0, 400.0, 2.0)], findings=[])
     lines = on_terminal(with_summary(report, estimated_step_us=800.0))
-    assert {"Now 800 µs 510 MiB", "1. Title sync sync 400 µs 400 µs 2.00× 600 MiB"} <= set(lines)
+    assert {"Now 800 µs 510 MiB", "1. sync 400 µs 360 to 440 µs 400 µs 2.00× 600 MiB"} <= set(lines)
 
 
 def test_the_failure_and_the_ways_to_fit_come_before_time(died):
@@ -95,8 +94,10 @@ def test_the_failure_and_the_ways_to_fit_come_before_time(died):
         ),
     ]
     assert [line.strip() for line in brief(died) if "Repair" in line] == [
+        "1. Repair kept_gradients.",
+        "2. Repair checkpointing.",
+        "3. Repair sync.",
         "Repair out_of_memory.",
-        "Repair kept_gradients.",
     ]
 
 

@@ -14,7 +14,7 @@ from analyze.render.html import page
 from analyze.render.html.payload import Limits, payload
 from analyze.render.listing import listing
 from analyze.render.xlsx import workbook
-from tests.render.made import MARKUP, as_text, cpu_trace, on_terminal, report_of, with_rows, with_summary
+from tests.render.made import MARKUP, as_text, cpu_trace, on_terminal, plan_row, report_of, with_rows, with_summary
 
 GLOB = f"module:[red]{MARKUP}|*\x1b"
 
@@ -29,7 +29,7 @@ def changed(small):
         ("host", "dataloader", 800.0, 0.0, 0.0, 30.0, 400.0),
     ]
     changes = [("--gpu class:attention=0.5", 4.0, 120.0, 0.0, 60.0, "Its GPU time is multiplied by one half.")]
-    plan = [("sync", "Syncs", 400.0, 200.0, 1.5, "estimate", None)]
+    plan = [plan_row("sync", 400.0, 200.0, 1.5)]
     path = [(side, what, None, *after, before) for side, what, before, *after in totals]
     report = with_rows(report_of(small.whatif(host={"all": 0.5})), critical_path=path, changes=changes, plan=plan)
     return with_summary(report, baseline_step_us=1000.0, predicted_step_us=600.0)
@@ -54,7 +54,7 @@ def test_an_effect_wraps_beside_its_change(changed):
 @pytest.mark.parametrize("form", ["text", "md", "html", "xlsx"])
 def test_the_changes_come_first_and_the_plan_goes_on_from_them(changed, form):
     text = as_text(changed, form)
-    marks = ["Predicted step", "class:attention=0.5", "What to fix next", "After the changes", "1.50×"]
+    marks = ["Predicted step", "class:attention=0.5", "What to do next", "After the changes", "1.50×"]
     places = [text.index(mark) for mark in marks]
     assert places == sorted(places) and "600 µs" in text[places[3] : places[4]]
 
@@ -62,7 +62,7 @@ def test_the_changes_come_first_and_the_plan_goes_on_from_them(changed, form):
 @pytest.mark.parametrize(("estimate", "word"), [("rough", "roughly"), ("upper bound", "at best")])
 def test_the_plan_is_no_surer_than_the_changes(changed, estimate, word):
     lines = on_terminal(with_summary(changed, estimate=estimate))
-    assert {f"After the changes {word} 600 µs", f"1. Syncs sync {word} 400 µs 200 µs 1.50×"} <= set(lines)
+    assert {f"After the changes {word} 600 µs", f"1. sync {word} 400 µs 360 to 440 µs 200 µs 1.50×"} <= set(lines)
 
 
 def test_the_chart_stacks_both_steps_in_colours_that_differ(changed):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from analyze.analysis.common import LARGE_SHARE, LEAST_SHARE
 from analyze.analysis.findings.actions import Action
-from analyze.analysis.findings.compiling import blocked_actions
+from analyze.analysis.findings.compiling import blocked_graphs
 from analyze.analysis.findings.finding import Finding
 from analyze.analysis.findings.memory_advisor import MemoryAdvisor
 from analyze.analysis.findings.plan import Candidate, PlannedFix, make_plan
@@ -160,9 +160,9 @@ class Advisor(MemoryAdvisor):
         """Only of what would gain much."""
         actions, now = self._chosen(codes), self._time(codes)
         step, said = self.predictions.step(actions), []
-        for blocked in blocked_actions(self._work):
-            if self.predictions.step([*actions, *blocked.actions]) < (1 - LARGE_SHARE) * step:
-                said.append(blocked.obstacle)
+        blocked = blocked_graphs(self._work)
+        if blocked and self.predictions.step([*actions, blocked[0]]) < (1 - LARGE_SHARE) * step:
+            said.append(blocked[1])
         for code in self._worthwhile:
             if not self.fitting.fits([*codes, code]) and self._time([*codes, code]) < (1 - LARGE_SHARE) * now:
                 said.append(f"There is too little memory for {self._actions[code].spelling or code}.")

@@ -1,7 +1,5 @@
 """The actions that compile a model, or replay its eager code as a CUDA graph."""
 
-from typing import NamedTuple
-
 import polars as pl
 
 from analyze.analysis.common import IS_OPTIMIZER, IS_RERUN
@@ -18,7 +16,7 @@ from analyze.analysis.findings.obstacles import (
 from analyze.analysis.findings.patterns import expert_loops, is_made_in, optimizer_is_unfused
 from analyze.analysis.forecast.compiler import compiling, graph_replay
 from analyze.analysis.memory.changes import compiled
-from analyze.analysis.replay.changes import Change
+from analyze.analysis.replay.changes import Change, without_waits
 from analyze.analysis.replay.work import StepWork
 from analyze.model.intervals import Intervals
 
@@ -34,11 +32,6 @@ _REDUCE_OVERHEAD = {
     'mode="reduce-overhead")]',
     "trainer": 'Set torch_compile_mode="reduce-overhead" in TrainingArguments',
 }
-
-
-class Blocked(NamedTuple):
-    actions: list[Action]
-    obstacle: str  # a sentence
 
 
 def compile_model(work: StepWork) -> Action:
@@ -87,14 +80,14 @@ def graphs_of_eager_code(work: StepWork) -> Action:
     return action if is_plain else _with_compiling(work, action)
 
 
-def blocked_actions(work: StepWork) -> list[Blocked]:
-    """For a job that launches its own kernels one by one."""
+def blocked_graphs(work: StepWork) -> tuple[Action, str] | None:
+    """For a job that launches its own kernels one by one: a graph as if nothing stood in its way, and what does."""
     scope = work.scope
     if job_of(scope).device != "cuda" or not scope.workload.has_like_steps or work.launches["graph"].any():
-        return []
-    if not is_mostly_compiled(work) and (reason := why_not_compiled(work)):
-        both = [compile_model(work), graphs_of_eager_code(work)]
-        return [Blocked(both, f"Compiling the model and CUDA graphs are ruled out: {reason}.")]
-    if reason := why_no_graphs(work):
-        return [Blocked([graphs_of_eager_code(work)], f"CUDA graphs are ruled out: {reason}.")]
-    return []
+        return None
+    if not (reason := why_no_graphs(work)):
+        return None
+    edits = (graph_replay(scope, work.launches.clear(), breaks=0),)
+    action = Action("cuda_graphs", Advice(""), without_waits(Intervals.of(model_syncs(work))), edits=edits)
+    what = "Compiling the model and " if why_not_compiled(work) and not is_mostly_compiled(work) else ""
+    return action, f"{what}CUDA graphs are ruled out: {reason}."
