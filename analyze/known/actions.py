@@ -5,7 +5,7 @@ import polars as pl
 from analyze.names.patterns import data_file, matching
 
 # What the templates of risks can name. An action's advice has those that hold.
-RISK_VALUES: dict[str, float | str | None] = dict.fromkeys(("is_fp16", "varies", "compiles", "reads"))
+RISK_VALUES: dict[str, float | str | None] = dict.fromkeys(("is_fp16", "varies", "compiles", "is_read"))
 
 
 def has_trait(trait: str, names: pl.Series) -> pl.Series:

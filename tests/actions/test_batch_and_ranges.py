@@ -118,3 +118,21 @@ def test_only_a_kernels_traffic_gains_from_more_bandwidth(tmp_path, gpu, left):
     after = net(Op("aten::tanh", [[8192, 4096]], gpu)).load(tmp_path).whatif(device="A100 80GB").summary
     of_update = 2 + 98 * ((0.6 * 1555 / 2039) ** 2 + 0.8**2) ** 0.5
     assert after["predicted_gpu_us"] - of_update == approx(2 + (gpu - 2) * left, rel=0.003)
+
+
+def test_a_larger_batch_does_not_hide_a_fault_of_fixed_cost(tmp_path):
+    """Doubling the batch would spread the allocator's time and the launches alike, and so gain more at first."""
+
+    def empty_cache(loop):
+        loop.during("cudaFree", 2500, "cuda_runtime")
+
+    rows = plan(accumulating(1, before=empty_cache), tmp_path)
+    assert [row["code"] for row in rows] == ["allocator", "launch_bound"]
+
+
+def test_a_job_that_is_nearly_full_has_no_room_for_a_graphs_pool(tmp_path):
+    """The peak is 1,728 MiB."""
+    fits = [
+        Job(limit).train_on(32, 32).load(tmp_path).whatif(apply="cuda_graphs").summary["fits"] for limit in (4000, 2000)
+    ]
+    assert fits == [True, False]

@@ -146,3 +146,24 @@ def test_compiling_leaves_the_time_of_a_known_cause(tmp_path):
     result = Loop().steps(before=plan_a_shape).load(tmp_path)
     assert "shape_plans" in result.table("findings")["code"]
     assert result.whatif(apply="compile").summary["change"] > -0.03
+
+
+def test_graphs_get_no_credit_for_what_the_compiler_fuses(tmp_path):
+    """The GPU is the limit, and under the Trainer a graph can only come with compiling."""
+    trace = net(GEMM, *[POINTWISE] * 6, GEMM, frameworks=["trainer"])
+    assert actions_in(plan(trace, tmp_path)) == ["compile"] and "launch_bound" not in trace.findings(tmp_path)
+
+
+def test_reads_that_can_go_come_before_the_graph_that_they_prevent(tmp_path):
+    trace = host_bound(*[lambda loop: loop.item()] * 20)
+    first, second = plan(trace, tmp_path)
+    assert (first["action"], first["pays_with"], second["action"]) == ("remove_syncs", "launch_bound", "cuda_graphs")
+    assert "20 syncs a step (aten::item) have to go first" in trace.findings(tmp_path)["launch_bound"]["fix"]
+
+
+def test_the_syncs_that_a_model_is_built_on_are_not_promised_away(tmp_path):
+    def wait(op):
+        return lambda loop: (loop.gemms(1), loop.item(op), loop.pause(900))
+
+    found = net(*[wait("aten::nonzero")] * 20, *[wait("aten::item")] * 5).findings(tmp_path)["sync"]
+    assert "5 times a step" in found["evidence"] and found["saving_us"] == approx(5 * 900, rel=0.25)

@@ -72,7 +72,7 @@ def test_the_flow_of_types_through_a_transformers_layer():
 
 
 def test_autocast_slows_a_job_that_the_host_limits_so_tf32_is_advised(tmp_path):
-    """The host takes nearly as long for each GEMM as the GPU, and a graph is ruled out. Two casts add 0.7 of a launch each."""
+    """The host takes nearly as long for each GEMM as the GPU, and no graph is possible. Each has two casts."""
     lengths = iter(range(1024, 2048, 8))
 
     def layers(loop):

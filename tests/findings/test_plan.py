@@ -2,7 +2,7 @@
 
 import pytest
 
-from analyze.analysis.findings.plan import Candidate, make_plan
+from analyze.analysis.findings.plan import Candidate, PlannedFix, make_plan, shortened
 from tests.builders import TraceBuilder, by
 from tests.findings.test_rules import BIG
 
@@ -44,9 +44,10 @@ def test_a_sure_gain_goes_before_a_somewhat_larger_upper_bound():
     assert planned({"gpu": 100}, savings, hope=Candidate(is_unsure=True)) == [("sure", 80), ("hope", 50)]
 
 
-def test_no_upper_bound_rests_on_another():
+def test_only_a_large_upper_bound_rests_on_another():
     unsure = dict.fromkeys(("hope", "wish"), Candidate(is_unsure=True))
-    assert planned({"gpu": 100}, {"hope": {"gpu": 30}, "wish": {"gpu": 20}}, **unsure) == [("hope", 70)]
+    assert planned({"gpu": 100}, {"hope": {"gpu": 30}, "wish": {"gpu": 15}}, **unsure) == [("hope", 70)]
+    assert planned({"gpu": 100}, {"hope": {"gpu": 30}, "wish": {"gpu": 20}}, **unsure) == [("hope", 70), ("wish", 50)]
 
 
 @pytest.mark.parametrize(("doubt", "last"), [(0, ("small", 46)), (12, ("large", 50))])
@@ -58,6 +59,12 @@ def test_it_stops_where_the_next_gain_is_within_the_error(doubt, last):
 def test_a_gain_of_a_few_percent_is_a_plan_only_by_itself():
     assert planned({"gpu": 100}, {"tiny": {"gpu": 3}}) == [("tiny", 97)]
     assert planned({"gpu": 100}, {"tiny": {"gpu": 3}, "large": {"gpu": 20}}) == [("large", 80)]
+
+
+def test_a_plan_has_five_rows_at_most_and_ends_on_one_that_pays():
+    assert [fix.code for fix in shortened([PlannedFix(code) for code in "abcdefg"])] == list("abcde")
+    plan = [*map(PlannedFix, "abcd"), PlannedFix("e", ("f",)), PlannedFix("f")]
+    assert [fix.code for fix in shortened(plan)] == list("abcd")
 
 
 def test_what_might_well_make_the_job_slower_is_not_advised_alone():

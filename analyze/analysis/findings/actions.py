@@ -44,7 +44,8 @@ class Action(NamedTuple):
     is_peak_rough: bool = False  # what it saves of memory is too unsure to count on for a fit
     amount: float | None = None  # as `--apply` takes it
     follows: str | None = None  # the action that it builds on, if the plan has both
-    includes: str | None = None  # an action that it does by the way, and that a large fault deserves by name
+    needs: str | None = None  # an action that must come first. Its `change` has that done
+    includes: tuple[str, ...] = ()  # actions that it does by the way, and that a large fault deserves by name
     stands_in_for: str | None = None  # the usual action for this cause; this one is advised only where it does better
 
     @property

@@ -9,7 +9,8 @@ from analyze.analysis.findings.actions import Action
 from analyze.analysis.findings.compiling import blocked_graphs
 from analyze.analysis.findings.finding import Finding
 from analyze.analysis.findings.memory_advisor import MemoryAdvisor
-from analyze.analysis.findings.plan import Candidate, PlannedFix, make_plan
+from analyze.analysis.findings.obstacles import model_syncs
+from analyze.analysis.findings.plan import Candidate, PlannedFix, make_plan, shortened
 from analyze.analysis.findings.predictions import SLOW, Predictions, batch_factor_of
 from analyze.analysis.metrics.limits import limit_step_ns
 from analyze.analysis.metrics.utilization import utilization
@@ -55,10 +56,18 @@ class Advisor(MemoryAdvisor):
         return max(self._time(credited) - self._time([*credited, *codes]), 0)
 
     def _credited(self, code: str) -> list[str]:
-        """The large faults that its action would cure by the way. They keep that gain, so that they are named."""
-        included = self._actions[code].includes if code in self._actions else None
-        others = (other for other, action in self._actions.items() if action.name == included)
-        return [other for other in others if self._time([other]) < (1 - LARGE_SHARE) * self._time()]
+        """What must come before it, and the large faults that it would cure by the way. They keep their own gain."""
+        own = self._actions.get(code)
+        return [
+            other
+            for other, action in self._actions.items()
+            if own and (action.name == own.needs or (action.name in own.includes and self._is_large(other)))
+        ]
+
+    def _is_large(self, code: str) -> bool:
+        """By the GPU's time, since another limit can hide it in the step."""
+        before, after = (self.predictions.gpu_busy(self._chosen(codes)) for codes in ([], [code]))
+        return after < (1 - LARGE_SHARE) * before
 
     def _cost(self, code: str) -> float | None:
         return max(self._time([code]) - self._time(), 0) if code in self._actions else None
@@ -103,7 +112,12 @@ class Advisor(MemoryAdvisor):
         return []
 
     def _fastest(self, codes: list[str], done: list[str]) -> list[PlannedFix]:
-        """A substitute is planned only where it ends faster than what it stands in for."""
+        """A substitute is planned only where it ends faster than what it stands in for.
+
+        A larger batch comes after all else, since it changes the training and would hide any fault of fixed cost.
+        """
+        larger = [code for code in codes if self._actions[code].batch_factor != 1]
+        codes = [code for code in codes if code not in larger]
         last = [code for code in codes if self._findings[code].cause.is_last_resort]
         substitutes = [code for code in codes if self._actions[code].stands_in_for]
         usual = [code for code in codes if code not in (*last, *substitutes)]
@@ -114,7 +128,8 @@ class Advisor(MemoryAdvisor):
             swapped = [substitute, *(code for code in planned if code not in replaced)]
             if self._time(swapped) < (1 - LEAST_SHARE) * self._time(planned):
                 plan = self._plan([code for code in codes if code not in (*last, *replaced)], done)
-        return plan or self._plan(last, done)
+        plan += self._plan(larger, [*done, *(stage.code for stage in plan)])
+        return shortened(plan) or self._plan(last, done)
 
     def _plan(self, codes: list[str], done: list[str]) -> list[PlannedFix]:
         by_action: dict[str, str] = {}  # of two causes with one action, the first has it
@@ -133,7 +148,13 @@ class Advisor(MemoryAdvisor):
             ready = (code for code in more if all(one in more or one not in candidates for one in self._credited(code)))
             return self._time([*done, *ready], lean)
 
-        return make_plan(time, candidates, lambda more: time(more, SLOW))
+        plan = make_plan(time, candidates, lambda more: time(more, SLOW))
+        # What gains nothing at its turn needs no row, if a later row does it by the way.
+        included = {other for stage in plan for other in self._credited(stage.code)}
+        needed = {self._actions[stage.code].needs for stage in plan}
+        idle = [stage.code for stage in plan if stage.pays_with and stage.code in included]
+        idle = [code for code in idle if self._actions[code].name not in needed]
+        return self._plan([code for code in codes if code not in idle], done) if idle else plan
 
     def _planned(self) -> list[str]:
         return [*self._ways_to_fit[0], *(stage.code for stage in self._for_time)]
@@ -162,7 +183,8 @@ class Advisor(MemoryAdvisor):
         step, said = self.predictions.step(actions), []
         blocked = blocked_graphs(self._work)
         if blocked and self.predictions.step([*actions, blocked[0]]) < (1 - LARGE_SHARE) * step:
-            said.append(blocked[1])
+            lifts_waits = model_syncs(self._work).height and any(one.change and one.change.unblocked for one in actions)
+            said += [blocked[1], *(["Record again once those are gone."] if lifts_waits else [])]
         for code in self._worthwhile:
             if not self.fitting.fits([*codes, code]) and self._time([*codes, code]) < (1 - LARGE_SHARE) * now:
                 said.append(f"There is too little memory for {self._actions[code].spelling or code}.")

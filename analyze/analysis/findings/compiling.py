@@ -3,9 +3,10 @@
 import polars as pl
 
 from analyze.analysis.common import IS_OPTIMIZER, IS_RERUN
-from analyze.analysis.findings.actions import WORTH_A_GRAPH, Action, Advice, Settings
+from analyze.analysis.findings.actions import WORTH_A_GRAPH, Action, Advice, Settings, remove_syncs
 from analyze.analysis.findings.job import is_mostly_compiled, job_of
 from analyze.analysis.findings.obstacles import (
+    has_only_reads,
     has_varying_shapes,
     model_branches,
     model_syncs,
@@ -44,17 +45,20 @@ def compile_model(work: StepWork) -> Action:
             "[{trains}, as is often needed for the loss].",
             varies=varies,
         )
-    return _with_compiling(work, Action("compile", advice, Change(), least_share=_WORTH_COMPILING))
+    # After autocast, or the model would be compiled twice.
+    return _with_compiling(work, Action("compile", advice, Change(), least_share=_WORTH_COMPILING, follows="autocast"))
 
 
 def _with_compiling(work: StepWork, action: Action) -> Action:
     edits = (compiling(work.scope), *action.edits)
-    return action._replace(edits=edits, memory=compiled, is_peak_rough=True, includes="pad_dimensions")
+    includes = tuple(name for name in ("pad_dimensions", "compile") if name != action.name)
+    return action._replace(edits=edits, memory=compiled, is_peak_rough=True, includes=includes)
 
 
 def graphs_of_eager_code(work: StepWork) -> Action:
     """Only a plain loop can be captured whole. Any other job gets its graphs from the compiler."""
     scope, job, syncs = work.scope, job_of(work.scope), model_syncs(work)
+    reads, syncs = (syncs, syncs.clear()) if has_only_reads(work) else (syncs.clear(), syncs)
     breaks = max(work.count(syncs), model_branches(scope))
     is_plain = not (job.frameworks or job.scales_gradients or breaks or scope.exchanges.height)
     is_plain &= not work.launches.select(IS_RERUN.any()).item()
@@ -62,10 +66,12 @@ def graphs_of_eager_code(work: StepWork) -> Action:
         "[{after_compile}{setting}, which replays the model as a CUDA graph.|{is_plain}Replay the whole step as a CUDA "
         "graph, with {capturing}. Or, with less work: {setting}.|{setting}, which compiles the model and replays it as "
         "a CUDA graph.][ The graph is split at the model's {syncs}.| The graph is split at the model's "
-        "{branches:branch/branches} a step on a tensor's value, as for layer drop; without them it gains more.]",
+        "{branches:branch/branches} a step on a tensor's value, as for layer drop; without them it gains more.]"
+        "[{outside_plan} The model's {reads} have to go first.]",
         _REDUCE_OVERHEAD,
         capturing="torch.cuda.graph" + " and capturable=True on the optimizer" * scope.workload.trains,
         is_plain=is_plain,
+        reads=syncs_in_words(work, reads) if reads.height else None,
         compiles=not is_plain,
         branches=model_branches(scope) or None,
         syncs=syncs_in_words(work, syncs) if syncs.height else None,
@@ -77,6 +83,8 @@ def graphs_of_eager_code(work: StepWork) -> Action:
     )
     replay = graph_replay(scope, left_out, breaks)
     action = Action("cuda_graphs", advice, Change(), least_share=WORTH_A_GRAPH, edits=(replay,), follows="compile")
+    if reads.height:
+        action = action._replace(change=remove_syncs(work, advice, reads).change, needs="remove_syncs")
     return action if is_plain else _with_compiling(work, action)
 
 

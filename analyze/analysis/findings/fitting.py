@@ -85,8 +85,11 @@ def judged(outlook: "Outlook", actions: Sequence[Action]) -> tuple[int, bool]:
     """The peak after these, and whether it is sure to fit."""
     changes, sure = memory_changes(actions), memory_changes(actions, only_sure=True)
     peak, fits = outlook.judge(sure, any(one.name == EXPANDABLE_SEGMENTS for one in actions))
+    # A graph's pool serves nothing else, so the job needs room beyond its peak.
+    if outlook.limit and any(one.name == "cuda_graphs" for one in actions):
+        fits &= not outlook.limit.is_nearly_taken(peak)
     return peak if changes == sure else outlook.peak(changes), fits
 
 
 def _affects_memory(action: Action) -> bool:
-    return action.memory is not None or action.name == EXPANDABLE_SEGMENTS
+    return action.memory is not None or action.name in (EXPANDABLE_SEGMENTS, "cuda_graphs")

@@ -33,10 +33,11 @@ def _waits_for_size(syncs: pl.DataFrame) -> pl.Expr:
     return pl.col("op").is_in([op for op in syncs["op"].drop_nulls().unique() if remedy_for("sync", op).sizes_vary])
 
 
-def sizes_many(work: StepWork, syncs: pl.DataFrame) -> bool:
-    """Whether many of these wait for the size of a result."""
+def built_on(work: StepWork, syncs: pl.DataFrame) -> pl.Series:
+    """Those that wait for the size of a result, if they are so many that the model cannot do without them."""
     most = _MANY_SYNCS * work.scope.steps
-    return syncs.height > most and syncs.filter(_waits_for_size(syncs)).height > most
+    sizing = syncs.select(_waits_for_size(syncs).fill_null(False) & (syncs.height > most)).to_series()
+    return sizing & (sizing.sum() > most)
 
 
 @once_for_steps
@@ -79,6 +80,14 @@ def why_not_compiled(work: StepWork) -> str | None:
 
 
 @once_for_claims
+def has_only_reads(work: StepWork) -> bool:
+    """The model's many syncs all just read a value, as for logging, and so can go."""
+    ops = model_syncs(work)["op"].unique()
+    is_many = bool(why_not_compiled(work)) and expert_loops(work.scope).is_empty()
+    return is_many and all(remedy_for("sync", op).is_read for op in ops)
+
+
+@once_for_claims
 def has_varying_shapes(work: StepWork) -> bool:
     """Apart from those of experts, which a grouped GEMM would hide."""
     in_experts = is_made_in(Intervals.of(expert_loops(work.scope)), work.launches)
@@ -88,7 +97,7 @@ def has_varying_shapes(work: StepWork) -> bool:
 @once_for_claims
 def why_no_graphs(work: StepWork) -> str | None:
     exchanges = work.scope.exchanges
-    if reason := why_not_compiled(work):
+    if (reason := why_not_compiled(work)) and not has_only_reads(work):
         return reason
     if has_varying_shapes(work):
         return "shapes change from step to step"

@@ -12,6 +12,8 @@ _SAME_GAIN = 0.002  # of the step; gains that differ by less are a tie, which th
 _USUAL_ERROR = 0.5  # of the way to the end of a prediction's range
 # Of the step. No prediction is usually better than the first, and a gain of the second is seen however rough it is.
 _LEAST_ERROR, _MOST_ERROR = 0.05, 0.1
+_MOST_ROWS = 5  # after so many changes, a new trace says more than this one can
+_SECOND_GUESS = 0.25  # of the step; an upper bound that rests on another persuades no one unless it is this large
 
 
 class Candidate(NamedTuple):
@@ -43,6 +45,14 @@ def make_plan(step: Step, candidates: Mapping[str, Candidate], slowest: Step | N
     return planner.in_order(free, [code for code in chosen if code not in free])
 
 
+def shortened(plan: list[PlannedFix]) -> list[PlannedFix]:
+    """Its first rows, without any that would pay only with those that are cut off."""
+    kept = plan[:_MOST_ROWS]
+    while cut := [fix for fix in kept if not set(fix.pays_with) <= {one.code for one in kept}]:
+        kept = kept[: kept.index(cut[0])]
+    return kept or plan
+
+
 class _Planner:
     def __init__(self, step: Step, slowest: Step, candidates: Mapping[str, Candidate]) -> None:
         self._step, self._slowest, self._candidates = step, slowest, candidates
@@ -61,11 +71,7 @@ class _Planner:
 
     def next_group(self, done: list[str]) -> list[str]:
         """The fix, or the pair, that gains most for each fix. It must gain more than the error of the step so far."""
-        has_unsure = any(self._candidates[code].is_unsure for code in done)  # a second would rest on a guess
-        left = [
-            code for code, one in self._candidates.items() if code not in done and not (has_unsure and one.is_unsure)
-        ]
-        now = self._step(done)
+        left, now = [code for code in self._candidates if code not in done], self._step(done)
         if not (left and now):
             return []
         error = _USUAL_ERROR * (1 - now / max(self._slowest(done), now))
@@ -89,12 +95,12 @@ class _Planner:
         return group if self._pays(done, group, error) else []
 
     def _counts_in(self, done: list[str], group: list[str], code: str, error: float) -> bool:
-        return self.counts(code, [*done, *group], max(self._candidates[code].least_share, error))
+        candidate, unsure = self._candidates[code], sum(self._candidates[one].is_unsure for one in (*done, *group))
+        least_share = _SECOND_GUESS if candidate.is_unsure and unsure > 1 else candidate.least_share
+        return self.counts(code, [*done, *group], max(least_share, error))
 
     def _pays(self, done: list[str], group: list[str], error: float) -> bool:
         """Each of them counts, and even at their worst they leave the step no slower."""
-        if sum(self._candidates[code].is_unsure for code in group) > 1:
-            return False
         if not all(self._counts_in(done, group, code, error) for code in group):
             return False
         return self._slowest([*done, *group]) <= self._slowest(done) * (1 + _SAME_GAIN)

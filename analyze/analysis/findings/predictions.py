@@ -32,6 +32,7 @@ class Predictions:
         self._known: dict[tuple[frozenset[object], int], float] = {
             (frozenset(), lean): self._model.unprofiled_ns for lean in (FAST, 0, SLOW)
         }
+        self._known_busy: dict[frozenset[object], float] = {}
 
     def changes(self, actions: Sequence[Action], lean: int = 0, more: Sequence[Edit] = ()) -> list[Change]:
         """An upper bound may gain nothing, and gains no more than it says."""
@@ -49,7 +50,7 @@ class Predictions:
 
     def step(self, actions: Sequence[Action] = (), lean: int = 0) -> float:
         """A `lean` is of the actions' own errors, on a host and a GPU as fast as they were."""
-        key = frozenset((action.change, *(edit.name for edit in action.edits)) for action in actions), lean
+        key = _key(actions), lean
         if key not in self._known:
             self._known[key] = self._replays.unprofiled(self.changes(actions, lean))
         return self._known[key]
@@ -79,7 +80,9 @@ class Predictions:
 
     def gpu_busy(self, actions: Sequence[Action] = ()) -> float:
         """Of one device. Streams overlap as they did."""
-        return self._busy(self.changes(actions))
+        if (key := _key(actions)) not in self._known_busy:
+            self._known_busy[key] = self._busy(self.changes(actions))
+        return self._known_busy[key]
 
     def limit(self, actions: Sequence[Action], hardware: Hardware | None) -> float:
         """The step of a GPU that never waits, with each op at its roofline."""
@@ -102,6 +105,10 @@ class Predictions:
         if alone.is_nothing and self.gpu_busy([*made, action]) != self.gpu_busy(made):
             return alone._replace(gpu_ns=abs(self.gpu_busy([*made, action]) - self.gpu_busy(made)))
         return alone
+
+
+def _key(actions: Sequence[Action]) -> frozenset[object]:
+    return frozenset((action.change, *(edit.name for edit in action.edits)) for action in actions)
 
 
 def _once_each(actions: Sequence[Action]) -> list[Action]:

@@ -7,7 +7,7 @@ import polars as pl
 from analyze.analysis.common import ratio, total
 from analyze.analysis.findings.actions import Action, Advice, allocator_variable, remove_syncs
 from analyze.analysis.findings.finding import LOOP, ON_GPU, OWN_CODE, Found, cause
-from analyze.analysis.findings.obstacles import sizes_many
+from analyze.analysis.findings.obstacles import built_on
 from analyze.analysis.findings.patterns import IS_BARE_SYNC, avoidable_syncs, idle, pageable_uploads
 from analyze.analysis.findings.places import commonest, place_of
 from analyze.analysis.findings.proofs import ON_HOST, Proof, among, in_idle, in_kernels, in_path, in_syncs
@@ -201,7 +201,10 @@ def sync(work: StepWork) -> Found | None:
     syncs = avoidable_syncs(work)
     if syncs.is_empty():
         return None
-    drained = idle(work, "sync")
+    drained, stays = idle(work, "sync"), built_on(work, syncs)
+    if stays.any() and not stays.all():
+        syncs = syncs.filter(~stays)
+        drained = drained.filter(pl.col("op").is_in(syncs["op"].implode()))
     if syncs.filter(IS_BARE_SYNC).is_empty():
         drained = drained.filter(~IS_BARE_SYNC)
     rows = drained if drained.height else syncs
@@ -218,11 +221,10 @@ def sync(work: StepWork) -> Found | None:
         op=place.op,
         in_model=in_model,
         outside_model=not in_model,
-        reads=remedy.is_read,
+        is_read=remedy.is_read,
     )
     others = some(sorted(set(syncs["op"].drop_nulls()) - {place.op})) or None
-    # A model that is built on sizes from its data cannot do without all of them.
-    action = remove_syncs(work, advice, syncs)._replace(is_upper_bound=sizes_many(work, syncs))
+    action = remove_syncs(work, advice, syncs)._replace(is_upper_bound=stays.all())
     return Found({"syncs": work.count(syncs), "others": others}, [in_syncs(syncs)], action, rows)
 
 
