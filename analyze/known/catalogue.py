@@ -38,7 +38,6 @@ class KnownCause(Struct, frozen=True, forbid_unknown_fields=True, eq=False):
     is_switch: bool = False
     may_be_warmup: bool = False
     is_upper_bound: bool = False
-    comes_last: bool = False
 
 
 class Remedy(Struct, frozen=True, forbid_unknown_fields=True):

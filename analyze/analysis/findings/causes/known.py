@@ -17,7 +17,7 @@ from analyze.known.catalogue import KnownCause, known_causes
 from analyze.model.indices import as_index
 from analyze.model.intervals import Intervals
 
-_EARLY, _LATE = 6, 440  # precedences: before all general rules, or after those for kernels
+_PRECEDENCE = 6  # before all general rules
 
 
 def _found(known: KnownCause, work: StepWork) -> Found | None:
@@ -94,7 +94,7 @@ KNOWN = [
     Cause(
         known.code,
         partial(_found, known),
-        _LATE if known.comes_last else _EARLY,
+        _PRECEDENCE,
         known.title,
         known.explanation,
         jobs=(),
