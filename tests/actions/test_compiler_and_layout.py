@@ -167,3 +167,9 @@ def test_the_syncs_that_a_model_is_built_on_are_not_promised_away(tmp_path):
 
     found = net(*[wait("aten::nonzero")] * 20, *[wait("aten::item")] * 5).findings(tmp_path)["sync"]
     assert "5 times a step" in found["evidence"] and found["saving_us"] == approx(5 * 900, rel=0.25)
+
+
+def test_a_job_that_accumulates_gradients_gets_no_graph(tmp_path):
+    trace = host_bound(passes=2)
+    assert "cuda_graphs" not in actions_in(plan(trace, tmp_path))
+    assert "accumulates gradients" in trace.load(tmp_path).whatif(apply="cuda_graphs").warnings[0]["message"]

@@ -64,8 +64,8 @@ def graphs_of_eager_code(work: StepWork) -> Action:
     is_plain &= not work.launches.select(IS_RERUN.any()).item()
     advice = Advice(
         "[{after_compile}{setting}, which replays the model as a CUDA graph.|{is_plain}Replay the whole step as a CUDA "
-        "graph, with {capturing}. Or, with less work: {setting}.|{setting}, which compiles the model and replays it as "
-        "a CUDA graph.][ The graph is split at the model's {syncs}.| The graph is split at the model's "
+        "graph, with {capturing}. Or take the shorter way. {setting}.|{setting}, which compiles the model and replays "
+        "it as a CUDA graph.][ The graph is split at the model's {syncs}.| The graph is split at the model's "
         "{branches:branch/branches} a step on a tensor's value, as for layer drop; without them it gains more.]"
         "[{outside_plan} The model's {reads} have to go first.]",
         _REDUCE_OVERHEAD,

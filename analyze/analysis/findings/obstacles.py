@@ -7,6 +7,7 @@ from analyze.analysis.findings.job import shapes_vary
 from analyze.analysis.findings.patterns import IS_BARE_SYNC, expert_loops, is_made_in
 from analyze.analysis.findings.places import place_of
 from analyze.analysis.findings.wording import worded
+from analyze.analysis.metrics.throughput import throughput_of
 from analyze.analysis.replay.work import StepWork, once_for_claims
 from analyze.analysis.scope import Scope, once_for_steps
 from analyze.known.actions import has_trait
@@ -101,6 +102,9 @@ def why_no_graphs(work: StepWork) -> str | None:
         return reason
     if has_varying_shapes(work):
         return "shapes change from step to step"
+    # A gradient stays in the graph's pool, where the next pass writes: pytorch/pytorch issues 169545 and 96693.
+    if throughput_of(work.scope).passes > 1 and not work.launches["graph"].any():
+        return 'it accumulates gradients, which mode="reduce-overhead" would overwrite'
     if exchanges.is_empty():
         return None
     if exchanges["is_on_host"].any():

@@ -35,12 +35,10 @@ def make_plan(step: Step, candidates: Mapping[str, Candidate], slowest: Step | N
     chosen = list(free)
     while group := planner.next_group(chosen):
         chosen += group
-    for code in reversed(
-        chosen[len(free) :]
-    ):  # a later fix can do all that an earlier one did, as compiling does for the layout
-        if len(chosen) > len(free) + 1 and not planner.counts(
-            code, chosen, max(candidates[code].least_share, _LEAST_ERROR)
-        ):
+    # A later fix can do all that an earlier one did, as compiling does for the layout.
+    for code in reversed(chosen[len(free) :]):
+        least_share = max(candidates[code].least_share, _LEAST_ERROR)
+        if len(chosen) > len(free) + 1 and not planner.counts(code, chosen, least_share):
             chosen.remove(code)
     return planner.in_order(free, [code for code in chosen if code not in free])
 
@@ -81,9 +79,8 @@ class _Planner:
             for group in map(list, combinations(left, size)):
                 if now / size <= self._rate(done, best):  # no such group can gain more
                     break
-                if self._rate(done, group) > self._rate(done, best) + _SAME_GAIN * now and self._pays(
-                    done, group, error
-                ):
+                is_better = self._rate(done, group) > self._rate(done, best) + _SAME_GAIN * now
+                if is_better and self._pays(done, group, error):
                     best = group
         return best or self._larger_group(done, left, error)
 

@@ -76,11 +76,10 @@ def tf32(scope: Scope, launches: pl.DataFrame) -> Edit:
     return Edit(EditOrder.PRECISION, "tf32", lambda table: _recast(scope, table, is_plain, "tf32"), fitted.GPU_RANGE)
 
 
-def cast(scope: Scope, launches: pl.DataFrame, half: str) -> Edit:
+def cast(scope: Scope, name: str, launches: pl.DataFrame, half: str) -> Edit:
     """These launches in another precision."""
-    return Edit(
-        EditOrder.PRECISION, "cast", lambda table: _recast(scope, table, among(launches), half), fitted.GPU_RANGE
-    )
+    chosen = among(launches)
+    return Edit(EditOrder.PRECISION, name, lambda table: _recast(scope, table, chosen, half), fitted.GPU_RANGE)
 
 
 def alignments(scope: Scope, inputs_ids: pl.Series) -> pl.Series:

@@ -31,7 +31,6 @@ from analyze.model.words import counted, sentences
 _RIVALS = (
     {"checkpointing", "no_checkpointing"},
     set(FACTORS),
-    {"autocast", "tf32"},
     {"packing", "group_by_length"},
 )
 

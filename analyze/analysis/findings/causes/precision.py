@@ -68,7 +68,7 @@ def emulated_bf16(work: StepWork) -> Found | None:
     advice = _advice(
         work, "Use float16 in its place. {setting}. That has a narrower range, so values can overflow.", "fp16"
     )
-    edits = (precision.cast(work.scope, emulated, "fp16"),)
+    edits = (precision.cast(work.scope, "float16", emulated, "fp16"),)
     action = Action("float16", advice, Change(), recasts={"bf16": "fp16"}, edits=edits)
     return Found(work.load(emulated), [in_kernels(emulated)], action, claim=Claim(launches=emulated))
 
@@ -121,7 +121,7 @@ def no_tensor_cores(work: StepWork) -> Found | None:
             is_attention=commonest(plain, "purpose") == "batched_gemm" and not is_outside and has_softmax,
             may_have_tf32=_may_turn_on_tf32(work, matrix),
         )
-        edits = (precision.cast(scope, dense.filter(PRECISION == "fp32"), faster),)
+        edits = (precision.cast(scope, "cast", dense.filter(PRECISION == "fp32"), faster),)
         action = Action("cast", advice, Change(), recasts={"fp32": faster} if hardware else {}, edits=edits)
     else:
         action = _autocast(work, faster, not is_tf32 and _may_turn_on_tf32(work, matrix))
