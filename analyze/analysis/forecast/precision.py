@@ -177,9 +177,10 @@ def _casts(scope: Scope, table: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFra
         pl.col("launch", "phase").last(), is_frozen=pl.col("op_share").filter(IS_GEMM).sum().round() == 1
     )
     casts = pl.concat(
-        calls.select("call", "launch", "phase", size=column, is_of_weights=is_of_weights).explode("size")
+        calls.select("call", "launch", "phase", size=column, is_of_weights=is_of_weights)
         for column, is_of_weights in (("data_casts", False), ("weight_casts", True))
-    ).drop_nulls("size")
+    )
+    casts = casts.explode("size", empty_as_null=False).drop_nulls("size")
     again = casts.drop("launch", "phase").join(backward, on="call", maintain_order="left")
     casts = pl.concat([casts, again.filter(~(pl.col("is_frozen") & pl.col("is_of_weights"))).select(casts.columns)])
     casts = casts.with_columns(moved=pl.col("size") * _CAST_BYTES, host_ns=usual_host_ns(table) * fitted.CAST_HOST)
