@@ -2,13 +2,12 @@
 
 import polars as pl
 
-from analyze.names.patterns import compiled, data_file, searched
+from analyze.names.patterns import data_file, matching
 
 
 def launches_with(sign: str, kernels: pl.Series) -> int:
     """How many of these kernels' names show it."""
-    search = compiled(data_file("habits")["kernel"][sign]).search
-    return sum(count for name, count in kernels.value_counts().rows() if search(searched(name)))
+    return int(matching(data_file("habits")["kernel"][sign], kernels).sum())
 
 
 def fixable(group: str) -> list[str]:

@@ -16,6 +16,7 @@ CLASSES = (
     "other",
 )
 MATRIX_CLASSES = ("gemm", "attention", "convolution")
+ALIGNED_ELEMENTS = 8  # the tensor cores' fast kernels need widths in 16 bits to be a multiple of it
 PARTS = (
     "attention",
     "dense",

@@ -98,8 +98,8 @@ def plan_of(report: Report) -> Plan | None:
         has_slow_steps = report.kind == "trace" and (start_us or 0) > summary["estimated_step_us"] + _ROUNDING_US
         title, start, noun = "Plan", "Now, with the slow steps" if has_slow_steps else "Now", "change"
     how_sure = summary.get("estimate")  # of the changes that the plan builds on
-    rows = report.frame("plan").rows(named=True)
-    stages = [_stage(place, row, how_sure, names_in_plan(report)) for place, row in enumerate(rows, 1)]
+    rows, names = report.frame("plan").rows(named=True), names_in_plan(report)
+    stages = [_stage(place, row, how_sure, names) for place, row in enumerate(rows, 1)]
     if_empty = sentences(f"No {noun} was found that is worth 2% of the step.", _how_near(report))
     ending = _ending(rows[-1]) if rows else ""
     return Plan(title, start, start_us, _step(start_us, how_sure), _peak_before_fixes(report), stages, if_empty, ending)

@@ -88,12 +88,8 @@ class Advisor(MemoryAdvisor):
         return [*self._ways_to_fit[0], *(stage.code for stage in self._for_time)]
 
     def _stage(self, codes: list[str]) -> dict[str, Any]:
-        before, after, code, actions = (
-            self._fixes.time(codes[:-1]),
-            self._fixes.time(codes),
-            codes[-1],
-            self._fixes.chosen(codes),
-        )
+        code, actions = codes[-1], self._fixes.chosen(codes)
+        before, after = self._fixes.time(codes[:-1]), self._fixes.time(codes)
         pays_with = next((stage.pays_with for stage in self._for_time if stage.code == code), ())
         low, high = self.predictions.likely_range(actions)
         step, has_limit = self.predictions.step(actions), limit_step_ns(self._work.scope) is not None

@@ -100,6 +100,9 @@ class _Planner:
         """Each of them counts, and even at their worst they leave the step no slower."""
         if not all(self._counts_in(done, group, code, error) for code in group):
             return False
+        return self._is_safe(done, group)
+
+    def _is_safe(self, done: list[str], group: list[str]) -> bool:
         return self._slowest([*done, *group]) <= self._slowest(done) * (1 + _SAME_GAIN)
 
     def _rate(self, done: list[str], group: list[str]) -> float:
@@ -123,8 +126,7 @@ class _Planner:
     def _pays_with(self, done: list[str], rest: list[str]) -> tuple[str, ...]:
         """The fewest of the later fixes with which the first of `rest` is a sure gain."""
         for count in range(1, len(rest)):
-            codes = [*done, *rest[:count]]
-            is_safe = self._slowest(codes) <= self._slowest(done) * (1 + _SAME_GAIN)
-            if is_safe and self.counts(rest[0], codes, LEAST_SHARE):
+            group = rest[:count]
+            if self._is_safe(done, group) and self.counts(rest[0], [*done, *group], LEAST_SHARE):
                 return tuple(rest[1:count])
         return tuple(rest[1:])

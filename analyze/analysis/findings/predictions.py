@@ -59,10 +59,10 @@ class Predictions:
         """In another run, so with the drift of the host's speed and of the GPU's clock."""
         step = self.step(actions)
         host, rest = self._host_range, np.log(fitted.STEP_RANGE) if any(one.edits for one in actions) else fitted.DRIFT
-        ends = []
+        changes, ends = self.changes(actions), []
         for lean in (FAST, SLOW):
             # The actions' errors and the host's speed are independent, so they add as squares.
-            drifted = self._replays.unprofiled(self.changes(actions), host**lean)
+            drifted = self._replays.unprofiled(changes, host**lean)
             errors = np.log(np.maximum([self.step(actions, lean), drifted], 1) / max(step, 1))
             ends.append(step * float(np.exp(lean * np.linalg.norm([*errors, rest]))))
         return ends[0], ends[1]
@@ -72,7 +72,7 @@ class Predictions:
         """A measurement says nothing of the host's speed where the GPU hides it."""
         model = self._model
         if not model.is_measured:
-            return fitted.HOST_RANGE_WITH_STACKS if model.host.frames.height else fitted.HOST_RANGE
+            return model.host_range
         return fitted.HOST_RANGE if model.needs_faster_gpu(model.likeliest) else fitted.HOST_BETWEEN_RUNS
 
     def traced(self, actions: Sequence[Action] = ()) -> float:

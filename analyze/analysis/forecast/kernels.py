@@ -18,7 +18,7 @@ from analyze.model.indices import Floats, Index, as_index, nullable, take
 from analyze.model.inputs import Inputs
 from analyze.model.layout import ID, Layout, look_up
 from analyze.model.named import CLASS
-from analyze.model.vocabulary import HOST_COPIES, MODEL_PHASES
+from analyze.model.vocabulary import HOST_COPIES, MATRIX_CLASSES, MODEL_PHASES
 
 KERNELS = Layout(
     linked.LAUNCHES.only("kind", "class", "phase", "op", "inputs_id", "kernel", "purpose", "graph", "is_thin_kernel"),
@@ -42,7 +42,7 @@ KERNELS = Layout(
     is_compiled=(pl.Boolean, "it is launched by compiled code"),
 )
 NS, LAUNCHES, HOST_NS, MOVED, CLASS_OF = map(pl.col, ("ns", "launches", "host_ns", "moved", "class"))
-IS_MATRIX = pl.col("op_share").is_not_null() | CLASS_OF.is_in(["gemm", "attention", "convolution"])
+IS_MATRIX = pl.col("op_share").is_not_null() | CLASS_OF.is_in(MATRIX_CLASSES)
 
 
 class EditOrder(IntEnum):

@@ -30,6 +30,7 @@ from analyze.model import fitted
 from analyze.model.dtypes import stored_bytes
 from analyze.model.inputs import Inputs
 from analyze.model.layout import Layout
+from analyze.model.vocabulary import ALIGNED_ELEMENTS, MATRIX_CLASSES
 
 _LOADED_BYTES = 16  # that tensor cores' fast kernels load at a time, so rows must be a multiple of it
 _CAST_BYTES = 4 + 2  # for each element
@@ -85,7 +86,8 @@ def cast(scope: Scope, name: str, launches: pl.DataFrame, half: str) -> Edit:
 def alignments(scope: Scope, inputs_ids: pl.Series) -> pl.Series:
     def alignment(inputs_id: int | None) -> tuple[int]:
         matrices = [shape for shape in Inputs.at(scope.linked.inputs, inputs_id).shapes() if len(shape) > 1]
-        return (gcd(8, *(size for size in matrices[-1][-2:] if size > 1)) if matrices else 8,)
+        widths = matrices[-1][-2:] if matrices else []
+        return (gcd(ALIGNED_ELEMENTS, *(size for size in widths if size > 1)),)
 
     return _ALIGNMENT.for_rows(inputs_ids.to_frame(), alignment)["alignment"]
 
@@ -105,9 +107,7 @@ def _recast(scope: Scope, table: pl.DataFrame, chosen: pl.Expr, precision: str) 
     ns = (
         pl.when(has_trait("is_plain_depthwise", table["kernel"]))
         .then(NS)
-        .when(
-            pl.lit(has_trait("changes_layout", table["kernel"])) | ~CLASS_OF.is_in(["gemm", "attention", "convolution"])
-        )
+        .when(pl.lit(has_trait("changes_layout", table["kernel"])) | ~CLASS_OF.is_in(MATRIX_CLASSES))
         .then(with_work_times(fitted.HALVED_STRIDED) if size < stored_bytes("fp32") else NS)
         .when(computing.is_null() | streaming.is_null())
         .then(with_work_times(pl.when(_precision == "tf32").then(1 / 2).otherwise(fitted.WITH_TENSOR_CORES)))

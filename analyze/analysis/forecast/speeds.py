@@ -44,9 +44,9 @@ def streaming_ns(hardware: Hardware | None, moved: pl.Expr = _moved) -> pl.Expr:
     return moved / pl.lit(hardware.gbps if hardware else None, pl.Float64)
 
 
-def copying_ns(hardware: Hardware | None, moved: pl.Expr = _moved) -> pl.Expr:
-    """A good kernel that only moves these bytes."""
-    return fitted.KERNEL_FIXED_NS + streaming_ns(hardware, moved) / fitted.ATTAINABLE_BANDWIDTH
+def copying_ns(hardware: Hardware | None) -> pl.Expr:
+    """A good kernel that only moves the row's bytes."""
+    return fitted.KERNEL_FIXED_NS + streaming_ns(hardware) / fitted.ATTAINABLE_BANDWIDTH
 
 
 def library_ns(kind: str, computing: pl.Expr, streaming: pl.Expr) -> pl.Expr:

@@ -6,12 +6,12 @@ import polars as pl
 
 from analyze.known.actions import has_trait
 from analyze.known.memory import op_is
+from analyze.model.vocabulary import ALIGNED_ELEMENTS
 
 MemoryChange = Callable[[pl.DataFrame], pl.DataFrame]
 
 LOSS_CHUNKS = 8  # what torchtune and others use by default
 _SMALL_RESULT = 0.2  # of the largest beside it, as a norm's statistics are
-_ALIGNED = 8  # elements
 _born, _freed, _bytes, _kind = pl.col("born"), pl.col("freed"), pl.col("bytes"), pl.col("kind")
 
 
@@ -89,7 +89,8 @@ def compiled(blocks: pl.DataFrame) -> pl.DataFrame:
     is_kept = (_born == last) | (pl.col("dtype") == "bool") | pl.lit(op_is("adds", blocks["holder"]))
     is_dropped = is_fused & is_saved & ~is_kept.fill_null(False)
     is_cast_for_norm = pl.lit(op_is("normalises", blocks["holder"])) & (_born == first) & (pl.col("dtype") == "fp32")
-    copies = pl.when(pl.col("dims").list.last() % _ALIGNED == 0).then(2).otherwise(3)  # it pads an odd vocabulary
+    is_aligned = pl.col("dims").list.last() % ALIGNED_ELEMENTS == 0
+    copies = pl.when(is_aligned).then(2).otherwise(3)  # it pads an odd vocabulary
     left = (
         pl.when("is_logits")
         .then(pl.when(by_matrix_op).then(copies).when(by_matrix_op.filter("is_logits").any()).then(0).otherwise(1))

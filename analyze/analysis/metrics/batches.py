@@ -13,7 +13,7 @@ from itertools import compress, groupby, pairwise
 from math import prod
 from typing import NamedTuple
 
-from analyze.analysis.metrics.operands import COMPILED, Operand, Operands, Shape, Use, operands_of
+from analyze.analysis.metrics.operands import COMPILED, SURE_ROLES, Operand, Operands, Shape, Use, operands_of
 from analyze.analysis.scope import Scope
 from analyze.model.layout import NEVER
 
@@ -88,8 +88,7 @@ def _inferring_passes(calls: list[list[Use]]) -> list[list[Use]]:
 
 
 def _weights(uses: list[Use]) -> frozenset[Shape]:
-    """Not those of bare products, which may be activations."""
-    return frozenset(operand.weight for operand, _ in uses if operand.role in ("lookup", "convolution", "linear"))
+    return frozenset(operand.weight for operand, _ in uses if operand.role in SURE_ROLES)
 
 
 def _are_of_one_model(passes: list[list[Use]]) -> bool:

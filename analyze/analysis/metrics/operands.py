@@ -15,6 +15,7 @@ from analyze.model.layout import NEVER
 Shape = tuple[int, ...]
 
 COMPILED = ("compiled", "compiled_lookup")
+SURE_ROLES = ("lookup", "linear", "convolution")  # of a weight; a bare product may be one of two activations
 _DATA_AND_WEIGHT = {"lookup": (1, 0), "product_with_bias": (1, 2)}  # their positions, where those are not 0 and 1
 _OF_SEQUENCES = ("attention", "softmax", "other_attention")
 _INDEX_TYPES = ("int64", "int32")

@@ -15,8 +15,6 @@ from analyze.model.fitted import KERNEL_FIXED_NS
 from analyze.model.indices import NO_ROW, Floats, Index, Mask, as_index, exists, no_rows
 from analyze.model.intervals import Intervals
 
-FIXED_SHARE = (KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(0, 1)  # of a kernel's time, which no work is done in
-
 
 class HostShares(NamedTuple):
     """A factor for each stretch of the host's time."""
@@ -73,7 +71,8 @@ def on_gpu(launches: pl.DataFrame, time: pl.Expr | float, count: float = 1) -> C
 
 def beyond_fixed_cost(launches: pl.DataFrame, time: pl.Expr | float) -> Change:
     """`on_gpu` for a change in the amount or the speed of work, which leaves each kernel's fixed cost."""
-    return on_gpu(launches, FIXED_SHARE + (1 - FIXED_SHARE) * time)
+    fixed = (KERNEL_FIXED_NS / pl.col("dur").clip(1)).clip(0, 1)
+    return on_gpu(launches, fixed + (1 - fixed) * time)
 
 
 def on_host(spans: Intervals, time: float) -> Change:

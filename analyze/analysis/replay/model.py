@@ -64,12 +64,17 @@ class StepModel:
     def likeliest(self) -> Unprofiled:
         return Unprofiled(self.unprofiled_ns, self._factors)
 
+    @property
+    def host_range(self) -> float:
+        """How many times faster or slower than estimated the host can be."""
+        return fitted.HOST_RANGE_WITH_STACKS if self.host.frames.height else fitted.HOST_RANGE
+
     @cached_property
     def extremes(self) -> tuple[Unprofiled, Unprofiled] | None:
         """The ends of the estimate's range, with a faster host and a slower one. A measured step has none."""
         if self.is_measured:
             return None
-        slowed = fitted.HOST_RANGE_WITH_STACKS if self.host.frames.height else fitted.HOST_RANGE
+        slowed = self.host_range
         faster, slower = (1 / slowed, 1 / fitted.OWN_HOST_RANGE), (slowed, fitted.OWN_HOST_RANGE)
         low_ns, high_ns = min(self._step(faster), self.unprofiled_ns), self._step(slower)
         # Warm-up can be most of the trace, and its drift would swamp the range of the rest.

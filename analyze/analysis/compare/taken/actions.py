@@ -34,7 +34,7 @@ class Deed(NamedTuple):
 
     @property
     def what(self) -> str:
-        return self.name if self.amount is None else f"{self.name}={self.amount:g}"
+        return self.applied.spelling
 
     @property
     def applied(self) -> Applied:

@@ -4,10 +4,9 @@ from collections import Counter
 from math import prod
 from typing import NamedTuple
 
-from analyze.analysis.metrics.operands import Operand, Shape
+from analyze.analysis.metrics.operands import SURE_ROLES, Operand, Shape
+from analyze.model.vocabulary import ALIGNED_ELEMENTS
 
-_SURE_ROLES = ("lookup", "linear", "convolution")  # a bare product may be one of two activations
-_ALIGNED = 8  # elements; what tensor cores need
 _MOST_PADDING = 256  # elements that one adds to a dimension to align it
 _MOST_MISSING = 0.25  # of the likely shapes; data may be among them, and that changes with the batch
 
@@ -51,7 +50,7 @@ def has_fp32_weights(step: list[Operand]) -> bool | None:
 
 
 def _shapes_of(operands: set[Operand]) -> WeightShapes:
-    sure = {_in_order(one.weight) for one in operands if one.role in _SURE_ROLES}
+    sure = {_in_order(one.weight) for one in operands if one.role in SURE_ROLES}
     stored = sure | {_in_order(shape) for one in operands if one.role == "compiled" for shape in one.floats}
     products = {_in_order(one.weight) for one in operands if one.multiplies and min(one.weight) > 1}
     likely = sure | products or {shape for shape in stored if len(shape) == 2}  # a replay has only arguments
@@ -79,6 +78,8 @@ def _is_padded(old: Shape, new: Shape) -> bool:
         return False
     changed = ((before, after) for before, after in zip(old, new, strict=True) if before != after)
     return all(
-        before % _ALIGNED and not after % _ALIGNED and 0 < after - before < min(_MOST_PADDING, before + _ALIGNED)
+        before % ALIGNED_ELEMENTS
+        and not after % ALIGNED_ELEMENTS
+        and 0 < after - before < min(_MOST_PADDING, before + ALIGNED_ELEMENTS)
         for before, after in changed
     )

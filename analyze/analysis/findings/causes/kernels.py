@@ -24,8 +24,9 @@ from analyze.analysis.replay.changes import Change, on_gpu
 from analyze.analysis.replay.work import StepWork
 from analyze.model import fitted
 from analyze.model.inputs import Inputs
+from analyze.model.vocabulary import ALIGNED_ELEMENTS
 
-_TILE, _ALIGNED = 64, 8  # elements: what suits every kernel, and what fast ones need
+_TILE = 64  # elements; it suits every kernel
 
 _dur, _class = pl.col("dur"), pl.col("class")
 _IS_FP32 = PRECISION == "fp32"
@@ -45,7 +46,7 @@ def misaligned_gemm(work: StepWork) -> Found | None:
     if odd.height:  # attention's sizes are the model's own, and its remedy is to be fused
         odd = odd.filter(~is_made_in(unfused_attentions(scope), odd))
     slow = odd.filter(IS_MISALIGNED)
-    rows = slow if slow.height or odd.is_empty() else odd.filter(alignments(scope, odd["inputs_id"]) < _ALIGNED)
+    rows = slow if slow.height or odd.is_empty() else odd.filter(alignments(scope, odd["inputs_id"]) < ALIGNED_ELEMENTS)
     if rows.is_empty():
         return None
     costliest = rows.group_by("inputs_id").agg(_dur.sum()).sort("dur", "inputs_id", descending=True).head(1)
@@ -79,7 +80,7 @@ def _padding(work: StepWork, inputs_id: int | None) -> Advice:
     """The largest odd dimension. It is the vocabulary if an embedding table has as many rows."""
     inputs = work.scope.linked.inputs
     odd = max(
-        (size for shape in Inputs.at(inputs, inputs_id).shapes() for size in shape[-2:] if size % _ALIGNED),
+        (size for shape in Inputs.at(inputs, inputs_id).shapes() for size in shape[-2:] if size % ALIGNED_ELEMENTS),
         default=None,
     )
     tables = work.all_launches.filter(purpose="embedding")["inputs_id"].drop_nulls().unique()
@@ -90,7 +91,7 @@ def _padding(work: StepWork, inputs_id: int | None) -> Advice:
         "|Make the GEMM's dimensions multiples of 8.][{lacks_shapes} Record with shapes to see which is not.]",
         is_vocabulary=any(Inputs.at(inputs, table).shape(0)[:1] == [odd] for table in tables),
         odd=odd,
-        padded=odd and _rounded_up(odd, _TILE if odd > _TILE * _TILE else _ALIGNED),
+        padded=odd and _rounded_up(odd, _TILE if odd > _TILE * _TILE else ALIGNED_ELEMENTS),
         lacks_shapes=inputs_id is None,
     )
 
