@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -14,7 +13,7 @@ from analyze.report.schema import Kind, schemas
 from tests.builders import SAMPLES
 
 ROOT = SAMPLES.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):
@@ -22,10 +21,12 @@ def blocks(language):
     return [(page.name, block) for page in PAGES for block in fence.findall(page.read_text(encoding="utf-8"))]
 
 
+# A command, what it prints, and its exit status if `echo $?` shows one.
+EXAMPLE = re.compile(r"^\$ (analyze .*)\n((?:(?!\$ ).*\n)*)(?:\$ echo \$\?\n(\d+)\n)?", re.M)
 EXAMPLES = [
-    pytest.param(command, shown, id=f"{page}: {command}")
+    pytest.param(command, shown, int(status or 0), id=f"{page}: {command}")
     for page, block in blocks("console")
-    for command, shown in re.findall(r"^\$ (analyze .*)\n((?:(?!\$ ).*\n)*)", block, re.M)
+    for command, shown, status in EXAMPLE.findall(block)
     if "sample_traces" in command
 ]
 
@@ -36,12 +37,19 @@ def checkout(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize(("command", "shown"), EXAMPLES)
-def test_example(run_analyze, checkout, command, shown):
-    done = run_analyze(*shlex.split(command, comments=True)[1:], cwd=checkout)
-    assert done.returncode == 0
+def arguments(command, folder):
+    """The words after `analyze`, with globs of samples expanded as a shell would."""
+    for word in shlex.split(command, comments=True)[1:]:
+        matches = sorted(folder.glob(word)) if word.startswith("sample_traces") and set(word) & set("*?[") else []
+        yield from [path.relative_to(folder) for path in matches] or [word]
+
+
+@pytest.mark.parametrize(("command", "shown", "status"), EXAMPLES)
+def test_example(run_analyze, checkout, command, shown, status):
+    done = run_analyze(*arguments(command, checkout), cwd=checkout)
+    assert done.returncode == status, done.stderr
     for excerpt in shown.split("…\n"):
-        assert excerpt.strip("\n") in done.stdout
+        assert excerpt.strip("\n") in done.stdout + done.stderr
 
 
 def test_the_readme_has_examples_and_its_make_targets_exist():
@@ -65,7 +73,21 @@ def test_every_code_is_in_the_manual():
     assert [name for name in names if f"`{name}`" not in manual] == []
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / Path(target)).exists(), f"{page.name}: {target}"
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.S | re.M)
+
+
+def anchors(page):
+    """The anchors that GitHub gives the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", SAMPLES / "README.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    broken = []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []
