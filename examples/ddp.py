@@ -1,10 +1,11 @@
 """Data-parallel training that knows nothing of capture. The last rank is slow on purpose: it waits for its data.
 
-torchrun --standalone --nproc-per-node 2 -m capture --out traces/ranks --ranks all examples/ddp.py
+torchrun --standalone --nproc-per-node 2 -m capture --out traces/ranks --ranks all examples/ddp.py [WORKERS]
 """
 
 import gc
 import os
+import sys
 import time
 from collections.abc import Iterator
 
@@ -28,11 +29,11 @@ class Batches(IterableDataset):
             yield torch.randint(VOCABULARY, (BATCH, LENGTH + 1))
 
 
-def train() -> None:
+def train(workers: int) -> None:
     torch.manual_seed(dist.get_rank())
     model = DistributedDataParallel(GPT(layers=LAYERS, width=WIDTH, vocabulary=VOCABULARY, length=LENGTH).to(DEVICE))
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    for tokens in DataLoader(Batches(), batch_size=None):
+    for tokens in DataLoader(Batches(), batch_size=None, num_workers=workers):
         next_token_loss(model, tokens.to(DEVICE)).backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -44,7 +45,7 @@ def main() -> None:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
     # NCCL refuses two ranks on one GPU.
     dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
-    train()
+    train(workers=int(sys.argv[1]) if sys.argv[1:] else 0)
     # Gloo's threads end only once nothing holds the group. One that outlives Python can abort the process.
     gc.collect()
     dist.destroy_process_group()
