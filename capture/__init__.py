@@ -1,5 +1,6 @@
 """Record PyTorch profiler traces that `analyze` can read, and time code without a trace."""
 
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = ["Case", "Region", "RegionTimer", "SweepResult", "Timing", "Window"]
 __all__ += ["benchmark", "check_variants", "default_category", "module_ranges", "sweep", "trace"]
 _MODULES = ("window", "categories", "ranges", "regions", "timing", "cases", "sweeps")
+_IMPORTED_AT = time.time()  # stands for the start of the job, whose commit a window records
 
 
 def __getattr__(name: str) -> object:

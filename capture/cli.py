@@ -2,13 +2,14 @@
 
 import dataclasses
 import sys
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
+from .checkout import checkout_of
 from .files import check_folder
 from .settings import DEFAULT_START, DEFAULT_STEPS, Settings
 
@@ -50,7 +51,8 @@ def main(
       capture --out traces --start 3 --steps 4 train.py --lr 0.1
       torchrun --nproc-per-node 8 -m capture --start-step 3 --ranks all train.py
     """
-    if not _exists(script, as_module):
+    module = _top_module(script) if as_module else None
+    if not (module if as_module else Path(script).exists()):
         raise click.UsageError(f"there is no {'module' if as_module else 'script'} named {script}")
     if any("=" not in pair for pair in metadata):
         raise click.UsageError("--metadata takes KEY=VALUE")
@@ -61,6 +63,8 @@ def main(
         raise click.UsageError(str(error)) from error
     if settings.start == 0:
         raise click.UsageError("CAPTURE_START must be 1 or more here: step 0 is how capture finds the model")
+    file = str(Path(script, "__main__.py")) if Path(script).is_dir() else script
+    settings.checkout = checkout_of(module.origin if module else file)
     orders = {"folder": str(folder), "settings": dataclasses.asdict(settings)}
     return {"script": script, "args": args, "as_module": as_module, "orders": orders}
 
@@ -77,8 +81,6 @@ def parse(name: str, arguments: list[str]) -> dict[str, Any]:
         sys.exit(error.exit_code)
 
 
-def _exists(script: str, as_module: bool) -> bool:
-    if not as_module:
-        return Path(script).exists()
-    top = script.partition(".")[0] or "?"  # finding a submodule would run the package's code unwatched
-    return bool(PathFinder.find_spec(top, [str(Path.cwd())]) or find_spec(top))
+def _top_module(name: str) -> ModuleSpec | None:
+    top = name.partition(".")[0] or "?"  # finding a submodule would run the package's code unwatched
+    return PathFinder.find_spec(top, [str(Path.cwd())]) or find_spec(top)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from datetime import datetime, timezone
 from typing import Any
 
 import torch
@@ -29,6 +30,8 @@ def run_facts(settings: Settings, rank: int | None, world_size: int | None) -> d
     sizes = None if settings.model is None else parameter_sizes(settings.model)
     return {
         "format": FORMAT,
+        "recorded_at": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        **settings.checkout,
         "torch_version": str(torch.__version__),
         "device": "cpu" if gpu is None else torch.cuda.get_device_name(gpu),
         "rank": rank,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
+from .checkout import Checkout, unknown_checkout
 from .messages import say
 from .private import find
 
@@ -76,11 +77,12 @@ class Settings:
     tokens_per_step: float | None = None
     samples_per_step: float | None = None
     metadata: Mapping[str, object] = field(default_factory=dict)
+    checkout: Checkout = field(default_factory=unknown_checkout)  # found by capture, and not an option
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Settings:
         """An argument that is None counts as left out."""
-        if unknown := arguments.keys() - cls.__annotations__.keys():
+        if unknown := arguments.keys() - {"start", "steps", *Options.__annotations__}:
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
         return cls(**{name: value for name, value in arguments.items() if value is not None})
 

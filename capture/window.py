@@ -8,7 +8,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from . import _IMPORTED_AT
 from .backward import backward_pass
+from .checkout import checkout_of_running_job
 from .dynamo import begin_graph_step, call_uncompiled
 from .failures import contained, name_of_failure
 from .files import check_folder
@@ -58,6 +60,8 @@ class Window:
         self._entered = True
         if self._out:
             folder = check_folder(self._out)
+            with contained("the commit is not recorded"):
+                self._settings.checkout = checkout_of_running_job(_IMPORTED_AT)
             history = self._open.enter_context(closing(History(self._settings)))
             with contained("no trace is written"):
                 self._run = Run(folder, self._settings, history)

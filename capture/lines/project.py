@@ -32,7 +32,7 @@ class Project:
         main = sys.modules.get("__main__")
         script = getattr(main, "__file__", None)
         module = getattr(getattr(main, "__spec__", None), "name", "__main__")
-        if script and not _is_library(Path(script), module):
+        if script and not is_library(Path(script), module):
             file = Path(script).resolve()
             self._top = _marked_folder(file.parent) or _import_folder(file, module)
         else:  # a launcher or a notebook
@@ -43,7 +43,7 @@ class Project:
     def path_of(self, filename: str, module: str) -> str | None:
         """None unless the file is the user's. One outside the project gets the path by which it is imported."""
         try:
-            if _is_library(Path(filename), module):
+            if is_library(Path(filename), module):
                 return None
             file = Path(filename).resolve()
         except (OSError, ValueError):  # the "name" of generated code can be any text
@@ -52,7 +52,7 @@ class Project:
         return file.relative_to(top).as_posix()
 
 
-def _is_library(file: Path, module: str) -> bool:
+def is_library(file: Path, module: str) -> bool:
     if _INSTALLED.intersection(file.parts) or _FETCHED.match(module) or not file.is_file():
         return True
     package = module.partition(".")[0]

@@ -142,6 +142,7 @@ def test_facts_describe_the_run(tmp_path, read, net):
     facts = read(path).facts
     facts.pop("compiler", None)  # about the whole process, in which other tests compile
     del facts["settings"]  # they have tests of their own
+    del facts["recorded_at"], facts["commit"], facts["is_dirty"]  # see test_capture_checkout.py
     assert facts == {
         "format": 1,
         "torch_version": torch.__version__,
