@@ -3,6 +3,9 @@
 A template's name lists the ops around it as well as its own, so its buffers say what it is. They are any bias, the
 operands, whatever was fused in, and the output. Each comes in the view that its producer had, a slice as the whole
 buffer, and one that is used twice only once. The last three numbers are the grid.
+
+The dimensions are those that fit the operands and the output, and are unknown if none or several do, as for x @ x.T.
+Two slices look like whole operands and count as such, unless speeds.py refutes that.
 """
 
 from itertools import combinations
@@ -43,7 +46,7 @@ class Template(MatrixFormula, kw_only=True, frozen=True):
     may_be_batched: bool = False
     is_grouped: bool = False
     may_convolve: bool = False
-    stated: int | None = None  # Inductor's own count
+    stated: int | None = None  # Inductor's own count, written under TORCHINDUCTOR_BENCHMARK_KERNEL=1
 
     def with_stated(self, flops: int) -> "Template":
         return replace(self, stated=flops)

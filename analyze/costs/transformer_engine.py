@@ -2,6 +2,9 @@
 
 The profiler leaves out a function's arguments that are objects, and releases reorder the rest. So tensors are found by
 their order and rank, and not by position. A backward is given its forward's inputs.
+
+Under `no_grad` it skips these functions, so only releases that have the op `te_gemm_ts` give FLOPs there. Attention is
+unknown in releases that pass its lengths inside an object, as 2.20 does.
 """
 
 from math import prod
