@@ -2,6 +2,12 @@
 
 The measurement is `capture`'s, or `unprofiled_step_us` in a NAME.truth.json beside the trace. With --hold-out, each
 model's traces are estimated with constants that are fitted again without them. A model is the first word of a name.
+
+    python -m benchmarks.estimate sample_traces/*.gz sample_traces/*/*.gz
+
+That gives the manual's rows for the samples. Its other rows are from traces that are not in this repository: twelve
+models (transformers, timm, torchvision, PyTorch Geometric and an LSTM) on an H200, eager and compiled, with shapes and
+memory events. --hold-out fits four constants; the estimate's form was chosen on all of these.
 """
 
 import argparse

@@ -1,7 +1,10 @@
-"""Print predicted beside measured for what `record` leaves in a folder, as the manual's tables.
+"""Print predicted beside measured for what `record` leaves in a folder, for the manual's tables.
 
 python -m benchmarks.actions.score FOLDER          # the errors of each action, and each plan that was followed
 python -m benchmarks.actions.score FOLDER OTHER    # `whatif --device`, between two GPUs that ran the same models
+
+A cell has the median error and the worst. A measured step is the median of `record`'s rounds, with no profiler. Only
+the models that models.py holds out belong in the manual's tables, since the constants are fitted to the others.
 """
 
 import json

@@ -1,7 +1,7 @@
 """Library models with random weights, trained for a few steps under a cap of GPU memory.
 
 With --batch it is a job to record. With --find-largest it prints the largest batch that gets through its steps, and
-with --peaks the peak after each change, both as JSON.
+with --peaks the peak after each change, both as JSON. The largest batch is found by bisection, to 1%.
 
     capture --start 3 --steps 2 benchmarks/memory_jobs/library_models.py qwen --batch 4
 """

@@ -1,4 +1,7 @@
-"""Which fixes are worth making, and in what order."""
+"""Which fixes are worth making, and in what order.
+
+The choice is greedy. Pairs and larger groups are tried too, since one limit can hide what a fix for another would gain.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations

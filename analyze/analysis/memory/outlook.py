@@ -1,4 +1,8 @@
-"""The peak after changes to the job, and whether it fits."""
+"""The peak after changes to the job, and whether it fits.
+
+The blocks of the fullest step are rescaled and moved as each change would, and added up again. A workspace is taken to
+scale too, though cuDNN may choose another algorithm for another batch.
+"""
 
 from collections.abc import Iterable
 from functools import cached_property

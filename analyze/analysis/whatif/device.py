@@ -42,7 +42,7 @@ def _words(name: str) -> set[str]:
 
 
 def why_not_timed_on(scope: Scope, target: Hardware) -> str | None:
-    """Between an H100 and an MI300X, the peaks gave a GPU time that was off by a third or more."""
+    """Between an H100 and an MI300X, the peaks gave one Qwen model a GPU time 32% too short, or back 54% too long."""
     traced = utilization(scope).hardware
     if traced is None or traced.maker == target.maker:
         return None
