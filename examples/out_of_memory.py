@@ -1,4 +1,4 @@
-"""A training script that knows nothing of capture, and does not fit on a GPU of 80 GB. Its options are ways out.
+"""A training script that knows nothing of capture, and fits on neither an H100 nor an H200. Its options are ways out.
 
 capture examples/out_of_memory.py [--batch N] [--chunked-loss] [--checkpointing LAYERS]
 """
@@ -12,7 +12,7 @@ from gpt import DEVICE, GPT, ON_GPU
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-LAYERS, WIDTH, LENGTH, BATCH, VOCABULARY = (8, 2048, 2048, 24, 128256) if ON_GPU else (2, 64, 32, 2, 256)
+LAYERS, WIDTH, LENGTH, BATCH, VOCABULARY = (8, 2048, 2048, 20, 262144) if ON_GPU else (2, 64, 32, 2, 256)
 CHUNKS = 8
 STEPS = 14
 
