@@ -241,5 +241,7 @@ def _job(scope: Scope) -> dict[str, Any]:
         "padding_share": throughput.padding_share,
         "parameters": round(options.params) if options.params else header.parameters,
         "size": header.size,
+        "recorded_at": header.recorded_at,
+        "commit": header.commit,
         "profiler_options": ", ".join(name for name, is_there in recorded.items() if is_there),
     }

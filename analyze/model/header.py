@@ -157,6 +157,9 @@ class Header:
     stopped_by: str | None = None  # the exception or signal that ended the job inside the traced steps
     failed_allocations: int | None = None  # only where the header does not say whether the job was stopped
     label: str | None = None
+    recorded_at: str | None = None  # ISO 8601
+    commit: str | None = None
+    is_dirty: bool | None = None  # tracked files differed from that commit
     size: float | None = None
     parameters: int | None = None
     trainable_parameters: int | None = None

@@ -13,6 +13,8 @@ def facts_table(scope: Scope) -> pl.DataFrame:
         "trainable_parameters": header.trainable_parameters,
         "samples_per_step": header.samples_per_step,
         "unprofiled_steps_us": " ".join(f"{sample:.1f}" for sample in header.unprofiled_steps_us) or None,
+        "unprofiled_after_profiler": "true" if header.unprofiled_after_profiler else None,
+        "is_dirty": "true" if header.is_dirty else None,
         **header.notes,
     }
     rows = [(name, str(value)) for name, value in facts.items() if value is not None]
