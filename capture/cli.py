@@ -23,6 +23,7 @@ from .settings import DEFAULT_START, DEFAULT_STEPS, Settings
     help=f"First traced step, counted from 0. Under torchrun, write --start-step. Default: {DEFAULT_START}.",
 )
 @click.option("--steps", type=click.IntRange(1), help=f"Steps to trace. Default: {DEFAULT_STEPS}.")
+@click.option("--exit/--no-exit", default=None, help="End the script once its trace is written. Default: off.")
 @click.option("--ranks", metavar="LIST", help="Ranks to trace: all, or numbers such as 0,8. Default: 0.")
 @click.option("--shapes/--no-shapes", default=None, help="Record input shapes, which FLOPs need. Default: on.")
 @click.option("--memory/--no-memory", default=None, help="Record every allocation, for the peak. Default: on.")

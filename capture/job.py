@@ -41,6 +41,10 @@ class Job:
         self._ranks = Patches("ranks that the script starts itself are not traced", inherited=True)
         hand_on(orders | {"ledger": str(self._ledger.path)}, self._ranks, before_exec=self._before_exec)
         self._ranks.observe("torch.distributed.distributed_c10d", "_update_default_pg", self._around_joining)
+        if self._settings["exit"]:
+            self._ranks.observe("multiprocessing.process", "BaseProcess.join", self._around_waiting)
+            self._ranks.observe("subprocess", "Popen.wait", self._around_waiting)
+            self._ranks.observe(os, "system", self._around_waiting)
         if is_script:
             thread = threading.get_ident()  # another may be the first to import torch
             self._own.after_import("torch", lambda: self._watch(thread))
@@ -75,6 +79,14 @@ class Job:
         """If the script has no trace yet, the program that follows takes its place."""
         return not self.close(None, quietly=True)
 
+    def _around_waiting(self) -> Observation:
+        """A launcher ends with its ranks. It would otherwise wait for their results, or start the next ones."""
+        yield
+        exited = self._ledger.ranks_that("exited")
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if on_main_thread and exited and exited == self._ledger.ranks_that("joined"):
+            raise SystemExit(0)
+
     def _around_joining(self, group: object) -> Observation:
         if group is None:
             return
@@ -89,11 +101,13 @@ class Job:
 
     def _watch_rank(self) -> None:
         from .compiled.hooks import compiler_hooks
+        from .ending import Ending
         from .out_of_memory.watch import OutOfMemoryWatch
 
         rank, settings = find("distributed.get_rank")(), Settings(**self._settings)
         self._ledger.add("joined", rank)
-        if not settings.includes(rank):
+        is_chosen = settings.includes(rank)
+        if not is_chosen and not settings.exit:  # to exit with the others, it must count its steps
             if rank == 0:
                 settings.report_absent_ranks(find("distributed.get_world_size")())
             if settings.modules:  # ranks that compile together must hit or miss the compiler's caches alike
@@ -107,9 +121,11 @@ class Job:
         watcher.add_live_optimizers()
 
         def close(ending: BaseException | None) -> None:
-            watcher.close(ending)
-            if not watcher.left_only_its_failure:  # a later launch may get further, with a smaller batch
+            watcher.close(ending, quietly=not is_chosen)
+            if is_chosen and not watcher.left_only_its_failure:  # a later launch may get further, with a smaller batch
                 self._ledger.add("missed" if watcher.missed_window else "wrote", rank)
+            if Ending.has_raised and not name_of_failure(ending):
+                self._ledger.add("exited", rank)
 
         _at_end_of_rank(close)
 
@@ -118,6 +134,7 @@ def _at_end_of_rank(close: Callable[[BaseException | None], object]) -> None:
     """Call it once, in this process alone, with the error that ends the process."""
     from multiprocessing.util import Finalize
 
+    from .ending import Ending
     from .out_of_memory.errors import out_of_memory_behind
 
     thread, exits = threading.get_ident(), Patches("a rank that runs out of memory may leave no file")
@@ -128,7 +145,8 @@ def _at_end_of_rank(close: Callable[[BaseException | None], object]) -> None:
         """`mp.spawn` and others catch the error and exit, and by the time of `atexit` Python has forgotten it."""
         ending = SystemExit(status)
         ending.__context__ = sys.exc_info()[1]
-        if threading.get_ident() == thread and out_of_memory_behind(ending) and at_exit.still_active():
+        matters = Ending.has_raised or out_of_memory_behind(ending)
+        if threading.get_ident() == thread and matters and at_exit.still_active():
             at_exit.cancel()
             close(ending)
 

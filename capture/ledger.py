@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-Event = Literal["joined", "wrote", "missed"]
+Event = Literal["joined", "wrote", "missed", "exited"]  # the last is by `--exit`
 
 
 class Ledger:

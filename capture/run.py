@@ -21,7 +21,7 @@ from .settings import Settings
 from .sigterm import SigtermGuard
 from .unprofiled import UnprofiledSteps
 
-_STEPS_TIMED_AFTER = 5
+STEPS_TIMED_AFTER = 5
 
 
 class Run:
@@ -168,7 +168,7 @@ class Run:
 
     def _after(self) -> None:
         self._unprofiled.end_step()
-        if len(self._unprofiled) == _STEPS_TIMED_AFTER:
+        if len(self._unprofiled) == STEPS_TIMED_AFTER:
             self._add_later_times()
 
     def _finish(self, recording: Recording, keep: bool = True) -> bool:

@@ -63,6 +63,7 @@ def _switch(name: str, default: bool) -> bool:
 class Settings:
     start: int = field(default_factory=lambda: _environment("start", int, DEFAULT_START, "a whole number"))
     steps: int = field(default_factory=lambda: _environment("steps", int, DEFAULT_STEPS, "a whole number"))
+    exit: bool = field(default_factory=lambda: _switch("exit", False))
     ranks: int | str | Iterable[int] = field(default_factory=lambda: _environment("ranks", str, "0", "ranks"))
     shapes: bool = field(default_factory=lambda: _switch("shapes", True))
     memory: bool = field(default_factory=lambda: _switch("memory", True))
@@ -82,7 +83,7 @@ class Settings:
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Settings:
         """An argument that is None counts as left out."""
-        if unknown := arguments.keys() - {"start", "steps", *Options.__annotations__}:
+        if unknown := arguments.keys() - {"start", "steps", "exit", *Options.__annotations__}:
             raise TypeError(f"unknown option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
         return cls(**{name: value for name, value in arguments.items() if value is not None})
 

@@ -139,7 +139,7 @@ def _trace(case: Case, folder: Path, warmup: int, calls: int, options: Options) 
 
     own = {name: getattr(case, name) for name in ("model", "tokens_per_step", "samples_per_step")}
     merged: Any = {**options, **{name: value for name, value in own.items() if value is not None}}
-    return call_in(_CaseWindow(folder, start=warmup, steps=calls, **merged), step, warmup + calls)
+    return call_in(_CaseWindow(folder, start=warmup, steps=calls, exit=False, **merged), step, warmup + calls)
 
 
 def _write_results(path: Path, results: list[SweepResult]) -> None:

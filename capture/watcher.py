@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from .backward import BackwardWatch, forward_mark
 from .cadence import Cadence
 from .devices import capturing_graph
+from .ending import Ending
 from .facts import rank_and_world_size
 from .failures import contained, name_of_failure
 from .history import History
@@ -38,6 +39,7 @@ class Watcher:
     def __init__(self, folder: Path, settings: Settings, thread: int) -> None:
         self._folder, self._settings, self._thread = folder, settings, thread
         self._run: Run | None = None
+        self._ending: Ending | None = None
 
         self._sizes: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
         self._top_size = 0
@@ -76,6 +78,7 @@ class Watcher:
     def close(self, ending: BaseException | None = None, *, quietly: bool = False) -> None:
         """`ending` is the error that ends the job."""
         failure = name_of_failure(ending)
+        self._settings.exit, self._ending = False, None  # it is ending by itself
         with self._open:
             if self._out_of_memory.explain(ending, self._run):
                 return
@@ -123,8 +126,11 @@ class Watcher:
         return self._settings.includes(rank_and_world_size()[0] or 0)
 
     def _only_counts(self) -> bool:
-        """After the window, steps are still counted, for a job that runs out of memory later."""
-        return self._run is not None and self._run.over and self._cadence.steps > 1
+        """After the window, steps are still counted, for a job that runs out of memory later.
+
+        Ranks that are to exit together must go on seeing each step end at the same call.
+        """
+        return self._run is not None and self._run.over and self._cadence.steps > 1 and not self._ending
 
     def _is_watched_call(self) -> bool:
         on_own_thread = threading.get_ident() == self._thread or self._backward.running  # a GPU's hooks have a thread
@@ -210,6 +216,7 @@ class Watcher:
             self._out_of_memory.end_step(on_time=False)
             if self._run:
                 self._run.step()
+            self._exit_if_due()
 
     def _find_trained_model(self) -> None:
         optimizers = self._cadence.optimizers
@@ -226,20 +233,27 @@ class Watcher:
         self._out_of_memory.end_step()
         if self._run:
             self._run.step()
+            self._exit_if_due()
         else:
             self._run = Run(self._folder, self._settings, self._history, steps_done=steps_done)
+            self._ending = Ending(self._run, self._settings, steps_done=steps_done) if self._settings.exit else None
             if self._run.rank is not None:
                 self._run.report_absent_ranks()
         if self._run.over:  # a script that deletes its model must get the memory back
             self._settings.model, self._model_found_among = None, 0
-            if self._run.written:
+            if self._run.written and not self._ending:
                 self._module_calls.undo()
                 if not self._optimizer_classes:
                     self._out_of_memory.count_from(None)
 
+    def _exit_if_due(self) -> None:
+        if self._ending:
+            self._ending.count_step()
+            self._ending.exit_if_due()
+
     def _drop_run(self) -> None:
         self._out_of_memory.count_from(self._cadence.steps)
         if run := self._run:
-            self._run = None
+            self._run = self._ending = None
             run.close(keep=False)
             self._history.wants_graphs = self._is_chosen()

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import _IMPORTED_AT
-from .backward import backward_pass
+from .backward import BackwardWatch, backward_pass, inside_backward
 from .checkout import checkout_of_running_job
 from .dynamo import begin_graph_step, call_uncompiled
+from .ending import Ending
 from .failures import contained, name_of_failure
 from .files import check_folder
 from .history import History
@@ -32,7 +34,8 @@ class Window:
                 window.step()
 
     An argument left out is read from its `CAPTURE_*` environment variable. With no folder from either,
-    the window does nothing. docs/capture.md lists the options.
+    the window does nothing. With `exit`, `step` raises SystemExit once the trace is written; every rank must
+    then have such a window. docs/capture.md lists the options.
     """
 
     def __init__(
@@ -41,12 +44,14 @@ class Window:
         *,
         start: int | None = None,
         steps: int | None = None,
+        exit: bool | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._settings = Settings.of({"start": start, "steps": steps, **options})
+        self._settings = Settings.of({"start": start, "steps": steps, "exit": exit, **options})
         self._out = out or os.environ.get("CAPTURE_OUT")
         self._entered = False
         self._run: Run | None = None
+        self._ending: Ending | None = None
         self._out_of_memory: OutOfMemoryWatch | None = None
         self._stepped_in: int | None = None  # the backward pass in which `step` was last called
         self._open = ExitStack()
@@ -64,7 +69,10 @@ class Window:
                 self._settings.checkout = checkout_of_running_job(_IMPORTED_AT)
             history = self._open.enter_context(closing(History(self._settings)))
             with contained("no trace is written"):
+                if self._settings.exit:  # before the run's own watch, so that it acts after that
+                    self._open.enter_context(closing(BackwardWatch(threading.get_ident(), after=self._exit_if_due)))
                 self._run = Run(folder, self._settings, history)
+                self._ending = Ending(self._run, self._settings) if self._settings.exit else None
                 self._run.report_absent_ranks()
                 self._watch_memory(folder)
         return self
@@ -77,6 +85,7 @@ class Window:
             raise RuntimeError("step() was called outside the window; use `with capture.Window(...) as window:`")
 
     def __exit__(self, _kind: object, error: BaseException | None, _frames: object) -> None:
+        self._ending = None
         with self._open:
             is_explained = self._out_of_memory and self._out_of_memory.explain(error, self._run)
             if self._run and not is_explained:
@@ -87,9 +96,17 @@ class Window:
 
     def _step(self, run: Run) -> None:
         previous, self._stepped_in = self._stepped_in, backward_pass()
-        if self._out_of_memory and (previous is None or previous != self._stepped_in):
-            self._out_of_memory.end_step()
+        if previous is None or previous != self._stepped_in:
+            if self._out_of_memory:
+                self._out_of_memory.end_step()
+            if self._ending:
+                self._ending.count_step()
         run.step()
+        self._exit_if_due()
+
+    def _exit_if_due(self) -> None:
+        if self._ending and not inside_backward():
+            self._ending.exit_if_due()
 
 
 def trace(
@@ -106,7 +123,7 @@ def trace(
     """
     require_count("calls", calls, least=1)
     require_count("warmup", warmup, least=0)
-    return call_in(Window(out, start=warmup, steps=calls, **options), function, warmup + calls)
+    return call_in(Window(out, start=warmup, steps=calls, exit=False, **options), function, warmup + calls)
 
 
 def call_in(window: Window, function: Callable[[], object], times: int) -> Path | None:

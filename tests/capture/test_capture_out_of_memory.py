@@ -104,6 +104,7 @@ def test_a_file_from_before_the_window_is_a_trace(gpu, run, result):
     run(job(0, "addmm"))
     trace, allocated = result(), sum(gpu.at_failure.values())
     assert trace.names("") == ["unfinished step"]
+    assert trace.facts.keys() >= {"recorded_at", "commit", "is_dirty"}
     (event,) = [event for event in trace.header["traceEvents"] if event["ph"] == "i"]
     sizes = {"Bytes": 48, "Total Allocated": allocated, "Total Reserved": allocated + CACHED}
     assert (event["name"], event["args"]) == ("[OutOfMemory]", {**sizes, "Device Id": 0, "Device Type": 1})

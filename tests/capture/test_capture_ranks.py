@@ -132,11 +132,11 @@ def test_an_unrelated_child_loads_nothing_and_keeps_its_own_sitecustomize(tmp_pa
 @pytest.mark.parametrize("on", [True, False])
 def test_every_flag_passes_through_torchrun(tmp_path, python, read, on):
     switches = {"shapes": on, "memory": on, "stacks": on, "modules": on, "graphs": on, "syncs": on, "lines": on}
-    flags = [f"--{'' if on else 'no-'}{name}" for name in switches]
+    flags = [f"--{'' if on else 'no-'}{name}" for name in [*switches, "exit"]]
     values = {"--out": "out", "--start-step": 2, "--steps": 1, "--ranks": 1, "--label": "run", "--size": 8}
     values |= {"--tokens-per-step": 6, "--samples-per-step": 3, "--metadata": "key=value"}
     options = [part for pair in values.items() for part in pair] if on else [f"{k}={v}" for k, v in values.items()]
-    assert {*values, "-m", *(f"--{name}" for name in switches)} == {
+    assert {*values, "-m", "--exit", *(f"--{name}" for name in switches)} == {
         option.opts[-1] for option in main.params if option.opts[0].startswith("-")
     }
     training = """

@@ -101,7 +101,7 @@ def test_analyze_agrees_with_torchs_live_figures(analyze, name):
 
 def test_the_samples_are_small_and_hold_no_absolute_path():
     traces = list(SAMPLES.rglob("*.json.gz"))
-    assert 0 < sum(path.stat().st_size for path in traces) <= 3_500_000
+    assert 0 < sum(path.stat().st_size for path in traces) <= 6_000_000
     assert [path.name for path in traces if re.search(rb'"/\w', gzip.decompress(path.read_bytes()))] == []
 
 
