@@ -6,6 +6,7 @@ import polars as pl
 
 from analyze.analysis.common import IS_COMMUNICATION, IS_COMPUTE, IS_KERNEL, share, summable
 from analyze.model.intervals import Intervals
+from analyze.model.layout import in_order
 
 # Few and narrow, since sorting copies them. The rest is found by `launch_id`, the row in `Linked.launches`.
 _ON_DEVICE = ("device", "stream", "start", "end", "kind", "class", "phase", "exchange_id", "launch_start")
@@ -30,12 +31,12 @@ class DeviceActivity(NamedTuple):
 
 def device_activities(launches: pl.DataFrame, window: Intervals) -> list[DeviceActivity]:
     """`window` holds all of the launches' work."""
-    by_device = launches.select(_ON_DEVICE).with_row_index("launch_id").partition_by("device", as_dict=True)
-    return [activity_of(device, events, window) for (device,), events in sorted(by_device.items())]
+    events = launches[_ON_DEVICE].with_row_index("launch_id")
+    return [activity_of(device, events.filter(device=device), window) for device in sorted(events["device"].unique())]
 
 
 def activity_of(device: int, events: pl.DataFrame, window: Intervals) -> DeviceActivity:
-    events = events.drop_nulls("start").sort("start", "end", maintain_order=True)
+    events = in_order(events.drop_nulls("start"), "start", "end")
     work = events.select("start", "end", "class", "kind")
     busy = Intervals.of(events)
     compute, comm = Intervals.of(work.filter(IS_COMPUTE)), Intervals.of(work.filter(IS_COMMUNICATION))

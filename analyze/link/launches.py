@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.link.devices import process_of_devices
-from analyze.model.layout import look_up
+from analyze.model.layout import in_order, look_up
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import KERNEL_LAUNCHES, LAUNCHING_CALLS
 from analyze.model.words import counted, duration, percent
@@ -41,9 +41,8 @@ def join_launches(
     joined = (gpu.join(repeats, on=keys, how="anti") if ambiguous.height else gpu).join(candidates, on=keys, how="left")
     if ambiguous.height:
         joined = pl.concat([joined, _join_repeats(ambiguous, repeats, keys).select(joined.columns)])
-    launches = joined.with_columns(pl.col("graph").fill_null(False)).sort(
-        "launch_start", "start", "device", "stream", "dur", "correlation", "name"
-    )
+    joined = joined.with_columns(pl.col("graph").fill_null(False))
+    launches = in_order(joined, "launch_start", "start", "device", "stream", "dur", "correlation", "name")
     calls = calls.with_columns(is_lost=pl.col("call_id").is_in(_lost_launches(launches, calls).implode()))
     return launches, calls, _link_notices(launches, calls, ambiguous.height)
 

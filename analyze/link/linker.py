@@ -27,7 +27,7 @@ from analyze.model.forest import Forest
 from analyze.model.indices import exists, is_marked, nullable, take
 from analyze.model.inputs import Inputs
 from analyze.model.intervals import Intervals
-from analyze.model.layout import ID
+from analyze.model.layout import ID, compact
 from analyze.model.linked import COMPILER_SPANS, FAILED_ALLOCATIONS, FRAMES, LINES, MEMORY, MODULES, OPS, RANGES, Linked
 from analyze.model.named import CLASS, NamedTrace
 from analyze.model.notices import Notice, notice
@@ -56,7 +56,7 @@ def link(
     trace = matches.trace if matches else trace
     host = Host(trace, ops, launches, step_pattern, matches.tree if matches else {})
     launched, compiled = host.launched, host_tables.compiler_spans(trace)
-    launches = _with_context(host, launches, launched, compiled)
+    launches = compact(_with_context(host, launches, launched, compiled))
     if matches:
         launches = matches.given_to(launches, host.modules.table)
     collectives = collective_calls(trace)
@@ -112,7 +112,7 @@ def link(
             compiler_spans=host_tables.span_table(host, compiled, COMPILER_SPANS),
             reference_ops=matches.op_table(launches) if matches else OPS.from_rows([]),
             reruns=host_tables.rerun_table(host),
-            launches=host_tables.launch_table(host, launches, ranges, frames),
+            launches=compact(host_tables.launch_table(host, launches, ranges, frames)),
             exchanges=exchanges.table,
             messages=exchanges.messages,
             groups=exchanges.groups,

@@ -3,8 +3,8 @@
 Numpy has no null, so `NO_ROW` stands for it. It is below every row number and every time.
 """
 
-from collections.abc import Iterable
-from typing import Final
+from collections.abc import Iterable, Iterator, MutableSequence
+from typing import Any, Final, cast
 
 import numpy as np
 import polars as pl
@@ -74,6 +74,15 @@ def nullable(rows: Index) -> pl.Series:
 def pick(values: pl.Series, rows: Index) -> pl.Series:
     """`values[rows]`, and null where there is no row."""
     return values[nullable(rows)]
+
+
+def as_list(values: NDArray[Any]) -> MutableSequence[Any]:
+    """A view for a loop in Python: as quick to read and write as a list, and with no object kept for each value."""
+    return cast(MutableSequence[Any], values.data)
+
+
+def rows_of(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+    return zip(*map(as_list, columns), strict=True)
 
 
 def median_low(values: Iterable[int]) -> int:

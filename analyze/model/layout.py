@@ -56,6 +56,18 @@ def joined(tables: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.DataFrame([columns.pop(0).rechunk() for _ in range(len(columns))])
 
 
+def compact(table: pl.DataFrame) -> pl.DataFrame:
+    """Each column that is all null becomes a literal, which takes no memory, in a filtered or sorted copy either."""
+    counts = zip(table.schema.items(), table.null_count().row(0), strict=True)
+    return table.with_columns(pl.lit(None, dtype).alias(name) for (name, dtype), nulls in counts if nulls == len(table))
+
+
+def in_order(table: pl.DataFrame, *keys: str | pl.Expr) -> pl.DataFrame:
+    """A stable sort, which copies nothing if the rows are in that order already."""
+    order = table.select(pl.arg_sort_by(keys, maintain_order=True)).to_series()
+    return table if order.is_sorted() else table[order]
+
+
 def look_up(values: pl.Series, id_column: str) -> pl.Expr:
     """Follow a column of ids into a column of the table that they point to."""
     return pl.lit(values).gather(pl.col(id_column)).alias(values.name)

@@ -19,6 +19,7 @@ STALL_CAUSE = pl.Enum(vocabulary.STALL_CAUSES)
 OPERATION = pl.Enum(vocabulary.OPERATIONS)
 GROUP_ROLE = pl.Enum(vocabulary.GROUP_ROLES)
 _MOST_OPS_SIDE_BY_SIDE = 1_000_000
+_MOST_LAUNCHES_SIDE_BY_SIDE = 250_000  # each has more columns, and is replayed
 
 # Where in the job something happened. Backward work is in the module and layer whose forward op made it.
 _PLACE = Layout(
@@ -242,7 +243,7 @@ class Linked:
     @property
     def is_huge(self) -> bool:
         """Then doing two things at a time costs more memory than the time is worth."""
-        return self.ops.height > _MOST_OPS_SIDE_BY_SIDE
+        return self.ops.height > _MOST_OPS_SIDE_BY_SIDE or self.launches.height > _MOST_LAUNCHES_SIDE_BY_SIDE
 
     def name(self) -> pl.Expr:
         return look_up(self.names, "name_id")

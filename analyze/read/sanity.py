@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from analyze.model.layout import in_order
 from analyze.model.notices import notice
 from analyze.model.trace import Trace
 from analyze.model.words import number
@@ -139,7 +140,8 @@ def _plausible_period(trace: Trace) -> _Period:
 
 def _overruns(gpu: pl.DataFrame) -> int:
     # A graph's branches run side by side under one correlation id and can be filed under one stream.
-    kernels = gpu.filter((pl.col("kind") == "kernel") & _start.is_not_null()).sort("device", "stream", "start")
+    kernels = gpu["kind", "device", "stream", "start", "end", "correlation"].filter(_start.is_not_null(), kind="kernel")
+    kernels = in_order(kernels, "device", "stream", "start")
     device, stream, launch = pl.col("device"), pl.col("stream"), pl.col("correlation")
     same_stream = (device == device.shift(-1)) & (stream == stream.shift(-1))
     covers_next = (_end > _end.shift(-1) + _OVERRUN_SLACK) & launch.ne_missing(launch.shift(-1))

@@ -2,10 +2,12 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from analyze.analysis.replay.queues import Queues
 from analyze.analysis.replay.sample import Sample
+from analyze.model.indices import as_list
 
 CLOCK_SLACK_NS = 2000  # the host's and the GPU's clocks differ by this much, and old traces round to microseconds
 
@@ -23,9 +25,9 @@ class Frontiers:
     def __init__(self, queues: Queues, sample: Sample) -> None:
         self._sample = sample
         self._bounds = queues.bounds
-        self._issued: list[int] = queues.issued.tolist()
-        self._start: list[int] = queues.start.tolist()
-        self._end: list[int] = queues.end.tolist()
+        self._issued: Sequence[int] = as_list(queues.issued)
+        self._start: Sequence[int] = as_list(queues.start)
+        self._end: Sequence[int] = as_list(queues.end)
         # By a stream's last event: from when on it also awaits which event of each other stream.
         self._awaited: defaultdict[Awaited, list[tuple[int, dict[int, Awaited]]]] = defaultdict(list)
         self.streams = range(len(queues.stream_ids))

@@ -125,11 +125,12 @@ def _delays(queues: Queues, sample: Sample, waits: list[StreamWait]) -> tuple[Fl
     """An event starts the usual delay after each thing that it waits for, and exactly as traced after the last."""
     found = Dependencies.of([(source, target, 0.0, crosses, NO_ROW) for source, target, crosses in waits])
     since_source = np.where(found.crosses_rounds, np.inf, queues.start[found.target] - queues.end[found.source])
-    latency = np.minimum(queues.since_launch, queues.usual_latency)
-    gap = np.minimum(queues.since_previous, queues.usual_gap)
+    since_launch, since_previous = queues.since_launch, queues.since_previous
+    latency = np.minimum(since_launch, queues.usual_latency)
+    gap = np.minimum(since_previous, queues.usual_gap)
     delay = np.minimum(since_source, queues.usual_gap)
 
-    after_launch, after_previous = queues.since_launch - latency, queues.since_previous - gap
+    after_launch, after_previous = since_launch - latency, since_previous - gap
     late = np.minimum(after_launch, after_previous)
     np.minimum.at(late, found.target, since_source - delay)
     # A stream's first event of a run may have waited for the step before, for which the replay has another.

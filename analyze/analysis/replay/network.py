@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from analyze.analysis.replay.graph import StepGraph
-from analyze.model.indices import Floats, Index, Mask
+from analyze.model.indices import NO_ROW, Floats, Index, Mask, as_list, rows_of
 
 HOST, STREAM, LAUNCH, STREAM_WAIT, HOST_WAIT = range(5)  # the kinds of edge, in the order in which they are laid out
 _WARM_ROUNDS = 2  # the first fills the queues, and the second shows whether all is steady
@@ -49,23 +49,22 @@ class Network:
         node_of = runs[self._run]
         previous = runs - 1
         previous[queues.is_first[self._firsts]] = node_of[np.array(queues.bounds[1:], dtype=np.int64) - 1]
+        self._launched = np.flatnonzero(np.logical_or.reduceat(_may_wait_for_launch(graph), self._firsts))  # runs
         edges = [
             (np.roll(hosts, 1), hosts, hosts == 0),
             (previous, runs, queues.is_first[self._firsts]),
-            (self._junction[self._firsts], runs, np.zeros(len(runs), dtype=bool)),
+            (self._junction[self._firsts[self._launched]], runs[self._launched], np.zeros(len(self._launched), bool)),
             (node_of[between.source], node_of[between.target], between.crosses_rounds),
             (node_of[syncs.source], junction_of[syncs.target], syncs.crosses_rounds),
         ]
         source, target, crosses = (np.concatenate(column) for column in zip(*edges, strict=True))
-        kind = np.repeat(np.arange(len(edges)), [len(part[0]) for part in edges])
+        kind = np.repeat(np.arange(len(edges), dtype=np.int8), [len(part[0]) for part in edges])
         # Edges from the round before come first, and then all by the time at which their target was launched.
         moment = np.concatenate([self.junctions, graph.launched_at[self.lasts]])
         position = np.concatenate([np.full(len(hosts), -1), queues.position[self.lasts]])
         self._order = np.lexsort((position[target], moment[target], ~crosses))
         self.source, self.target, self.kind = source[self._order], target[self._order], kind[self._order]
         self.crossing = int(crosses.sum())
-        self._sources: list[int] = self.source.tolist()
-        self._targets: list[int] = self.target.tolist()
 
     def weights(self, durations: Durations) -> Floats:
         """How long after its source each edge's target can be done."""
@@ -77,31 +76,30 @@ class Network:
         weights = [
             np.diff(at_junctions, prepend=0),
             left[firsts] + durations.gap[firsts],
-            np.maximum.reduceat(launched + graph.latency + left, firsts) if len(firsts) else left,
+            np.maximum.reduceat(launched + graph.latency + left, firsts)[self._launched],
             left[graph.stream_waits.target] + graph.stream_waits.delay,
             np.where(durations.waits, graph.host_waits.delay, -np.inf),
         ]
         return np.concatenate(weights)[self._order]
 
-    def next_round(self, before: list[float], weights: list[float]) -> list[float]:
+    def next_round(self, before: Floats, weights: Floats) -> Floats:
         """When each node is done, given when it was in the round before."""
-        times, crossing = [-np.inf] * self.nodes, self.crossing
-        for source, target, weight in zip(self._sources[:crossing], self._targets, weights, strict=False):
-            times[target] = max(times[target], before[source] + weight)
-        edges = zip(self._sources[crossing:], self._targets[crossing:], weights[crossing:], strict=True)
-        for source, target, weight in edges:
+        done, crossing, rest = np.full(self.nodes, -np.inf), slice(self.crossing), slice(self.crossing, None)
+        np.maximum.at(done, self.target[crossing], before[self.source[crossing]] + weights[crossing])
+        times = as_list(done)
+        for source, target, weight in rows_of(self.source[rest], self.target[rest], weights[rest]):
             time = times[source] + weight
             if time > times[target]:  # twice as quick as max()
                 times[target] = time
-        return times
+        return done
 
     def steady_rounds(self, weights: Floats) -> tuple[float, list[Floats]]:
         """The time of a round once the loop has settled, and the times of the rounds that were run."""
-        listed, times = weights.tolist(), [0.0] * self.nodes
+        times = np.zeros(self.nodes)
         rounds: list[Floats] = []
         while len(rounds) < _WARM_ROUNDS + _MEASURED_ROUNDS:
-            times = self.next_round(times, listed)
-            rounds.append(np.array(times))
+            times = self.next_round(times, weights)
+            rounds.append(times)
             if len(rounds) >= _WARM_ROUNDS:
                 advance = rounds[-1] - rounds[-2]
                 if advance.max() - advance.min() <= _STEADY * advance.max():
@@ -118,5 +116,12 @@ class Network:
         backlog = float(sample.earlier_done - sample.host_start)
         # The step before is taken to have ended as the sample's last does.
         ended: Index = np.minimum(queues.end[self.lasts] - sample.done, 0)
-        before = [0.0] * len(self.junctions) + (backlog + ended).tolist()
-        return max(self.next_round(before, self.weights(durations).tolist())) - backlog
+        before = np.concatenate([np.zeros(len(self.junctions)), backlog + ended])
+        return float(self.next_round(before, self.weights(durations)).max()) - backlog
+
+
+def _may_wait_for_launch(graph: StepGraph) -> Mask:
+    """All events but those, as in a graph, that the same launch lets start no later than the one before them."""
+    is_other_launch = np.diff(graph.launched_at, prepend=NO_ROW) != 0
+    found: Mask = graph.queues.is_first | is_other_launch | (graph.latency > np.roll(graph.latency, 1))
+    return found

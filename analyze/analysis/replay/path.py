@@ -6,7 +6,7 @@ import numpy as np
 
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.network import HOST, HOST_WAIT, LAUNCH, Durations, Network
-from analyze.model.indices import Floats, Index
+from analyze.model.indices import Floats, Index, as_list, rows_of
 
 _BACKWARD_ROUNDS = 2  # slack can lie in the next round, as when the host is ahead at the end of this one
 
@@ -60,14 +60,11 @@ def _slowest_cycle(network: Network, arrival: Floats, node: int) -> Index:
     """Goes back from a node along what held each one up, until it comes round. Returns the edges of that circle."""
     by_arrival = np.lexsort((-network.kind, arrival, network.target))  # of equals, the node's own chain
     last = by_arrival[np.diff(network.target[by_arrival], append=network.nodes) != 0]
-    holding: list[int] = last.tolist()
-    previous: list[int] = network.source[last].tolist()
-    seen: dict[int, int] = {}
-    while node not in seen:
-        seen[node] = holding[node]
+    previous, visits = as_list(network.source[last]), bytearray(network.nodes)
+    while visits[node] < 2:  # the way to the circle is walked once, and the circle twice
+        visits[node] += 1
         node = previous[node]
-    nodes, edges = list(seen), list(seen.values())
-    return np.array(edges[nodes.index(node) :], dtype=np.int64)
+    return last[np.asarray(visits) == 2]
 
 
 def _unused(graph: StepGraph, durations: Durations, period: float) -> Floats:
@@ -82,11 +79,10 @@ def _slack(network: Network, spare: Floats, on_path: Index) -> Floats:
     """The least spare time on any way from each node to the path."""
     slack = np.full(network.nodes, np.inf)
     slack[on_path] = 0
-    found: list[float] = slack.tolist()
-    edges = list(zip(network.source.tolist(), network.target.tolist(), spare.tolist(), strict=True))[::-1]
+    found = as_list(slack)
     for _ in range(_BACKWARD_ROUNDS):
-        for source, target, wait in edges:
+        for source, target, wait in rows_of(network.source[::-1], network.target[::-1], spare[::-1]):
             through = found[target] + wait
             if through < found[source]:
                 found[source] = through
-    return np.array(found)
+    return slack

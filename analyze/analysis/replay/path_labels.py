@@ -14,7 +14,12 @@ from analyze.model.fitted import PAUSE_NS
 from analyze.model.indices import Index, as_index, nullable, only_where
 from analyze.model.intervals import Intervals
 from analyze.model.layout import ID
-from analyze.model.vocabulary import HOST_CAUSES
+from analyze.model.vocabulary import CLASSES, HOST_CAUSES, PHASES
+
+_WAITS = ("unknown", "launch_latency", "between_kernels")
+# There is a label for each event, and as text it would take sixteen times the memory.
+_SIDE = pl.Enum(["host", "gpu", "wait"])
+_ACTIVITY = pl.Enum(sorted({*HOST_CAUSES, *PHASES, "pause", *CLASSES, *_WAITS}))
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ def gpu_labels(scope: Scope, graph: StepGraph) -> pl.DataFrame:
     """One row for each event."""
     queues = graph.queues
     launches = scope.launches.select("class", "module_id")[queues.launch]
-    return _labels("gpu", launches["class"].cast(pl.String), launches["module_id"], queues.start, queues.end)
+    return _labels("gpu", launches["class"], launches["module_id"], queues.start, queues.end)
 
 
 def wait_labels(graph: StepGraph, path: CriticalPath) -> pl.DataFrame:
@@ -71,12 +76,12 @@ def wait_labels(graph: StepGraph, path: CriticalPath) -> pl.DataFrame:
     late = np.flatnonzero(path.delay)
     delay, end = path.delay[late], graph.queues.start[late]
     why = np.select([delay > LONGEST_DELAY_NS, path.after_launch[late] != 0], [0, 1], 2)
-    activity = pl.Series(["unknown", "launch_latency", "between_kernels"]).gather(why)
+    activity = pl.Series(_WAITS, dtype=_ACTIVITY).gather(why)
     no_module = pl.repeat(None, len(late), dtype=ID, eager=True)
     labels = _labels("wait", activity, no_module, end - delay.astype(np.int64), end)
     return labels.with_columns(on=delay, off=0.0, slack=0.0)
 
 
 def _labels(side: str, activity: pl.Series, module_id: pl.Series, start: Index, end: Index) -> pl.DataFrame:
-    columns = {"activity": activity, "module_id": module_id, "start": start, "end": end}
-    return pl.DataFrame(columns).with_columns(side=pl.lit(side))
+    columns = {"activity": activity.cast(_ACTIVITY), "module_id": module_id, "start": start, "end": end}
+    return pl.DataFrame(columns).with_columns(side=pl.lit(side, _SIDE))

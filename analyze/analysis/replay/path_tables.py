@@ -17,6 +17,7 @@ _SAME_STEP = 0.03  # a steady round within this share of the step is scaled to i
 _ROUNDING_NS = 1
 _KIND = ["side", "activity"]
 _ROW = [*_KIND, "module"]
+_AS_TEXT = pl.Schema(dict.fromkeys(_KIND, pl.String))
 
 
 class Paths:
@@ -30,11 +31,13 @@ class Paths:
         cuts = host_cuts(scope, graph)
         self._variants = Variants(graph, changes, [*cuts.times, model.own_shares.starts])
         self._labels = pl.concat([host_labels(self._variants, cuts), gpu_labels(scope, graph)])
+        self._unprofiled = self._rows(self._spans(with_slack=False), model.unprofiled_ns)
 
     def as_traced(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The table, and the spans that are on the path."""
+        """The table, and the spans for a timeline."""
         spans = self._spans(is_traced=True)
-        return self._table(spans, self._model.traced_ns), spans.filter(pl.col("on") > 0)
+        timed = spans.select(*_KIND, "start", "end", is_on_path=pl.col("on") > 0)
+        return self._table(spans, self._model.traced_ns), timed
 
     def after_changes(self, step_ns: float) -> pl.DataFrame:
         return self._table(self._spans(changes=self._changes), step_ns)
@@ -53,8 +56,8 @@ class Paths:
 
     def _table(self, spans: pl.DataFrame, step_ns: float) -> pl.DataFrame:
         """With the unprofiled step beside it, whose path can differ."""
-        unprofiled = self._rows(self._spans(with_slack=False), self._model.unprofiled_ns)
-        table = outer_join(_ROW, self._rows(spans, step_ns), unprofiled.select(*_ROW, unprofiled_ns="per_step_ns"))
+        unprofiled = self._unprofiled.select(*_ROW, unprofiled_ns="per_step_ns")
+        table = outer_join(_ROW, self._rows(spans, step_ns), unprofiled)
         table = table.with_columns(pl.col("unprofiled_ns", "per_step_ns", "off_path_ns").fill_null(0))
         step_share = share("per_step_ns", step_ns).round(9)  # in older polars, later digits vary with the threads
         return largest_first(table.with_columns(step_share=step_share), "per_step_ns", "off_path_ns", ties=(*_ROW,))
@@ -63,11 +66,12 @@ class Paths:
         """Like layers share a row."""
         slack = pl.when(pl.col("off") > 0).then(pl.col("slack").clip(0))
         rows = (
-            spans.with_columns(
-                summable(pl.col("on", "off")), slack=slack, module=self._scope.linked.module("generic_path")
-            )
-            .group_by(_ROW)
+            spans.with_columns(summable(pl.col("on", "off")), slack=slack)
+            .group_by(*_KIND, "module_id")
+            .agg(pl.col("on", "off").sum(), pl.col("slack").min())
+            .group_by(*_KIND, self._scope.linked.module("generic_path").alias("module"))
             .agg(per_step_ns=pl.col("on").sum(), off_path_ns=pl.col("off").sum(), slack_ns=pl.col("slack").min())
+            .cast(_AS_TEXT)
             .filter((pl.col("per_step_ns") != 0) | (pl.col("off_path_ns") > 0))
         )
         return _in_step(rows, self._model.graph.sample.weight, step_ns)
@@ -100,11 +104,12 @@ def _in_step(rows: pl.DataFrame, weight: float, step_ns: float) -> pl.DataFrame:
 
 def _timeline(spans: pl.DataFrame, origin: int) -> pl.DataFrame:
     """Neighbours of one kind are joined. The gaps between kernels, a microsecond each, go with them."""
-    on_path = spans.filter(pl.col("activity") != "between_kernels").sort("start")
+    on_path = spans.filter("is_on_path", pl.col("activity") != "between_kernels").sort("start")
     is_apart = pl.col("start") - pl.col("end").shift() > LONGEST_DELAY_NS
     stretch = pl.struct(_KIND).rle_id() + is_apart.fill_null(False).cum_sum()
     return (
         on_path.group_by(stretch.alias("stretch"), maintain_order=True)
         .agg(pl.col(*_KIND, "start").first(), pl.col("end").max())
+        .cast(_AS_TEXT)
         .with_columns(start_ns=pl.col("start") - origin, dur_ns=pl.col("end") - pl.col("start"))
     )

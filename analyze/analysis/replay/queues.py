@@ -11,6 +11,7 @@ from analyze.analysis.replay.sample import Sample
 from analyze.analysis.scope import Scope
 from analyze.model.fitted import KERNEL_GAP_NS, LAUNCH_LATENCY_NS
 from analyze.model.indices import Floats, Index, Mask, as_index
+from analyze.model.layout import in_order
 
 _COLUMNS = ("device", "stream", "start", "end", "call_id", "launch_start", "launch_end", "is_pageable", "graph")
 
@@ -55,12 +56,12 @@ class Queues:
         places[self.order] = np.arange(len(self))
         return places
 
-    @cached_property
+    @property
     def since_launch(self) -> Floats:
         """Infinite without a launch record."""
         return np.where(self.call >= 0, self.start - self.issued, np.inf)
 
-    @cached_property
+    @property
     def since_previous(self) -> Floats:
         """Infinite for the first of a stream."""
         return np.where(self.is_first, np.inf, self.start - np.roll(self.end, 1))
@@ -68,17 +69,19 @@ class Queues:
     @cached_property
     def usual_latency(self) -> float:
         """From a launch to its start on a free stream."""
-        seen = self.since_launch[(self.since_launch < self.since_previous) & (self.since_launch < LONGEST_DELAY_NS)]
+        latency = self.since_launch
+        seen = latency[(latency < self.since_previous) & (latency < LONGEST_DELAY_NS)]
         return max(float(np.median(seen)), 0) if len(seen) else LAUNCH_LATENCY_NS
 
     @cached_property
     def usual_gap(self) -> float:
         """Between two events of a stream, when the second was long queued."""
-        was_queued = self.since_launch > self.since_previous + LONGEST_DELAY_NS
-        seen = self.since_previous[was_queued & (self.since_previous < LONGEST_DELAY_NS)]
+        gap = self.since_previous
+        was_queued = self.since_launch > gap + LONGEST_DELAY_NS
+        seen = gap[was_queued & (gap < LONGEST_DELAY_NS)]
         return float(np.median(seen)) if len(seen) else KERNEL_GAP_NS
 
-    @cached_property
+    @property
     def lateness(self) -> Floats:
         """How much later each event began than its launch and its stream explain."""
         late = np.minimum(self.since_launch - self.usual_latency, self.since_previous - self.usual_gap)
@@ -103,7 +106,7 @@ def line_up(scope: Scope, sample: Sample) -> Queues:
     if events["graph"].any() or events["call_id"].has_nulls():
         events = _with_shared_launches(events)
     events = events.with_columns(pl.col("issued").clip(sample.host_start, sample.host_end))
-    events = events.sort("device", "stream", "issued", "start", maintain_order=True)
+    events = in_order(events, "device", "stream", "issued", "start")
     stream = as_index(events.select(pl.struct("device", "stream").rle_id()).to_series())
     firsts = np.flatnonzero(np.diff(stream, prepend=-1))
     starts, ends = _without_overlap(as_index(events["start"]), as_index(events["end"]), firsts)

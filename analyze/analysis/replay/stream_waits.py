@@ -145,9 +145,10 @@ def _graph_joins(queues: Queues) -> set[StreamWait]:
 
 def _seen_in_timing(queues: Queues) -> dict[int, int]:
     """For each event that began late, and just as one of another stream ended: that one."""
-    late = np.flatnonzero(queues.lateness > _LATE_NS)
+    lateness = queues.lateness
+    late = np.flatnonzero(lateness > _LATE_NS)
     start, best, best_end = queues.start[late], no_rows(len(late)), np.zeros(len(late), dtype=np.int64)
-    earliest = start - np.minimum(queues.lateness[late], LONGEST_DELAY_NS).astype(np.int64)
+    earliest = start - np.minimum(lateness[late], LONGEST_DELAY_NS).astype(np.int64)
     for stream, (first, after) in enumerate(zip(queues.bounds, queues.bounds[1:], strict=False)):
         ended = queues.end[first:after].searchsorted(start + CLOCK_SLACK_NS // 2, side="right")
         launched = queues.position[first:after].searchsorted(queues.position[late])

@@ -10,6 +10,7 @@ from analyze.analysis.replay.frontiers import Awaited, Frontiers
 from analyze.analysis.replay.queues import Queues
 from analyze.analysis.replay.sample import Sample
 from analyze.analysis.replay.threads import Threads
+from analyze.model.indices import as_list
 
 
 class HostWait(NamedTuple):
@@ -25,7 +26,7 @@ class Syncs:
 
     def __init__(self, queues: Queues, frontiers: Frontiers, sample: Sample, threads: Threads) -> None:
         self._queues, self._frontiers, self._sample, self._threads = queues, frontiers, sample, threads
-        self._launch_times: list[int] = queues.issued[queues.order].tolist()
+        self._launch_times = as_list(queues.issued[queues.order])
         self._run_starts: list[int] = sample.run_starts.tolist()
         self._has_one_device = len({device for device, _ in queues.stream_ids}) == 1
         self.inferred = 0
