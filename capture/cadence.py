@@ -14,7 +14,8 @@ class Cadence:
     """An update is a run of optimizer calls with no forward pass between them. A step ends with an update.
 
     Where updates take turns, as in a GAN, it ends with that of the optimizers that appeared last. Which call is an
-    update's last shows only later, so it is foretold from the updates before.
+    update's last shows only later, so it is foretold from the updates before. The first time that an update is longer
+    than those, its extra calls fall into the next step.
     """
 
     def __init__(self) -> None:

@@ -1,7 +1,8 @@
 """Handing the command's orders to the Python processes that a script starts.
 
 They travel in the environment, with startup/sitecustomize.py on PYTHONPATH to pick them up. They are there only while
-a process is being started, and the new one removes them first thing, so that no script sees them.
+a process is being started, and the new one removes them first thing, so that no script sees them. A Python that is
+started with -I, -E or -S does not pick them up.
 """
 
 import json

@@ -46,7 +46,7 @@ def main(
     """Run SCRIPT with ARGS, unchanged, and trace a few of its steps.
 
     A step ends with the optimizer's step or, in a script with no optimizer, with a call of the top module.
-    Exits as the script does, or with 1 if the script succeeded and left no trace.
+    Exits as the script does, or with 1 if the script succeeded and left no trace. With --exit, a long job ends early.
 
     \b
       capture --out traces --start 3 --steps 4 train.py --lr 0.1

@@ -22,7 +22,8 @@ _rivals: WeakSet[object] = WeakSet()
 class Profiler:
     """Creating one arms it. It keeps events from `start` to `stop`."""
 
-    # After the first, CUPTI stays attached and makes every launch slower. Detaching it can crash the job.
+    # After the first, CUPTI stays attached and makes every launch slower. Detaching it with TEARDOWN_CUPTI=1 can hang
+    # a process that exits soon after, and crash one whose other threads use the GPU (torch 2.11, CUDA 13.0).
     times_armed: ClassVar[int] = 0
     current: ClassVar["Profiler | None"] = None
     arming: ClassVar[bool] = False

@@ -45,7 +45,11 @@ def end_open_ranges() -> None:
 
 @contextmanager
 def module_ranges(model: nn.Module, *, categorize: Categorize = default_category) -> Iterator[None]:
-    """Give a profiler range to each module for which `categorize(path, module)` returns a category."""
+    """Give a profiler range to each module for which `categorize(path, module)` returns a category.
+
+    They are not hooks, so a model that is saved or copied holds nothing of them. Parts that Python does not call, as in
+    TorchScript or a fused `nn.TransformerEncoderLayer`, get none.
+    """
     named = list(range_names(model, categorize))
     names = {id(module): name for module, name in reversed(named)}  # a shared module has its first name
 

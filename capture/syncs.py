@@ -1,4 +1,8 @@
-"""Records of each wait for a stream or an event, and of what it waits for."""
+"""Records of each wait for a stream or an event, and of what it waits for.
+
+They are events of the category `cuda_sync`. The profiler leaves out those of a stream that runs nothing in the window,
+so a dependency that passes through one, as that of a DDP hook with `Future.then` does, lacks its first half.
+"""
 
 import ctypes
 import os
@@ -9,7 +13,7 @@ import torch
 from .devices import gpus_in_use
 from .private import find
 
-# With the GPU timing each event, a job with thousands of waits stalled. These CUDAs have no switch for that timing.
+# If the GPU times each event, a job with thousands of waits stalls. These CUDAs have no switch for that timing.
 _ALWAYS_TIMES_EVENTS = ((12, 8), (12, 9))
 # From here on, CUPTI reports on which stream an event was recorded only if asked, and Kineto does not ask.
 _NEEDS_ASKING_FROM = (13, 0)

@@ -1,6 +1,8 @@
 """Noticing a SIGTERM that the main thread does not get to.
 
 Python runs a handler only between the main thread's bytecodes, so never while that hangs in a collective.
+The watchdog needs the signals' wake-up descriptor and the GIL. So it does not act under an event loop that handles
+signals, nor during a call that holds the GIL.
 """
 
 import _thread

@@ -1,4 +1,7 @@
-"""Taking a census: one look at all live objects, of which only names and numbers are kept."""
+"""Taking a census: one look at all live objects, of which only names and numbers are kept.
+
+Objects that the job has hidden with `gc.freeze()` are not found, except for a model that it passes.
+"""
 
 import gc
 from collections import Counter

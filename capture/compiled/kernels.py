@@ -92,7 +92,11 @@ def _extern_name(kernel: Any) -> str | None:
 
 
 def _call(name: str, graph: Any, steps: Sequence[Any]) -> Call:
-    """`steps` are the scheduler's nodes; each computes one buffer from some of the graph's nodes."""
+    """`steps` are the scheduler's nodes; each computes one buffer from some of the graph's nodes.
+
+    A matrix op decides the call's module, whatever is fused to it. Failing that the reductions do, so a residual add
+    that is fused into a norm counts as the norm. Otherwise the large nodes vote.
+    """
     work = [(step, nodes) for step in steps if (nodes := _computing_nodes(graph, step))]
     computing = sorted({node for _, nodes in work for node in nodes})
     matrix = [nodes[-1] for step, nodes in work if step.is_template() or step.is_extern()]

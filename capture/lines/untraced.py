@@ -1,6 +1,8 @@
 """Running the busiest library code with `sys.settrace` off, since it makes all Python code several times slower.
 
 Only an observed call can be left out like this, as something has to turn tracing on again afterwards.
+The user's code that such a call reaches unforeseen, as through a tensor subclass or a saved-tensor hook, gets the line
+that called the library.
 """
 
 import inspect
