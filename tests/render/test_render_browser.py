@@ -140,7 +140,7 @@ def test_the_module_tree_folds(visit, small):
     leaves = tab.locator(".tree tbody tr", has_text="mlp")
     expect(leaves).to_have_count(0)
     tab.get_by_role("button", name="layers.1").press("Enter")
-    expect(leaves.locator("td.number")).to_have_text(["200 µs", "58.8%", "200 µs", "200 µs"])
+    expect(leaves.locator("td.number")).to_have_text(["200 µs", "58.8%", "200 µs", "200 µs", "58.8%"])
     tab.keyboard.press("Enter")
     expect(leaves).to_have_count(0)
 

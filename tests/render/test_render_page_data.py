@@ -7,11 +7,13 @@ import re
 
 import numpy as np
 import polars as pl
+import pytest
 
 from analyze.render import html
 from analyze.render.html.payload import Limits, payload
+from analyze.report.query import sorted_by, stacked
 from tests.builders import TraceBuilder
-from tests.render.made import alone, report_of, table_of, with_frames
+from tests.render.made import alone, report_of, table_of, with_frames, with_rows
 
 
 def unpacked(page):
@@ -50,6 +52,66 @@ def test_a_trimmed_tree_keeps_the_parents_of_what_it_shows(small):
     assert "The quickest are left out (1 row)" in tree["note"]
 
 
+def sheet_of(report, name, limits=None):
+    (table,) = (table for table in payload(report, limits or Limits())["tables"] if table["name"] == name)
+    return table["forms"][0]
+
+
+def names_of(sheet):
+    return [column["name"] for column in sheet["columns"][: sheet["nameColumns"]]]
+
+
+def test_trimmed_stacks_are_the_costliest_on_either_side(small):
+    stacks = [("a", 1.0, 1.0), ("b", 30.0, 0.0), ("c", 0.0, 8.0), ("d", 60.0, 0.0), ("e", 9.0, 1.0)]
+    sheet = sheet_of(with_rows(report_of(small), flame=stacks), "flame", Limits(event_rows=3))
+    assert sheet["columns"][0]["texts"] == ["d", "b", "c"]
+    assert "costliest 3 of 5 rows, with 90.0% of the GPU time and 80.0% of the CPU time" in sheet["note"]
+
+
+def test_trimmed_events_are_the_longest_and_not_the_latest(small):
+    sheet = sheet_of(report_of(small), "launches", Limits(event_rows=2))
+    starts = next(column["texts"] for column in sheet["columns"] if column["name"] == "start_us")
+    assert starts == ["0.450 ms", "1.450 ms"]  # the GEMMs of 200 µs
+
+
+def test_an_order_that_was_asked_for_decides_what_is_trimmed(small):
+    columns = {"op": ["a", "b", "c"], "calls": [2, 3, 1], "gpu_us": [5.0, 1.0, 9.0]}
+    for table, kept in (
+        (table_of("ops", **columns), ["c", "a"]),
+        (sorted_by(table_of("ops", **columns), "calls"), ["b", "a"]),
+        (table_of("query", **columns), ["a", "b"]),
+    ):
+        sheet = sheet_of(alone(report_of(small), table), table.schema.name, Limits(rows=2))
+        assert sheet["columns"][0]["texts"] == kept
+
+
+@pytest.mark.parametrize(
+    ("columns", "names"),
+    [
+        ({"group": ["class"] * 3 + ["step"], "name": list("aabc"), "size": [1, 2, 1, 1]}, ["name", "size"]),
+        ({"group": ["class", "category"], "name": ["attention"] * 2}, ["group"]),
+        ({"op": list("aab"), "shapes": list("xyz"), "class": list("pqr")}, ["op", "shapes"]),
+        ({"kernel": list("aab"), "step": [1, 2, 2], "start_us": [1.0, 2.0, 3.0]}, ["kernel", "step"]),
+        ({"kernel": list("aaab"), "step": [1, 2, 2, 2], "start_us": [1.0, 2.0, 3.0, 4.0]}, ["kernel", "start_us"]),
+        ({"calls": [1, 2], "trace": ["monday", "tuesday"], "change": [None, "slower"]}, ["trace"]),
+        ({"stage": [0, 1], "ranks": ["0, 1", "2, 3"]}, ["stage"]),
+        ({"calls": [1, 2], "gpu_us": [1.0, 2.0]}, ["calls"]),
+    ],
+)
+def test_a_row_is_named_by_the_columns_that_tell_it_from_the_others(small, columns, names):
+    assert names_of(sheet_of(alone(report_of(small), table_of("novel", **columns)), "novel")) == names
+
+
+def test_the_samples_rows_have_names_of_their_own(samples, small, hostile):
+    several, _ = stacked([report_of(small), report_of(hostile)], "ops")
+    assert names_of(sheet_of(several, "ops")) == ["trace", "op"]
+    for result in samples.values():
+        for table in payload(report_of(result), Limits())["tables"]:
+            sheet = table["forms"][0]
+            names = set(zip(*(column["texts"] for column in sheet["columns"][: sheet["nameColumns"]]), strict=True))
+            assert len(names) >= 0.8 * sheet["held"], table["name"]  # some rows need more than three columns
+
+
 def test_a_million_launches_fit(small):
     report, random, count = report_of(small), np.random.default_rng(0), 1_000_000
     launches = report.frame("launches").head(1).select(pl.exclude("start_us", "dur_us"))
@@ -62,7 +124,7 @@ def test_a_million_launches_fit(small):
     (table,) = (table for table in data["tables"] if table["name"] == "launches")
     assert (
         table["forms"][0]["note"]
-        == "The page holds the first 1,000 of 1,000,000 rows; --table launches --format csv has all."
+        == "The page holds the costliest 1,000 of 1,000,000 rows; --table launches --format csv has all."
     )
 
 

@@ -17,6 +17,17 @@ def rows_of(content):
     return list(csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")))
 
 
+def pixels(tab, x, y, height=1):
+    """Down from a point of the timeline. It is read from a copy, since Chromium warns of reading one canvas often."""
+    read = """([x, y, height]) => {
+      const pen = new OffscreenCanvas(1, height).getContext("2d");
+      pen.drawImage(document.querySelector("canvas"), -x, -y);
+      return [...pen.getImageData(0, 0, 1, height).data];
+    }"""
+    channels = tab.evaluate(read, [round(x), y, height])
+    return [tuple(channels[at : at + 3]) for at in range(0, len(channels), 4)]
+
+
 def test_one_switch_moves_the_tree_the_flame_graph_and_the_tables(visit, small):
     tab = visit(page(report_of(small)))
     table = opened(tab, "modules")
@@ -97,7 +108,7 @@ def test_a_charts_link_ends_with_its_table_at_the_top(visit, samples):
     tab.locator("#plot-memory_timeline a").click()  # it is near the end, which a closed table could not leave
     expect(tab.locator("#table-memory_timeline .scroll")).to_be_in_viewport(ratio=1)
     assert tab.locator("#table-memory_timeline").bounding_box()["y"] < 100
-    expect(tab.locator("#table-launches > summary")).to_contain_text("first 1,000 of 2,985 rows")
+    expect(tab.locator("#table-launches > summary")).to_contain_text("costliest 1,000 of 2,985 rows")
 
 
 def test_gaps_are_walked_both_ways_and_the_choice_outlasts_the_pointer(visit, small):
@@ -179,9 +190,8 @@ def test_the_page_follows_the_systems_theme(visit, small, scheme):
     assert (paper < 64) == (scheme == "dark")
     for part, least in ((["body", "color"], 150), (["svg text", "fill"], 150), (["#plot-classes rect", "fill"], 60)):
         assert abs(tab.evaluate(brightness, part) - paper) > least
-    empty_lane = f"document.querySelector('canvas').getContext('2d').getImageData(3, {GPU_LANE_Y}, 1, 1).data[0]"
     for _ in range(100):  # the canvas is drawn again once the browser reports the change
-        if (is_dark := tab.evaluate(empty_lane) < 64) == (scheme == "dark"):
+        if (is_dark := pixels(tab, 3, GPU_LANE_Y)[0][0] < 64) == (scheme == "dark"):
             break
         tab.wait_for_timeout(50)
     assert is_dark == (scheme == "dark")

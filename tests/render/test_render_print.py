@@ -53,9 +53,17 @@ def test_every_cell_of_a_long_wide_table_is_printed(visit, printed, small):
     assert "11 rows of 250 match “op24”" in text and "op23" not in text
 
 
+def test_each_part_of_a_table_repeats_all_of_a_rows_name(visit, printed, small):
+    numbers = {f"column_{column}": [100_000, 200_000, 300_000] for column in range(30)}
+    table = table_of("wide", group=["class"] * 3, name=["gemm", "gemm", "norm"], size=[512, 768, 512], **numbers)
+    text = printed(visit(page(alone(report_of(small), table))))
+    assert len(re.findall(r"gemm +768", text)) == text.count("Columns, part") > 1
+
+
 def test_a_long_module_tree_is_printed_to_its_end(visit, printed, samples):
     tab = visit(page(report_of(samples["trace"])))
     tab.get_by_role("button", name="Unfold all").click()
     text = printed(tab)
     tree = text[text.index("Backward work goes") : text.index("Flame graph")]
-    assert len(re.findall(r"\d%", tree)) == samples["trace"].table("modules").height and "At peak\n" in tree
+    assert len(re.findall(r"\d%", tree)) == 2 * samples["trace"].table("modules").height  # its total share and its own
+    assert re.search(r"peak\n", tree)

@@ -8,9 +8,11 @@ import polars as pl
 
 from analyze.model.vocabulary import PHASES
 from analyze.render import palette
-from analyze.render.cells import visible
+from analyze.render.cells import cell, visible
 from analyze.render.flame.launcher import Stack, without_launchers
+from analyze.render.kernel_labels import distinct_labels
 from analyze.report.model import Report, Table
+from analyze.report.schema import Column
 
 NO_STACK = "(no stack)"
 _FRAME_COLOURS = ("#DCE3EE", "#CFD8E7")  # pale, so that the kernels' classes stand out
@@ -59,7 +61,7 @@ def boxes(report: Report, table: Table, measure: str, most: int) -> tuple[list[B
             node.ns += ns
     # A kernel in two classes takes the colour of the one that comes first, where it spends most.
     kernels = report.frame("kernels").select("kernel", "class").reverse().rows() if measure == "gpu" else []
-    classes = {visible(kernel or "").replace(";", " "): palette.of_class(name) for kernel, name in kernels}
+    classes = {_as_frame(kernel): palette.of_class(name) for kernel, name in kernels}
     phases = {f"[{phase}]": _PHASE_COLOUR for phase in PHASES}
     found: list[Box] = []
     pending = [("all", root, 0, 0)] if root.ns else []
@@ -76,3 +78,18 @@ def boxes(report: Report, table: Table, measure: str, most: int) -> tuple[list[B
         pending += reversed(children)
     widest = sorted(range(len(found)), key=lambda index: -found[index].width_ns)[:most]
     return [found[index] for index in sorted(widest)], len(found) - len(widest)
+
+
+def kernel_names(report: Report, found: list[Box]) -> list[tuple[str, list[list[str]]]]:
+    """For each box's name, the kernels that it is short for: their full names and labels, as the tables show them."""
+    kernels, shown = report.frame("kernels"), {box.name for box in found}
+    rows = kernels.select("kernel", "name", distinct_labels(kernels).alias("label")).unique(maintain_order=True)
+    names: dict[str, list[list[str]]] = {}
+    for kernel, *spellings in rows.drop_nulls().rows():
+        if _as_frame(kernel) in shown:
+            names.setdefault(_as_frame(kernel), []).append([cell(text, Column("name")) for text in spellings])
+    return list(names.items())
+
+
+def _as_frame(kernel: str | None) -> str:
+    return visible(kernel or "").replace(";", " ")

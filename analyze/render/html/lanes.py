@@ -24,7 +24,9 @@ _start, _end, _busy = pl.col("start"), pl.col("end"), pl.col("busy")
 
 def timeline_data(chart: Timeline, most: int) -> dict[str, Any]:
     spans = _with_lanes(chart.spans.with_columns(busy=_end - _start, count=pl.lit(1, pl.Int64)))
-    spans, note = _merged(spans, most, chart.window_ns)
+    long, short = _long_and_short(spans, most)
+    summed, note = _summed(short, spans.height, most - long.height, chart.window_ns)
+    spans = pl.concat([long, summed], how="diagonal_relaxed")
     looks = spans.select(_LOOK).unique(maintain_order=True).with_row_index("look")
     spans = spans.join(looks, on=_LOOK, nulls_equal=True, maintain_order="left").sort(
         *(pl.col("side") != side for side in _TOP_LANES),
@@ -48,6 +50,7 @@ def timeline_data(chart: Timeline, most: int) -> dict[str, Any]:
         "note": sentences(note, chart.note),
         "window": chart.window_ns,
         "steps": chart.steps,
+        "rankedGaps": long.filter(side="idle").height,  # none of the summed gaps is longer than these
         "lanes": lanes,
         "looks": [_look(row) for row in looks.rows(named=True)],
     }
@@ -65,14 +68,20 @@ def _with_lanes(spans: pl.DataFrame) -> pl.DataFrame:
     return spans.join(busiest, on=["device_id", "stream"], how="left", nulls_equal=True, maintain_order="left")
 
 
-def _merged(spans: pl.DataFrame, most: int, window_ns: int) -> tuple[pl.DataFrame, str]:
-    """The longest spans as they are. The others are summed by lane, kind and slice of time, so no time is lost."""
+def _long_and_short(spans: pl.DataFrame, most: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each side keeps as many of its longest. Otherwise a slow host's gaps would crowd out every kernel."""
     if spans.height <= most:
-        return spans, ""
-    ordered = spans.sort("busy", descending=True, maintain_order=True)
-    long, short = ordered.head(most // 2), ordered.slice(most // 2)
+        return spans, spans.clear()
+    ordered = spans.sort(_busy.rank("ordinal", descending=True).over("side"), maintain_order=True)
+    return ordered.head(most // 2), ordered.slice(most // 2)
+
+
+def _summed(short: pl.DataFrame, of_all: int, most: int, window_ns: int) -> tuple[pl.DataFrame, str]:
+    """By lane, kind and slice of time, so that no time is lost; and a note that says so."""
+    if short.is_empty():
+        return short, ""
     keys = (*_LANE, "path_side", "kind", "colour")
-    slices = max(most // 2 // short.select(keys).n_unique(), 1)
+    slices = max(most // short.select(keys).n_unique(), 1)
     width = window_ns // slices + 1
     merged = (
         short.group_by(*keys, (_start // width).alias("slice"), maintain_order=True)
@@ -86,11 +95,10 @@ def _merged(spans: pl.DataFrame, most: int, window_ns: int) -> tuple[pl.DataFram
         .drop("slice")
     )
     note = (
-        f"To keep the page small, {number(short.height)} of {number(spans.height)} events, those of up to "
-        f"{duration(short['busy'][0] / 1000)}, are summed in slices of {duration(width / 1000)}. "
-        "Choose fewer steps with --steps to see each one."
+        f"To keep the page small, {number(short.height)} of {number(of_all)} events, the shortest of their kind, are "
+        f"summed in slices of {duration(width / 1000)}. Choose fewer steps with `--steps` to see each one."
     )
-    return pl.concat([long, merged], how="diagonal_relaxed"), note
+    return merged, note
 
 
 def _label(rows: pl.DataFrame) -> str:

@@ -13,7 +13,7 @@ from analyze.render.cells import visible
 from analyze.render.charts import featured_charts
 from analyze.render.charts.model import Timeline
 from analyze.render.excerpts import is_empty
-from analyze.render.flame.stacks import boxes
+from analyze.render.flame.stacks import boxes, kernel_names
 from analyze.render.html.lanes import timeline_data
 from analyze.render.html.tables import forms, table_data
 from analyze.render.views import contents_of
@@ -114,6 +114,7 @@ def _flames(report: Report, table: Table, most: int) -> list[dict[str, Any]]:
                     "note": thin if left_out else "",
                     "legend": [{"name": name, "colour": hue} for name, hue in palette.CLASS.items() if hue in used],
                     "boxes": found,
+                    "kernels": kernel_names(report, found) if measure == "gpu" else [],
                 }
             )
     return flames

@@ -4,20 +4,20 @@ from typing import Any
 
 import polars as pl
 
-from analyze.model.words import number, percent, sentences
+from analyze.model.words import percent, sentences
 from analyze.render import data
 from analyze.render.advice import ShownFinding
-from analyze.render.cells import cell, header, visible
+from analyze.render.cells import UNKNOWN, cell, header, visible
 from analyze.render.excerpts import excerpt, filled_columns, known_figures
+from analyze.render.html.row_names import name_columns, naming_columns
+from analyze.render.html.trimming import MOMENTS, held_rows
 from analyze.report.model import Pointer, Table
 from analyze.report.per_step import is_sum
 from analyze.report.schema import Column
 
-_NAME_AMONG_FIRST = 3  # columns; text further right describes a row and does not name it
-_NUMBERS_THAT_NAME = ("rank", "layer", "step", "iteration", "size")
 _MOST_NAMING_COLUMNS = 3  # with more, the deciding columns leave a laptop's screen
 _OUR_SENTENCES = ("evidence", "fix", "meaning")
-_REPEATS_THE_NAME = ("name", "meaning")
+_PATHS = ("module", "parent", "call_stack", "file", "line", "trace")  # neighbours differ at the end
 
 
 def forms(table: Table) -> list[Table]:
@@ -47,12 +47,8 @@ def _evidence(table: Table, form: Table, pointer: Pointer, most: int) -> dict[st
     frame = form.frame[pointer.rows_in_steps if form is table.per_step else pointer.rows]
     filled = filled_columns(form, frame)
     deciding = [name for name in pointer.columns if name in filled]
-    naming = [
-        name
-        for name in filled
-        if (not frame.schema[name].is_numeric() or name in _NUMBERS_THAT_NAME) and name not in _REPEATS_THE_NAME
-    ]
-    frame = frame.select(list(dict.fromkeys([*naming[:_MOST_NAMING_COLUMNS], *deciding, *frame.columns])))
+    naming = naming_columns(frame.select(filled))[:_MOST_NAMING_COLUMNS]
+    frame = frame.select(list(dict.fromkeys([*naming, *deciding, *frame.columns])))
     partly = f"The finding is about {percent(pointer.launch_share)} of these launches."
     remark = sentences(_together(form, frame.select(deciding)), partly if pointer.launch_share < 1 else None)
     return _sheet(table, form, frame, most) | {"deciding": deciding, "remark": remark}
@@ -69,35 +65,49 @@ def _together(form: Table, rows: pl.DataFrame) -> str | None:
 
 
 def _sheet(table: Table, form: Table, rows: pl.DataFrame, most: int) -> dict[str, Any]:
-    schema, frame = form.schema, rows.head(most)
+    schema = form.schema
+    frame, which, note = held_rows(schema, rows, most)
     is_plain = pl.selectors.numeric() | pl.selectors.boolean()
     # A query can give dates and NaN, which `cell` does not take.
     plain = frame.with_columns((~is_plain).cast(pl.String), pl.selectors.float().fill_nan(None))
     plain = plain.select(filled_columns(form, frame))
-    texts = excerpt(form, plain, plain.columns).rows
+    texts = _texts(form, plain)
+    names = name_columns(plain, texts)
     columns = [
         {
             "header": visible(header(schema.column(name))),
             "name": visible(name),
             "about": schema.column(name).about,
             "isProse": name in _OUR_SENTENCES,
-            "texts": [row[index] for row in texts],
+            "isPath": name in _PATHS,
+            "texts": texts[name],
             "values": plain[name].cast(pl.Float64).to_list() if plain[name].dtype.is_numeric() else None,
         }
-        for index, name in enumerate(plain.columns)
+        for name in dict.fromkeys([*names, *plain.columns])
     ]
     is_marked = pl.col("is_straggler") if frame.schema.get("is_straggler") == pl.Boolean else pl.lit(False)
     return {
         "title": f"{schema.title}, whole trace" if table.per_step and form is table else schema.title,
         "file": f"{schema.name}_per_step" if form is table.per_step else schema.name,
-        "note": _trimmed(schema.name, frame.height, rows.height),
+        "note": note,
+        "which": which,
         "total": rows.height,
         "held": frame.height,
         "columns": columns,
-        "nameColumn": _name_column(plain),
+        "nameColumns": len(names),  # they come first
         "marked": frame.select(is_marked.arg_true()).to_series().to_list(),
         "csv": data.csv_records(frame),
     }
+
+
+def _texts(form: Table, rows: pl.DataFrame) -> dict[str, list[str]]:
+    """By column. Moments are given to the microsecond, since hundreds of events start at "2.77 s"."""
+    lines = excerpt(form, rows, rows.columns).rows
+    texts = {name: [line[index] for line in lines] for index, name in enumerate(rows.columns)}
+    for name in MOMENTS:
+        if name in texts and rows.schema[name].is_numeric():
+            texts[name] = [UNKNOWN if us is None else f"{us / 1000:,.3f} ms" for us in rows[name]]
+    return texts
 
 
 def _summary_sheet(table: Table) -> dict[str, Any]:
@@ -116,21 +126,7 @@ def _summary_sheet(table: Table) -> dict[str, Any]:
             {"header": name, "name": name, "texts": cells, "isProse": name == "Meaning"}
             for name, cells in texts.items()
         ],
-        "nameColumn": 0,
+        "nameColumns": 1,
         "marked": [],
         "csv": [records[0][0], *(record for _, record in records)],
     }
-
-
-def _name_column(frame: pl.DataFrame) -> int:
-    """The place of the column that stays in view while the others scroll."""
-    first = frame.columns[:_NAME_AMONG_FIRST]
-    naming = (name for name in first if frame.schema[name] == pl.String or name in _NUMBERS_THAT_NAME)
-    return next((first.index(name) for name in naming if name != "stack" and frame[name].count()), 0)
-
-
-def _trimmed(name: str, held: int, total: int) -> str:
-    if held == total:
-        return ""
-    remedy = "--format csv" if name == "query" else f"--table {name} --format csv"
-    return f"The page holds the first {number(held)} of {number(total)} rows; {remedy} has all."

@@ -28,6 +28,13 @@ function refill(node, ...children) {
   filled(node, {}, children);
 }
 
+/** Runs `change`, which builds the scrolling box inside `node` anew, and leaves that where the reader had it. */
+function keepingScroll(node, change) {
+  const { scrollLeft = 0, scrollTop = 0 } = node.querySelector(".scroll") ?? {};
+  change();
+  node.querySelector(".scroll")?.scrollTo(scrollLeft, scrollTop);
+}
+
 function legend(entries) {
   const swatch = ({ colour, style }) =>
     html("i", style === "guide" ? { class: "guide", style: { color: themed(colour) } } : { style: { background: themed(colour) } });

@@ -19,11 +19,3 @@ function extentSwitch() {
   const attributes = { class: "switch", role: "group", "aria-label": "Figures of the module tree, flame graph and tables" };
   return html("span", attributes, option("Per step", false), option("Whole trace", true));
 }
-
-/** Fills `card` with what `build` makes of the chosen form, now and whenever the switch moves. */
-function following(card, forms, build) {
-  const show = () => refill(card, build(chosenForm(forms)));
-  if (forms.length > 1) extent.watchers.push(show);
-  show();
-  return card;
-}

@@ -1,24 +1,40 @@
 // The flame graph, callers on top. Only frames that are wide enough to see exist in the page.
 
 const FRAME_PITCH = 20;
+const NO_KERNELS = [];
 
 /** Boxes come with each before its children; gives the frames in that order, the outermost first. */
-function flameFrames(boxes) {
-  const path = [];
-  return boxes.map(([name, colour, depth, start, width, folded]) => {
+function flameFrames({ boxes, kernels }) {
+  const [path, fullNames] = [[], new Map(kernels)];
+  const frames = boxes.map(([name, colour, depth, start, width, folded]) => {
     path[depth] = { name, colour, depth, start, width, folded, parent: path[depth - 1], children: [] };
     path[depth - 1]?.children.push(path[depth]);
     return path[depth];
   });
+  for (const frame of frames) frame.kernels = (!frame.children.length && fullNames.get(frame.name)) || NO_KERNELS;
+  return frames;
 }
 
 /** Marks the frames whose name holds `text`. Gives those inside no other match, so that no time counts twice. */
 function outermostMatches(frames, text) {
+  const holds = (name) => Boolean(text) && name.toLowerCase().includes(text);
+  const matching = new Map(); // thousands of frames share a list of kernels, whose names are long
   for (const frame of frames) {
-    frame.isMatch = Boolean(text) && [frame.name, ...frame.folded].some((name) => name.toLowerCase().includes(text));
+    const { kernels } = frame;
+    if (!matching.has(kernels)) matching.set(kernels, kernels.filter((names) => names.some(holds)).length);
+    const isNamed = holds(frame.name) || frame.folded.some(holds);
+    frame.isMatch = isNamed || matching.get(kernels) > 0;
+    frame.isPartMatch = !isNamed && matching.get(kernels) < kernels.length; // its time may be of other kernels
     frame.isInMatch = Boolean(frame.parent?.isMatch || frame.parent?.isInMatch);
   }
   return frames.filter(({ isMatch, isInMatch }) => isMatch && !isInMatch).sort((a, b) => b.width - a.width);
+}
+
+/** The frame under `root` with the same callers and name as one of another graph, or else its nearest caller. */
+function counterpart(frame, root) {
+  if (!frame.parent) return root;
+  const caller = counterpart(frame.parent, root);
+  return (caller.depth === frame.depth - 1 && caller.children.find(({ name }) => name === frame.name)) || caller;
 }
 
 function flameCard(forms) {
@@ -35,6 +51,8 @@ function flameCard(forms) {
     const shares = [["Of all", percent(frame.width / root.width)]];
     if (frame.parent) shares.push(["Of its caller", percent(frame.width / frame.parent.width)]);
     if (frame.folded.length) shares.push(["Stands for", frame.folded.join(" › ")]);
+    if (frame.kernels.length > 1) shares.push(["Short for", `any of ${counted(frame.kernels.length, "kernel")}`]);
+    else if (frame.kernels.length && frame.kernels[0][0] !== frame.name) shares.push(["Short for", frame.kernels[0][0]]);
     showFacts(facts, frame.name, [[`Time ${flame.extent}`, duration(frame.width / 1000)], ...shares]);
   }
 
@@ -45,7 +63,8 @@ function flameCard(forms) {
     const isKernel = flame.legend.some(({ colour }) => colour === frame.colour);
     const look = isKernel ? { background: themed(frame.colour), color: textOn(frame.colour) } : { background: ground(frame.colour) };
     const events = { onclick: () => zoom(frame), onpointermove: () => frame !== chosen && choose(frame) };
-    const attributes = { class: frame.isMatch ? "match" : undefined, style: { ...place, ...look }, title: frame.name, ...events };
+    const isDim = search.value.trim() && !frame.isInMatch && (frame !== focus || frame === root);
+    const attributes = { class: frame.isMatch ? "match" : isDim ? "dim" : undefined, style: { ...place, ...look }, title: frame.name, ...events };
     return (frame.node = html("div", attributes, frame.width * perNs > 30 && frame.name));
   }
 
@@ -64,17 +83,20 @@ function flameCard(forms) {
     const text = search.value.trim().toLowerCase();
     [matches, matchPlace] = [outermostMatches(flame.frames, text), -1];
     const time = sum(matches.map(({ width }) => width));
-    const amount = matches.length ? `: ${duration(time / 1000)}, ${percent(time / root.width)} of all` : "";
-    found.value = text && `${counted(matches.length, "frame")} found${amount}`;
-    graph.classList.toggle("searched", Boolean(text));
+    const isBound = matches.some(({ isPartMatch }) => isPartMatch);
+    const amount = `: ${isBound ? "at most " : ""}${duration(time / 1000)}, ${percent(time / root.width)} of all`;
+    const reason = isBound ? " (other kernels have the same short name)" : "";
+    found.value = text && `${counted(matches.length, "frame")} found${matches.length ? amount + reason : ""}`;
     zoom(focus);
   }
 
-  function open(measure) {
+  /** On all frames, or zoomed to what stands for a frame of the graph before. */
+  function open(measure, zoomedTo) {
     const flames = chosenForm(forms);
     flame = flames.find((one) => one.measure === measure) ?? flames[0];
-    flame.frames ??= flameFrames(flame.boxes);
-    root = focus = flame.frames[0];
+    flame.frames ??= flameFrames(flame);
+    root = flame.frames[0];
+    focus = zoomedTo ? counterpart(zoomedTo, root) : root;
     for (const one of switches.children) one.setAttribute("aria-pressed", one.value === flame.measure);
     refill(about, note(`Width is time ${flame.extent}. Callers are above what they call, widest first.`));
     refill(caption, legend(flame.legend), note(flame.note));
@@ -94,7 +116,7 @@ function flameCard(forms) {
   search.addEventListener("input", find);
   onKeys(search, { Enter: () => matches.length && zoom(matches[++matchPlace % matches.length]) });
   refill(switches, forms.at(-1).map(({ measure }) => button(`${measure} time`, () => open(measure), { value: measure })));
-  extent.watchers.push(() => open(flame.measure));
+  extent.watchers.push(() => open(flame.measure, focus));
   open();
   onWidth(graph, () => zoom(focus));
   const keys = " Keys: arrows choose a frame, Enter zooms, Escape shows all. Enter in the search goes to the next match.";

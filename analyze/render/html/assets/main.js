@@ -20,6 +20,14 @@ function reveal(hash) {
   document.getElementById(id)?.scrollIntoView();
 }
 
+/** What scrolls into view, or sticks, must end up below the links. */
+function followNavHeight() {
+  const nav = document.querySelector("nav");
+  const measure = () => document.documentElement.style.setProperty("--nav-height", `${nav.offsetHeight}px`);
+  measure();
+  new ResizeObserver(measure).observe(nav);
+}
+
 const data = await unpacked(document.getElementById("data").textContent);
 const cards = data.tables.map((table) => new TableCard(table, data.tables.length === 1));
 if (data.charts.length) {
@@ -35,6 +43,7 @@ const tableNote = note(
 addSection("tables", "Tables", tableNote, cards.map(({ node }) => node));
 if (data.tables.some(({ forms }) => forms.length > 1)) document.getElementById("links").append(extentSwitch());
 document.getElementById("status").remove();
+followNavHeight();
 redrawAll();
 reveal(location.hash);
 prepareForPrinting(cards);

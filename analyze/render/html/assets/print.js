@@ -4,22 +4,23 @@ const PAPER_WIDTH = 660; // pixels inside a card, on A4 or Letter with ordinary 
 const PRINTED_TYPE = 10 / 12; // page.css prints tables in 10px, and textWidth measures 12px
 const CELL_PADDING = 9;
 const WIDEST_PRINTED_COLUMN = 230; // longer text wraps
+const WIDEST_PART_OF_NAME = 160; // where several columns name a row
 
-function printedWidth({ header, texts }) {
+function printedWidth({ header, texts }, limit = WIDEST_PRINTED_COLUMN) {
   const widest = [...header.split(" "), ...new Set(texts)].reduce((most, text) => Math.max(most, textWidth(text)), 0);
-  return Math.min(widest * PRINTED_TYPE * 1.1 + CELL_PADDING, WIDEST_PRINTED_COLUMN); // a tenth more, for bold headers
+  return Math.min(widest * PRINTED_TYPE * 1.1 + CELL_PADDING, limit); // a tenth more, for bold headers
 }
 
-/** Groups of columns that fit the paper. Each starts with the name column. */
-function columnGroups({ columns, nameColumn }) {
-  const name = columns[nameColumn];
-  const room = PAPER_WIDTH - printedWidth(name);
-  const groups = [[name]];
+/** Groups of columns that fit the paper. Each starts with the name columns. */
+function columnGroups({ columns, nameColumns }) {
+  const names = columns.slice(0, nameColumns);
+  const room = PAPER_WIDTH - sum(names.map((name) => printedWidth(name, nameColumns > 1 ? WIDEST_PART_OF_NAME : undefined)));
+  const groups = [[...names]];
   let used = 0;
-  for (const column of columns.filter((one) => one !== name)) {
+  for (const column of columns.slice(nameColumns)) {
     const width = printedWidth(column);
-    if (used + width > room) {
-      groups.push([name]);
+    if (used && used + width > room) {
+      groups.push([...names]);
       used = 0;
     }
     groups.at(-1).push(column);

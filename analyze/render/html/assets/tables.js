@@ -8,7 +8,7 @@ const collator = new Intl.Collator("en", { numeric: true });
 function download(sheet, rows) {
   const records = [sheet.csv[0], ...rows.map((row) => sheet.csv[row + 1])];
   const href = URL.createObjectURL(new Blob([BYTE_ORDER_MARK, records.join("\n"), "\n"], { type: "text/csv" }));
-  html("a", { href, download: `${sheet.file}${sheet.held < sheet.total ? `_first_${sheet.held}` : ""}.csv` }).click();
+  html("a", { href, download: `${sheet.file}${sheet.held < sheet.total ? `_${sheet.which}_${sheet.held}` : ""}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
@@ -31,32 +31,59 @@ function matchingRows(sheet, { filter, sortedBy, descends }) {
 function columnClasses(sheet, column) {
   const classes = {
     number: column.values,
-    name: column === sheet.columns[sheet.nameColumn],
+    name: sheet.columns.indexOf(column) < sheet.nameColumns,
     deciding: sheet.deciding?.includes(column.name),
   };
   return Object.keys(classes).filter((name) => classes[name]).join(" ");
 }
 
+/** A long path is cut at its start, by the direction of its box, since that is where its neighbours are the same. */
+function cellText(column, row) {
+  const text = column.texts[row];
+  const content = column.isProse ? prose(text) : text;
+  if (column.values || text.length <= LONG_TEXT) return content;
+  return html("div", { class: column.isPath ? "long path" : "long", title: text }, html("span", { dir: "ltr" }, content));
+}
+
+/** A phone has room to pin one column, so there the first cell shows the rest of the row's name too. */
+const restOfName = (sheet, column, textOf) =>
+  column === sheet.columns[0] && sheet.columns.slice(1, sheet.nameColumns).map((other) => html("div", { class: "rest-of-name" }, textOf(other)));
+
 function tableRow(sheet, columns, row) {
   const cells = columns.map((column) => {
-    const [text, classes] = [column.texts[row], columnClasses(sheet, column)];
-    const content = column.isProse ? prose(text) : text;
-    if (column.values || text.length <= LONG_TEXT) return html("td", { class: classes, title: column.values?.[row] ?? undefined }, content);
-    return html("td", { class: `${classes} long`, title: text }, html("div", {}, content));
+    const attributes = { class: columnClasses(sheet, column), title: column.values?.[row] ?? undefined };
+    return html("td", attributes, cellText(column, row), restOfName(sheet, column, (other) => cellText(other, row)));
   });
   return html("tr", sheet.marked.includes(row) ? { class: "marked", title: "A straggler" } : {}, cells);
 }
 
-/** `choice` holds the filter and the order, which outlast a change of sheet. */
+/** Each name column sticks where those before it end. */
+function pinNames(grid, headers) {
+  const observer = new ResizeObserver(() => {
+    let left = 0;
+    headers.forEach((head, place) => {
+      grid.style.setProperty(`--pin-${place}`, `${left}px`);
+      left += head.getBoundingClientRect().width;
+    });
+  });
+  for (const head of headers) observer.observe(head);
+  grid.style.setProperty("--names", headers.length);
+}
+
+/** `choice` holds the filter, the order, the wrapping and the number of rows shown, which outlast a change of sheet. */
 function tableView(sheet, choice) {
   const { columns } = sheet;
   const [body, count] = [html("tbody"), html("output")];
   const filter = html("input", { type: "search", placeholder: "Filter rows", "aria-label": `Filter ${sheet.title}`, value: choice.filter });
-  const more = button("Show more", () => extend());
+  const more = button("Show more", () => {
+    choice.length += PAGE_ROWS;
+    extend();
+    if (more.hidden) box.focus(); // or the focus would go back to the top of the page
+  });
   let matches;
 
   function extend() {
-    body.append(...matches.slice(body.rows.length, body.rows.length + PAGE_ROWS).map((row) => tableRow(sheet, columns, row)));
+    body.append(...matches.slice(body.rows.length, choice.length).map((row) => tableRow(sheet, columns, row)));
     more.hidden = body.rows.length === matches.length;
     const matching = matches.length < sheet.held ? ` that match, of ${exact(sheet.held)}` : "";
     count.value = `${more.hidden ? "" : `${exact(body.rows.length)} of `}${counted(matches.length, "row")}${matching}`;
@@ -75,27 +102,27 @@ function tableView(sheet, choice) {
   const headers = columns.map((column) => {
     const sort = () => {
       choice.descends = choice.sortedBy === column.name ? !choice.descends : Boolean(column.values);
-      choice.sortedBy = column.name;
+      Object.assign(choice, { sortedBy: column.name, length: PAGE_ROWS });
       refresh();
     };
-    return html("th", { scope: "col", class: columnClasses(sheet, column) }, button(column.header, sort, { title: column.about }));
+    const words = [button(column.header, sort, { title: column.about }), restOfName(sheet, column, ({ header }) => header)];
+    return html("th", { scope: "col", class: columnClasses(sheet, column) }, words);
   });
   filter.addEventListener("input", () => {
-    choice.filter = filter.value;
+    Object.assign(choice, { filter: filter.value, length: PAGE_ROWS });
     refresh();
   });
   refresh();
   const grid = html("table", {}, html("thead", {}, html("tr", {}, headers)), body);
-  const toggleWrap = () => wrap.setAttribute("aria-pressed", grid.classList.toggle("wrapped"));
-  const wrap = button("Wrap long text", toggleWrap, { "aria-pressed": false });
+  const box = html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": sheet.title }, grid);
+  pinNames(grid, headers.slice(0, sheet.nameColumns));
+  const setWrapped = (isWrapped) => wrap.setAttribute("aria-pressed", grid.classList.toggle("wrapped", isWrapped));
+  const wrap = button("Wrap long text", () => setWrapped((choice.isWrapped = !grid.classList.contains("wrapped"))));
   wrap.hidden = !columns.some(({ texts }) => texts.some((text) => text.length > LONG_TEXT));
-  const hasFullNames = columns.some(({ name }) => name === "name"); // a kernel's takes ten lines
-  if ((sheet.held <= 10 && !hasFullNames) || columns.length <= 3) toggleWrap();
+  const isTall = columns.some(({ name }) => name === "name" || name === "call_stack"); // these take ten lines or more
+  setWrapped(choice.isWrapped ?? (!isTall && (sheet.held <= 10 || columns.length <= 3)));
   const save = button("Download CSV", () => download(sheet, matches), { title: "The rows that match the filter, in this order" });
-  return [
-    html("div", { class: "controls" }, filter, save, wrap, more, count),
-    html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": sheet.title }, grid),
-  ];
+  return [html("div", { class: "controls" }, filter, save, wrap, more, count), box];
 }
 
 function definitions(columns) {
@@ -105,11 +132,13 @@ function definitions(columns) {
   return entries.length > 0 && html("details", { class: "definitions" }, html("summary", {}, "What the columns mean"), html("dl", {}, entries));
 }
 
+const freshChoice = () => ({ filter: "", length: PAGE_ROWS });
+
 class TableCard {
   constructor(table, isOpen) {
-    Object.assign(this, { table, evidence: null, choice: { filter: "" }, summary: html("summary"), body: null });
+    Object.assign(this, { table, evidence: null, choice: freshChoice(), summary: html("summary"), body: null });
     this.node = html("details", { id: `table-${table.name}`, class: "table", ontoggle: () => this.build() }, this.summary);
-    if (table.forms.length > 1) extent.watchers.push(() => this.render());
+    if (table.forms.length > 1) extent.watchers.push(() => keepingScroll(this.node, () => this.render()));
     this.render();
     if (isOpen) this.open();
   }
@@ -118,13 +147,10 @@ class TableCard {
     return chosenForm((this.evidence ?? this.table).forms);
   }
 
-  /** On the evidence of a finding, or with no code on all rows. */
+  /** On the evidence of a finding, or with no code on all rows. A filter from before would hide some of them. */
   open(code) {
-    const evidence = this.table.evidence[code] ?? null;
-    if (evidence !== this.evidence) {
-      Object.assign(this, { evidence, choice: { filter: "" } });
-      this.render();
-    }
+    Object.assign(this, { evidence: this.table.evidence[code] ?? null, choice: freshChoice() });
+    this.render();
     this.node.open = true;
     this.build(); // now, since the toggle event comes too late for a scroll to the table
   }
@@ -137,8 +163,8 @@ class TableCard {
 
   render() {
     const { table, sheet } = this;
-    const { title, held, total } = chosenForm(table.forms);
-    const size = `${held < total ? `first ${exact(held)} of ` : ""}${total ? counted(total, "row") : "empty"}`;
+    const { title, which, held, total } = chosenForm(table.forms);
+    const size = `${held < total ? `${which} ${exact(held)} of ` : ""}${total ? counted(total, "row") : "empty"}`;
     refill(this.summary, html("b", {}, title), html("code", {}, table.name), html("span", {}, size));
     if (!this.body) return;
     const rows = sheet.total ? tableView(sheet, this.choice) : html("p", {}, "This report has no such rows.");
@@ -148,7 +174,10 @@ class TableCard {
 
   banner() {
     const { total, remark } = this.sheet;
-    const showAll = button("Show the whole table", () => this.open());
+    const showAll = button("Show the whole table", () => {
+      this.open();
+      this.summary.focus(); // this button is gone
+    });
     const words = [`${counted(total, "row")} of evidence for `, html("b", {}, this.evidence.title), `. ${remark}`];
     return html("div", { class: "evidence" }, html("p", {}, words), html("div", { class: "controls" }, showAll));
   }

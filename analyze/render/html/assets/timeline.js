@@ -6,16 +6,41 @@ const RULER_HEIGHT = 38;
 const NARROWEST_VIEW = 1000;
 const PROMPT = "Point at anything in a lane to see what it is. Click to keep it here.";
 
+/**
+ * Summed events ran somewhere between their lane's single ones, so that is where their time is drawn.
+ * Gives those stretches of the span at `index`, and how full they are. Earlier single events end by `reach`.
+ */
+function spreadOf({ start, end, busy, count }, index, reach) {
+  const stretches = [];
+  let from = Math.max(start[index], reach);
+  for (let next = index + 1; start[next] < end[index]; next++) {
+    if (count[next] > 1) continue;
+    if (start[next] > from) stretches.push([from, start[next]]);
+    from = Math.max(from, end[next]);
+  }
+  if (from < end[index]) stretches.push([from, end[index]]);
+  const room = sum(stretches.map(([left, right]) => right - left));
+  if (room >= busy[index]) return { stretches, density: busy[index] / (room || 1) };
+  return { stretches: [[start[index], end[index]]], density: busy[index] / (end[index] - start[index] || 1) }; // they overlap others
+}
+
+function unpackedLane(packed) {
+  let [time, reach] = [0, 0];
+  const start = packed.advance.map((advance) => (time += advance));
+  const lane = { ...packed, start, end: start.map((from, index) => from + packed.busy[index] + packed.slack[index]) };
+  lane.spread = lane.count.map((count, index) => {
+    if (count === 1) reach = Math.max(reach, lane.end[index]);
+    return count > 1 ? spreadOf(lane, index, reach) : null;
+  });
+  return lane;
+}
+
 class Timeline {
-  constructor({ lanes, looks, steps, window }) {
-    Object.assign(this, { looks, steps, window, from: 0, to: window, chosen: null, isKept: false });
+  constructor({ lanes, looks, steps, window, rankedGaps }) {
+    Object.assign(this, { looks, steps, window, rankedGaps, from: 0, to: window, chosen: null, isKept: false, onKeep: () => {} });
     this.colours = [...new Set(looks.map((look) => look.colour))];
     this.colourOfLook = looks.map((look) => this.colours.indexOf(look.colour));
-    this.lanes = lanes.map((lane) => {
-      let time = 0;
-      const start = lane.advance.map((advance) => (time += advance));
-      return { ...lane, start, end: start.map((from, index) => from + lane.busy[index] + lane.slack[index]) };
-    });
+    this.lanes = lanes.map(unpackedLane);
     this.canvas = html("canvas", { tabindex: 0, role: "application", "aria-label": "Timeline" });
     this.range = html("output");
     this.facts = html("div", { class: "facts", "aria-live": "polite" }, PROMPT);
@@ -90,12 +115,13 @@ class Timeline {
     if (middle < this.from || middle > this.to) this.show(middle - this.length / 2, this.length);
   }
 
-  /** Longest first. */
-  gaps() {
-    return this.lanes
+  /** Longest first, as far as none that is summed could be longer. Sorted when first asked for, since they are many. */
+  get gaps() {
+    return (this.sortedGaps ??= this.lanes
       .flatMap((lane, row) => (lane.side === "idle" ? lane.busy.map((busy, index) => ({ row, index, busy })) : []))
       .filter(({ row, index }) => this.lanes[row].count[index] === 1)
-      .sort((a, b) => b.busy - a.busy);
+      .sort((a, b) => b.busy - a.busy)
+      .slice(0, this.rankedGaps));
   }
 
   /** What is merely pointed at gives way to what was chosen on purpose. */
@@ -107,6 +133,7 @@ class Timeline {
   /** With no span, lets go. */
   keep(span) {
     this.isKept = Boolean(span);
+    this.onKeep(span);
     if (span) return this.choose(span);
     this.chosen = null;
     refill(this.facts, PROMPT);
@@ -115,7 +142,7 @@ class Timeline {
 
   nameOf({ row, index }) {
     const lane = this.lanes[row];
-    if (lane.count[index] > 1) return `${counted(lane.count[index], "short event")}, summed`;
+    if (lane.count[index] > 1) return `${counted(lane.count[index], lane.side === "idle" ? "short gap" : "short event")}, summed`;
     return lane.side === "gpu" ? this.looks[lane.look[index]].name : lane.label;
   }
 
@@ -124,8 +151,12 @@ class Timeline {
     this.chosen = span;
     const lane = this.lanes[span.row];
     const look = this.looks[lane.look[span.index]];
-    const start = `${exact(lane.start[span.index] / 1e6)} ms`;
-    showFacts(this.facts, this.nameOf(span), [["Duration", duration(lane.busy[span.index] / 1000)], ...look.facts, ["Start", start]]);
+    const [start, end, busy] = [lane.start, lane.end, lane.busy].map((times) => times[span.index]);
+    const times =
+      lane.count[span.index] > 1
+        ? [["Together", duration(busy / 1000)], ["Within", duration((end - start) / 1000)]]
+        : [["Duration", duration(busy / 1000)]];
+    showFacts(this.facts, this.nameOf(span), [...times, ...look.facts, ["Start", `${exact(start / 1e6)} ms`]]);
     this.redraw();
   }
 
@@ -186,17 +217,18 @@ class Timeline {
     pen.fillRect(0, top, width, LANE_HEIGHT);
     const shares = new Float32Array(width * colours.length);
     const wide = [];
+    const shade = (left, right, density, colour) => {
+      for (let x = Math.max(Math.floor(left), 0); x < Math.min(right, width); x++) {
+        shares[x * colours.length + colour] += density * (Math.min(right, x + 1) - Math.max(left, x));
+      }
+    };
     for (let index = 0; index < lane.start.length && lane.start[index] < this.to; index++) {
       if (lane.end[index] <= this.from) continue;
       const [left, right] = [this.xOf(lane.start[index]), this.xOf(lane.end[index])];
-      if (right - left > 6 && lane.count[index] === 1) wide.push([Math.max(left, 0), Math.min(right, width), this.looks[lane.look[index]]]);
-      else {
-        const density = lane.busy[index] / (lane.end[index] - lane.start[index] || 1);
-        const colour = this.colourOfLook[lane.look[index]];
-        for (let x = Math.max(Math.floor(left), 0); x < Math.min(right, width); x++) {
-          shares[x * colours.length + colour] += density * (Math.min(right, x + 1) - Math.max(left, x));
-        }
-      }
+      const [spread, colour] = [lane.spread[index], this.colourOfLook[lane.look[index]]];
+      if (spread) for (const [from, to] of spread.stretches) shade(this.xOf(from), this.xOf(to), spread.density, colour);
+      else if (right - left > 6) wide.push([Math.max(left, 0), Math.min(right, width), this.looks[lane.look[index]]]);
+      else shade(left, right, 1, colour);
     }
     for (let x = 0; x < width; x++) {
       const column = shares.subarray(x * colours.length, (x + 1) * colours.length);

@@ -2,22 +2,32 @@
 
 const GAP_IN_VIEW = 1 / 4; // of the width, so that what is on each side shows too
 
+/** The counter is of the gap that is kept, however it was chosen. Looking at something else does not end the walk. */
 function gapControls(view) {
   const position = html("span", { class: "position", "aria-live": "polite" });
-  let gaps; // sorted when first asked for, since there can be a hundred thousand
+  const total = sum(view.lanes.map(({ side, count }) => (side === "idle" ? sum(count) : 0)));
   let place = -1;
   const go = (step) => {
-    gaps ??= view.gaps();
-    const gap = gaps[(place += step)];
+    const gap = view.gaps[place + step];
+    if (!gap) return;
     const length = view.allowed(gap.busy / GAP_IN_VIEW);
     view.keep(gap);
     view.show(view.middleOf(gap) - length / 2, length);
-    position.textContent = `Gap ${exact(place + 1)} of ${exact(gaps.length)}`;
-    [previous.disabled, next.disabled] = [place === 0, place === gaps.length - 1];
   };
-  const previous = button("Previous gap", () => go(-1), { disabled: "" });
+  // A button that is really disabled would drop the focus.
+  const previous = button("Previous gap", () => go(-1), { "aria-disabled": true });
   const next = button("Next longest gap", () => go(1));
-  return view.lanes.some(({ side, count }) => side === "idle" && count.includes(1)) && [previous, next, position];
+  view.onKeep = (span) => {
+    const isGap = span && view.lanes[span.row].side === "idle";
+    const found = isGap ? view.gaps.findIndex(({ row, index }) => row === span.row && index === span.index) : -1;
+    if (found >= 0) place = found;
+    const isLast = place === view.rankedGaps - 1;
+    const rest = isLast && view.rankedGaps < total ? "; shorter ones are summed" : "";
+    position.textContent = found < 0 ? "" : `Gap ${exact(place + 1)} of ${exact(total)}${rest}`;
+    previous.setAttribute("aria-disabled", place <= 0);
+    next.setAttribute("aria-disabled", isLast);
+  };
+  return view.rankedGaps > 0 && [previous, next, position];
 }
 
 function timelineCard(data) {

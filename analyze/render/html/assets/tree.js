@@ -4,7 +4,20 @@ const FIRST_TREE_ROWS = 24;
 
 function treeCard(forms) {
   const unfolded = new Set(); // of paths, so that it outlasts the switch between per step and whole trace
-  return following(html("div", { class: "card" }), forms, (tree) => treeView(tree, unfolded));
+  const card = html("div", { class: "card" });
+  const show = () => refill(card, treeView(chosenForm(forms), unfolded));
+  unfoldFirstLevels(rootsOf(chosenForm(forms).nodes), unfolded);
+  if (forms.length > 1) extent.watchers.push(() => keepingScroll(card, show));
+  show();
+  return card;
+}
+
+/** Also gives each node its children. */
+function rootsOf(nodes) {
+  const roots = [];
+  for (const node of nodes) node.children = [];
+  for (const node of nodes) (node.parent === null ? roots : nodes[node.parent].children).push(node);
+  return roots;
 }
 
 /** Whole levels while the tree stays short, and always past a level that is little more than a wrapper. */
@@ -18,11 +31,10 @@ function unfoldFirstLevels(roots, unfolded) {
 }
 
 function treeView({ nodes, phases, rest, whole, hasMemory, note: words }, unfolded) {
-  const roots = [];
-  for (const node of nodes) node.children = [];
-  for (const node of nodes) (node.parent === null ? roots : nodes[node.parent].children).push(node);
+  const roots = rootsOf(nodes);
   const longest = roots.reduce((most, node) => Math.max(most, node.total), 0) || 1;
   const body = html("tbody");
+  const withShare = (time) => [duration(time), percent(time / (whole || 1))];
 
   function rowsOf(node, depth) {
     const toggle = () => {
@@ -37,7 +49,7 @@ function treeView({ nodes, phases, rest, whole, hasMemory, note: words }, unfold
     const segments = times.map((time, index) =>
       html("i", { style: { width: `${(100 * Math.max(time, 0)) / longest}%`, background: themed(phases[index]?.colour ?? rest) } }),
     );
-    const figures = [duration(node.total), percent(node.total / (whole || 1)), ...[node.self, ...node.phases].map(duration)];
+    const figures = [...withShare(node.total), ...node.phases.map(duration), ...withShare(node.self)];
     if (hasMemory) figures.push(node.atPeak);
     const cells = figures.map((text) => html("td", { class: "number" }, text));
     cells.splice(2, 0, html("td", {}, html("div", { class: "bar" }, segments)));
@@ -54,15 +66,14 @@ function treeView({ nodes, phases, rest, whole, hasMemory, note: words }, unfold
     render();
   }
 
-  if (!unfolded.size) unfoldFirstLevels(roots, unfolded);
   render();
   const capital = (text) => text[0].toUpperCase() + text.slice(1);
-  const headers = ["Total", "Share", "By phase", "Self", ...phases.map(({ name }) => capital(name)), ...(hasMemory ? ["At peak"] : [])].map((text) =>
-    html("th", { scope: "col", class: text === "By phase" ? undefined : "number" }, text),
-  );
+  const titles = ["Total", "Total share", "By phase", ...phases.map(({ name }) => capital(name)), "Self", "Self share"];
+  if (hasMemory) titles.push("At peak");
+  const headers = titles.map((text) => html("th", { scope: "col", class: text === "By phase" ? undefined : "number" }, text));
   const table = html("table", { class: "tree" }, html("thead", {}, html("tr", {}, html("th", { scope: "col", class: "name" }, "Module"), headers)), body);
   return [
-    note(words),
+    note(`${words} Total includes the modules inside a module, and self does not.`),
     html(
       "div",
       { class: "controls" },
