@@ -26,7 +26,7 @@ def test_layers_and_steps(small):
     found = charts(report_of(small))
     assert stacks(found["layer_launches"]) == {"mlp": [1, 1], "layer": [1, 1]}
     assert found["layer_profile"].labels == ["mlp, forward", "layer, forward"]
-    assert found["layer_profile"].texts == ["1 · 1 GEMM", "1"]
+    assert found["layer_profile"].texts == ["1", "1"]
     assert dict(zip(found["layer_time"].rows, found["layer_time"].values, strict=True)) == {
         "mlp": [100, 200],
         "layer": [20, 20],

@@ -8,7 +8,7 @@ from analyze.model.vocabulary import FROM_ORDER, PARTLY_INFERRED
 from analyze.model.words import duration, number, sentences
 from analyze.render import palette
 from analyze.render.cells import NONE
-from analyze.render.charts.model import Axis, Bars, Columns, Heat, Places, label, largest, time_axis
+from analyze.render.charts.model import Axis, Bars, Columns, Heat, Places, heat_ends, label, largest, time_axis
 from analyze.render.charts.shapes import MOST_ROWS, columns, first_rows, stacked_bars
 from analyze.report.model import Report
 
@@ -45,7 +45,7 @@ def layer_profile(report: Report) -> Bars | None:
     note = sentences(f"By {_split_by(report)} and phase.", _inferred(report))
     colours = {"GEMM": palette.CLASS["gemm"], "other": palette.REST}
     texts = [
-        f"{number(count)} · {number(gemms)} GEMM" if gemms else number(count)
+        f"{number(count)} ({number(gemms)} GEMM)" if 0 < gemms < count else number(count)
         for count, gemms in frame.select("total", "GEMM").rows()
     ]
     return stacked_bars("Launches in the average layer", note, "layer_profile", axis, frame, colours, texts)
@@ -61,6 +61,7 @@ def layer_time(report: Report) -> Heat | Columns | None:
     if not by_category:
         return None
     axis = time_axis("GPU time per step", max(map(largest, by_category.values())))
+    values = [axis.scaled(times) for times in by_category.values()]
     return Heat(
         f"GPU time by layer and {_split_by(report)}",
         sentences(f"Outside the layers: {duration(_outside(report, 'gpu_us'))} a step.", _inferred(report)),
@@ -69,7 +70,8 @@ def layer_time(report: Report) -> Heat | Columns | None:
         _places(report),
         "",
         list(by_category),
-        [axis.scaled(times) for times in by_category.values()],
+        values,
+        heat_ends(values),
     )
 
 

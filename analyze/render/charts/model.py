@@ -10,6 +10,7 @@ from analyze.render.cells import NONE, visible
 
 MARK = "▼"  # above a straggler
 _LONGEST_LABEL = 46
+_LEAST_HEAT_SPAN = 0.25  # of the largest value; steps differ by a few percent for no reason
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ class Heat(Chart):
     row_title: str
     rows: list[str]
     values: list[list[float | None]]  # by row, then place
+    ends: tuple[float, float]  # the values of the palest colour and the darkest
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,7 @@ class Lanes(Chart):
     labels: list[str]
     parts: list[Stretches]
     end: float
+    marked: list[int] = field(default_factory=list)  # the slow ones' lanes
 
 
 @dataclass(frozen=True)
@@ -183,6 +186,12 @@ def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     shown = NONE if text is None else visible(str(text))
     head = longest // 3
     return shown if len(shown) <= longest else f"{shown[:head]}…{shown[head + 1 - longest :]}"
+
+
+def heat_ends(values: list[list[float | None]]) -> tuple[float, float]:
+    """From the least to the most, but so wide that a little noise does not look like a large difference."""
+    known = [value for row in values for value in row if value is not None]
+    return min(*known, max(known) * (1 - _LEAST_HEAT_SPAN)), max(known) or 1
 
 
 def largest(values: Iterable[float | None]) -> float:

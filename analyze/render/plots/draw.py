@@ -111,7 +111,7 @@ def _curves(chart: Curves) -> Sheet:
         if curve.style == "dots":
             areas = [14 + 330 * weight for weight in curve.weights]
             edges = "white" if any(curve.weights) else "none"  # they would cover a crowd of small dots
-            axes.scatter(curve.x, curve.y, areas, curve.colour, alpha=0.75, edgecolors=edges, zorder=3)
+            axes.scatter(curve.x, curve.y, areas, curve.colour, alpha=0.75, edgecolors=edges, zorder=3, clip_on=False)
             handles.append(Line2D([], [], color=curve.colour, marker="o", linestyle=""))
         elif curve.style == "level":
             handles += axes.step(curve.x, curve.y, where="post", color=curve.colour, linewidth=1.4)
@@ -148,8 +148,8 @@ def _heat(chart: Heat) -> Sheet:
     values = np.array(chart.values, dtype=float)
     ramp = LinearSegmentedColormap.from_list("heat", palette.HEAT).with_extremes(bad=palette.RULE)
     image = axes.imshow(values, ramp, aspect="auto", interpolation="nearest")
-    low, high = np.nanmin(values), np.nanmax(values)
-    image.set_clim(low, high if high > low else low + 1)
+    low, high = chart.ends
+    image.set_clim(low, high)
     if len(chart.places.labels) <= _MOST_PRINTED and len(chart.rows) <= _MOST_PRINTED:
         for row, line in enumerate(chart.values):
             for place, value in enumerate(line):
@@ -174,7 +174,10 @@ def _lanes(chart: Lanes) -> Sheet:
             spans = [(start, length) for own, start, length in part.spans if own == lane]
             axes.broken_barh(spans, (lane - 0.4, 0.8), color=part.colour, linewidth=0)
     axes.set(xlim=(0, chart.end), ylim=(count - 0.5, -0.5))
-    axes.set_yticks(range(count), [plain(text) for text in chart.labels])
+    names = [f"{MARK} {text}" if lane in chart.marked else text for lane, text in enumerate(chart.labels)]
+    axes.set_yticks(range(count), list(map(plain, names)))
+    for lane in chart.marked:
+        axes.get_yticklabels()[lane].set(color=palette.WORSE, weight="bold")
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     _measure(axes.xaxis, chart.axis)

@@ -121,17 +121,29 @@ def _of_pipeline(stages: pl.DataFrame) -> str | None:
 def headline(summary: dict[str, Any], ranks: pl.DataFrame, has_gpu: bool) -> list[Figure]:
     def spread(values: pl.Expr, text: Callable[[float | None], str]) -> tuple[str, str]:
         low, middle, high = ranks.select(low=values.min(), middle=values.median(), high=values.max()).row(0)
-        return text(middle), "" if middle is None else f"median; {text(low)} to {text(high)}"
+        if middle is None:
+            return text(middle), ""
+        return text(middle), "median" if text(low) == text(high) else f"median; {text(low)} to {text(high)}"
 
     def time(label: str, column: str) -> Figure:
         return Figure(label, *spread(pl.col(column) / 1000, duration))
 
-    of_job = f"of {counted(summary['world_size'], 'rank')}" if summary["world_size"] else ""
     on_gpu = [time("Exposed comm", "exposed_comm_per_step_ns"), time("GPU idle", "idle_per_step_ns")]
     return [
-        Figure("Traces", str(summary["traces"]), of_job),
+        _compared(summary, ranks),
         time("Step", "step_ns"),
         time("Waiting", "wait_per_step_ns"),
         *(on_gpu if has_gpu else []),
         Figure("MFU", *spread(pl.col("mfu"), percent)),
     ]
+
+
+def _compared(summary: dict[str, Any], ranks: pl.DataFrame) -> Figure:
+    """A folder can have more traces than ranks: one for each of the profiler's cycles, or a server's frontend."""
+    count, others = ranks["member"].n_unique(), summary["traces"] - ranks.height
+    details = (
+        f"of {summary['world_size']:,}" if count <= (summary["world_size"] or 0) else None,
+        f"in {ranks.height:,} traces" if ranks.height > count else None,
+        f"not compared: {counted(others, 'other trace')}" if others else None,
+    )
+    return Figure("Ranks", f"{count:,}", "; ".join(filter(None, details)))

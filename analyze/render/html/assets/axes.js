@@ -2,6 +2,8 @@
 
 const axisTitle = (axis) => (axis.unit ? `${axis.label} (${axis.unit})` : axis.label);
 const inUnit = (value, axis) => (value === null ? "unknown" : `${figure(value)} ${axis.unit}`.trim());
+/** For a tooltip. The axis says whether it is per step, which the page's switch does not change in a chart. */
+const measured = (value, axis) => `${inUnit(value, axis)}\n${axis.label}`;
 const label = (x, y, text, anchor = "start", attributes = {}) =>
   svg("text", { x, y, "text-anchor": anchor, "dominant-baseline": "central", ...attributes }, text);
 const rule = (x1, y1, x2, y2, kind = "grid") => svg("line", { x1, y1, x2, y2, class: kind });
@@ -72,7 +74,7 @@ function placeAxis(places, left, pitch, top, bottom) {
   for (const place of wanted) if (labelled.every((other) => Math.abs(other - place) >= needed)) labelled.push(place);
   const look = (place) => (places.marked.includes(place) ? { class: "mark" } : {});
   const ticks = labelled.sort((a, b) => a - b).map((place) => label(middle(place), bottom + 12, places.labels[place], "middle", look(place)));
-  const marks = places.marked.map((place) => label(middle(place), top - 7, ["▼", tip(`${placeName(places, place)}: a straggler`)], "middle", look(place)));
+  const marks = places.marked.map((place) => label(middle(place), top - 7, ["▼", tip(`${placeName(places, place)}: slower than the rest`)], "middle", look(place)));
   return [parts, ticks, marks];
 }
 

@@ -20,7 +20,7 @@ function drawBars(chart, width) {
     const bars = chart.series.map((part) => {
       const [from, to] = [x.at(edge), x.at((edge += part.values[row] ?? 0))];
       const box = { x: Math.min(from, to), y: top, width: Math.max(Math.abs(to - from), 1), height: thickness };
-      const words = `${name}${part.name && `, ${part.name}`}: ${inUnit(part.values[row], chart.axis)}`;
+      const words = `${name}${part.name && `, ${part.name}`}: ${measured(part.values[row], chart.axis)}`;
       return part.values[row] ? svg("rect", { ...box, ...painted(part.colours[row]) }, tip(words)) : null;
     });
     const text = chart.texts[row];
@@ -57,7 +57,7 @@ function drawColumns(chart, width) {
     const bars = chart.series.map((part) => {
       const [from, to] = [y.at(edge), y.at((edge += part.values[place] ?? 0))];
       const box = { x: left + pitch * place + gap, y: to, width: pitch - 2 * gap, height: from - to };
-      const words = `${placeName(places, place)}, ${part.name}: ${inUnit(part.values[place], axis)}`;
+      const words = `${placeName(places, place)}, ${part.name}: ${measured(part.values[place], axis)}`;
       return from > to ? svg("rect", { ...box, ...painted(part.colours[place]), "shape-rendering": "crispEdges" }, tip(words)) : null;
     });
     return [bars, hasRoom && label(left + pitch * (place + 0.5), y.at(edge) - 9, figure(total), "middle")];
@@ -94,11 +94,6 @@ function drawCurves(chart, width) {
   return [bottom + AXIS_HEIGHT, leftAxis(chart.y, y, x.from, x.to), bottomAxis(chart.x, x, top, bottom), curves];
 }
 
-function heatRange(chart) {
-  const known = chart.values.flat().filter((value) => value !== null);
-  return [known.reduce((a, b) => Math.min(a, b)), known.reduce((a, b) => Math.max(a, b))];
-}
-
 function heatColour(ramp, share) {
   const position = share * (ramp.length - 1);
   const index = Math.min(Math.floor(position), ramp.length - 2);
@@ -120,12 +115,12 @@ function heatImage(values, colourOf) {
 function drawHeat(chart, width, ramp) {
   const { places, axis, values } = chart;
   const rows = chart.rows.map((row) => `${chart.row_title} ${row}`.trim());
-  const [low, high] = heatRange(chart);
+  const [low, high] = chart.ends;
   const left = Math.min(Math.max(...rows.map(textWidth)) + 10, width * 0.35);
   const [pitch, rowPitch] = [(width - left) / places.labels.length, clamp(380 / rows.length, 5, 28)];
   const top = places.sections.length || places.marked.length ? 16 : 0;
   const bottom = top + rowPitch * rows.length;
-  const colourOf = (value) => (value === null ? "#e1e5ec" : heatColour(ramp, (value - low) / (high - low || 1)));
+  const colourOf = (value) => (value === null ? "#e1e5ec" : heatColour(ramp, (value - low) / (high - low)));
   const cellText = (value, row, place) => {
     const text = figure(value === null ? null : Number(value.toFixed(3)));
     return label(left + pitch * (place + 0.5), top + rowPitch * (row + 0.5), text, "middle", { fill: textOn(colourOf(value)) });
@@ -137,7 +132,7 @@ function drawHeat(chart, width, ramp) {
     const origin = event.currentTarget.ownerSVGElement.getBoundingClientRect();
     const place = clamp(Math.floor((event.clientX - origin.left - left) / pitch), 0, places.labels.length - 1);
     const row = clamp(Math.floor((event.clientY - origin.top - top) / rowPitch), 0, rows.length - 1);
-    words.textContent = `${placeName(places, place)}, ${rows[row]}: ${inUnit(values[row][place], axis)}`;
+    words.textContent = `${placeName(places, place)}, ${rows[row]}: ${measured(values[row][place], axis)}`;
   };
   const box = { x: left, y: top, width: width - left, height: bottom - top, preserveAspectRatio: "none" };
   chart.image ??= heatImage(values, colourOf); // a new one would not load in time for printing
@@ -150,7 +145,8 @@ function drawHeat(chart, width, ramp) {
 
 function drawLanes(chart, width) {
   const pitch = clamp(400 / chart.labels.length, 16, 32);
-  const left = Math.min(Math.max(...chart.labels.map(textWidth)) + 10, width * 0.35);
+  const texts = chart.labels.map((name, lane) => (chart.marked.includes(lane) ? `▼ ${name}` : name));
+  const left = Math.min(Math.max(...texts.map(textWidth)) * BOLD_WIDTH + 10, width * 0.4);
   const x = scale(chart.axis, 0, chart.end, left, width - 12, 55);
   const bottom = pitch * chart.labels.length + 2;
   const stretches = chart.parts.map(({ name, colour, spans }) =>
@@ -159,7 +155,8 @@ function drawLanes(chart, width) {
       return svg("rect", { ...box, ...painted(colour) }, tip(`${chart.labels[lane]}, ${name}: ${inUnit(length, chart.axis)}`));
     }),
   );
-  const names = chart.labels.map((name, lane) => label(left - 8, pitch * (lane + 0.5), fitted(name, left - 9), "end"));
+  const look = (lane) => (chart.marked.includes(lane) ? { class: "mark" } : {});
+  const names = texts.map((text, lane) => label(left - 8, pitch * (lane + 0.5), fitted(text, (left - 9) / BOLD_WIDTH), "end", look(lane)));
   return [bottom + AXIS_HEIGHT, bottomAxis(chart.axis, x, 0, bottom), stretches, names];
 }
 
@@ -167,7 +164,7 @@ function chartLegend(shape, chart, ramp) {
   if (shape === "Lanes") return legend(chart.parts);
   if (shape === "Curves") return legend(chart.curves);
   if (shape === "Heat") {
-    const [low, high] = heatRange(chart);
+    const [low, high] = chart.ends;
     const strip = html("i", { class: "ramp", style: { background: `linear-gradient(to right, ${ramp})` } });
     const ends = html("li", {}, figure(low), strip, figure(high));
     return html("ul", { class: "legend" }, html("li", {}, axisTitle(chart.axis)), ends);
