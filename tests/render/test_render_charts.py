@@ -36,6 +36,10 @@ def test_layers_and_steps(small):
     assert stacks(found["step_mfu"]) == {"MFU": approx([2, 2])}
 
 
+def test_the_main_cause_of_idle_time_is_explained(small):
+    assert charts(report_of(small))["idle"].note.endswith("“host”: the host was too slow to launch.")
+
+
 def test_the_budget_falls_from_100_to_the_mfu_even_with_a_negative_row(small):
     rows = [("ideal model time", "ideal", 0.5), ("attention inefficiency", "inefficiency", -0.1)]
     rows.append(("idle: optimizer", "idle", 0.6))

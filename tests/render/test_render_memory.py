@@ -72,6 +72,7 @@ def test_the_plan_has_each_rows_peak_and_a_cost_as_a_cost(died):
     ) in as_text(died, "md")
     assert "Repair checkpointing. Likely: 900 µs to 1.10 ms. Cost: 200 µs. Peak: 500 MiB." in as_text(died, "xlsx")
     assert charts(died)["plan"].texts[2:] == ["1.00 ms · peak 500 MiB", "400 µs · 2.00×"]
+    assert charts(died)["plan"].texts[0] == "800 µs · peak 900 MiB"
 
 
 def test_a_plan_that_fits_starts_from_the_traced_peak(held):
@@ -184,6 +185,16 @@ def test_holders_are_like_modules_stacked_by_kind(tmp_path):
     chart = charts(report_of(only_failure().load(tmp_path)))["memory_peak"]
     assert (chart.title, chart.labels) == ("Largest holders of GPU memory when it ran out", ["layers.N.mlp"])
     assert {part.name: part.values[0] * 1024 for part in chart.series} == {"parameters": 100, "activations": 1800}
+
+
+def test_a_holder_outside_modules_has_its_shape_if_it_has_mostly_one(held):
+    rows = [("aten::to", "fp32[4,8]", 950), ("aten::to", "fp32[4]", 50), ("aten::add", "a", 60), ("aten::add", "b", 40)]
+    holders = [
+        {"kind": "activations", "holder": holder, "shape": shape, "live_bytes": live, "is_inferred": False}
+        for holder, shape, live in rows
+    ]
+    chart = charts(with_rows(report_of(held), memory_holders=holders))["memory_peak"]
+    assert chart.labels == ["aten::to fp32[4,8]", "aten::add"]
 
 
 def test_a_diff_goes_from_peak_to_peak(grown):

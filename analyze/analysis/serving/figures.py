@@ -63,14 +63,25 @@ class IterationFigures:
             if kind and summary["devices"]:
                 figures.append(self._against_limit(kind, row))
         if summary["output_tokens_per_s"]:
-            stalls = ", with its waits behind prefills" if self._iterations["stall_ns"].sum() else ""
-            each = f"as traced; a request gets one every {duration(summary['per_token_us'])}{stalls}"
-            figures.append(Figure("Output tokens/s", number(summary["output_tokens_per_s"]), each))
+            figures += self._output(summary)
         if figures and summary["devices"]:
             gap_ns, wall_ns = self._iterations.select(pl.col("host_gap_ns", "wall_ns").sum()).row(0)
             waits = f"the GPU waits {_time(gap_ns / self._iterations.height)} an iteration for the host, as traced"
             figures.append(Figure("Host gap", percent(ratio(gap_ns, wall_ns)), waits))
         return figures
+
+    def _output(self, summary: Row) -> list[Figure]:
+        """The rate is of the chosen iterations, but a request also waits behind prefills that are not chosen."""
+        rate, each = number(summary["output_tokens_per_s"]), duration(summary["per_token_us"])
+        stall = pl.col("stall_ns")
+        chosen_prefills = pl.col("wall_ns").filter(pl.col("kind") == "prefill").sum().over("run")
+        if self._iterations.select((stall > chosen_prefills).any()).item():
+            return [
+                Figure("Output tokens/s", rate, "as traced, in the chosen iterations alone"),
+                Figure("Time per token", each, "for a request, with its waits behind prefills that are not chosen"),
+            ]
+        stalls = ", with its waits behind prefills" if self._iterations["stall_ns"].sum() else ""
+        return [Figure("Output tokens/s", rate, f"as traced; a request gets one every {each}{stalls}")]
 
     def _detail(self, kind: str | None, row: Row) -> str:
         count = counted(row["iterations"], NOUNS[kind])

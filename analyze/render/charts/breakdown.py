@@ -46,8 +46,12 @@ def classes(report: Report) -> Bars | None:
 
 def idle(report: Report) -> Bars | None:
     device_steps = report.steps * max(report.details.steady_totals["devices"], 1)
-    frame = report.in_steps("idle").select(label="cause", time=pl.col("idle_us") / device_steps)
-    note = f"The GPU is idle for {percent(report.summary['step_idle_share'])} of the step; shares are of that time."
+    causes, idle_share = report.in_steps("idle"), percent(report.summary["step_idle_share"])
+    frame = causes.select(label="cause", time=pl.col("idle_us") / device_steps)
+    note = sentences(
+        f"The GPU is idle for {idle_share} of the traced step; shares are of that time.",
+        *(f"“{cause}”: {meaning}." for cause, meaning in causes.head(1).select("cause", "meaning").rows()),
+    )
     colours = dict.fromkeys(frame["label"], palette.IDLE)
     return shares("Why the GPU was idle", note, "idle", "Idle time per step and device", frame, colours)
 
@@ -83,9 +87,9 @@ def budget(report: Report) -> Bars | None:
     mfu, ideal_us = ideal.select("step_share", "per_step_us").row(0)
     return waterfall(
         f"From 100% to an MFU of {sign}{percent(mfu)}",
-        sentences("What is left is the time that the model's FLOPs would take at the peak.", gains, caveat),
+        sentences("As traced. What is left is the time that the model's FLOPs would take at the peak.", gains, caveat),
         "budget",
-        share_axis("Share of the step"),
+        share_axis("Share of the traced step"),
         [
             ("whole step", 1, f"100% · {duration(report.summary['step_us'])}"),
             ("ideal model time", mfu, f"{sign}{percent(mfu)} · {duration(ideal_us)}"),
@@ -128,7 +132,7 @@ def category_phases(report: Report) -> Bars | None:
 def step_time(report: Report) -> Columns | None:
     frame, places = _steps(report)
     axis = time_axis("Wall time", largest(frame["wall_us"]))
-    note = f"Median {duration(report.summary['step_median_us'])}."
+    note = f"Median {duration(report.summary['step_median_us'])}, as traced."
     if not (devices := report.details.steady_totals["devices"]) or report.summary["missing"]:
         frame, colours = frame.select(wall="wall_us"), {"wall": palette.BUSY}
     else:
@@ -147,7 +151,7 @@ def step_mfu(report: Report) -> Columns | None:
     whole_is_hfu = "A whole column is the HFU." if frame[reruns].sum() else None
     return columns(
         _MFU_TITLES[report.details.mfu_kind],
-        sentences(f"{sign}{percent(report.summary['mfu'])} over all steps.", whole_is_hfu, caveat),
+        sentences(f"{sign}{percent(report.summary['mfu'])} over all steps, as traced.", whole_is_hfu, caveat),
         "steps",
         share_axis("Share of the dense peak"),
         places,

@@ -1,5 +1,7 @@
 """One trace against the device's limits: the roofline."""
 
+from typing import Any
+
 import polars as pl
 
 from analyze.model.words import counted, duration, number, percent, sentences
@@ -9,13 +11,17 @@ from analyze.render.charts.shapes import first_rows, stacked_bars
 from analyze.report.model import Report
 
 _MOST_DOTS = 300  # more would only hide each other
+_LEAST_DOT = 0.002  # of the heaviest one's time; tiny ops are decades slower, and would squeeze the rest into a corner
 _LONGEST_OP, _LONGEST_SHAPES = 80, 120  # characters in a tooltip
 _ROOF_COLOURS = (palette.INK, "#7C8596", "#B4BAC6")
 
 
 def roofline(report: Report) -> Curves | None:
-    drawable = report.frame("roofline").filter(pl.col("intensity") > 0, pl.col("tflops") > 0)
-    dots = drawable.sort("gpu_us", descending=True, maintain_order=True).head(_MOST_DOTS)
+    time = pl.col("gpu_us")
+    drawable = report.in_steps("roofline").filter(pl.col("intensity") > 0, pl.col("tflops") > 0)
+    drawable = drawable.with_columns(pl.col("gpu_us", "lost_us") / report.steps)
+    dots = drawable.filter(time >= _LEAST_DOT * time.max()).sort(time, descending=True, maintain_order=True)
+    dots = dots.head(_MOST_DOTS)
     if dots.is_empty():
         return None
     heaviest = largest(dots["gpu_us"])
@@ -27,23 +33,35 @@ def roofline(report: Report) -> Curves | None:
             rows["intensity"].to_list(),
             rows["tflops"].to_list(),
             [time / heaviest for time in rows["gpu_us"]],
-            [
-                f"{label(op, _LONGEST_OP)} {label(shapes or '', _LONGEST_SHAPES)}: {duration(time)}"
-                for op, shapes, time in rows.select("op", "shapes", "gpu_us").rows()
-            ],
+            [f"{_named(row)}: {duration(row['gpu_us'])} a step" for row in rows.rows(named=True)],
         )
         for rows in dots.partition_by("class", maintain_order=True)
         for name in rows["class"].head(1)
     ]
-    roofs, total = _roofs(dots), report.summary["gpu_time_us"]
+    roofs, total = _roofs(dots), report.details.steady_totals["gpu_time_us"] / report.steps
     covered = f", {percent(float(dots['gpu_us'].sum()) / total)} of GPU time" if total else ""
     note = sentences(
-        f"A dot is one op and shape with FLOPs, its area its time: {counted(dots.height, 'dot')}{covered}.",
+        f"A dot is one op and shape with FLOPs, larger for more time: {counted(dots.height, 'dot')}{covered}.",
+        f"Not drawn: {drawable.height - dots.height:,} with the least time." if dots.height < drawable.height else None,
+        _worst(dots),
         "Bytes are estimates.",
         None if roofs else "The device's limits are unknown.",
     )
     x, y = Axis("Arithmetic intensity", "FLOP/byte", log=True), Axis("Achieved rate", "TFLOP/s", log=True)
     return Curves("Roofline", note, "roofline", x, y, [*curves, *roofs])
+
+
+def _named(dot: dict[str, Any]) -> str:
+    return f"{label(dot['op'], _LONGEST_OP)} {label(dot['shapes'] or '', _LONGEST_SHAPES)}".strip()
+
+
+def _worst(dots: pl.DataFrame) -> str | None:
+    """A picture has no tooltips, so the dot that matters most is named."""
+    losing = dots.filter(pl.col("lost_us") > 0).sort("lost_us", descending=True, maintain_order=True)
+    if losing.is_empty():
+        return None
+    dot = losing.row(0, named=True)
+    return f"{_named(dot)} loses most: {duration(dot['lost_us'])} a step, at {number(dot['tflops'])} TFLOP/s."
 
 
 def _roofs(dots: pl.DataFrame) -> list[Curve]:

@@ -27,6 +27,7 @@ _PALE = "66"  # an opacity, to append to a colour
 _SLICES = 200  # of a step; each is then a few pixels wide
 _LAST_SLICES = 4  # room for the bar of a failed request
 _LONGEST_HOLDER = 32  # characters; beside a legend, more would leave the bars no room
+_ONE_SHAPE = 0.9  # of a holder's bytes; with that much in one shape, the shape describes it
 _INFERRED = "Kinds are partly inferred."
 _KINDS = {kind.replace("_", " "): kind for kind in palette.MEMORY}
 _COLOURS = {name: palette.MEMORY[kind] for name, kind in _KINDS.items()}
@@ -41,7 +42,7 @@ def memory_step(report: Report) -> Areas | None:
     slices = _highest_of_slices(frame, span_us)
     allocated = slices["allocated_bytes"]
     most, last = int(largest(allocated)), allocated[-1]
-    x, y = time_axis("Time as traced", span_us), size_axis("Memory", max(most, last + (request or 0)))
+    x, y = time_axis("Time on the host, as traced", span_us), size_axis("Memory", max(most, last + (request or 0)))
     width = span_us / _SLICES / x.scale
     edges = [width * index for index in range(slices.height + 1)]
 
@@ -133,7 +134,12 @@ def memory_timeline(report: Report) -> Curves | None:
 
 def memory_peak(report: Report) -> Bars | None:
     live, holders = pl.col("live_bytes"), report.frame("memory_holders")
-    name = pl.coalesce("module", "holder", pl.format("unnamed {}", pl.col("kind").str.replace("_", " ")))
+    # An op's name alone, such as aten::to, does not say which tensor it is.
+    alike = [pl.col("module").is_null(), "holder"]
+    main_shape = pl.col("shape").get(live.arg_max()).over(alike)
+    is_mostly_one = (live.max() >= _ONE_SHAPE * live.sum()).over(alike)
+    maker = pl.concat_str("holder", pl.when(is_mostly_one).then(main_shape), separator=" ")
+    name = pl.coalesce("module", maker, "holder", pl.format("unnamed {}", pl.col("kind").str.replace("_", " ")))
     frame = (
         holders.group_by(label=name, maintain_order=True)
         .agg(total=live.sum(), **{name: live.filter(pl.col("kind") == kind).sum() for name, kind in _KINDS.items()})

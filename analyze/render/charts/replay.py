@@ -6,7 +6,7 @@ from analyze.model.words import counted, duration, sentences, size
 from analyze.render import palette
 from analyze.render.charts.model import Bars, Series, largest, series, size_axis, time_axis
 from analyze.render.charts.shapes import shares, times
-from analyze.render.path_words import activity_name, by_activity
+from analyze.render.path_words import activity_meaning, activity_name, by_activity
 from analyze.render.plan import BASIS, Plan, plan_of
 from analyze.report.model import Report
 
@@ -21,7 +21,9 @@ def plan(report: Report) -> Bars | None:
         return None
     if found.start_us is None:
         return _peaks(found)
-    bars = [(found.start.lower(), found.start_us, palette.TOTAL, found.start_step)]
+    is_for_memory = found.start_peak and not all(stage.speedup for stage in found.stages)
+    start = f"{found.start_step} · peak {found.start_peak}" if is_for_memory else found.start_step
+    bars = [(found.start.lower(), found.start_us, palette.TOTAL, start)]
     for stage in found.stages:
         colour = palette.paler(palette.BETTER) if stage.is_at_best else palette.BETTER
         text = " · ".join(filter(None, (stage.step, stage.speedup or (stage.peak and f"peak {stage.peak}"))))
@@ -54,7 +56,11 @@ def critical_path(report: Report) -> Bars | None:
     rows = [(activity_name(side, activity), time) for side, activity, time in parts]
     rows.append((counted(small.height, "smaller activity", "smaller activities"), small["per_step_us"].sum()))
     frame = pl.DataFrame(rows, schema={"label": pl.String, "time": pl.Float64}, orient="row")
-    note = "The chain of work that sets the step's time, as traced. Other work runs beside it."
+    meaning = parts and activity_meaning(*parts[0][:2])
+    note = sentences(
+        "The chain of work that sets the step's time, as traced. Other work runs beside it.",
+        f"“{rows[0][0]}”: {meaning}." if meaning else None,
+    )
     return shares("The critical path", note, "critical_path", "Time per step on the path", frame, colours)
 
 

@@ -13,6 +13,7 @@ from analyze.report.model import Report
 
 _MOST_DOTS = 500  # of each kind; more would only hide each other
 _LOG_RATIO = 10  # a prefill this many times a decode would press the decodes flat on a linear axis
+_OTHER_IDLE = "other idle time"
 _wall = pl.col("wall_us")
 
 
@@ -78,9 +79,13 @@ def decode_parts(report: Report) -> Bars | None:
         return None
     parts = report.frame("iteration_parts").filter(kind="decode").select(label="part", time="per_iteration_us")
     gap = decodes.select(label=pl.lit(HOST_GAP), time=pl.col("host_gap_us").mean())
-    note = "GPU time in the mean decode, and the time in which the GPU waits for the host, as traced."
-    colours = palette.PART | {HOST_GAP: palette.IDLE}
-    frame = pl.concat([parts, gap], how="vertical_relaxed")
+    rest = (_wall - pl.col("gpu_us") - pl.col("host_gap_us")).mean().round(3)  # so that shares are of the whole decode
+    frame = pl.concat([parts, gap, decodes.select(label=pl.lit(_OTHER_IDLE), time=rest)], how="vertical_relaxed")
+    note = (
+        f"The mean decode as traced. In the {HOST_GAP} the GPU waits for the host; "
+        f"{_OTHER_IDLE} is the rest, such as the gaps between kernels."
+    )
+    colours = palette.PART | {HOST_GAP: palette.IDLE, _OTHER_IDLE: palette.paler(palette.IDLE)}
     return shares("Parts of a decode", note, "iteration_parts", "Time per decode", frame, colours)
 
 

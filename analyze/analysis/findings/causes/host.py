@@ -76,7 +76,7 @@ def dataloader(work: StepWork) -> Found | None:
         "is_one_fetch": is_one_fetch,
     }
     in_ranges = Proof("ranges", ("calls", "total_cpu_us"), among(loading.rename({"what": "range"}), "range"))
-    proofs = [in_ranges, in_idle("dataloader"), in_path("dataloader")]
+    proofs = [*([in_idle("dataloader")] if waited_ns else []), in_ranges, in_path("dataloader")]
     advice = _more_workers(work, spans, is_in_main, is_one_fetch, workers)
     return Found(evidence, proofs, Action("loader_workers", advice, change), loading)
 
