@@ -70,7 +70,7 @@ def test_summed_time_is_not_hidden_under_long_events(visit, tmp_path, monkeypatc
         trace.kernel("gemm_kernel", start, 60)
         for offset in range(60, 100, 10):
             trace.kernel("add_kernel", start + offset, 10)
-    monkeypatch.setattr(html, "Limits", lambda: Limits(spans=28))  # slices of 71 µs, so some reach across a GEMM
+    monkeypatch.setattr(html, "Limits", lambda: Limits(spans=44))  # the GEMMs stay, and sums of adds reach across them
     tab = visit(page(report_of(trace.load(tmp_path))))
     width = tab.locator("canvas").bounding_box()["width"]
     for middle in range(65, 1000, 10):
