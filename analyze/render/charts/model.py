@@ -20,6 +20,7 @@ class Axis:
     scale: float = 1  # table units in one unit of the axis
     log: bool = False
     ticks: list[float] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # one for each tick, shown in place of its number
 
     @property
     def title(self) -> str:

@@ -129,7 +129,10 @@ def _curves(chart: Curves) -> Sheet:
         axes.margins(0.06, 0.08)
     _measure(axes.xaxis, chart.x)
     _measure(axes.yaxis, chart.y)
-    legend(axes, handles, [curve.name for curve in chart.curves])
+    if chart.x.names:
+        _named_ticks(axes, chart.x)
+    if names := [curve.name for curve in chart.curves if curve.name]:
+        legend(axes, [handle for handle, curve in zip(handles, chart.curves, strict=True) if curve.name], names)
     return figure
 
 
@@ -203,6 +206,13 @@ def _measure(ruler: Ruler, axis: Axis) -> None:
     if axis.ticks:
         ruler.set_ticks(axis.ticks[:: -ceil(len(axis.ticks) / _MOST_GIVEN_TICKS)])
     ruler.set_major_formatter(FuncFormatter(_tick))
+
+
+def _named_ticks(axes: Axes, axis: Axis) -> None:
+    """As many as fit, counted from the last."""
+    stride = ceil(len(axis.names) * (max(map(len, axis.names)) + 1.5) / _TICK_CHARACTERS)
+    axes.set_xticks(axis.ticks[::-stride], [plain(name) for name in axis.names[::-stride]])
+    axes.set_xlim(axis.ticks[0] - 0.5, axis.ticks[-1] + 0.5)
 
 
 def _places(axes: Axes, places: Places) -> None:

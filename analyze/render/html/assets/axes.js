@@ -39,9 +39,18 @@ function scale(axis, low, high, from, to, spacing) {
   return { at, ticks, from, to };
 }
 
+/** For an axis whose ticks have names. They are a unit apart, and the first and last name stay within `from` and `to`. */
+function namedScale(axis, from, to) {
+  const room = Math.max(...axis.names.map(textWidth)) + 12;
+  const overhang = Math.max(room - (to - from) / axis.ticks.length, 0) / 2;
+  const x = scale(axis, axis.ticks[0] - 0.5, axis.ticks.at(-1) + 0.5, Math.max(from, overhang), to - overhang, room);
+  return { ...x, ticks: thinned(axis.ticks, (x.to - x.from) / room) };
+}
+
 function bottomAxis(axis, x, top, bottom) {
+  const text = (tick) => axis.names[axis.ticks.indexOf(tick)] ?? exact(tick);
   return [
-    x.ticks.map((tick) => [rule(x.at(tick), top, x.at(tick), bottom), label(x.at(tick), bottom + 12, exact(tick), "middle")]),
+    x.ticks.map((tick) => [rule(x.at(tick), top, x.at(tick), bottom), label(x.at(tick), bottom + 12, text(tick), "middle")]),
     label((x.from + x.to) / 2, bottom + 30, axisTitle(axis), "middle", { class: "muted" }),
   ];
 }

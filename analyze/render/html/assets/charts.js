@@ -75,7 +75,8 @@ function drawCurves(chart, width) {
     return [low / slack, high * slack];
   };
   const y = scale(chart.y, ...extent("y"), bottom, top, 30);
-  const x = scale(chart.x, ...extent("x"), leftMargin(y), width - 12, 55);
+  const isNamed = chart.x.names.length > 0;
+  const x = isNamed ? namedScale(chart.x, leftMargin(y), width - 12) : scale(chart.x, ...extent("x"), leftMargin(y), width - 12, 55);
   const curves = chart.curves.map((curve) => {
     const points = curve.x.map((value, index) => [x.at(value), y.at(curve.y[index])]);
     const path = points.map(([px, py], index) => (!index ? `M${px} ${py}` : curve.style === "level" ? `H${px}V${py}` : `L${px} ${py}`));
@@ -83,7 +84,7 @@ function drawCurves(chart, width) {
     const line = svg("path", { ...stroke, "stroke-dasharray": curve.style === "guide" ? "5 4" : undefined }, tip(curve.name));
     if (curve.style === "level" || curve.style === "guide") return line;
     const dots = points.map(([cx, cy], index) => {
-      const where = `${inUnit(curve.y[index], chart.y)} at ${inUnit(curve.x[index], chart.x)}`;
+      const where = inUnit(curve.y[index], chart.y) + (isNamed ? "" : ` at ${inUnit(curve.x[index], chart.x)}`);
       const r = Math.sqrt(12 + 130 * (curve.weights[index] ?? 0));
       const stroke = curve.weights[index] === 0 ? "none" : "var(--paper)"; // it would cover a crowd of small dots
       const look = { style: { fill: themed(curve.colour), stroke }, "fill-opacity": curve.style === "dots" ? 0.75 : 1 };
@@ -162,7 +163,7 @@ function drawLanes(chart, width) {
 
 function chartLegend(shape, chart, ramp) {
   if (shape === "Lanes") return legend(chart.parts);
-  if (shape === "Curves") return legend(chart.curves);
+  if (shape === "Curves") return legend(chart.curves.filter((curve) => curve.name));
   if (shape === "Heat") {
     const [low, high] = chart.ends;
     const strip = html("i", { class: "ramp", style: { background: `linear-gradient(to right, ${ramp})` } });
