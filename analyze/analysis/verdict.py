@@ -62,7 +62,7 @@ class _Waiting(NamedTuple):
 
     def in_words(self, bound: str) -> str:
         awaited = {
-            "input": "data" if self.loading >= self.copies else "copies from the host",
+            "input": "data" if self.loading >= self.copies else "copies to or from the host",
             "communication": "communication",
             "host": "the host",
         }

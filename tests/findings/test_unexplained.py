@@ -256,13 +256,23 @@ def test_a_slow_op_is_one_cause_with_its_backward(tmp_path):
     assert "With its backward" in found["evidence"] and "Keep that dimension last" in found["fix"]
 
 
-@pytest.mark.parametrize(("host_us", "remedy"), [(2000, "compute there"), (0, "Download less")])
+@pytest.mark.parametrize(("host_us", "remedy"), [(1000, "compute there"), (0, "Download less")])
 def test_a_download_for_work_on_the_cpu_is_told_to_stay_on_the_gpu(tmp_path, host_us, remedy):
     def average(trace):
         trace.copy("DtoH", 64 << 20, 20_000)
         trace.during("aten::lerp_", host_us, "cpu_op")
 
     assert remedy in Loop().steps(after=average).findings(tmp_path)["pageable_copy"]["fix"]
+
+
+def test_notable_work_on_the_cpu_owns_the_longer_download_that_feeds_it(tmp_path):
+    def accuracy(trace):
+        trace.copy("DtoH", 64 << 20, 20_000)
+        trace.during("aten::argmax", 6000, "cpu_op")
+
+    result = Loop().steps(after=accuracy).load(tmp_path)
+    assert by(result, "findings", "code", "saving_us") == {"cpu_work": approx(26_000, rel=0.01)}
+    assert "copies to or from the host" in result.summary["verdict"]
 
 
 def test_a_loop_of_reads_is_told_to_stop_reading(tmp_path):

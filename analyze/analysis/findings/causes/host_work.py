@@ -81,18 +81,22 @@ def _cpu_ops(work: StepWork, within: Intervals) -> pl.DataFrame:
     return found.filter(~pl.col("parent_id").is_in(found["op_id"].implode()).fill_null(False))
 
 
-def _transfers(work: StepWork, spans: Intervals, returns_results: bool) -> tuple[Change, Claim]:
-    """Without the download just before each stretch, and the upload just after it, unless they are the larger cause."""
+def _transfers(work: StepWork, spans: Intervals, is_in_ops: bool) -> tuple[Change, Claim]:
+    """Without the download just before each stretch, and the upload just after it.
+
+    Copies that take far longer are a cause of their own, unless they serve notable work that could move to the GPU.
+    """
     launches = work.launches.drop_nulls("launch_start")
     after = as_index(launches["launch_start"]).searchsorted(spans.starts)
     uploads, downloads = (np.append(launches["direction"].eq_missing(way), False) for way in HOST_COPIES)
     downloads &= np.append(launches["bytes"].fill_null(0) > _SCALAR_BYTES, False)
     is_returned = uploads[after]
-    if not returns_results:  # the next batch's upload is no part of it
+    if not is_in_ops:  # the next batch's upload is no part of it
         steps = np.append(as_index(launches["step"]), NO_ROW)
         is_returned &= downloads[after - 1] & (steps[after] == steps[after - 1])
     copies = launches[np.union1d(after[is_returned], after[downloads[after - 1]] - 1)]
-    if total(copies) > _MAINLY_COPIES * spans.length:
+    is_notable = is_in_ops and spans.length >= _LEAST_SHARE * work.scope.window.length
+    if total(copies) > _MAINLY_COPIES * spans.length and not is_notable:
         copies = copies.clear()
     copying = work.in_ops_of(copies)
     return on_gpu(copies, 0, 0) + on_host(copying, 0) + without_waits(copying), Claim(spans | copying, copies)
@@ -167,7 +171,7 @@ def cpu_work(work: StepWork) -> Found | None:
     if not spans.length:
         return None
     ops = ops.filter(spans.contains(as_index(ops["start"])))
-    without_copies, claim = _transfers(work, spans, returns_results=True)
+    without_copies, claim = _transfers(work, spans, is_in_ops=True)
     advice = Advice(
         "Do that work on the GPU: make its tensors with device=, and leave them there. If it is the same in every "
         "step, do it once before the loop; if it prepares a batch, do it in the loader's workers."
@@ -219,7 +223,7 @@ def host_pause(work: StepWork) -> Found | None:
     rows = host_rows(scope, spans)
     op, line = commonest(rows.with_columns(pl.when("is_aten").then("op")), "op"), commonest(rows, "line")
     call = None if op else enclosing_call(scope, spans)
-    without_copies, claim = _transfers(work, spans, returns_results=False)
+    without_copies, claim = _transfers(work, spans, is_in_ops=False)
     advice = Advice(
         "[That time is in the code of {op} on the host. Call it less often, or on less."
         "|{is_placed}That is Python or another library, such as NumPy, a tokenizer or a "
