@@ -159,6 +159,19 @@ def test_a_failure_in_step_0_is_explained_and_completed(tmp_path):
     assert "from 64 to 10" in findings(result)["smaller_batch"]["fix"]
 
 
+def test_a_gradient_in_flight_in_the_loss_shrinks_with_the_logits(tmp_path):
+    """The census has it as a block with no kind or shape. Chunks leave an eighth of three such tensors."""
+    logits = 64 * LENGTH * CLASSES * 4
+    trace = census_of_failure(layers_done=3, phase="backward", op="LogSoftmaxBackward0", requested_bytes=logits)
+    request = trace.header["kinetoscope"]["out_of_memory"]
+    request["blocks"] += [
+        [1 << 50, logits, "activations", None, "LogSoftmaxBackward0", [64 * LENGTH, CLASSES], "float32"],
+        [1 << 51, logits],
+    ]
+    request["allocated_bytes"] += 2 * logits
+    assert findings(trace.load(tmp_path))["full_logits"]["saving_bytes"] == 3 * logits * 7 / 8
+
+
 def test_layers_that_differ_are_not_foreseen(tmp_path):
     """As the stages of a vision model do."""
     trace = census_of_failure(limit=1200)

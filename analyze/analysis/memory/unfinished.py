@@ -1,7 +1,7 @@
 """The step that a job died in, completed from what it held: a rough estimate where no whole step was traced."""
 
 from collections import Counter
-from math import prod
+from math import inf, prod
 
 import numpy as np
 import polars as pl
@@ -66,8 +66,10 @@ def completed(scope: Scope, failure: Failure, foresees: bool) -> Demand | None:
         _block("temporaries", update_copies, at.update, at.end, "optimizer"),
     ]
     if not is_in_update:
-        is_logits = logits.height > 0 and request.requested >= _NEARLY_ALL * logits["bytes"][0] / 2
-        passing_bytes = total(passing.filter(kind="temporaries"), "bytes") + (0 if is_logits else request.requested)
+        # The request, and a gradient in flight, have no shape. One as large as the logits is among them already.
+        sizes = [*passing.filter(kind="temporaries")["bytes"], request.requested]
+        least_logits = _NEARLY_ALL * logits["bytes"][0] / 2 if logits.height else inf
+        passing_bytes = sum(size for size in sizes if size < least_logits)
         parts.append(_block("temporaries", passing_bytes, at.backward + 1, at.backward + 2, "backward"))
     blocks = as_blocks(*parts).sort("born", maintain_order=True)
     blocks = with_roles(scope, blocks, _is_among(blocks["dims"], weight_shapes))
