@@ -47,10 +47,7 @@ COMMANDS = {
         "examples/slow_server.py {out}",
         "examples/slow_server.py {out} --static",
     ],
-    "slow_rank": [
-        f"{TORCHRUN} {CAPTURE}/slow_rank --ranks all examples/ddp.py",
-        f"{TORCHRUN} {CAPTURE}/slow_rank_fixed --ranks all examples/ddp.py 2",
-    ],
+    "slow_rank": [f"{TORCHRUN} {CAPTURE}/slow_rank --ranks all examples/ddp.py"],
 }
 MEANT_TO_FAIL = {"out_of_memory"}
 

@@ -33,7 +33,10 @@ def check(result):
     assert all(saving <= summary["step_us"] for saving in result.table("findings")["saving_us"].drop_nulls())
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.rglob("*.json.gz")), ids=lambda path: path.name)
+WITH_STEPS = sorted(set(SAMPLES.rglob("*.json.gz")) - {SAMPLES / "out_of_memory.pt.trace.json.gz"})
+
+
+@pytest.mark.parametrize("path", WITH_STEPS, ids=lambda path: path.name)
 def test_samples(path):
     result = analyze.load(path)
     check(result)
