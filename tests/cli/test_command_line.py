@@ -112,7 +112,7 @@ def test_kernels_with_one_short_name_are_told_apart(run_analyze, tmp_path):
     for dtype in ("float", "c10::Half"):
         variants.run("aten::mul", f"void scale<{dtype}>(int)")
     shown = run_analyze(variants.write(tmp_path / "variants.json"), "--table", "kernels").stdout
-    assert "scale [float]" in shown and "scale [c10]" in shown
+    assert "scale [fp32]" in shown and "scale [fp16]" in shown
 
 
 def test_an_experiment_log_has_a_row_per_trace(run_analyze, trace):

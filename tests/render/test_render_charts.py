@@ -104,6 +104,18 @@ def test_rows_beyond_the_last_are_summed(tmp_path):
     assert chart.series[0].values[-1] == 28 and sum(chart.series[0].values) == 210
 
 
+def test_kernels_stay_apart_when_their_labels_are_cut(tmp_path):
+    names = [f"triton_poi_fused_convolution_{op}_native_batch_norm_backward_threshold_0" for op in ("add", "mul")]
+    results = []
+    for slowdown in (1, 2):
+        trace = TraceBuilder()
+        for kernel, time in zip([*names, "nvjet_tst_128x256"], (300, 200, 100), strict=True):
+            trace.run("aten::mm", kernel, gpu=time * slowdown)
+        results.append(trace.load(tmp_path, f"run{slowdown}.json"))
+    first, second, third = charts(report_of(analyze.diff(*results)))["kernel_changes"].labels
+    assert (first[-6:], second[-6:], third) == (" [add]", " [mul]", "GEMM nvjet_tst_128x256") and len(first) == 46
+
+
 def test_the_waterfall_leads_from_one_step_to_the_other(small, tmp_path):
     slower = small_trace()
     for event in slower.events:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from analyze.known.namesakes import GEMM_CODE_NAME
 from analyze.model.words import duration, sentences, signed_duration
 from analyze.render import palette
 from analyze.render.charts.model import Axis, Bars, Curve, Curves, label, largest, size_axis, time_axis
@@ -51,7 +52,7 @@ def largest_changes(report: Report, key: str) -> Bars | None:
     if not report.frame(table)[key].count():
         return None
     if key == "kernel":
-        frame = frame.with_columns(distinct_labels(report.frame(table)))
+        frame = frame.with_columns(distinct_labels(report.frame(table), frame).str.replace(GEMM_CODE_NAME, "GEMM $0"))
     rows = frame.select("delta_us", "within_noise").rows()
     colours = [_change_colour(delta, is_noise) for delta, is_noise in rows]
     note = sentences(

@@ -14,12 +14,11 @@ from analyze.render.charts.model import (
     Curves,
     Pin,
     Series,
-    label,
     largest,
     size_axis,
     time_axis,
 )
-from analyze.render.charts.shapes import MOST_ROWS, first_rows, stacked, stacked_bars, waterfall
+from analyze.render.charts.shapes import MOST_ROWS, first_rows, row_labels, stacked, stacked_bars, waterfall
 from analyze.render.views import is_near_limit
 from analyze.report.model import Report
 
@@ -147,8 +146,7 @@ def memory_peak(report: Report) -> Bars | None:
     )
     if not (everything := float(frame["total"].sum())):
         return None
-    names = pl.Series([label(name, _LONGEST_HOLDER) for name in frame["label"]])
-    frame = first_rows(frame.with_columns(label=names), "holders")
+    frame = first_rows(frame, "holders", _LONGEST_HOLDER)
     when = "when it ran out" if report.frame("memory_kinds")["at_failure_bytes"].count() else "at the peak"
     title = f"Largest holders of {'GPU' if report.frame('memory_kinds').height else 'host'} memory {when}"
     note = sentences(
@@ -183,9 +181,8 @@ def peak_changes(report: Report) -> Bars | None:
         return None
     frame = changed.head(MOST_ROWS)
     deltas, axis = frame["delta_bytes"], size_axis("Change at the peak", largest(frame["delta_bytes"]))
-    labels = [
-        label(f"{module or '(none)'}: {kind.replace('_', ' ')}") for module, kind in frame["module", "kind"].rows()
-    ]
+    rows = frame["module", "kind"].rows()
+    labels = row_labels(f"{module or '(none)'}: {kind.replace('_', ' ')}" for module, kind in rows)
     bars = Series("", axis.scaled(deltas), [palette.MEMORY[kind] for kind in frame["kind"]])
     note = sentences(
         f"The {frame.height} largest of {changed.height:,} changes." if frame.height < changed.height else None,

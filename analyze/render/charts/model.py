@@ -9,7 +9,7 @@ import polars as pl
 from analyze.render.cells import NONE, visible
 
 MARK = "▼"  # above a straggler
-_LONGEST_LABEL = 46
+LONGEST_LABEL = 46
 _LEAST_HEAT_SPAN = 0.25  # of the largest value; steps differ by a few percent for no reason
 
 
@@ -182,7 +182,7 @@ def series(name: str, colour: str, values: list[float | None]) -> Series:
     return Series(name, values, [colour] * len(values))
 
 
-def label(text: object, longest: int = _LONGEST_LABEL) -> str:
+def label(text: object, longest: int = LONGEST_LABEL) -> str:
     """A name from a trace, short enough for an axis. Paths differ at both ends, so the middle goes."""
     shown = NONE if text is None else visible(str(text))
     head = longest // 3

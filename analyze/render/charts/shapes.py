@@ -1,17 +1,48 @@
 """The few shapes that charts of several kinds of report share."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from math import ceil
 
 import polars as pl
 
-from analyze.model.words import duration, percent, sentences
+from analyze.known.namesakes import rarest_words
+from analyze.model.words import duration, percent, sentences, shortened
 from analyze.render import palette
-from analyze.render.charts.model import Axis, Bars, Columns, Places, Series, label, largest, series, time_axis
+from analyze.render.charts.model import (
+    LONGEST_LABEL,
+    Axis,
+    Bars,
+    Columns,
+    Places,
+    Series,
+    label,
+    largest,
+    series,
+    time_axis,
+)
+from analyze.render.kernel_labels import bracketed
 
 MOST_COLUMNS = 512  # each then still has a pixel or two
 MOST_ROWS = 14  # bars that can be taken in at a glance
+_LONGEST_MARK = 12  # characters
+
+
+def row_labels(names: Iterable[object], longest: int = LONGEST_LABEL) -> list[str]:
+    """Where names differ only in what is cut out of them, a word of that follows."""
+    whole = list(names)
+    labels, places = [label(name, longest) for name in whole], defaultdict(list)
+    for place, text in enumerate(labels):
+        places[text].append(place)
+    for alike in places.values():
+        if len({whole[place] for place in alike}) > 1:
+            words = rarest_words([re.findall(r"[^\W_]+", str(whole[place])) for place in alike])
+            marks = bracketed([shortened(word, _LONGEST_MARK) for word in words])
+            for place, mark in zip(alike, marks, strict=True):
+                labels[place] = label(whole[place], longest - len(mark)) + mark
+    return labels
 
 
 def stacked(frame: pl.DataFrame, colours: Mapping[str, str], axis: Axis) -> list[Series]:
@@ -30,14 +61,14 @@ def stacked_bars(
     return Bars(title, note, table, axis, frame["label"].to_list(), stacked(frame, colours, axis), texts)
 
 
-def first_rows(frame: pl.DataFrame, noun: str) -> pl.DataFrame:
+def first_rows(frame: pl.DataFrame, noun: str, longest: int = LONGEST_LABEL) -> pl.DataFrame:
     """The first rows of a `label` and numbers, and one more that sums the rest."""
-    frame = frame.with_columns(label=pl.Series([label(text) for text in frame["label"]], dtype=pl.String))
-    if frame.height <= MOST_ROWS:
-        return frame
-    rest = frame.slice(MOST_ROWS - 1)
+    first = frame if frame.height <= MOST_ROWS else frame.head(MOST_ROWS - 1)
+    first = first.with_columns(label=pl.Series(row_labels(first["label"], longest), dtype=pl.String))
+    if (rest := frame.slice(first.height)).is_empty():
+        return first
     total = rest.select(pl.selectors.numeric().sum()).with_columns(label=pl.lit(f"{rest.height:,} other {noun}"))
-    return pl.concat([frame.head(MOST_ROWS - 1), total], how="diagonal_relaxed")
+    return pl.concat([first, total], how="diagonal_relaxed")
 
 
 def times(
@@ -48,7 +79,7 @@ def times(
         return None
     names, values, colours, texts = map(list, zip(*bars, strict=True))
     axis = time_axis(measure, largest(values))
-    return Bars(title, note, table, axis, list(map(label, names)), [Series("", axis.scaled(values), colours)], texts)
+    return Bars(title, note, table, axis, row_labels(names), [Series("", axis.scaled(values), colours)], texts)
 
 
 def shares(
