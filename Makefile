@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SAMPLE := sample_traces/train.pt.trace.json.gz
+SAMPLE := sample_traces/slow_step.pt.trace.json.gz
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 WITHOUT_TORCH := --ignore tests/capture --ignore tests/with_torch
 

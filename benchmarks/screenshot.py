@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 import analyze
 
 ROOT = Path(__file__).resolve().parent.parent
-TRACE = ROOT / "sample_traces" / "train.pt.trace.json.gz"
+TRACE = ROOT / "sample_traces" / "slow_step.pt.trace.json.gz"
 PICTURE = ROOT / "docs" / "images" / "report.png"
 WIDTH = 1366
 
