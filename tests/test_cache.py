@@ -1,6 +1,9 @@
+import csv
 import json
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -28,6 +31,11 @@ def write(path, gpu):
 def trace(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return write(tmp_path / "trace.json", gpu=5)
+
+
+def entries():
+    cache.finish_storing()
+    return set(cache.folder().iterdir())
 
 
 def assert_same(left, right):
@@ -59,6 +67,7 @@ def test_a_question_that_was_answered_needs_no_events(trace, monkeypatch):
 def test_answers_about_a_trace_are_not_mixed_with_those_about_its_successor(trace):
     analyze.load(trace)
     result = analyze.load(trace)
+    cache.finish_storing()
     shutil.rmtree(cache.folder())
     write(trace, gpu=6)
     with pytest.raises(analyze.AnalyzeError, match=r"trace\.json: it has changed"):
@@ -78,11 +87,16 @@ def test_changed_rules(trace, tmp_path):
         assert analyze.load(trace, rules=tmp_path / "rules.toml").table("classes")["class"].to_list() == [label]
 
 
-@pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-99], lambda old: old.replace(b"aten", b"neat")])
+def in_the_middle(old):
+    middle = len(old) // 2
+    return old[:middle] + bytes(byte ^ 1 for byte in old[middle : middle + 200]) + old[middle + 200 :]
+
+
+@pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-99], in_the_middle])
 def test_a_damaged_entry(trace, damage):
     first = analyze.load(trace, cache=False)
     assert_same(analyze.load(trace), first)
-    for entry in cache.folder().iterdir():
+    for entry in entries():
         entry.write_bytes(damage(entry.read_bytes()))
     assert_same(analyze.load(trace), first)
 
@@ -95,7 +109,7 @@ def test_a_folder_that_cannot_be_written(trace, monkeypatch):
 def test_the_least_recently_used_entries_go(trace, tmp_path, monkeypatch):
     def entries_after_loading(path):
         analyze.load(path)
-        return set(cache.folder().iterdir())
+        return entries()
 
     first = entries_after_loading(trace)
     second = entries_after_loading(write(tmp_path / "second.json", gpu=6)) - first
@@ -114,9 +128,12 @@ def test_the_number_of_entries_is_bounded(trace, monkeypatch):
     result = analyze.load(trace)
     for name in result.tables:
         result.table(name)
+    assert len(entries()) > 5
     monkeypatch.setattr(cache, "MOST_ENTRIES", 5)
-    cache.cache_for([trace], [], Options())
-    assert len(list(cache.folder().iterdir())) == 5
+    entry = cache.cache_for([trace], [], Options())
+    entry.store(42, "one more question")
+    assert len(entries()) == 5
+    assert entry.load(int, "one more question") == 42
 
 
 def test_two_runs_at_once(trace, run_analyze):
@@ -128,10 +145,41 @@ def test_two_runs_at_once(trace, run_analyze):
     assert {entry.suffix for entry in cache.folder().iterdir()} == {".zip"}
 
 
+# The disk takes no entry before standard input is closed, and none at all within the patience at the program's end.
+ON_A_SLOW_DISK = """
+import sys, threading, time
+from analyze.cli import main
+from analyze.run import cache
+
+def slowly(*entry, write=cache._write):
+    sys.stdin.read()
+    threading.main_thread().join()
+    time.sleep(20 * cache._PATIENCE_S)
+    write(*entry)
+
+cache._write = slowly
+main()
+"""
+
+
+@pytest.mark.slow
+def test_a_slow_disk_holds_up_no_report_and_gets_only_the_entry_that_was_begun(trace, monkeypatch):
+    command = [sys.executable, "-c", ON_A_SLOW_DISK, trace, "--table", "summary", "--format", "csv"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        (summary,) = csv.DictReader([run.stdout.readline(), run.stdout.readline()])
+        assert float(summary["kernel_time_us"]) == 10
+        assert not cache.folder().exists()
+    assert run.returncode == 0
+    assert [entry.suffix for entry in entries()] == [".zip"]
+    monkeypatch.delattr(pipeline, "_link")
+    assert analyze.load(trace).summary["kernel_time_us"] == 10
+
+
 def test_events_come_back_from_the_cache_as_they_went_in(trace):
     linked = link(interpret(read_trace(SAMPLES / "generate_stacks.pt.trace.json.gz")), [], None)
     entry = cache.TraceCache([], "any fingerprint", [], Options())
     entry.store_linked(linked)
+    cache.finish_storing()
     for name, loaded in vars(entry.load_linked()).items():
         stored = getattr(linked, name)
         if isinstance(stored, pl.DataFrame | pl.Series):

@@ -35,7 +35,8 @@ class Layout:
 
     def from_rows(self, rows: Iterable[Sequence[Any]]) -> pl.DataFrame:
         columns = list(zip(*rows, strict=True)) or [()] * len(self.fields)
-        return pl.DataFrame(dict(zip(self.fields, columns, strict=True)), self.schema)
+        fields = zip(self.fields.items(), columns, strict=True)
+        return pl.DataFrame([pl.Series(name, values, dtype) for (name, (dtype, _)), values in fields])
 
     def for_rows(self, table: pl.DataFrame, describe: Callable[..., Sequence[Any]], *keys: str) -> pl.DataFrame:
         """A row for each of the table's. `describe` is called with the values of each distinct one, once.

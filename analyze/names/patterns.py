@@ -1,7 +1,7 @@
 """Load the data files, and apply their patterns to names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import tomli
 from analyze.model.layout import Layout
 from analyze.model.words import shortened
 
+IGNORE_CASE = "(?i)"
+_NEEDS_CAPITALS = re.compile(r"\(\?(-i|P)|\\[A-Z]")  # a part that minds case, a named group, or an escape such as \W
 _LONGEST_SEARCHED = 32_000  # characters; the longest real kernel names have a third of that
 
 
@@ -33,31 +35,42 @@ def searched(name: str) -> str:
     return shortened(name, _LONGEST_SEARCHED)
 
 
+def finder(pattern: str | list[str]) -> Callable[[str], bool]:
+    """Says whether one of our own patterns is found in a name."""
+    return _finder(pattern if isinstance(pattern, str) else "|".join(pattern))
+
+
+@cache
+def _finder(pattern: str) -> Callable[[str], bool]:
+    if pattern.startswith(IGNORE_CASE) and not _NEEDS_CAPITALS.search(pattern):
+        # With both in lower case, `re` compiles twice and searches three times as fast as when it ignores case.
+        search = compiled(pattern.removeprefix(IGNORE_CASE).lower()).search
+        return lambda name: search(searched(name).lower()) is not None
+    search = compiled(pattern).search
+    return lambda name: search(searched(name)) is not None
+
+
 def matching(pattern: str | list[str], names: pl.Series) -> pl.Series:
     """For each name, whether the pattern is found in it."""
-    search = compiled(pattern).search
-    return names.is_in([name for name in names.drop_nulls().unique() if search(searched(name))]).fill_null(False)
+    is_found = finder(pattern)
+    return names.is_in([name for name in names.unique() if name is not None and is_found(name)]).fill_null(False)
 
 
 def first_label(labels: dict[str, Any], names: Iterable[str]) -> list[str | None]:
     """For each name, the first label whose pattern is found in it."""
-    patterns = {label: compiled(pattern) for label, pattern in labels.items()}
-    return [
-        next((label for label, pattern in patterns.items() if pattern.search(name)), None)
-        for name in map(searched, names)
-    ]
+    finders = {label: finder(pattern) for label, pattern in labels.items()}
+    return [next((label for label, is_found in finders.items() if is_found(name)), None) for name in names]
 
 
 def traits(names: list[str], patterns: dict[str, Any], layout: Layout) -> pl.DataFrame:
     """A row for each name. A flag has one pattern; a column of labels has a table of them."""
     columns = []
-    for column, dtype in layout.schema.items():
+    for column, (dtype, _) in layout.fields.items():
         values: list[Any]
         if not names:  # no need to compile anything
             values = []
         elif dtype == pl.Boolean:
-            search = compiled(patterns[column]).search
-            values = [search(name) is not None for name in map(searched, names)]
+            values = list(map(finder(patterns[column]), names))
         else:
             values = first_label(patterns[column], names)
         columns.append(pl.Series(column, values, dtype=dtype))

@@ -2,7 +2,7 @@
 
 import re
 
-from analyze.names.patterns import compiled, data_file, first_label, searched
+from analyze.names.patterns import data_file, finder, first_label
 
 _COUNTER = re.compile(r"_\d+$")
 
@@ -35,7 +35,7 @@ def _label(kind: str, work_class: str, op: str | None, outer_op: str | None, ker
     def holds(key: str, pattern: str | list[str]) -> bool:
         if key == "unless":
             return not holds("name", pattern)
-        return any(name and compiled(pattern).search(searched(name)) for name in names[key])
+        return any(name and finder(pattern)(name) for name in names[key])
 
     settings = kind, "class", "has_op"
     for rule in data_file(f"{kind}s")["rule"]:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import tomli
 from analyze.model.errors import AnalyzeError
 from analyze.model.vocabulary import CLASSES, MATRIX_CLASSES
 from analyze.names.arithmetic import Arithmetic, parse
-from analyze.names.patterns import compiled, data_file, searched
+from analyze.names.patterns import IGNORE_CASE, compiled, data_file, finder, searched
 
 FORMAT = 2
 _CLASS_KEYS = ("class", "op", "kernel")
@@ -50,7 +49,7 @@ def classify(op: str | None, kernel: str, in_optimizer: bool, own_rules: list[Cl
     for rule in own_rules:
         if rule.matches(op, kernel):
             return rule.label
-    label = next((rule.label for rule in _built_in() if rule.matches(op, kernel)), "other")
+    label = _built_in_class(op, kernel)
     return "optimizer" if in_optimizer and label in _UPDATE_CLASSES else label
 
 
@@ -58,9 +57,12 @@ def costing_rule(op: str, own_rules: Sequence[ClassRule]) -> ClassRule | None:
     return next((rule for rule in own_rules if (rule.flops or rule.bytes) and rule.op and _is_in(rule.op, op)), None)
 
 
-@cache
-def _built_in() -> list[ClassRule]:
-    return [ClassRule(entry["class"], entry.get("op"), entry.get("kernel")) for entry in data_file("classes")["rule"]]
+def _built_in_class(op: str | None, kernel: str) -> str:
+    for rule in data_file("classes")["rule"]:
+        fits_op = "op" not in rule or (op and finder(IGNORE_CASE + rule["op"])(op))
+        if fits_op and ("kernel" not in rule or finder(IGNORE_CASE + rule["kernel"])(kernel)):
+            return str(rule["class"])
+    return "other"
 
 
 def load_rules(path: Path) -> list[ClassRule]:

@@ -10,12 +10,14 @@ from dataclasses import fields
 from functools import cache
 from io import BytesIO
 from pathlib import Path
+from threading import Lock, Thread, main_thread
 from typing import Any, TypeVar, cast
 
 import msgspec
 import polars as pl
 
 from analyze.model.header import Header
+from analyze.model.layout import compact
 from analyze.model.linked import Linked
 from analyze.model.notices import Notice
 from analyze.model.options import Options
@@ -28,10 +30,12 @@ MOST_BYTES = 512 << 20
 MOST_ENTRIES = 2000  # each answer is one, and every run looks at them all
 _SAMPLE_BYTES = 1 << 16  # from each end of a trace, to notice a change that kept its size and dates
 _ABANDONED_S = 3600  # no writer takes this long
-_ROW_GROUP = 1 << 16  # rows; several groups are packed and unpacked side by side
+_PATIENCE_S = 0.1  # at the end of the program, what has not had its turn on a slow disk within this is not stored
+_SOURCES = (".py", ".toml")
 _FACTS, _TABLE = "facts.json", "table"
 
 Answer = TypeVar("Answer")
+_writers: list[Thread] = []
 
 
 def folder() -> Path:
@@ -43,16 +47,23 @@ def folder() -> Path:
 def cache_for(traces: list[Path], rules: object, options: Options) -> "TraceCache | None":
     """None for what is not worth caching."""
     fingerprint = _fingerprint(traces)
+    finish_storing()  # the trace before this one stays in memory until then, and it may be the same one
     return TraceCache(traces, fingerprint, rules, options) if fingerprint else None
 
 
+def finish_storing() -> None:
+    with contextlib.suppress(IndexError):  # several threads may empty the list at once
+        while True:
+            _writers.pop().join()
+
+
 class TraceCache:
-    """The linked trace, and each answer that was given about it."""
+    """The linked trace, and each answer that was given about it. Both are stored in the background."""
 
     def __init__(self, traces: list[Path], fingerprint: str, rules: object, options: Options) -> None:
         self._traces, self._fingerprint, self._options = traces, fingerprint, options
         self._key = fingerprint, rules, options.layer_pattern, options.step_pattern, options.graphs
-        _evict()
+        self._turn, self._has_stored = Lock(), False
 
     def is_current(self) -> bool:
         """Whether the files are still as they were."""
@@ -68,13 +79,12 @@ class TraceCache:
             if field.name in blobs:
                 frame = _frame(blobs.pop(field.name))
                 facts[field.name] = frame.to_series() if field.type is pl.Series else frame
-        return Linked(**facts)
+        return Linked(**facts | {"launches": compact(facts["launches"])})
 
     def store_linked(self, linked: Linked) -> None:
         values = {field.name: getattr(linked, field.name) for field in fields(linked)}
         frames = {name: pl.DataFrame(one) for name, one in values.items() if isinstance(one, pl.DataFrame | pl.Series)}
-        _write(self._key, {name: one for name, one in values.items() if name not in frames}, frames)
-        _evict()
+        self._store(self._key, {name: one for name, one in values.items() if name not in frames}, frames)
 
     def load(self, kind: type[Answer], *question: object) -> Answer | None:
         if not (stored := _read((self._key, self._options, question))):
@@ -83,8 +93,27 @@ class TraceCache:
         return cast(Answer, _frame(blobs[_TABLE])) if blobs else msgspec.convert(facts, kind)
 
     def store(self, answer: object, *question: object) -> None:
-        facts, frames = (None, {_TABLE: answer}) if isinstance(answer, pl.DataFrame) else (answer, {})
-        _write((self._key, self._options, question), facts, frames)
+        facts, frames = (None, {_TABLE: answer.clone()}) if isinstance(answer, pl.DataFrame) else (answer, {})
+        self._store((self._key, self._options, question), facts, frames)
+
+    def _store(self, key: object, facts: object, frames: Mapping[str, pl.DataFrame]) -> None:
+        """Python waits for these threads at exit, so none leaves half a file."""
+        makes_room, self._has_stored = not self._has_stored, True
+
+        def write_in_turn() -> None:
+            while not self._turn.acquire(timeout=_PATIENCE_S):
+                if not main_thread().is_alive():
+                    return
+            try:
+                _write(key, facts, frames)
+            finally:
+                self._turn.release()
+            if makes_room:
+                _evict()
+
+        writer = Thread(target=write_in_turn)
+        writer.start()
+        _writers.append(writer)
 
 
 def _fingerprint(traces: list[Path]) -> str | None:
@@ -100,8 +129,10 @@ def _fingerprint(traces: list[Path]) -> str | None:
 
 @cache
 def _code() -> str:
-    sources = sorted(path for path in Path(__file__).parent.parent.rglob("*") if path.suffix in (".py", ".toml"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    """Stands for the cache's version. Dates and sizes show a change, and take less time than reading the files."""
+    folders = os.walk(Path(__file__).parent.parent)
+    sources = sorted(f"{folder}/{name}" for folder, _, names in folders for name in names if name.endswith(_SOURCES))
+    return _name([(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in map(os.stat, sources)])
 
 
 def _mark(trace: Path) -> tuple[tuple[object, ...], float]:
@@ -142,12 +173,12 @@ def _write(key: object, facts: object, frames: Mapping[str, pl.DataFrame]) -> No
             archive.writestr(_FACTS, msgspec.json.encode((_name(key), list(frames), facts)))
             for name, frame in frames.items():
                 blob = BytesIO()
-                frame.write_parquet(blob, compression="lz4", statistics=False, row_group_size=_ROW_GROUP)
+                frame.write_ipc_stream(blob, compression="zstd")
                 archive.writestr(name, blob.getbuffer())
 
 
 def _frame(blob: bytes) -> pl.DataFrame:
-    return pl.read_parquet(blob).rechunk()
+    return pl.read_ipc_stream(blob).rechunk()
 
 
 def _evict() -> None:

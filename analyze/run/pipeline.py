@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from threading import RLock, Thread
+from threading import RLock
 from typing import TYPE_CHECKING
 
 from analyze.model.errors import AnalyzeError, UnreadableError
@@ -50,12 +50,12 @@ class TraceSource:
 
             self._cache = cache_for([self._path, *self._others], [rule.key for rule in self._rules], options)
         self._scope: Scope | None = None
-        self._storing: Thread | None = None
+        self._was_read = False  # then the cache is unlikely to have answers, and asking a slow disk takes time
         self._lock = RLock()
 
     def answer(self, name: str, kind: type[Answer], *arguments: object) -> Answer:
         """What the function `name`, as "module:function" under analyze.analysis, gives for the trace's scope."""
-        if self._cache and (known := self._cache.load(kind, name, *arguments)) is not None:
+        if self._cache and not self._was_read and (known := self._cache.load(kind, name, *arguments)) is not None:
             return known
         scope = self.scope()
         with self._lock if scope.linked.is_huge else contextlib.nullcontext():
@@ -84,21 +84,20 @@ class TraceSource:
             return self._scope
 
     def finish_storing(self) -> None:
-        """The linked trace goes into the cache while answers are computed. Python waits for that at exit, too."""
-        if self._storing:
-            self._storing.join()
+        if self._cache:
+            from analyze.run.cache import finish_storing
+
+            finish_storing()
 
     def _read(self) -> Linked:
         if self._cache and not self._cache.is_current():
             raise UnreadableError("it has changed or moved since it was loaded. Load it again.")
         linked = _link(self._path, self._others, self._rules, self._options, self._watch, self._jobs)
         if self._cache and self._cache.is_current():
-            self._storing = Thread(target=self._cache.store_linked, args=[linked])
-            self._storing.start()
+            self._cache.store_linked(linked)
         else:
             self._cache = None
-        if linked.is_huge:
-            self.finish_storing()
+        self._was_read = True
         return linked
 
     @contextlib.contextmanager

@@ -75,7 +75,4 @@ def trace_reports(paths: list[Path], options: Options, use_cache: bool, watch: W
     """One at a time, since each holds its trace in memory."""
     paths = [files.one_trace(path) for path in paths]
     for path, title in zip(paths, files.labels(paths), strict=True):
-        source = TraceSource(path, options, use_cache=use_cache, watch=watch)
-        yield trace_report(source, title)
-        source.finish_storing()
-        del source
+        yield trace_report(TraceSource(path, options, use_cache=use_cache, watch=watch), title)

@@ -97,7 +97,9 @@ def test_own_rules_of_format_1_come_first(tmp_path, encoding):
 
 
 def test_the_built_in_rules_are_a_sound_rules_file():
-    assert load_rules(Path(rules.__file__).with_name("classes.toml")) == rules._built_in()
+    as_own = load_rules(Path(rules.__file__).with_name("classes.toml"))
+    for kernel, label in (("ncclDevKernel_AllReduce", "communication"), ("FLASH_FWD", "attention"), ("x", "other")):
+        assert classify(None, kernel, False, as_own) == classify(None, kernel, False, []) == label
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from analyze.analysis.metrics.waiting import SHORTEST_SILENCE_NS
 from analyze.analysis.scope import Scope, once, once_for_steps
 from analyze.model.indices import nullable, only_where
 from analyze.model.intervals import Intervals
-from analyze.model.layout import NEVER, first_that_holds, look_up
+from analyze.model.layout import ID, NEVER, first_that_holds, look_up
 from analyze.model.vocabulary import HOST_CAUSES, IDLE_CAUSES
 
 _UNEXPLAINED_NS = 1_000_000  # no launch takes this long to reach an idle GPU
@@ -67,8 +67,9 @@ def _pieces(gpu: DeviceActivity, launches: pl.DataFrame, stalls: pl.DataFrame, u
     gaps = gaps.drop("launch_start", "launch_end")
 
     waits_for_host = Intervals.of(gaps.select(start="gap_start", end="issued")) - unrecorded
-    parts = [(gpu.idle & unrecorded).frame().with_columns(cause=pl.lit("unrecorded"))]
-    for cause in HOST_CAUSES:
+    parts = [(gpu.idle & unrecorded).frame().with_columns(cause=pl.lit("unrecorded"), stall_id=pl.lit(None, ID))]
+    present = set(stalls["cause"].unique())
+    for cause in (cause for cause in HOST_CAUSES if cause in present):
         own = stalls.filter(_cause == cause)
         active, place = Intervals.of(own), own.select("start", "stall_id")
         parts.append((waits_for_host & active).frame().join_asof(place, on="start").with_columns(cause=pl.lit(cause)))

@@ -101,7 +101,7 @@ def line_up(scope: Scope, sample: Sample) -> Queues:
         .with_row_index("launch")
         .filter(pl.col("step").is_between(sample.steps[0], sample.steps[-1]), start.is_not_null())
         .with_columns(pl.col("device", "stream").fill_null(-1), issued=issued)
-        .collect()
+        .collect(engine="in-memory")
     )
     if events["graph"].any() or events["call_id"].has_nulls():
         events = _with_shared_launches(events)
