@@ -188,6 +188,7 @@ def _model_flops(scope: Scope, options: Options, needed: pl.DataFrame, unknown_s
     if options.flops_per_step:
         return ModelFlops(round(options.flops_per_step * scope.steps), "--flops-per-step")
     header = scope.linked.header
+    # Only stated tokens count: of those that shapes show, not every one passes every parameter.
     params, tokens = options.params or header.parameters, options.tokens_per_step or header.tokens_per_step
     # With experts, most parameters sit out each token, so only the user can give their number.
     if params and tokens and (options.params or ((unknown_share or 0) > _MOST and not _has_experts(scope))):

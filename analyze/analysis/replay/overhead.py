@@ -1,4 +1,8 @@
-"""How much of the host's time in a trace is the profiler's. docs/replay.md gives the method and its error."""
+"""How much of the host's time in a trace is the profiler's. docs/replay.md gives the estimate's error.
+
+Each recorded event has a cost, and of the rest of the time that drives the GPU a fitted share is the profiler's too.
+Loading, compiling, allocating and computing on the CPU lose only their events' cost. Kernels are taken to be no slower.
+"""
 
 from itertools import chain
 from typing import NamedTuple

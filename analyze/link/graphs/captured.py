@@ -1,4 +1,7 @@
-"""The launch calls that were recorded into graphs."""
+"""The launch calls that were recorded into graphs.
+
+A capture fits no graph unless the profiler recorded all of them.
+"""
 
 from dataclasses import replace
 

@@ -69,7 +69,10 @@ def with_copies(events: list[Replayed], nodes: list[Node], pairs: Pairs) -> Pair
 
 
 def _in_stream_order(events: list[Replayed], kernels: list[int], launches: list[Node]) -> Pairs:
-    """Each stream keeps the order of the launches. How the streams interleave is found by a beam search."""
+    """Each stream keeps the order of the launches. How the streams interleave is found by a beam search.
+
+    Parallel branches that run the same kernels can change places, which leaves the totals right.
+    """
     queues = [list(places) for _, places in groupby(kernels, key=lambda at: events[at].stream)]
     ways = {(0,) * len(queues): _Way(0, None, None, None)}  # by how many each stream has given
     for launch in launches:

@@ -1,4 +1,9 @@
-"""Whether a graph's kernels ran on the shapes that a reference has for them. Another batch size has the same ops."""
+"""Whether a graph's kernels ran on the shapes that a reference has for them. Another batch size has the same ops.
+
+A lone capture of another size goes unnoticed where nothing here can check it: on ROCm if both sizes run the same
+kernels, and on CUDA for a graph with no norm and no generated kernel, at half of the captured size. So does a model
+that differs only in a width that no such kernel sees.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable

@@ -21,4 +21,9 @@ activation, a GEMM and an add (the MLP); and at last a norm and the output GEMM.
 6. carry.py gives layers to checkpoint reruns, and to backward passes that are compiled or replayed.
 
 Where any count would be a guess, a step raises `UnsureError` with the reason, and the report shows that.
+
+Its limits: convolutional blocks among those with attention, as in MobileViT or a U-Net, are no layers of their own. A
+model that numbers its attentions and MLPs separately gets another count than its configuration has. Two stacks of one
+depth and width, after the same kind of work, count as one. A backward pass that `carry.py` must place gets no layers
+without fused attention or with reruns among its attentions, and rough ones in a hybrid.
 """
