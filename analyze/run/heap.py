@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import sys
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's numbers for its settings
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # mallopt's numbers for its settings
 _LARGE_BLOCK_BYTES = 4 << 20  # numpy asks for huge pages from this size on, so a fresh block is cheap
 _SPARE_BYTES = 16 << 20  # enough for the reader to reuse its buffers
 
@@ -15,6 +15,7 @@ def return_large_blocks() -> None:
         with contextlib.suppress(OSError, AttributeError):
             ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
             ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, _SPARE_BYTES)
+            ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)  # so that threads reuse each other's smaller blocks
 
 
 def trim_heap() -> None:

@@ -125,5 +125,6 @@ def _link(
             references, notices = find_references(traces[0], others, options, rules, jobs)
             traces[0] = replace(traces[0], notices=[*traces[0].notices, *notices])
         linked = link(traces.pop(), rules, options.layer_pattern, options.step_pattern, references)
-    trim_heap()
+    if linked.is_huge:
+        trim_heap()
     return linked
