@@ -23,7 +23,7 @@ def head_loss(head: nn.Module, hidden: Tensor, targets: Tensor) -> Tensor:
 
 
 def chunked_loss(head: nn.Module, hidden: Tensor, targets: Tensor) -> Tensor:
-    """The same loss with one chunk's logits alive at a time: backward computes them again."""
+    """The same loss with one chunk's logits alive at a time: backward computes them again. Chunks must be equal."""
     chunks = zip(hidden.chunk(CHUNKS), targets.chunk(CHUNKS), strict=True)
     return sum(checkpoint(head_loss, head, *chunk, use_reentrant=False) for chunk in chunks) / CHUNKS
 

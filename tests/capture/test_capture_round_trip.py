@@ -59,6 +59,20 @@ def test_the_training_example(example, analyze):
     assert summary["gemm_flops"] == 3 * 6 * tokens * weights
 
 
+def test_the_slow_steps_fix_keeps_its_result(example, capsys):
+    example("slow_step.py")
+    example("slow_step.py", "--fixed")
+    slow, fixed = capsys.readouterr().out.splitlines()
+    assert slow == fixed
+
+
+def test_the_chunked_loss_is_the_whole_one(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    script = runpy.run_path(str(EXAMPLES / "out_of_memory.py"))
+    arguments = torch.nn.Linear(4, 10), torch.randn(16, 4), torch.randint(10, (16,))
+    torch.testing.assert_close(script["chunked_loss"](*arguments), script["head_loss"](*arguments))
+
+
 @needs_grouped_mm
 def test_the_length_sweep_is_ready_for_scaling(example, analyze):
     example("moe.py", "lengths", "out")
