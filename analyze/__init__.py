@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from analyze.model.errors import AnalyzeError
 
 if TYPE_CHECKING:
-    from analyze.api import Result, diff, load, ranks, scaling
+    from analyze.api import Result, diff, history, load, ranks, scaling
 
-__all__ = ["AnalyzeError", "Result", "diff", "load", "ranks", "scaling"]
+__all__ = ["AnalyzeError", "Result", "diff", "history", "load", "ranks", "scaling"]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,14 +12,16 @@ from analyze.model.errors import AnalyzeError
 from analyze.model.options import Options
 from analyze.model.typed import typed_list, typed_number
 from analyze.model.wishes import Applied, Rescaling, Side, Wishes
+from analyze.model.words import shortened
 from analyze.render.formats import Style, render
-from analyze.report.model import Report
+from analyze.report.model import Report, Table
+from analyze.report.query import SeveralTraces, main_figures
 from analyze.report.sql import sql
 from analyze.run import files
 from analyze.run.destination import destination
 from analyze.run.pipeline import TraceSource
 from analyze.run.save import save
-from analyze.run.trace_report import trace_report
+from analyze.run.trace_report import trace_report, trace_reports
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +30,7 @@ PathLike = str | os.PathLike[str]
 
 
 class Result:
-    """What `load`, `diff`, `scaling`, `ranks` and `whatif` return. Times are microseconds, and unknown is None."""
+    """What `load`, `whatif` and the comparisons return. Times are microseconds, and unknown is None."""
 
     def __init__(self, report: Report, inputs: Iterable[Path]) -> None:
         self._report = report
@@ -47,7 +49,7 @@ class Result:
     @property
     def tables(self) -> list[str]:
         """The names that `table` takes."""
-        return ["summary", *self._report.tables]
+        return list(dict.fromkeys(("summary", *self._report.tables)))
 
     @property
     def plots(self) -> list[str]:
@@ -87,17 +89,23 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """As `-o` does: by suffix, or a folder of tables and plots."""
-        save(self._report, None, destination(path, None, self._inputs), Style(bom=True))
+        to = destination(path, None, self._inputs)
+        save(self._report, None if to.is_folder else self._only_table(), to, Style(bom=True))
+
+    def _only_table(self) -> Table | None:
+        """Several traces have no report of their own, so their summaries stand for one."""
+        return None if self._report.is_whole else self._report.table("summary")
 
     def __repr__(self) -> str:
         return f"<analyze.Result {self._report.title!r}: {self._report.verdict!r}>"
 
     def _repr_markdown_(self) -> str:
-        return render(self._report, None, "md", Style()).decode()
+        table = self._only_table()
+        return render(self._report, table and main_figures(table), "md", Style()).decode()
 
 
 def load(
-    trace: PathLike,
+    trace: PathLike | Iterable[PathLike],
     *,
     steps: str | int | None = None,
     rules: PathLike | None = None,
@@ -111,8 +119,11 @@ def load(
     graphs: PathLike | None = None,
     iterations: str | int | None = None,
 ) -> Result:
-    """Analyze a trace, or a folder that holds one. The arguments are the command's options of the same names."""
-    path = Path(trace).expanduser()
+    """Analyze a trace, or a folder that holds one. The arguments are the command's options of the same names.
+
+    With a list of traces, each table has the rows of all, with `trace` first.
+    """
+    paths = _paths(trace)
     rules_path, graphs_path = (None if given is None else Path(given).expanduser() for given in (rules, graphs))
     chosen = None if steps is None else str(steps)
     options = Options(
@@ -127,15 +138,19 @@ def load(
         graphs_path,
         None if iterations is None else str(iterations),
     )
-    source = TraceSource(path, options, use_cache=cache)
-    result = Result(trace_report(source), filter(None, [path, graphs_path, rules_path]))
+    inputs = filter(None, [*paths, graphs_path, rules_path])
+    if not isinstance(trace, str | os.PathLike):
+        absolute = [path.absolute() for path in paths]  # a table may be asked for from another folder
+        return Result(SeveralTraces(lambda: trace_reports(absolute, options, cache)), inputs)
+    source = TraceSource(paths[0], options, use_cache=cache)
+    result = Result(trace_report(source), inputs)
     source.finish_storing()
     result._source = source
     return result
 
 
 def diff(base: Result | PathLike, new: Result | PathLike) -> Result:
-    """What changed per step. Pass results of `load` to set options."""
+    """What changed per step. Pass traces, their JSON reports, or results of `load` to set options."""
     from analyze.analysis.compare.comparison import TracePair
     from analyze.analysis.compare.diff import diff_report
 
@@ -145,11 +160,23 @@ def diff(base: Result | PathLike, new: Result | PathLike) -> Result:
     return Result(diff_report(TracePair(*reports)), [*before._inputs, *after._inputs])
 
 
+def history(runs: Iterable[PathLike] | PathLike, *, by: str = "date") -> Result:
+    """Runs over time, and where their level shifts: traces, their JSON reports, or folders of those."""
+    from analyze.analysis.compare.history.report import history_report
+    from analyze.run.history import read_history, run_files
+
+    if by not in ("date", "label"):
+        raise AnalyzeError(f"by is {by!r}. Pass 'date' or 'label'.")
+    found = run_files(_paths(runs))
+    series = read_history(found, by, Options(), use_cache=True)
+    return Result(history_report(series), [file.path for file in found if file.path.is_file()])
+
+
 def scaling(traces: Iterable[PathLike] | PathLike, *, sizes: Iterable[float | str] | str | None = None) -> Result:
     """How cost grows with size. Without `sizes`, they come from capture's metadata."""
     from analyze.run.several import run_scaling
 
-    paths = [Path(path).expanduser() for path in ([traces] if isinstance(traces, str | os.PathLike) else traces)]
+    paths = _paths(traces)
     if isinstance(sizes, str):
         sizes = typed_list("sizes", sizes)
     numbers = None if sizes is None else [typed_number("A size", size) for size in sizes]
@@ -162,6 +189,14 @@ def ranks(folder: PathLike, *, jobs: int = 1, scheduler: str | None = None) -> R
 
     path = Path(folder).expanduser()
     return Result(run_ranks(path, Options(), Workers(jobs, scheduler)), [path])
+
+
+def _paths(given: Iterable[PathLike] | PathLike) -> list[Path]:
+    """One or several."""
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
+        raise AnalyzeError(f"{shortened(repr(listed), 80)} is no list of paths. Pass a path, or a list of one or more.")
+    return [Path(path).expanduser() for path in listed]
 
 
 def _number(name: str, typed: float | str | None) -> float | None:
@@ -181,7 +216,11 @@ def _rescalings(side: Side, factors: Mapping[str, float] | None) -> list[Rescali
 
 
 def _loaded(trace: Result | PathLike) -> Result:
+    from analyze.run.stored import is_stored, open_report
+
+    if isinstance(trace, str | os.PathLike) and is_stored(path := Path(trace).expanduser()):
+        return Result(open_report(path, files.label(path), Options(), use_cache=False), [path])
     result = trace if isinstance(trace, Result) else load(trace)
-    if result._report.kind != "trace":
+    if result._report.kind != "trace" or not result._report.is_whole:
         raise AnalyzeError(f"{result._report.title}: it is not the result for one trace. Pass a result of load().")
     return result

@@ -9,7 +9,7 @@ LOOP, GROUPED = (SAMPLES / f"moe_{kind}.pt.trace.json.gz" for kind in ("loop", "
 
 
 def test_the_public_surface():
-    assert dir(analyze) == ["AnalyzeError", "Result", "diff", "load", "ranks", "scaling"]
+    assert dir(analyze) == ["AnalyzeError", "Result", "diff", "history", "load", "ranks", "scaling"]
     public = {name for name in vars(analyze.Result) if not name.startswith("_")}
     assert public == {"summary", "warnings", "tables", "plots", "table", "plot", "sql", "save", "whatif"}
 

@@ -1,4 +1,4 @@
-"""The commands: each parses its arguments, calls the library and hands the report on."""
+"""The commands on one trace: each parses its arguments, calls the library and hands the report on."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,25 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from analyze.analysis.compare.figures import FIGURES, LIKE_ITERATION
 from analyze.cli import flags as shared
+from analyze.cli.comparisons import diff, history, ranks, scaling
 from analyze.cli.delivery import Delivery, sources, warn
 from analyze.cli.merge import merge
 from analyze.cli.streams import complain, emit, watch_reading
 from analyze.model.errors import AnalyzeError
-from analyze.model.typed import typed_list
 from analyze.model.wishes import ACTIONS, Applied, Rescaling, Wishes
 from analyze.run.destination import destination
 
 if TYPE_CHECKING:
     from analyze.report.model import Report
 
-_GATED = (*FIGURES, LIKE_ITERATION)
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
-command_line = click.Group(context_settings=_SETTINGS)
-command_line.add_command(merge)
+command_line = click.Group(commands=[diff, history, scaling, ranks, merge], context_settings=_SETTINGS)
 
 
 def _reports(paths: list[Path], flags: dict[str, Any]) -> Iterator["Report"]:
@@ -56,6 +53,7 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
     Other commands, each with its own --help:
       analyze whatif TRACE         the step after a fix or a change
       analyze diff BASE NEW        what changed, per step
+      analyze history TRACE...     runs over time, and where they shift
       analyze scaling TRACE...     how cost grows with size
       analyze ranks FOLDER         the ranks of a job, and the straggler
       analyze merge FOLDER         one trace of chosen ranks and steps, for Perfetto
@@ -72,9 +70,14 @@ def report(traces: tuple[Path, ...], **flags: Any) -> int:
     reports = map(in_totals, reports) if flags["totals"] else reports
     if len(traces) == 1:
         return delivery.deliver(next(reports))
-    from analyze.report.query import stacked
+    from analyze.report.query import main_figures, stacked
 
-    return delivery.deliver(*stacked(reports, delivery.table_name or "summary"))
+    several, table = stacked(reports, delivery.table_name or "summary")
+    if delivery.table_name or not delivery.is_text:
+        return delivery.deliver(several, table)
+    status = delivery.deliver(several, main_figures(table))
+    complain("more", "--table summary has every figure. For runs over time, use `analyze history`.")
+    return status
 
 
 @command_line.command(no_args_is_help=True)
@@ -108,95 +111,6 @@ def whatif(trace: Path, **flags: Any) -> int:
 
     source = TraceSource(trace, options, use_cache=not flags["no_cache"], watch=watch_reading)
     return delivery.deliver(source.whatif(wishes))
-
-
-def _percentage(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        limit = float(text.strip().removesuffix("%")) / 100
-    except ValueError:
-        limit = None
-    if limit is None or not text.strip().endswith("%") or not 0 <= limit < float("inf"):  # 0.03 could mean 3% or 0.03%
-        raise click.BadParameter(f"{text!r} is not a percentage. Write it as 3%.")
-    return limit
-
-
-@command_line.command(no_args_is_help=True)
-@click.argument("base", type=shared.PATH)
-@click.argument("new", type=shared.PATH)
-@click.option("--fail-above", metavar="N%", callback=_percentage, help="Exit 1 if NEW is more than this much worse.")
-@click.option("--fail-on", metavar="FIGURE", type=click.Choice(_GATED), help=f"Gate on one of {', '.join(_GATED)}.")
-@shared.table
-@shared.output
-@shared.analysis
-def diff(base: Path, new: Path, fail_above: float | None, fail_on: str | None, **flags: Any) -> int:
-    """Explain the change in step time from BASE to NEW.
-
-    The verdict and the gate judge the mean, per token where both traces were told their tokens. With --fail-above,
-    traces that cannot be judged exit 2. For the actions that were taken, it shows what whatif predicts.
-
-    \b
-      analyze diff before.json after.json
-      analyze diff main.json pr.json --fail-above 3% -o comment.md
-      analyze diff main.json pr.json --fail-above 5% --fail-on peak_allocated_bytes
-    """
-    if fail_on and fail_above is None:
-        raise AnalyzeError("--fail-on needs a limit. Add one, as in --fail-above 3%.")
-    delivery = Delivery("diff", [base, new], flags)
-    from analyze.analysis.compare.comparison import TracePair
-    from analyze.analysis.compare.diff import diff_report
-    from analyze.analysis.compare.gate import gate_failure
-
-    comparison = TracePair(*_reports([base, new], flags))
-    status = delivery.deliver(diff_report(comparison))
-    if fail_above is not None and (failure := gate_failure(comparison, fail_above, fail_on)):
-        complain("gate failed", failure)
-        return 1
-    return status
-
-
-def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
-    return None if text is None else typed_list("--sizes", text)
-
-
-@command_line.command(no_args_is_help=True)
-@click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=shared.PATH)
-@click.option("--sizes", metavar="LIST", callback=_sizes, help="One per trace, in order. Default: capture's metadata.")
-@shared.table
-@shared.output
-@shared.analysis
-def scaling(traces: tuple[Path, ...], sizes: list[float] | None, **flags: Any) -> int:
-    """Show how cost grows with size.
-
-    \b
-      analyze scaling sweep/
-      analyze scaling s.json m.json l.json --sizes 128,512,1024
-    """
-    delivery, options = Delivery("scaling", list(traces), flags), shared.options_of(flags)
-    from analyze.run.several import run_scaling
-
-    return delivery.deliver(run_scaling(list(traces), sizes, options, not flags["no_cache"], watch_reading))
-
-
-@command_line.command(no_args_is_help=True)
-@click.argument("folder", type=shared.PATH)
-@shared.jobs
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the same paths.")
-@shared.table
-@shared.output
-@shared.analysis
-def ranks(folder: Path, jobs: int | None, scheduler: str | None, **flags: Any) -> int:
-    """Compare the ranks of a job, one trace each, and find the straggler.
-
-    \b
-      analyze ranks traces/
-      analyze ranks /shared/job/ --scheduler tcp://head:8786 -o ranks.html
-    """
-    delivery, options = Delivery("ranks", [folder], flags), shared.options_of(flags)
-    from analyze.run.several import run_ranks
-
-    return delivery.deliver(run_ranks(folder, options, shared.workers(jobs, scheduler)))
 
 
 @command_line.command(no_args_is_help=True)

@@ -49,6 +49,10 @@ class Delivery:
         if self._form in _BINARY and not self._to and sys.stdout.isatty():
             raise AnalyzeError(f"--format {self._form} is binary. Pass -o FILE, or redirect the output.")
 
+    @property
+    def is_text(self) -> bool:
+        return self._form in ("text", "md")
+
     def deliver(self, report: "Report", table: "Table | None" = None) -> int:
         from analyze.render.formats import Style, render, show
         from analyze.report.query import sorted_by

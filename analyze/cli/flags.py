@@ -22,7 +22,7 @@ _MOST_JOBS = 8  # each holds a whole trace in memory
 _ABOUT_JOBS = f"Local processes. Default: cores, up to {_MOST_JOBS}."
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -35,7 +35,7 @@ def _number(_: click.Context, flag: click.Parameter, text: str | None) -> float 
     return None if text is None else typed_number(flag.opts[0], text)
 
 
-reading = _together(
+reading = together(
     click.option("--steps", metavar="LIST", help="Only these step numbers: 3, 3-5, 3- or 1,4-6."),
     click.option("--iterations", metavar="LIST", help="Only these, each as a step: 3-5, decode or prefill."),
     click.option("--step-pattern", metavar="REGEX", help="Your own range that each step has once."),
@@ -45,21 +45,21 @@ reading = _together(
     click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
     click.option("--strict", is_flag=True, help="Exit 1 if there are warnings."),
 )
-analysis = _together(
+analysis = together(
     reading,
     click.option("--peak-tflops", callback=_number, metavar="N", help="One GPU's dense peak, for MFU."),
     click.option("--flops-per-step", callback=_number, metavar="N", help="Model FLOPs per step in this trace."),
     click.option("--params", callback=_number, metavar="N", help="Active parameters, such as 7B, to estimate FLOPs."),
     click.option("--tokens-per-step", callback=_number, metavar="N", help="Tokens per step in this trace."),
 )
-output = _together(
+output = together(
     click.option("-o", "--output", metavar="PATH", help="A file, by its suffix; or FOLDER/ for tables and plots."),
     click.option("--format", "form", type=click.Choice(FORMATS, case_sensitive=False), help="Default: text."),
     click.option("--top", type=click.IntRange(min=1), metavar="N", help="Rows per table in text and Markdown."),
     click.option("--decimal-comma", is_flag=True, help="CSV with semicolons and decimal commas."),
     click.option("--bom/--no-bom", default=None, help="Mark CSV as UTF-8 for Excel. Default: in files only."),
 )
-table = _together(
+table = together(
     click.option("--all", "everything", is_flag=True, help="On a terminal, the full report and not the brief one."),
     click.option("--table", metavar="NAME", help="One whole table; `analyze tables` lists them."),
     click.option("--sort", metavar="COLUMN", help="Sort that table, largest first."),

@@ -51,6 +51,7 @@ CONSEQUENCES = {
     "different_options": "The profiler's own cost differs, so host time and idle time do not compare well.",
     "unlike_iterations": "Record both under the same load, or the comparison says little.",
     "too_few_steps": "Record three or more steps to tell a small change from noise.",
+    "run_not_judged": "It is listed, and counts in no level.",
     "unreadable_trace": "The other traces still count.",
     "no_rank": "They are listed without one.",
     "duplicate_rank": "All are listed, and the first of each rank counts. Keep one job in each folder.",

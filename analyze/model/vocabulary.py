@@ -179,6 +179,7 @@ ROUGH: Final = "rough"
 IDLE_PREFIX = "idle: "  # before a cause
 FOR_THE_HOST = "waiting for the host"  # across ranks: a GPU is idle for that, or in a collective that holds nothing up
 OTHER_STEPS, OUTSIDE_OPS = "work of other steps", "outside ops"
+PROFILER_AND_NOISE = "profiler and noise"  # what is left of the difference between a traced step and an unprofiled one
 KERNELS_OF = {label: f"{label.replace('gemm', 'GEMM')} kernels" for label in MATRIX_CLASSES}
 INEFFICIENCY_OF = {label: f"{label.replace('gemm', 'GEMM')} inefficiency" for label in MATRIX_CLASSES}
 MATRIX_INEFFICIENCY: Final = "matrix inefficiency"

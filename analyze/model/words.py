@@ -1,6 +1,8 @@
 """Figures as people read them."""
 
 from collections.abc import Sequence
+from os.path import commonprefix
+from string import digits
 
 UNKNOWN = "unknown"
 MOST_LISTED = 5  # ranks, files or steps in one sentence
@@ -77,6 +79,17 @@ def shortened(text: str, longest: int) -> str:
     if len(text) <= longest:
         return text
     return f"{text[: (longest - 1) // 2]}…{text[len(text) - longest // 2 :]}"
+
+
+def distinct_ends(names: Sequence[str], longest: int) -> list[str]:
+    """If shortening would make names alike, they lose the ending, and then the start, that all of them share."""
+    kept = list(names)
+    for is_ending in (True, False):
+        if len({shortened(name, longest) for name in kept}) < len(set(kept)):
+            shared = commonprefix([name[::-1] if is_ending else name for name in kept])  # noqa: RUF071 (no paths)
+            if count := len(shared.rstrip(digits)):  # a number stays whole
+                kept = [f"{name[:-count]}…" if is_ending else f"…{name[count:]}" for name in kept]
+    return kept
 
 
 def sentences(*parts: str | None) -> str:

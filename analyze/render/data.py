@@ -6,8 +6,8 @@ import msgspec
 import polars as pl
 
 from analyze.report.model import Report
+from analyze.report.schema import REPORT_SCHEMA
 
-SCHEMA = 1
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"
 
 
@@ -15,7 +15,7 @@ def report_json(report: Report) -> bytes:
     listed = [table for table in report.tables.values() if not table.schema.per_event]
     report.prepare(listed)
     tables = {table.schema.name: table.frame.to_dicts() for table in listed}
-    whole = {"schema": SCHEMA, "summary": report.summary, "warnings": report.warnings, "tables": tables}
+    whole = {"schema": REPORT_SCHEMA, "summary": report.summary, "warnings": report.warnings, "tables": tables}
     return msgspec.json.encode(whole) + b"\n"  # unlike orjson, it writes FLOP counts beyond 64 bits
 
 

@@ -2,7 +2,7 @@
 
 from rich.cells import cell_len
 
-from analyze.model.words import shortened
+from analyze.model.words import distinct_ends, shortened
 from analyze.render.cells import visible
 from analyze.render.excerpts import Excerpt, Heading
 from analyze.render.screen import Emphasis, Screen, wrapped
@@ -77,8 +77,10 @@ def _show_grid(screen: Screen, excerpt: Excerpt, widths: dict[int, int]) -> None
     at_the_bottom = ["\n" * (height - len(lines)) + "\n".join(lines) for lines in headings]
     underlined: list[Emphasis] = ["underline"] * len(widths)
     screen.row(at_the_bottom, *layout, *underlined)
-    for row in excerpt.rows:
-        cells = [
-            row[index] if excerpt.headings[index].is_prose else shortened(row[index], widths[index]) for index in widths
-        ]
-        screen.row(cells, *layout)
+    columns = []
+    for index, width in widths.items():
+        cells = [row[index] for row in excerpt.rows]
+        is_prose = excerpt.headings[index].is_prose
+        columns.append(cells if is_prose else [shortened(cell, width) for cell in distinct_ends(cells, width)])
+    for cells_of_row in zip(*columns, strict=True):
+        screen.row(list(cells_of_row), *layout)

@@ -2,14 +2,15 @@
 
 import re
 
-from analyze.model.words import sentences
+from analyze.model.words import duration, sentences
 from analyze.render.advice import ShownFinding, advice_of
 from analyze.render.cells import code_parts, visible
 from analyze.render.excerpts import Excerpt, Heading, excerpts, whole
 from analyze.render.plan import Plan, plan_of
-from analyze.report.model import Report, Table
+from analyze.report.model import GATE, Report, Table
 
-_OPEN_TABLES = 2  # the rest are folded, so that a pull request stays readable
+_OPEN_TABLES = 2  # the rest are folded, as are all of a diff, so that a pull request stays readable
+_MOST_CHANGED_FINDINGS = 3  # the folded table has all
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;", "\u200b": "&#8203;"}
 # An underscore inside a word is inert. The rest would start markup, math, a link, a mention or an emoji.
 _SYNTAX = re.compile(r"[<>&|\\`*\[\]~$#\u200b]|(?<![^\W_])_|_(?![^\W_])")
@@ -26,20 +27,22 @@ def _prose(text: str) -> str:
 
 
 def report_markdown(report: Report, top: int) -> str:
-    figures = [[figure.label, figure.value, figure.detail] for figure in report.headline]
+    figures = [list(figure) for figure in report.headline if figure.label != GATE]
     headings = [Heading("Figure"), Heading("Value", is_number=True), Heading("Detail")]
     plan = _plan(found) if (found := plan_of(report)) else []
     blocks = [
         f"## {escaped(report.title)}",
+        *(f"**Gate: {one.value}.** {_prose(one.detail)}" for one in report.headline if one.label == GATE),
         f"**{escaped(report.verdict)}**",
         *(plan if report.kind == "trace" else []),
+        *(_came_and_went(report) if report.kind == "diff" and report.is_whole else []),
         *([_grid(Excerpt("", headings, figures))] if figures else []),
         *(f"> **Warning ({escaped(warning.code)}):** {_prose(warning.message)}" for warning in report.warnings),
     ]
     if findings := advice_of(report):
         blocks += ["### What to fix", "\n".join(map(_finding, findings))]
     for index, part in enumerate(excerpts(report, top)):
-        if index < _OPEN_TABLES:
+        if index < _OPEN_TABLES and report.kind != "diff":
             blocks += [f"### {part.title}", _grid(part)]
         else:
             blocks += [f"<details><summary>{part.title}</summary>", _grid(part), "</details>"]
@@ -55,6 +58,22 @@ def table_markdown(table: Table, top: int | None) -> str:
 
 def _plan(plan: Plan) -> list[str]:
     return [f"### {plan.heading}", _grid(plan.excerpt())] if plan.stages else [plan.if_empty]
+
+
+def _came_and_went(diff: Report) -> list[str]:
+    """Only the first is explained, and only if it is there to be fixed."""
+    changed = [row for row in diff.frame("findings").rows(named=True) if row["status"] != "stayed"]
+    time = "unprofiled_us" if diff.summary["basis"] == "unprofiled" else "us"
+    lines: list[str] = []
+    for row in changed[:_MOST_CHANGED_FINDINGS]:
+        has_come = row["status"] == "came"
+        cost_us = row[f"{'new' if has_come else 'base'}_{time}"]
+        advice = (row["evidence"], row["fix"]) if has_come and not lines else ()
+        text = sentences(f"About {duration(cost_us)} a step." if cost_us else None, *advice)
+        lines.append(f"- **{'New' if has_come else 'Gone'}: {escaped(row['title'])}.** {_prose(text)}".rstrip())
+    if more := len(changed) - len(lines):
+        lines.append(f"- {more} more came or went.")
+    return ["\n".join(lines)] if lines else []
 
 
 def _finding(finding: ShownFinding) -> str:

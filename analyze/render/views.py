@@ -24,8 +24,8 @@ class View(NamedTuple):
     columns: tuple[str, ...]  # the view is left out if its first column is empty
     weight: str | None = None  # a trimmed table says what share of this column it shows
     # `--top` rows; twice that where an entry takes several; or all, for a short table that is meant to add up.
-    # A critical path has `--top` rows that are on it, and a few that are not.
-    length: Literal["top", "double", "whole", "path"] = "top"
+    # A critical path has `--top` rows that are on it, and a few that are not. Runs have twice `--top` from the end.
+    length: Literal["top", "double", "whole", "path", "latest"] = "top"
     source: Arrange | None = None  # for a view of some rows, or of their sums: what stands in for the table
     arrange: Arrange | None = None
     title: str = ""  # in place of the table's own
@@ -44,6 +44,8 @@ class View(NamedTuple):
             frame = self.arrange(frame)
         if self.length == "path":
             return _on_and_off_the_path(frame, top)
+        if self.length == "latest":
+            return frame.tail(2 * top)
         return frame.head({"top": top, "double": 2 * top, "whole": frame.height}[self.length])
 
 
@@ -63,8 +65,11 @@ def contents_of(report: Report) -> Contents:
     if report.kind == "diff" and summary["basis"] == "iterations":  # two servers' steps hold different work
         return Contents(_LIKE_ITERATIONS, ("waterfall", "module_changes", "op_changes", "kernel_changes"))
     if report.kind == "diff":
+        contents = Contents(tuple(map(_unprofiled, _DIFF)) if summary["basis"] == "unprofiled" else _DIFF)
         has_changed = summary["peak_verdict"] != "same" and report.frame("memory_kinds").height
-        return _with_early(Contents(_DIFF), _PEAK_CHANGES) if has_changed else Contents(_DIFF)
+        return _with_early(contents, _PEAK_CHANGES) if has_changed else contents
+    if report.kind == "history":
+        return Contents(_of_history(report))
     if report.kind != "trace":
         return Contents({"scaling": _SCALING, "ranks": _RANKS}[report.kind])
     contents = _of_time(report)
@@ -109,6 +114,34 @@ def _of_time(report: Report) -> Contents:
     if summary["iterations"]:
         of_steps = (_BATCHES, _PARTS, *(view for view in of_steps if view.table in _FOR_SERVERS))
     return Contents(of_steps, ("budget", "category_phases", "step_time", "step_mfu"))  # no decode is judged by FLOPs
+
+
+def _unprofiled(view: View) -> View:
+    """A diff's tables are of the step that its verdict judges. Those of kernels' time hold for either."""
+    if view.table not in ("waterfall", "findings"):
+        return view
+    names = {f"{side}_us": f"{side}_unprofiled_us" for side in ("base", "new", "delta")}
+    return view._replace(
+        columns=tuple(names.get(column, column) for column in view.columns),
+        headers={new: old.removesuffix("_us").capitalize() for old, new in names.items()},
+        title="From the old unprofiled step to the new" if view.table == "waterfall" else "",
+    )
+
+
+def _of_history(report: Report) -> tuple[View, ...]:
+    summary, runs = report.summary, report.frame("runs")
+    rate = "tokens_per_s" if runs["tokens_per_s"].count() else "samples_per_s"
+    figures = {
+        "unprofiled": ("unprofiled_step_us", "mfu_unprofiled", rate),
+        "traced": ("step_us", "mfu", rate),
+        "iterations": ("judged_us", "decode_us", "output_tokens_per_s"),
+    }[summary["basis"]]
+    columns = ("run", "commit", *figures, "peak_allocated_bytes", "change", "is_outlier", "peak_change")
+    headers = {"mfu_unprofiled": "MFU", "judged_us": "Like iteration"}
+    # The verdict explains the latest shift.
+    shifts = View("shifts", ("run", "verdict"), arrange=pl.DataFrame.reverse, is_main=True)
+    of_runs = View("runs", columns, length="latest", headers=headers, is_main=True)
+    return (of_runs, shifts) if report.frame("shifts").height > 1 else (of_runs,)
 
 
 def _stragglers_first(frame: pl.DataFrame) -> pl.DataFrame:

@@ -16,6 +16,7 @@ from analyze.report.schema import Kind, TableSchema, no_such, schemas
 
 Answer = TypeVar("Answer")
 TableSource = pl.DataFrame | Callable[[], pl.DataFrame]  # a function puts the work off until the table is asked for
+GATE = "Gate"  # the label of the figure that says how a gate came out
 
 
 class Figure(NamedTuple):
@@ -66,6 +67,10 @@ class TraceDetails:
     # Where most time has no module, classes stand in for categories.
     layers_go_by_class: bool = False
     model_goes_by_class: bool = False
+    # A report that was read back from JSON has no events, so work outside the steps cannot be taken out of its sums.
+    is_stored: bool = False
+    sums_hold_other_work: bool = False
+    keys_lacking: int = 0  # of today's summary; two reports that differ in this are from different releases
 
 
 class Coverage(NamedTuple):

@@ -1,12 +1,18 @@
 """Questions put to a finished report: sorting, and one table across several traces."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import polars as pl
 
 from analyze.model.notices import Notice
 from analyze.report.model import Report, Table
 from analyze.report.schema import TableSchema, schemas
+
+_MAIN_FIGURES = (
+    *("trace", "bound", "step_us", "unprofiled_step_us", "decode_us", "step_idle_share", "mfu", "tokens_per_s"),
+    "peak_allocated_bytes",
+)
 
 
 def sorted_by(table: Table, column: str) -> Table:
@@ -31,6 +37,32 @@ def stacked(reports: Iterable[Report], name: str) -> tuple[Report, Table]:
     return Report("trace", f"{len(titles)} traces", "", [], [], {}, warnings, {name: table}), table
 
 
+def main_figures(summaries: Table) -> Table:
+    """As many as fit a screen."""
+    schema = summaries.schema
+    return Table(
+        schema._replace(columns=tuple(map(schema.column, _MAIN_FIGURES))), lambda: summaries.frame[_MAIN_FIGURES]
+    )
+
+
+class SeveralTraces(Report):
+    """Any table of several traces, stacked when it is first asked for. The summary has a list for each key."""
+
+    def __init__(self, reports: Callable[[], Iterable[Report]]) -> None:
+        first, summaries = stacked(reports(), "summary")
+
+        def rows(name: str) -> pl.DataFrame:
+            return summaries.frame if name == "summary" else stacked(reports(), name)[1].frame
+
+        tables = {name: Table(_with_trace(schema), partial(rows, name)) for name, schema in schemas("trace").items()}
+        summary = summaries.frame.to_dict(as_series=False)
+        super().__init__("trace", first.title, "", [], [], summary, first.warnings, tables)
+
+    @property
+    def is_whole(self) -> bool:
+        return False
+
+
 def _detached(table: Table) -> Table:
     frame = table.frame
     return Table(table.schema, lambda: frame, table.per_step and _detached(table.per_step))
@@ -41,10 +73,13 @@ def named_warnings(reports: Iterable[Report]) -> list[Notice]:
 
 
 def _stack(schema: TableSchema, titles: list[str], tables: list[Table], per_step: Table | None = None) -> Table:
-    trace = schemas("trace")["summary"].columns[0]
     frames = [
         table.frame.select(pl.lit(title).alias("trace"), pl.exclude("trace"))
         for title, table in zip(titles, tables, strict=True)
     ]
     frame = pl.concat(frames, how="vertical_relaxed")
-    return Table(schema._replace(columns=tuple(dict.fromkeys((trace, *schema.columns)))), lambda: frame, per_step)
+    return Table(_with_trace(schema), lambda: frame, per_step)
+
+
+def _with_trace(schema: TableSchema) -> TableSchema:
+    return schema._replace(columns=tuple(dict.fromkeys((schemas("trace")["summary"].columns[0], *schema.columns))))

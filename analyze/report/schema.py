@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 import tomli
 
-Kind = Literal["trace", "whatif", "diff", "scaling", "ranks"]
+REPORT_SCHEMA = 1  # of the JSON report
+Kind = Literal["trace", "whatif", "diff", "history", "scaling", "ranks"]
 Unit = Literal["us", "bytes", "share", "flops", "tflops", "gbps", ""]
 
 _SHARES = (
@@ -17,6 +18,7 @@ _SHARES = (
         "profiler_overhead",
         "change",
         "gpu_change",
+        "level_change",
         "prediction_change",
         "noise",
         "imbalance",

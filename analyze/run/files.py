@@ -5,6 +5,7 @@ import gzip
 import os
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 from analyze.model.errors import AnalyzeError
@@ -43,10 +44,22 @@ def labels(paths: list[Path]) -> list[str]:
     for names in (short, whole):
         if len(set(names)) == len(set(paths)):
             return names
-    names = [f"{label(path.absolute().parent)}/{name}" for path, name in zip(paths, short, strict=True)]
+    names = [f"{folder}/{name}" for folder, name in zip(folder_labels(paths), short, strict=True)]
     if len(set(names)) == len(set(paths)):
         return names
     return [f"{name} ({place})" for place, name in enumerate(names, 1)]
+
+
+def folder_labels(paths: list[Path]) -> list[str]:
+    """The nearest folders above them that are not all called the same."""
+    by_depth = zip(*(path.absolute().parents for path in paths), strict=False)
+    named = [[label(folder) for folder in folders] for folders in by_depth]
+    return next((names for names in named if len(set(names)) > 1), named[0])
+
+
+def by_number(path: Path) -> str:
+    """A key that sorts run2 before run10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(_LONGEST_NUMBER), str(path))
 
 
 def names_in(folder: Path, paths: list[Path]) -> list[str]:
@@ -58,17 +71,18 @@ def candidates(folder: Path) -> list[Path]:
     """Files named like traces, in the folder itself or else below it. Merged ones count only if there is no other."""
     if not folder.is_dir():
         raise AnalyzeError(f"{folder}: {'not a' if folder.exists() else 'no such'} folder. Pass a folder of traces.")
-    merged: list[Path] = []
-    for pattern in ("*", "*/*", "*/*/*"):
-        paths = folder.glob(pattern)
-        found = [p for p in paths if _TRACE_NAME.search(p.name) and not p.name.startswith(".") and p.is_file()]
-        found.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(_LONGEST_NUMBER), str(path)))
-        if recorded := [path for path in found if not is_merged(path)]:
-            return recorded
-        merged = merged or found
-    if merged:
-        return merged
+    if found := named_like_traces(folder, lambda path: not is_merged(path)) or named_like_traces(folder):
+        return found
     raise AnalyzeError(f"{folder}: it holds no *.json or *.json.gz trace. Check the folder, or pass the file itself.")
+
+
+def named_like_traces(folder: Path, counts: Callable[[Path], bool] = bool) -> list[Path]:
+    """Those that count, from the first of three depths that has any."""
+    for pattern in ("*", "*/*", "*/*/*"):
+        paths = (p for p in folder.glob(pattern) if _TRACE_NAME.search(p.name) and not p.name.startswith("."))
+        if found := [path for path in paths if path.is_file() and counts(path)]:
+            return sorted(found, key=by_number)
+    return []
 
 
 def is_merged(path: Path) -> bool:
@@ -111,6 +125,7 @@ def one_trace(path: Path) -> Path:
     if len(found) > 1:
         raise AnalyzeError(
             f"{path}: it holds {len(found)} traces. Pass one of them, or use `analyze ranks {path}` for the ranks of "
-            f"a job, `analyze scaling {path}` for a sweep, or `analyze diff BASE NEW`."
+            f"a job, `analyze scaling {path}` for a sweep, `analyze history {path}` for runs over time, or "
+            "`analyze diff BASE NEW`."
         )
     return found[0]

@@ -1,6 +1,7 @@
 """The gate judges the mean of the same work, agrees with the verdict, and refuses what it cannot judge."""
 
 import gzip
+import re
 
 import pytest
 from pytest import approx
@@ -8,7 +9,7 @@ from pytest import approx
 import analyze
 from analyze.analysis.compare.comparison import TracePair
 from analyze.analysis.compare.figures import FIGURES
-from analyze.analysis.compare.gate import gate_failure
+from analyze.analysis.compare.gate import diff_gate
 from analyze.render.formats import Style, render
 from analyze.run.destination import FORMATS
 from tests.builders import TraceBuilder, by
@@ -56,7 +57,18 @@ class Pair:
         self.sentence = self.diff._report.verdict
 
     def gate(self, figure=None, limit=0.03):
-        return gate_failure(TracePair(*(side._report for side in self.sides)), limit, figure)
+        """Why it fails, if it does."""
+        gate = self.whole_gate(figure, limit)
+        assert gate.status != "cannot judge", gate.message
+        return gate.message if gate.status == "failed" else None
+
+    def refusal(self, figure=None, limit=0.03):
+        gate = self.whole_gate(figure, limit)
+        assert gate.status == "cannot judge"
+        return gate.message
+
+    def whole_gate(self, figure, limit):
+        return diff_gate(TracePair(*(side._report for side in self.sides)), limit, figure)
 
 
 def test_every_third_step_counts(tmp_path):
@@ -96,8 +108,7 @@ def test_totals_are_judged_per_step_however_many_were_recorded(tmp_path):
 def test_a_trace_that_only_records_graphs_is_no_fast_step(tmp_path):
     recording = job()
     recording.call("cudaStreamBeginCapture", 15)
-    with pytest.raises(analyze.AnalyzeError, match=r"new\.json only records graphs"):
-        Pair(tmp_path, job(), recording).gate()
+    assert re.search(r"new\.json only records graphs", Pair(tmp_path, job(), recording).refusal())
 
 
 def test_a_stall_that_only_the_traced_steps_show_counts(tmp_path):
@@ -165,21 +176,18 @@ def test_servers_with_no_like_iteration_do_not_compare(tmp_path):
     assert pair.answer == ("unsure", None) and not pair.diff._report.headline
     assert pair.sentence.startswith("base.json and new.json do not compare") and "%" not in pair.sentence
     for figure in (None, "step_us", "decode_us"):
-        with pytest.raises(analyze.AnalyzeError, match=r"do not compare.*same load"):
-            pair.gate(figure)
+        assert re.search(r"do not compare.*same load", pair.refusal(figure))
 
 
 def test_a_few_like_iterations_can_fail_the_gate_but_not_pass_it(tmp_path):
-    with pytest.raises(analyze.AnalyzeError, match=r"only 25\.0% of the time"):
-        Pair(tmp_path, server([8] * 3), server([8] * 3 + [4] * 9)).gate()
+    assert re.search(r"only 25\.0% of the time", Pair(tmp_path, server([8] * 3), server([8] * 3 + [4] * 9)).refusal())
     assert Pair(tmp_path, server([8] * 3), server([8] * 3 + [4] * 9, pause_us=100)).gate()
 
 
 def test_the_steps_of_servers_under_different_loads_are_not_gated(tmp_path):
     pair = Pair(tmp_path, server([8] * 9 + [16]), server([8] * 3))
     assert pair.gate() is None
-    with pytest.raises(analyze.AnalyzeError, match="hold different iterations"):
-        pair.gate("gpu_time_us")
+    assert re.search("hold different iterations", pair.refusal("gpu_time_us"))
 
 
 def test_a_marked_step_that_generates_fewer_tokens_is_not_faster(tmp_path):
@@ -239,8 +247,7 @@ NO_VERDICT = [cut_among_kernels, no_kernels, no_whole_step]
 def test_a_trace_that_cannot_be_judged_is_refused_on_either_side(tmp_path, bad, order):
     pair = Pair(tmp_path, *[job(), bad(tmp_path)][::order])
     for figure in (None, *FIGURES):
-        with pytest.raises(analyze.AnalyzeError, match=r"cannot judge.*bad\.json"):
-            pair.gate(figure)
+        assert re.search(r"bad\.json", pair.refusal(figure))
 
 
 @pytest.mark.parametrize("bad", NO_VERDICT)
@@ -266,8 +273,7 @@ def test_cpu_jobs_are_gated_but_not_on_gpu_figures(tmp_path):
     new.op("aten::mm", 0, 110)
     pair = Pair(tmp_path, base, new)
     assert "by 10.0%" in pair.gate()
-    with pytest.raises(analyze.AnalyzeError, match="no GPU work"):
-        pair.gate("gpu_time_us")
+    assert re.search("no GPU work", pair.refusal("gpu_time_us"))
 
 
 def test_a_costlier_recording_of_the_base_does_not_hide_a_slower_host(tmp_path):
@@ -280,5 +286,4 @@ def test_a_costlier_recording_of_the_base_does_not_hide_a_slower_host(tmp_path):
             base.event("python_function", f"net.py({depth}): f", start + 10 + depth, 0.5)
     pair = Pair(tmp_path, base, new)
     assert by(pair.diff, "figures", "figure", "change")["step_us"] == 0
-    with pytest.raises(analyze.AnalyzeError, match="same options"):
-        pair.gate()
+    assert re.search("same options", pair.refusal())

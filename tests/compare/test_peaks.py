@@ -1,8 +1,9 @@
 """`diff` explains a change of the peak of memory, and its gate judges it."""
 
+import re
+
 import pytest
 
-import analyze
 from analyze.analysis.compare.comparison import TracePair
 from analyze.analysis.compare.diff import diff_report
 from tests.builders import by
@@ -77,8 +78,7 @@ def test_without_events_the_peak_has_no_causes(tmp_path):
     assert pair.gate(PEAK).endswith("from 400 MiB to 510 MiB (+27.5%). Record both with memory events to see why.")
     unknown = Pair(tmp_path, job(), holding())
     assert unknown.diff.summary["peak_verdict"] is None
-    with pytest.raises(analyze.AnalyzeError, match=r"unknown in base\.json\. Record with `capture`"):
-        unknown.gate(PEAK)
+    assert re.search(r"unknown in base\.json\. Record with `capture`", unknown.refusal(PEAK))
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,7 @@ def test_without_events_the_peak_has_no_causes(tmp_path):
 def test_a_job_that_ran_out_of_memory_is_named_and_never_passes(tmp_path, died, figure):
     pair = Pair(tmp_path, holding(), died())
     assert "ran out of memory" in pair.sentence.partition("new.json")[2]
-    with pytest.raises(analyze.AnalyzeError, match=r"new\.json.*ran out of memory"):
-        pair.gate(figure, limit=100)
+    assert re.search(r"new\.json.*ran out of memory", pair.refusal(figure, limit=100))
 
 
 def test_a_file_with_only_the_failure_still_explains_its_memory(tmp_path):

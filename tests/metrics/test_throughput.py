@@ -4,7 +4,7 @@ import pytest
 
 import analyze
 from analyze.analysis.compare.comparison import TracePair
-from analyze.analysis.compare.gate import gate_failure
+from analyze.analysis.compare.gate import diff_gate
 from tests.builders import BF16
 from tests.findings.loop import Loop
 
@@ -149,13 +149,13 @@ def test_a_job_that_only_pads_more_fails_the_gate(tmp_path):
     assert (diff.summary["verdict"], diff.summary["judged"]) == ("slower", "step_us")
     assert "a step has 800 tokens against 400, so the time per token changed by -" in diff._report.verdict
     comparison = TracePair(*(side._report for side in sides))
-    assert gate_failure(comparison, 0.03).startswith("step_us got worse")
-    assert gate_failure(comparison, 0.03, "tokens_per_s") is None
+    assert diff_gate(comparison, 0.03).message.startswith("step_us got worse")
+    assert diff_gate(comparison, 0.03, "tokens_per_s").status == "passed"
 
 
 def test_shorter_batches_at_the_same_step_pass_the_gate(tmp_path):
     sides = pair(tmp_path, Job().repeat(Job.eager), Job().repeat(lambda job: job.eager(length=50)))
-    assert gate_failure(TracePair(*(side._report for side in sides)), 0.03) is None
+    assert diff_gate(TracePair(*(side._report for side in sides)), 0.03).status == "passed"
 
 
 def test_a_diff_counts_tokens_without_padding_where_both_know_it(tmp_path):

@@ -5,7 +5,7 @@ from pytest import approx
 
 import analyze
 from analyze.analysis.compare.comparison import TracePair
-from analyze.analysis.compare.gate import gate_failure
+from analyze.analysis.compare.gate import diff_gate
 from analyze.names.purposes import part_of
 from analyze.names.rules import classify
 from tests.builders import SAMPLES, TraceBuilder, by, codes
@@ -125,8 +125,8 @@ def test_a_diff_compares_like_iterations_and_parts_across_vendors(tmp_path):
         ("decode", 8, 6, 2),
         ("decode", 16, 2, 12),
     ]
-    assert gate_failure(TracePair(base._report, new._report), 0.03) is None
-    assert "like_iteration_us got worse" in gate_failure(TracePair(new._report, base._report), 0.03)
+    assert diff_gate(TracePair(base._report, new._report), 0.03).status == "passed"
+    assert "like_iteration_us got worse" in diff_gate(TracePair(new._report, base._report), 0.03).message
     assert by(diff, "parts", "part", "base_us")["experts"] == 8 * before
 
 

@@ -13,15 +13,21 @@ _SMALLEST_OF_STEP = 0.001  # a smaller change is of no use to anyone, however st
 _SHAPES_LISTED = 4  # more would not fit a cell
 # Keys to match work by, finest first.
 _MATCHING = (["module", "op", "class"], ["module", "class"], ["class"])
-# With no GPU there are no launches, so each key's time comes from this table and column.
-_CPU_TABLES = {
-    "module": ("modules", "self_cpu_us"),
-    "category": ("categories", "self_cpu_us"),
-    "class": ("classes", "self_cpu_us"),
-    "op": ("ops", "self_cpu_us"),
-    "phase": ("phases", "cpu_us"),
-    "stack": ("layers", "cpu_us"),
+# Where there are no launches, as with no GPU or in a stored report, each key's time comes from this table.
+_TABLES = {
+    "module": ("modules", "self_"),  # with the prefix of its columns of time
+    "category": ("categories", "self_"),
+    "op": ("ops", "self_"),
+    "class": ("classes", ""),
+    "phase": ("phases", ""),
+    "stack": ("layers", ""),
+    "part": ("parts", ""),
+    "name": ("kernels", ""),
 }
+_NO_LAUNCHES = pl.DataFrame(
+    schema=dict.fromkeys(("module", "op", "class", "part", "name", "kernel", "shapes"), pl.String)
+    | {"step": pl.Int64, "launches": pl.Int64, "dur_us": pl.Float64}
+)
 _MAY_BE_UNKNOWN = ("module", "category", "stack", "phase", "op")  # all work has a class
 _HARDLY_NAMED = 0.2  # of the share of time that has a name in the other trace; no change to a model does that
 _time = pl.col("dur_us")
@@ -35,24 +41,32 @@ class Changes:
         self._steps = base.summary["steps"], new.summary["steps"]
         self._on_gpu = bool(base.summary["devices"] and new.summary["devices"])
         self._stacks = dict(zip(_stacks(new), _stacks(base), strict=False))
-        self._launches = [steady_launches(report) for report in self._reports]
-        if not self._on_gpu:
-            self._launches = [launches.clear() for launches in self._launches]
-        self._obstacles = {key: why for key in _MAY_BE_UNKNOWN if (why := self._obstacle(key))}
+        self._has_launches = self._on_gpu and not (base.details.is_stored or new.details.is_stored)
+        self._launches = [
+            steady_launches(report).with_columns(launches=pl.lit(1, pl.Int64)) if self._has_launches else _NO_LAUNCHES
+            for report in self._reports
+        ]
+        if mixed := [report.title for report in self._reports if report.details.sums_hold_other_work]:
+            because = f"the sums in {mixed[0]} hold work outside its steps, which only the trace can tell apart"
+            self._obstacles = dict.fromkeys(_TABLES, because)
+        else:
+            self._obstacles = {key: why for key in _MAY_BE_UNKNOWN if (why := self._obstacle(key))}
 
     def notes(self) -> list[str]:
         """Why some tables are empty."""
         tables: dict[str, list[str]] = {}
         for key, why in self._obstacles.items():
-            table, _ = _CPU_TABLES[key]
+            table, _ = _TABLES[key]
             tables.setdefault(why, []).append(table)
         notes = [f"{_joined(these).capitalize()} are not compared: {why}." for why, these in tables.items()]
-        if self._on_gpu and self._obstacles.keys() & {"module", "op"}:
+        if self._on_gpu and self._obstacles.keys() & {"module", "op"} and "part" not in self._obstacles:
             notes.append("Parts are detected from those too, so work can seem to move between parts.")
         return notes
 
     def _rows(self, key: str) -> list[pl.DataFrame]:
-        return self._launches if self._on_gpu else [_cpu_rows(report, key) for report in self._reports]
+        if self._has_launches or (key in ("part", "name") and not self._on_gpu):
+            return self._launches
+        return [_sums(report, key, self._on_gpu) for report in self._reports]
 
     def _obstacle(self, key: str) -> str | None:
         """Where one trace does not show whose its time is, every row would seem to have come or gone."""
@@ -61,7 +75,7 @@ class Changes:
             rows.select(share(_time.filter(pl.col(key).is_not_null()).sum(), _time.sum())).item() or 0 for rows in sides
         )
         lacks = [base < _HARDLY_NAMED * new, new < _HARDLY_NAMED * base]
-        if key in ("module", "category") and not any(lacks) and self._on_gpu:
+        if key in ("module", "category") and not any(lacks) and self._has_launches:
             lacks = [report.details.model_goes_by_class for report in self._reports]
         if lacks[0] != lacks[1]:
             return f"{'the base' if lacks[0] else 'the new trace'} does not show them for most of its time"
@@ -74,15 +88,13 @@ class Changes:
         base, new = (rows.clear() if keys[0] in self._obstacles else rows for rows in self._rows(keys[0]))
         if "stack" in keys and self._stacks:
             new = new.with_columns(pl.col("stack").replace(self._stacks))
+        if "kernel" in keys and not self._has_launches:  # an earlier release may have shortened the name otherwise
+            labels = pl.concat([new.select(keys), base.select(keys)]).unique("name", keep="first")
+            base, new = (rows.drop("kernel").join(labels, on="name") for rows in (base, new))
         return self._compare(base, new, list(keys))
 
-    def parts(self) -> pl.DataFrame:
-        base, new = self._launches
-        return self._compare(base, new, ["part"])
-
     def kernels(self) -> pl.DataFrame:
-        base, new = self._launches
-        return self._compare(base, new, ["name", "kernel"]).with_columns(status=_status(pl.lit("both")))
+        return self.by("name", "kernel").with_columns(status=_status(pl.lit("both")))
 
     def matches(self) -> pl.DataFrame:
         """What finds no partner by module and op is tried by module and class, then by class alone."""
@@ -131,7 +143,8 @@ class Changes:
     def _comparable(self) -> list[pl.DataFrame]:
         """Modules are a key only if both traces name them alike."""
         base, new = (
-            rows.select("module", "op", "class", "kernel", "shapes", "step", "dur_us") for rows in self._launches
+            rows.select("module", "op", "class", "kernel", "shapes", "step", "launches", "dur_us")
+            for rows in self._launches
         )
         if "module" in self._obstacles:
             return [rows.with_columns(module=pl.lit(None, pl.String)) for rows in (base, new)]
@@ -141,7 +154,7 @@ class Changes:
         base_steps, new_steps = self._steps
         table = outer_join(keys, _per_step(base, keys, base_steps, "base"), _per_step(new, keys, new_steps, "new"))
         delta = pl.col("new_us") - pl.col("base_us")
-        counts = self._steps if self._on_gpu else (1, 1)  # CPU tables have no steps to take a spread from
+        counts = self._steps if self._has_launches else (1, 1)  # sums have no steps to take a spread from
         noise = half_width_of(pl.col("base_variance"), counts[0], pl.col("new_variance"), counts[1])
         smallest = _SMALLEST_OF_STEP * self._reports[0].summary["step_us"]
         table = table.with_columns(pl.exclude(keys).fill_null(0)).with_columns(
@@ -150,8 +163,6 @@ class Changes:
             noise_us=noise,
             within_noise=delta.abs() <= pl.max_horizontal(noise, RUN_TO_RUN * pl.col("base_us"), smallest),
         )
-        if not self._on_gpu:
-            table = table.with_columns(base_launches=pl.lit(0.0), new_launches=pl.lit(0.0))
         return _by_change(table, keys)
 
 
@@ -163,9 +174,13 @@ def _stacks(report: Report) -> list[str]:
     return report.frame("layers")["stack"].drop_nulls().unique(maintain_order=True).to_list()
 
 
-def _cpu_rows(report: Report, key: str) -> pl.DataFrame:
-    table, column = _CPU_TABLES[key]
-    return report.in_steps(table).with_columns(dur_us=pl.col(column).fill_null(0), step=pl.lit(0))
+def _sums(report: Report, key: str, on_gpu: bool) -> pl.DataFrame:
+    table, prefix = _TABLES[key]
+    rows, step = report.in_steps(table), pl.lit(0)
+    if on_gpu:
+        return rows.filter(pl.col("launches") > 0).with_columns(dur_us=f"{prefix}gpu_us", step=step)
+    cpu_us = pl.col("self_cpu_us" if key == "class" else f"{prefix}cpu_us")
+    return rows.with_columns(dur_us=cpu_us.fill_null(0), step=step, launches=0)
 
 
 def _per_step(rows: pl.DataFrame, keys: list[str], steps: int, side: str) -> pl.DataFrame:
@@ -176,7 +191,7 @@ def _per_step(rows: pl.DataFrame, keys: list[str], steps: int, side: str) -> pl.
     figures = {"us": mean, "launches": pl.col("count").sum() / steps, "variance": variance}
     return (
         rows.group_by(*keys, "step")
-        .agg(ns=_total_ns, count=pl.len())
+        .agg(ns=_total_ns, count=pl.col("launches").sum())
         .group_by(keys)
         .agg(figure.alias(f"{side}_{name}") for name, figure in figures.items())
     )

@@ -5,16 +5,17 @@ from typing import Any
 
 import polars as pl
 
-from analyze.analysis.common import outer_join
 from analyze.analysis.compare.changes import Changes
-from analyze.analysis.compare.comparison import TracePair, change_of, figure_values, unprofiled_us
+from analyze.analysis.compare.comparison import TracePair, change_of, figure_values
+from analyze.analysis.compare.findings import findings_table, of_one_release
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
 from analyze.analysis.compare.peaks import Peaks
-from analyze.analysis.compare.sides import per_step, step_activities, stops
+from analyze.analysis.compare.sides import per_step, stops
 from analyze.analysis.compare.taken.outcome import DeedsOutcome, outcome_of
 from analyze.analysis.compare.taken.wording import outcome_headline, outcome_notes, outcome_sentence
-from analyze.analysis.compare.verdict import other_work, verdict_sentence
-from analyze.model.layout import first_that_holds
+from analyze.analysis.compare.verdict import explained, other_work, verdict_sentence
+from analyze.analysis.compare.waterfall import waterfall_table
+from analyze.analysis.compare.yardstick import unprofiled_us
 from analyze.model.notices import Notice, notice
 from analyze.model.vocabulary import FROM_SHAPES, STATED
 from analyze.model.words import duration, number, percent, sentences, size
@@ -23,7 +24,8 @@ from analyze.report.query import named_warnings
 from analyze.report.schema import schemas
 
 
-def diff_report(comparison: TracePair) -> Report:
+def diff_report(comparison: TracePair, lead: str | None = None) -> Report:
+    """`lead` takes the place of the verdict's first words, for a change that a history has judged."""
     base, new = comparison.sides
     peaks, warnings = Peaks(base, new), named_warnings([base, new])
     outcome = outcome_of(comparison)
@@ -38,10 +40,10 @@ def diff_report(comparison: TracePair) -> Report:
     changes, alike = Changes(base, new), comparison.alike
     frames = {
         "figures": _figure_table(figure_values(comparison)),
-        "waterfall": _waterfall(base, new),
+        "waterfall": waterfall_table(comparison),
         "iterations": alike.table(),
         "iteration_parts": alike.parts(),
-        "parts": changes.parts(),
+        "parts": changes.by("part"),
         "modules": changes.by("module"),
         "categories": changes.by("category"),
         "classes": changes.by("class"),
@@ -51,25 +53,32 @@ def diff_report(comparison: TracePair) -> Report:
         "matches": changes.matches(),
         "kernels": changes.kernels(),
         "shapes": changes.shapes(),
-        "findings": _findings(base, new),
+        "findings": findings_table(base, new),
         **of_memory,
         "actions": outcome.table(),
     }
-    headline = alike.headline() if comparison.basis == "iterations" else _headline(comparison, frames["figures"])
+    headline = alike.headline() if comparison.basis == "iterations" else _headline(comparison, frames)
     return Report(
         kind="diff",
         title=title,
         verdict=sentences(
             stops(comparison.sides),
-            comparison.obstacle or verdict_sentence(comparison, summary, frames),
+            comparison.obstacle
+            or (explained(lead, comparison, frames) if lead else verdict_sentence(comparison, summary, frames)),
             other_work(comparison),
             peaks.sentence(),
             outcome_sentence(outcome),
         ),
         headline=[] if comparison.obstacle else [*headline, *outcome_headline(outcome)],
-        notes=[*changes.notes(), *_notes(comparison), *peaks.notes(), *outcome_notes(outcome, comparison)],
+        notes=[
+            *changes.notes(),
+            *_notes(comparison),
+            *_of_stored(comparison),
+            *peaks.notes(),
+            *outcome_notes(outcome, comparison),
+        ],
         summary=summary,
-        warnings=[*_comparability(comparison), *_unlike(comparison), *warnings],
+        warnings=[*comparability(comparison), *_too_few(comparison), *_unlike(comparison), *warnings],
         tables=tables_of("diff", frames),
     )
 
@@ -83,6 +92,8 @@ def _summary(comparison: TracePair, peaks: Peaks, outcome: DeedsOutcome) -> dict
         "noise": measure and measure.noise,
         "judged": measure and measure.figure,
         "peak_verdict": peaks.verdict,
+        "gate": None,
+        "gate_message": None,
         **outcome.summary(),
     }
     for name, report in zip(("base", "new"), comparison.sides, strict=True):
@@ -109,9 +120,22 @@ def _notes(comparison: TracePair) -> list[str]:
     if comparison.per:
         notes[0] = notes[0].replace("Everything is", f"The verdict is per {comparison.per}, and the tables are")
     if comparison.basis == "unprofiled":
-        notes.append("The verdict is about the mean unprofiled step; the tables explain the traced ones.")
+        notes.append(
+            "The step is the mean unprofiled one. Kernels take as long as in the trace, and idle time is an estimate."
+            if all(side.summary["devices"] for side in comparison.sides)
+            else "The step is the mean unprofiled one. The times of ops and modules include the profiler's cost."
+        )
     if sum(side.summary["tokens_source"] == STATED for side in comparison.sides) == 1:
         notes.append("Only one trace knows its tokens. Give both to `capture` to compare per token.")
+    return notes
+
+
+def _of_stored(comparison: TracePair) -> list[str]:
+    notes = []
+    if any(side.details.is_stored for side in comparison.sides):
+        notes.append("A stored report has no events, so actions, shapes and each row's own noise are not compared.")
+    if not of_one_release(comparison):
+        notes.append("The reports are from different releases, so a finding may have come or gone with the rules.")
     return notes
 
 
@@ -134,66 +158,47 @@ def _figure_table(pairs: dict[str, tuple[float | None, float | None]]) -> pl.Dat
     return pl.DataFrame(rows, schema={"figure": pl.String} | values, orient="row")
 
 
-def _waterfall(base: Report, new: Report) -> pl.DataFrame:
-    sides = (
-        step_activities(report).rename({"per_step_us": name}) for report, name in ((base, "base_us"), (new, "new_us"))
-    )
-    return (
-        outer_join(["activity", "group"], *sides)
-        .with_columns(pl.col("base_us", "new_us").fill_null(0).round(3))
-        .with_columns(delta_us=(pl.col("new_us") - pl.col("base_us")).round(3))
-        .sort(-pl.col("delta_us").abs(), "activity")
-    )
-
-
-def _findings(base: Report, new: Report) -> pl.DataFrame:
-    sides = (
-        report.frame("findings").select(
-            "code",
-            "title",
-            pl.col("saving_us").alias(f"{name}_us"),
-            pl.col("saving_bytes").alias(f"{name}_saving_bytes"),
-            pl.lit(True).alias(name),
-        )
-        for report, name in ((base, "base"), (new, "new"))
-    )
-    came, went = pl.col("base").is_null(), pl.col("new").is_null()
-    status = first_that_holds((came, "came"), (went, "went"), otherwise="stayed")
-    table = outer_join(["code", "title"], *sides).with_columns(status=status)
-    return table.sort(pl.col("status") == "stayed", -pl.max_horizontal("base_us", "new_us"), "code", nulls_last=True)
-
-
-def _headline(comparison: TracePair, figures: pl.DataFrame) -> list[Figure]:
+def _headline(comparison: TracePair, frames: dict[str, pl.DataFrame]) -> list[Figure]:
+    """Of the step that is judged. The other step comes last."""
+    is_unprofiled = comparison.basis == "unprofiled"
+    steps = {"step_us": "Traced step" if is_unprofiled else "Step", "unprofiled_step_us": "Unprofiled step"}
+    judged, other = reversed(steps) if is_unprofiled else steps
     shown: dict[str, tuple[str, Callable[[float], str]]] = {
+        judged: (steps[judged], duration),
         "decode_us": ("Decode", duration),
         "prefill_us": ("Prefill", duration),
-        "step_us": ("Step", duration),
-        "unprofiled_step_us": ("Unprofiled step", duration),
         "gpu_time_us": ("GPU time", duration),
         "gpu_idle_us": ("GPU idle", duration),
         "gpu_events": ("Launches", "{:,.0f}".format),
-        "mfu": ("MFU", percent),
+        "mfu_unprofiled" if is_unprofiled else "mfu": ("MFU", percent),
         "tokens_per_s": ("Tokens/s", number),
         "samples_per_s": ("Samples/s", number),
         "padding_share": ("Padding", percent),
         "peak_allocated_bytes": ("Peak memory", size),
+        other: (steps[other], duration),
     }
     headline, (base, new) = [], (side.summary for side in comparison.sides)
     if base["samples_source"] == FROM_SHAPES and base["tokens_source"] == new["tokens_source"] is not None:
         del shown["samples_per_s"]
-    for name, before, after, _, change in figures.drop_nulls(["base_value", "new_value"]).rows():
-        if name in shown and (before or after):
-            label, text = shown[name]
-            detail = percent(change, signed=True)
+    values = {name: (before, after) for name, before, after, *_ in frames["figures"].rows()}
+    if is_unprofiled and None not in values["gpu_idle_us"]:
+        idle = frames["waterfall"].filter(group="idle")
+        values["gpu_idle_us"] = idle["base_unprofiled_us"].sum(), idle["new_unprofiled_us"].sum()
+    for name, (label, text) in shown.items():
+        before, after = values[name]
+        if before is not None and after is not None and (before or after):
+            detail = percent(change_of(before, after), signed=True)
             if name == "step_us":
                 detail += f"; steps traced: {base['steps']} and {new['steps']}"
+            elif name == "gpu_idle_us" and is_unprofiled:
+                detail += "; an estimate"
             elif base.get(name.replace("_per_s", "_source")) == FROM_SHAPES:
                 detail += "; inferred from shapes"
             headline.append(Figure(label, f"{text(before)} → {text(after)}", detail))
     return headline
 
 
-def _comparability(comparison: TracePair) -> list[Notice]:
+def comparability(comparison: TracePair) -> list[Notice]:
     notices = []
     for code, key, what in (
         ("different_devices", "device", "ran on"),
@@ -202,7 +207,11 @@ def _comparability(comparison: TracePair) -> list[Notice]:
         before, after = (report.summary[key] or "(unknown)" for report in comparison.sides)
         if before != after:
             notices.append(notice(code, f"The base {what} {before}; the new trace {what} {after}."))
-    if comparison.measure and comparison.measure.noise is None:
-        one = "iteration of a size" if comparison.basis == "iterations" else "step"
-        notices.append(notice("too_few_steps", f"A trace has only one {one}, so the noise is unknown."))
     return notices
+
+
+def _too_few(comparison: TracePair) -> list[Notice]:
+    if not comparison.measure or comparison.measure.noise is not None:
+        return []
+    one = "iteration of a size" if comparison.basis == "iterations" else "step"
+    return [notice("too_few_steps", f"A trace has only one {one}, so the noise is unknown.")]

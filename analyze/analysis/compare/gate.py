@@ -1,60 +1,69 @@
 """Fail a CI job when a figure got worse by too much, and never pass one that cannot be judged."""
 
+from typing import NamedTuple
+
 from analyze.analysis.compare.comparison import TracePair, change_of, figure_values
 from analyze.analysis.compare.figures import HIGHER_IS_BETTER, OF_A_STEP, OF_MEMORY, OF_THE_GPU
 from analyze.analysis.compare.iterations import MOSTLY_ALIKE
 from analyze.analysis.compare.peaks import Peaks
-from analyze.analysis.compare.sides import stops
-from analyze.model.errors import AnalyzeError
+from analyze.analysis.compare.sides import damage
 from analyze.model.words import percent, sentences
-from analyze.report.model import Report
+from analyze.report.model import GATE, Figure, Report
 
+PASSED, FAILED, REFUSED = "passed", "failed", "cannot judge"
 _ROUNDING = 1e-9  # so that a change of just the limit passes
 
 
-def gate_failure(comparison: TracePair, limit: float, figure: str | None = None) -> str | None:
-    """Why the gate fails, if it does. It judges the measured change, whatever the noise.
+class Gate(NamedTuple):
+    status: str
+    message: str  # whole sentences
 
-    Raises `AnalyzeError` if the traces cannot show whether it should.
-    """
+
+def with_gate(report: Report, gate: Gate) -> Report:
+    summary = report.summary | {"gate": gate.status, "gate_message": gate.message}
+    return report.changed(summary=summary, headline=[Figure(GATE, *gate), *report.headline])
+
+
+def diff_gate(comparison: TracePair, limit: float, figure: str | None = None) -> Gate:
+    """It judges the measured change, whatever the noise."""
     base, new = comparison.sides
     if comparison.measure is None:
-        raise _refusal(comparison.obstacle)
+        return Gate(REFUSED, comparison.obstacle or "")
     name = figure or comparison.measure.figure
-    if why := _damage(base, new) or _misfit(comparison, name):
-        raise _refusal(why)
+    if why := sentences(damage(base), damage(new)) or misfit(comparison, name):
+        return Gate(REFUSED, why)
     before, after = values = figure_values(comparison).get(name, (None, None))
     if before is None or after is None:
         unknown = " and ".join(side.title for side, value in zip((base, new), values, strict=True) if value is None)
-        remedy = "Record with `capture` or profile_memory=True, or change" if name in OF_MEMORY else "Change"
-        raise _refusal(f"{name} is unknown in {unknown}. {remedy} --fail-on.")
+        return Gate(REFUSED, unknown_figure(name, unknown))
     worse = before - after if name in HIGHER_IS_BETTER else after - before
-    if worse > (limit + _ROUNDING) * before:
-        by = f"by {percent(worse / before)}" if before else "from 0"
-        cause = Peaks(base, new).growth() if name in OF_MEMORY else None
-        return sentences(f"{name} got worse {by}, more than the allowed {percent(limit)}.", cause)
-    if name == comparison.measure.figure and (why := _doubt(comparison, limit)):
-        raise _refusal(why)
-    return None
+    by = f"by {percent(abs(worse) / before)}" if before else "from 0"
+    found = f"{name} got {'worse' if worse > 0 else 'better'} {by}" if worse else f"{name} is the same"
+    if is_beyond(worse, before, limit):
+        return Gate(FAILED, sentences(f"{found}, more than the allowed {percent(limit)}.", what_grew(comparison, name)))
+    if name == comparison.measure.figure and (why := doubt(comparison, limit)):
+        return Gate(REFUSED, why)
+    return Gate(PASSED, f"{found}; it may get worse by {percent(limit)}.")
 
 
-def _refusal(why: str | None) -> AnalyzeError:
-    return AnalyzeError(f"The gate cannot judge. {why}")
+def is_beyond(worse: float, before: float, limit: float) -> bool:
+    return worse > (limit + _ROUNDING) * before
 
 
-def _damage(base: Report, new: Report) -> str | None:
-    """What leaves a diff its figures, and still must not pass."""
-    if stopped := stops((base, new)):
-        return f"{stopped} Record a run that gets through its steps."
-    for side, other in ((base, new), (new, base)):
-        if any(warning.code == "truncated" for warning in side.warnings):
-            return f"{side.title}: it is cut short or damaged. Copy or record it again."
+def what_grew(comparison: TracePair, name: str) -> str | None:
+    return Peaks(*comparison.sides).growth() if name in OF_MEMORY else None
+
+
+def unknown_figure(name: str, where: str) -> str:
+    remedy = "Record with `capture` or profile_memory=True, or change" if name in OF_MEMORY else "Change"
+    return f"{name} is unknown in {where}. {remedy} --fail-on."
+
+
+def misfit(comparison: TracePair, name: str) -> str | None:
+    """Why this figure does not compare between the two."""
+    for side, other in (comparison.sides, comparison.sides[::-1]):
         if other.summary["devices"] and not side.summary["devices"]:
             return f"{side.title}: it has no GPU work, and {other.title} has. Record both with ProfilerActivity.CUDA."
-    return None
-
-
-def _misfit(comparison: TracePair, name: str) -> str | None:
     both = " and ".join(side.title for side in comparison.sides)
     if name in OF_THE_GPU and not any(side.summary["devices"] for side in comparison.sides):
         return f"{both} have no GPU work, so {name} says nothing. Change --fail-on."
@@ -63,7 +72,7 @@ def _misfit(comparison: TracePair, name: str) -> str | None:
     return None
 
 
-def _doubt(comparison: TracePair, limit: float) -> str | None:
+def doubt(comparison: TracePair, limit: float) -> str | None:
     """Why a change within the limit proves too little."""
     base, new = comparison.sides
     if comparison.basis == "iterations" and (covered := comparison.alike.covered_share) < MOSTLY_ALIKE:
@@ -74,7 +83,7 @@ def _doubt(comparison: TracePair, limit: float) -> str | None:
     if comparison.basis != "traced" or base.summary["profiler_options"] == new.summary["profiler_options"]:
         return None
     # A costlier recording of the base hides as much of a slower host.
-    before, after = (side.summary["estimated_step_us"] / comparison.amount(side) for side in (base, new))
+    before, after = (side.summary["estimated_step_us"] / comparison.yardstick.amount(side) for side in (base, new))
     if (change := change_of(before, after) or 0) > limit + _ROUNDING:
         return (
             f"{base.title} and {new.title} were recorded with different options, and without the profiler's cost the "

@@ -81,10 +81,17 @@ class LikeIterations:
         sides = [self._parts_of(*both) for both in zip(self._reports, self._rows, _SIDES, strict=True)]
         counts = self._shared.group_by("kind").agg(count=pl.col("base_iterations").sum())
         counts = counts.with_columns(kind_share=share("count", pl.col("count").sum()))
+        if any(report.details.is_stored for report in self._reports):
+            counts = counts.join(self._kinds_of_one_mix(), on="kind", how="semi", nulls_equal=True)
         table = outer_join(["kind", "part"], *sides).join(counts, on="kind", nulls_equal=True)
         table = _with_change(table.with_columns((pl.col("base_us", "new_us").fill_null(0) / pl.col("count")).round(3)))
         table = table.with_columns(weighted_us=pl.col("delta_us") * pl.col("kind_share"))
         return table.sort(-pl.col("weighted_us").abs(), "kind", "part")
+
+    def _kinds_of_one_mix(self) -> pl.DataFrame:
+        """A stored report has parts only as a mean over all sizes, which compares if both have those equally often."""
+        base, new = pl.col("base_iterations"), pl.col("new_iterations")
+        return self._groups.filter((base * new.sum() == new * base.sum()).all().over("kind"))
 
     def _like(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.join(self._shared, on=_ALIKE, how="semi", nulls_equal=True)
@@ -92,11 +99,18 @@ class LikeIterations:
     def _parts_of(self, report: Report, rows: pl.DataFrame, side: str) -> pl.DataFrame:
         weights = self._shared.select(*_ALIKE, weight=pl.col("base_iterations") / pl.col(f"{side}_iterations"))
         rows = rows.join(weights, on=_ALIKE, nulls_equal=True).with_columns(pl.col("weight") * pl.col("scale"))
-        work = report.frame("launches").select("iteration", "part", "dur_us") if rows.height else _NO_WORK
+        work = _work_of(report) if rows.height else _NO_WORK
         gaps = rows.select("iteration", part=pl.lit(HOST_GAP), dur_us=pl.col("host_gap_us").cast(pl.Float64))
         timed = pl.concat([work, gaps]).join(rows.select("iteration", "kind", "weight"), on="iteration")
         total_us = summable(pl.col("dur_us") * 1000 * pl.col("weight")).sum() / 1000
         return timed.group_by("kind", "part").agg(total_us.alias(f"{side}_us"))
+
+
+def _work_of(report: Report) -> pl.DataFrame:
+    if not report.details.is_stored:
+        return report.frame("launches").select("iteration", "part", "dur_us")
+    each = report.frame("iterations").join(report.frame("iteration_parts"), on="kind", nulls_equal=True)
+    return each.select("iteration", "part", dur_us="per_iteration_us")
 
 
 def _with_size(iterations: pl.DataFrame) -> pl.DataFrame:

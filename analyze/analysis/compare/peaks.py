@@ -70,10 +70,14 @@ class Peaks:
             notes.append("For memory that is older than a recording, the kind and the module are inferred.")
         return notes
 
+    def explained(self, lead: str) -> str:
+        """`lead` is a sentence about the change, without its full stop."""
+        return sentences(f"{lead}{self._causes(self._after - self._before)}.", self._move())
+
     def _in_words(self) -> str:
         delta = self._after - self._before
         change = f"from {size(self._before)} to {size(self._after)} ({percent(delta / self._before, signed=True)})"
-        return sentences(f"Peak memory {'rose' if delta > 0 else 'fell'} {change}{self._causes(delta)}.", self._move())
+        return self.explained(f"Peak memory {'rose' if delta > 0 else 'fell'} {change}")
 
     def _causes(self, delta: int) -> str:
         with_it, against = (self.kinds.filter(_delta.sign() * delta * sign > 0) for sign in (1, -1))

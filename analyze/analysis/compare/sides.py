@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.analysis.common import ratio
 from analyze.model.header import OUT_OF_MEMORY
-from analyze.model.vocabulary import IDLE_PREFIX, OTHER_STEPS, OUTSIDE_OPS
+from analyze.model.vocabulary import IDLE_PREFIX, OTHER_STEPS, OUTSIDE_OPS, PROFILER_AND_NOISE
 from analyze.model.words import sentences, size
 from analyze.report.model import Report
 
@@ -44,12 +44,23 @@ def steady_launches(report: Report) -> pl.DataFrame:
 
 
 def in_words(activity: str) -> str:
+    if activity == PROFILER_AND_NOISE:
+        return "time that the traced steps do not explain"
     return f"{activity.removeprefix(IDLE_PREFIX)} idle time" if activity.startswith(IDLE_PREFIX) else activity
 
 
 def lacks(reports: Iterable[Report]) -> str:
     """Why some of them have no verdict, and so give none to a comparison; empty if all have one."""
     return sentences(*(f"{one.title}: {one.summary['missing']}" for one in reports if one.summary["missing"]))
+
+
+def damage(report: Report) -> str | None:
+    """What leaves a trace its figures, and still must not pass a gate."""
+    if stopped := _stop(report):
+        return f"{stopped} Record a run that gets through its steps."
+    if any(warning.code == "truncated" for warning in report.warnings):
+        return f"{report.title}: it is cut short or damaged. Copy or record it again."
+    return None
 
 
 def stops(reports: Iterable[Report]) -> str:

@@ -7,8 +7,10 @@ import polars as pl
 
 from analyze.analysis.common import outer_join
 from analyze.analysis.compare import noise
-from analyze.analysis.compare.comparison import TracePair, change_of, units_per_step
+from analyze.analysis.compare.comparison import TracePair, change_of
+from analyze.analysis.compare.findings import finding_sentence
 from analyze.analysis.compare.sides import in_words
+from analyze.analysis.compare.yardstick import units_per_step
 from analyze.analysis.serving.figures import one_of
 from analyze.model.fitted import RUN_TO_RUN
 from analyze.model.vocabulary import FROM_SHAPES
@@ -23,44 +25,54 @@ _MOST_OF_THE_MODEL = 0.5  # of the time; a module with more would explain any ch
 _delta = pl.col("delta_us")
 
 
+def judged_in_words(basis: str, per: str | None) -> str:
+    if per and basis != "iterations":
+        return f"the {'unprofiled ' if basis == 'unprofiled' else ''}time per {per}"
+    return _JUDGED_IN_WORDS[basis]
+
+
 def verdict_sentence(comparison: TracePair, summary: dict[str, Any], frames: dict[str, pl.DataFrame]) -> str:
     spread = "" if summary["noise"] is None else f" ± {percent(summary['noise'])}"
-    step, sides = _JUDGED_IN_WORDS[summary["basis"]], list(comparison.sides)
-    if comparison.per:
-        step = f"the {'unprofiled ' if summary['basis'] == 'unprofiled' else ''}time per {comparison.per}"
+    step = judged_in_words(comparison.basis, comparison.per)
     text = f"{summary['verdict'].capitalize()}: {step} changed by {percent(summary['change'], signed=True)}{spread}"
     if summary["verdict"] == "same":
         return f"{text}, which is within the noise or under {RUN_TO_RUN:.0%}."
     if summary["verdict"] == "unsure":
         few = "of them" if summary["basis"] == "iterations" else "steps"
         return f"{text}, and there are too few {few} to distinguish that from noise."
-    if summary["basis"] == "iterations":
-        main = frames["iteration_parts"].filter(_delta * summary["change"] > 0).head(1)
-        for kind, part, before, after in main.select("kind", "part", "base_us", "new_us").rows():
-            text += f", most of all through {part}: {duration(after)} {one_of(kind)} against {duration(before)}"
-        return f"{text}."
+    return explained(text, comparison, frames)
 
+
+def explained(lead: str, comparison: TracePair, frames: dict[str, pl.DataFrame]) -> str:
+    """`lead` is a sentence about the change, without its full stop. What accounts for that follows it."""
+    stick, sides = comparison.yardstick, list(comparison.sides)
+    if comparison.basis == "iterations" and comparison.measure:
+        main = frames["iteration_parts"].filter(_delta * (comparison.measure.change or 0) > 0).head(1)
+        for kind, part, before, after in main.select("kind", "part", "base_us", "new_us").rows():
+            lead += f", most of all through {part}: {duration(after)} {one_of(kind)} against {duration(before)}"
+        return f"{lead}."
+
+    base_us, new_us = (stick.step_us(side) or 0 for side in sides)
     if comparison.per:  # what follows is about the step, which may have changed the other way
-        before, after = (number(comparison.amount(side)) for side in sides)
-        of_step = percent(change_of(*map(comparison.step_us, sides)), signed=True)
-        text += f". A step has {after} {comparison.per}s against {before}, and changed by {of_step}"
-    on_gpu = all(side.summary["devices"] for side in sides)
-    activities, change_us = _activities(frames["waterfall"]), summary["new_step_us"] - summary["base_step_us"]
-    if summary["basis"] == "unprofiled" and on_gpu:
-        change_us = summary["new_unprofiled_us"] - summary["base_unprofiled_us"]
-        activities = _without_profiler(activities, change_us)
-    elif summary["basis"] == "unprofiled":  # the profiler slows every op, and by how much is unknown
-        text += f". As traced, it changed by {signed_duration(change_us)}"
-    culprit = _culprit(frames, sides, change_us, "gpu" if on_gpu else "cpu")
+        before, after = (number(stick.amount(side)) for side in sides)
+        of_step = percent(change_of(base_us, new_us), signed=True)
+        lead += f". A step has {after} {comparison.per}s against {before}, and changed by {of_step}"
+    causes = _causes(_activities(frames["waterfall"]), new_us - base_us, base_us)
+    finding = finding_sentence(comparison, frames["findings"], new_us - base_us)
+    side = "gpu" if all(side.summary["devices"] for side in sides) else "cpu"
     return sentences(
-        f"{text}{_causes(activities, change_us, summary['base_step_us'])}.", culprit, _unevenness(comparison)
+        f"{lead}." if finding or not causes else f"{lead}, {causes}.",
+        finding,
+        f"The step changed {causes}." if finding and causes else None,
+        _culprit(frames, sides, new_us - base_us, side),
+        _unevenness(comparison),
     )
 
 
 def other_work(comparison: TracePair) -> str | None:
     """What the verdict leaves out if the shapes show that a step holds more or less than it did."""
-    unit = comparison.unit_from(FROM_SHAPES)
-    if not unit or comparison.unit or comparison.obstacle or comparison.basis == "iterations":
+    unit = comparison.yardstick.unit_from(FROM_SHAPES)
+    if not unit or comparison.yardstick.unit or comparison.obstacle or comparison.basis == "iterations":
         return None
     counts = [units_per_step(side, unit) or 0 for side in comparison.sides]
     paddings = [side.summary["padding_share"] for side in comparison.sides]
@@ -71,7 +83,7 @@ def other_work(comparison: TracePair) -> str | None:
     if not all(counts) or abs(counts[1] / counts[0] - 1) <= RUN_TO_RUN:
         return None
     before, after = (
-        (comparison.step_us(side) or 0) / count for side, count in zip(comparison.sides, counts, strict=True)
+        (comparison.yardstick.step_us(side) or 0) / count for side, count in zip(comparison.sides, counts, strict=True)
     )
     return (
         f"By the shapes, a step has {number(counts[1])} {what} against {number(counts[0])}, so the time per {unit} "
@@ -89,18 +101,14 @@ def _unevenness(comparison: TracePair) -> str | None:
 
 
 def _activities(waterfall: pl.DataFrame) -> pl.DataFrame:
+    """In the step that is judged. Only a kernel's time is the same without the profiler."""
     names = [in_words(activity) for activity in waterfall["activity"]]
-    return waterfall.select("group", "delta_us", name=pl.Series(names, dtype=pl.String), is_estimate=False)
-
-
-def _without_profiler(activities: pl.DataFrame, change_us: float) -> pl.DataFrame:
-    """The profiler leaves kernels as they are. So what they do not explain of the change is idle time."""
-    work = activities.filter(group="class")
-    idle_us = change_us - float(work["delta_us"].sum())
-    causes = activities.filter(pl.col("group") == "idle", _delta * idle_us > 0)
-    has_one_cause = causes.height and causes["delta_us"][0] / causes["delta_us"].sum() >= _EXPLAINS
-    idle = {"group": "idle", "delta_us": idle_us, "name": causes["name"][0] if has_one_cause else "idle time"}
-    return pl.concat([work, pl.DataFrame(idle | {"is_estimate": True})]).sort(-_delta.abs(), "name")
+    unprofiled = pl.col("delta_unprofiled_us")
+    return waterfall.select(
+        name=pl.Series(names, dtype=pl.String),
+        delta_us=pl.coalesce(unprofiled, _delta),
+        is_estimate=unprofiled.is_not_null() & (pl.col("group") != "class"),
+    )
 
 
 def _causes(activities: pl.DataFrame, change_us: float, step_us: float) -> str:
@@ -112,7 +120,7 @@ def _causes(activities: pl.DataFrame, change_us: float, step_us: float) -> str:
     with_it, against = (activities.filter(_delta * change_us * sign > 0).rows(named=True) for sign in (1, -1))
     if not with_it:
         return ""
-    text, excess_us = f", most of all through {named(with_it[0])}", abs(with_it[0]["delta_us"]) - abs(change_us)
+    text, excess_us = f"most of all through {named(with_it[0])}", abs(with_it[0]["delta_us"]) - abs(change_us)
     largest_offset_us = abs(against[0]["delta_us"]) if against else 0
     if largest_offset_us < excess_us - _ROUNDING * abs(change_us):
         return f"{text}, partly offset by other activities ({signed_duration(change_us - with_it[0]['delta_us'])})"

@@ -16,7 +16,10 @@ _BY_CONTENT = (
         "a PyTorch execution trace, which holds no timings. Pass the profiler trace from the same run.",
     ),
     (rb'"device_traces"|"segments"', "a CUDA memory snapshot. Open it at pytorch.org/memory_viz."),
-    (rb'(?s)"schema".*"summary"', "a report written by analyze. Pass the trace that it was made from."),
+    (
+        rb'(?s)"schema".*"summary"',
+        "a report written by analyze. Pass the trace that it was made from, or use `diff` or `history`.",
+    ),
     (rb'"(schemaVersion|deviceProperties)"', "a trace that ends before its first event. Copy or record it again."),
 )
 

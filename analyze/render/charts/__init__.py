@@ -6,6 +6,7 @@ from functools import partial
 from analyze.render.charts import (
     breakdown,
     comparisons,
+    history,
     layers,
     limits,
     memory,
@@ -57,6 +58,12 @@ CHARTS: dict[Kind, dict[str, Callable[[Report], Chart | None]]] = {
         "kernel_changes": partial(comparisons.largest_changes, key="kernel"),
         "peak_waterfall": memory.peak_waterfall,
         "peak_changes": memory.peak_changes,
+    },
+    "history": {
+        "step_history": history.step_history,
+        "mfu_history": history.mfu_history,
+        "throughput_history": history.throughput_history,
+        "peak_history": history.peak_history,
     },
     "scaling": {
         "class_growth": partial(comparisons.time_growth, group="class"),

@@ -17,14 +17,19 @@ _LONGEST_IN_LEGEND = 30  # characters
 
 
 def waterfall(report: Report) -> Bars | None:
-    frame = report.frame("waterfall").select("delta_us", label="activity").drop_nulls("delta_us")
+    is_unprofiled = report.summary["basis"] == "unprofiled"
+    delta, step = ("delta_unprofiled_us", "unprofiled_us") if is_unprofiled else ("delta_us", "step_us")
+    frame = report.frame("waterfall").select(delta_us=delta, label="activity").drop_nulls("delta_us")
     if frame.is_empty():
         return None
-    base, new = report.summary["base_step_us"], report.summary["new_step_us"]
+    base, new = report.summary[f"base_{step}"], report.summary[f"new_{step}"]
     moves = first_rows(frame.filter(pl.col("delta_us") != 0), "activities").select("label", "delta_us").rows()
     return waterfall_of(
-        "From the old step to the new",
-        "Traced wall time by class and idle cause, largest change first.",
+        f"From the old {'unprofiled ' if is_unprofiled else ''}step to the new",
+        sentences(
+            "Wall time by class and idle cause, largest change first.",
+            "Idle time is an estimate." if is_unprofiled else None,
+        ),
         "waterfall",
         time_axis("Time per step", max(base, new)),
         [("base step", base, duration(base)), ("new step", new, duration(new))],

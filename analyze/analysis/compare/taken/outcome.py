@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from analyze.analysis.common import ratio
-from analyze.analysis.compare.comparison import TracePair, change_of, unprofiled_us
+from analyze.analysis.compare.comparison import TracePair, change_of
 from analyze.analysis.compare.peaks import hides_peak
 from analyze.analysis.compare.sides import per_step
 from analyze.analysis.compare.taken.actions import FIXED, OTHER, TAKEN, UNDONE, Deed, actions_between
 from analyze.analysis.compare.taken.fixes import fixes_between
 from analyze.analysis.compare.taken.habits import Habits
 from analyze.analysis.compare.taken.likeness import are_one_model, change_of_work
+from analyze.analysis.compare.yardstick import unprofiled_us
 from analyze.analysis.scope import Scope
 from analyze.model.vocabulary import UPPER_BOUND
 from analyze.model.wishes import Wishes
@@ -58,6 +59,8 @@ class DeedsOutcome(NamedTuple):
 def outcome_of(comparison: TracePair) -> DeedsOutcome:
     base, new = sides = comparison.sides
     if comparison.missing or not all(side.summary["devices"] and side.workload.has_like_steps for side in sides):
+        return DeedsOutcome()
+    if base.details.is_stored or new.details.is_stored:  # habits show only in the events
         return DeedsOutcome()
     if base.summary["workload"] != new.summary["workload"] or not base.workload.runs:
         return DeedsOutcome()
