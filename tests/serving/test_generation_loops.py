@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.builders import by
+import analyze
+from tests.builders import SAMPLES, by
 from tests.serving.server import WIDTH, Server
 
 REQUESTS, PROMPT, ROUNDS = 4, 512, 6
@@ -54,3 +55,9 @@ def test_light_rounds_after_a_prompt_are_decodes(tmp_path, has_shapes, appends):
 def test_a_classifier_over_batches_generates_nothing(tmp_path, has_shapes, appends, uploads):
     result = loop(lambda _: PROMPT, lambda _: 2000, has_shapes, appends, uploads).load(tmp_path)
     assert (result.summary["workload"], result.summary["iterations"]) == ("inference", 0)
+
+
+def test_a_compiled_decode_that_writes_its_cache_last_is_one_iteration():
+    """examples/slow_server.py --static generates 8 tokens for each of 4 prompts of 256."""
+    iterations = analyze.load(SAMPLES / "slow_server_fixed.pt.trace.json.gz").table("iterations")
+    assert iterations.select("kind", "tokens").rows() == [("prefill", 4 * 256), *[("decode", 4)] * 7]

@@ -9,6 +9,7 @@ from analyze.link.iterations.extents import iteration_of
 from analyze.link.landmarks import time_embeddings
 from analyze.model.indices import Index, as_index, exists, take
 from analyze.model.layout import look_up
+from analyze.model.vocabulary import MATRIX_CLASSES
 from analyze.names.serving import shows_diffusion
 
 _MOST_OF_USUAL = 0.9  # iterations of one model differ by less than the rest
@@ -64,9 +65,11 @@ def _from_openings(work: pl.DataFrame, openings: Index) -> pl.DataFrame:
 
 def _through_layers(work: pl.DataFrame) -> pl.DataFrame:
     """Through the stack that runs most often, together with those that take turns with it."""
-    in_layers = work.drop_nulls("stack")
+    in_layers, multiplies = work.drop_nulls("stack"), pl.col("class").is_in(MATRIX_CLASSES)
     runs = (
         in_layers.with_columns(turn=(_layer < _layer.shift()).fill_null(False).cum_sum().over("stack"))
+        # A compiler puts all layers' writes to a cache last, which looks like another run with no matrix work.
+        .filter(multiplies.any().over("stack", "turn") | ~multiplies.any().over("stack"))
         .group_by("stack", "turn")
         .agg(pl.col("thread", "step").first(), **_SPAN, depth=_layer.n_unique(), launches=pl.len())
         .filter(pl.col("depth") == pl.col("depth").max().over("stack"))  # the trace may begin or end inside a run
