@@ -116,7 +116,7 @@ class Network:
         backlog = float(sample.earlier_done - sample.host_start)
         # The step before is taken to have ended as the sample's last does.
         ended: Index = np.minimum(queues.end[self.lasts] - sample.done, 0)
-        before = np.concatenate([np.zeros(len(self.junctions)), backlog + ended])
+        before = np.concatenate([np.zeros(len(self.junctions)), backlog + ended], dtype=np.float64)
         return float(self.next_round(before, self.weights(durations)).max()) - backlog
 
 

@@ -64,7 +64,8 @@ def _slowest_cycle(network: Network, arrival: Floats, node: int) -> Index:
     while visits[node] < 2:  # the way to the circle is walked once, and the circle twice
         visits[node] += 1
         node = previous[node]
-    return last[np.asarray(visits) == 2]
+    circle: Index = last[np.asarray(visits) == 2]
+    return circle
 
 
 def _unused(graph: StepGraph, durations: Durations, period: float) -> Floats:
