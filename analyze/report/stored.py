@@ -58,7 +58,7 @@ def stored_report(text: bytes, title: str) -> Report:
         frames = {name: _frame(name, document.tables.get(name, [])) for name in _COLUMNS}
         facts = dict(frames["facts"].rows())
         summary = _summary(document.summary, facts) | {"trace": title}
-        details = _details(summary, frames["steps"].drop_nulls("step"), facts, document.summary)
+        details = _details(summary, frames["steps"].drop_nulls("step"), facts, document)
     except (ValueError, TypeError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
         raise UnreadableError(f"it is a JSON report, but cut short or edited ({cause}). {_REMEDY}") from None
@@ -68,7 +68,7 @@ def stored_report(text: bytes, title: str) -> Report:
         for name in ("title", "evidence", "fix", "line")
     )
     warnings = [Notice(warning.code, with_short_paths(warning.message)) for warning in document.warnings]
-    frames["idle"] = _idle_in_steps(frames["budget"], summary["steps"] * details.steady_totals["devices"])
+    frames["idle"] = _idle_in_steps(frames["budget"], summary["steps"] * summary["devices"])
     tables = {name: Table(schemas("trace")[name], frame.clone) for name, frame in frames.items()}
     return Report("trace", title, summary["verdict"], [], [], summary, warnings, tables, details=details)
 
@@ -118,26 +118,25 @@ def _summary(stored: dict[str, Any], facts: dict[str, str]) -> dict[str, Any]:
     return summary
 
 
-def _details(
-    summary: dict[str, Any], steps: pl.DataFrame, facts: dict[str, str], stored: dict[str, Any]
-) -> TraceDetails:
+def _details(summary: dict[str, Any], steps: pl.DataFrame, facts: dict[str, str], document: _Document) -> TraceDetails:
     totals: dict[str, Any] = {name: steps[column].sum() for name, column in _SUMS_OF_STEPS.items()}
     wall_us = float(steps["wall_us"].sum())
     if not (wall_us or summary["missing"]):
         raise ValueError("it has no table of steps")
-    totals["devices"] = round((totals["gpu_busy_us"] + totals["gpu_idle_us"]) / (wall_us or math.inf))  # no stray ones
     inside, whole = (totals["gpu_time_us"], "gpu_time_us") if summary["devices"] else (wall_us, "window_us")
-    has_other_work = inside < (1 - _MOST_OUTSIDE) * (summary[whole] or 0)
+    has_stray_gpu = any(warning.code == "stray_device" for warning in document.warnings)  # `steps` counts that too
+    has_other_work = has_stray_gpu or inside < (1 - _MOST_OUTSIDE) * (summary[whole] or 0)
+    unknown = [*(totals if has_stray_gpu else ()), *(("kernels", "kernel_time_us") if has_other_work else ())]
     timed = [float(word) for word in (facts.get("unprofiled_steps_us") or "").split()]
     if not all(0 < time < math.inf for time in timed):
         raise ValueError("an unprofiled step is no time")
     return TraceDetails(
         unprofiled_steps_us=timed,
         unprofiled_after_profiler="unprofiled_after_profiler" in facts,
-        steady_totals=totals | dict.fromkeys(("kernels", "kernel_time_us") if has_other_work else ()),
+        steady_totals=totals | dict.fromkeys(unknown) | {"devices": summary["devices"]},
         is_stored=True,
         sums_hold_other_work=has_other_work,
-        keys_lacking=len(summary.keys() - stored.keys()),
+        keys_lacking=len(summary.keys() - document.summary.keys()),
     )
 
 

@@ -17,9 +17,7 @@ from analyze.run.trace_report import trace_report
 _START_BYTES = 1 << 16  # past any summary
 _MOST_BYTES = 256 << 20  # the report of a 2.5 GB trace has a few MB
 # No trace begins with one of these, in whatever order a tool has saved the keys.
-_REPORT_START = re.compile(
-    rb'\s*\{\s*"(schema"\s*:\s*\d+\s*,\s*")?(summary"\s*:\s*\{|tables"\s*:\s*\{|warnings"\s*:\s*\[)'
-)
+_REPORT_START = re.compile(rb'\s*\{\s*"(schema"\s*:[^,]*,\s*")?(summary"\s*:\s*\{|tables"\s*:\s*\{|warnings"\s*:\s*\[)')
 
 
 def _start_of(path: Path) -> bytes:

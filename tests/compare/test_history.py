@@ -58,6 +58,10 @@ def test_one_slow_night_is_no_shift(tmp_path):
     assert result.summary["verdict"].startswith("Steady: the level of the step is 1.00 ms")
 
 
+def test_wild_runs_are_not_called_steady(tmp_path):
+    assert analyze.history(nights(tmp_path, NOISY)).summary["verdict"].startswith("No shift stands out of much noise")
+
+
 def test_reports_give_the_history_of_their_traces_with_the_finding_that_came(tmp_path):
     traces = [EXPERTS[0]] * 3 + [EXPERTS[1]] * 2
     reports = [stored(tmp_path, trace, f"{place}.json") for place, trace in enumerate(traces)]
@@ -183,6 +187,7 @@ def test_every_output(tmp_path, output):
         ([*QUIET, 1500, 1500, 1500, 1500], 0, "That level is itself 50.0% worse than the one before night5"),
         ([1500, 1500, 1500, *QUIET, 1200], 1, "20.0% worse"),
         ([1000, 1040], 1, "noise between runs is unknown"),
+        ([1000, 1400, 700, 1300, 800, 1200, 750, 1000, 1400], 2, "the same job each time"),
         ([1000], 2, "No run before night1"),
         ([*QUIET, job(stopped_by="ValueError")], 2, "stopped by ValueError"),
     ],

@@ -85,6 +85,14 @@ def test_work_outside_the_steps_is_blamed_on_nothing(tmp_path):
     assert diff.table("ops").is_empty() and "new.json hold work outside its steps" in diff._report.notes[0]
 
 
+def test_a_stray_gpu_adds_no_idle_time(tmp_path):
+    new = job([100_000] * 3)
+    new.kernel("probe", 50, 1, launch=40, device=1)
+    diff = stored_pair(tmp_path, job([100_000] * 3), new)
+    assert by(diff, "figures", "figure", "new_value")["gpu_idle_us"] is None and diff.summary["new_gpu_us"] is None
+    assert set(diff.table("waterfall")["delta_us"]) == {0}
+
+
 def test_servers_compare_by_like_iterations_and_by_parts_only_with_one_mix(tmp_path):
     slower = server([8] * 6, pause_us=300)
     alike = stored_pair(tmp_path, server([8] * 3), slower)

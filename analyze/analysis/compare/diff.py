@@ -97,12 +97,12 @@ def _summary(comparison: TracePair, peaks: Peaks, outcome: DeedsOutcome) -> dict
         **outcome.summary(),
     }
     for name, report in zip(("base", "new"), comparison.sides, strict=True):
-        side = report.summary
+        side, gpu_us = report.summary, per_step(report, "gpu_time_us")
         values |= {
             name: report.title,
             f"{name}_steps": side["steps"],
             f"{name}_step_us": side["step_us"],
-            f"{name}_gpu_us": None if side["missing"] else round(per_step(report, "gpu_time_us") or 0.0, 3),
+            f"{name}_gpu_us": None if side["missing"] or gpu_us is None else round(gpu_us, 3),
             f"{name}_unprofiled_us": unprofiled_us(report),
         }
     return summary_of(

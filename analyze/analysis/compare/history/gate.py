@@ -18,6 +18,7 @@ from analyze.analysis.compare.history.series import RunSeries
 from analyze.analysis.compare.history.shifts import Course
 from analyze.model.words import counted, percent, sentences
 
+_NEVER_NOISE = 0.25  # a job that the host limits drifts by a fifth; noise that hides more proves nothing
 _ESTABLISHED = 3  # runs; fewer neither show their noise nor make a level the usual one
 
 
@@ -46,6 +47,8 @@ def history_gate(series: RunSeries, limit: float, figure: str | None = None) -> 
     bounds = f"The limit is {percent(limit)}, and the noise between runs {of_noise}."
     if is_beyond(worse, level.value, max(limit, noise or 0)):
         return Gate(FAILED, sentences(found, bounds, what_grew(pair, name)))
+    if is_beyond(worse, level.value, max(limit, _NEVER_NOISE)):
+        return Gate(REFUSED, f"{found} {bounds} Record the same job each time, on a machine with no other load.")
     if name == series.judged and (why := doubt(pair, max(limit, noise or 0))):
         return Gate(REFUSED, why)
     return Gate(PASSED, sentences(found, bounds, _earlier_regression(series, course, level, name)))

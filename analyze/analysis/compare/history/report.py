@@ -8,6 +8,7 @@ import polars as pl
 from analyze.analysis.compare.history.runs import RecordedRun
 from analyze.analysis.compare.history.series import RunSeries
 from analyze.analysis.compare.history.shifts import PEAK, Course, shift_row
+from analyze.analysis.compare.noise import OPEN_CHANGE
 from analyze.analysis.compare.verdict import judged_in_words
 from analyze.model.notices import Notice, notice
 from analyze.model.words import counted, duration, percent, sentences, size, some
@@ -83,7 +84,8 @@ def _verdict(series: RunSeries, time: Course, shifts: list[dict[str, Any]]) -> s
     what = judged_in_words(series.basis, series.yardstick.per)
     if not of_time:
         level = f"{duration(time.levels[0].value)} ± {percent(time.noise)}"
-        answer = f"Steady: the level of {what} is {level} over {counted(len(time.values), 'run')}."
+        lead = "Steady" if (time.noise or 0) <= OPEN_CHANGE else "No shift stands out of much noise"
+        answer = f"{lead}: the level of {what} is {level} over {counted(len(time.values), 'run')}."
     else:
         overall = percent(time.levels[-1].value / time.levels[0].value - 1, signed=True)
         earlier = f"With {counted(len(of_time) - 1, 'earlier shift')}, the change since the first run is {overall}."
