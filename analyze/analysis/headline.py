@@ -277,7 +277,10 @@ def _notes(scope: Scope, summary: dict[str, Any]) -> list[str]:
     if options.steps is not None:
         found.append(f"Only steps {options.steps} are covered.")
     if options.iterations is not None:
-        found.append(f"Only iterations {options.iterations} are covered, and each counts as a step.")
+        chosen = (
+            f"{options.iterations} iterations" if options.iterations.isalpha() else f"iterations {options.iterations}"
+        )
+        found.append(f"Only {chosen} are covered, and each counts as a step.")
     if linked.step_source is None and not summary["iterations"]:
         found.append("The trace marks no steps, so all of it counts as one. Name your own range with --step-pattern.")
     if linked.step_source == FROM_UPDATES:

@@ -1,9 +1,11 @@
 """The figures of one card, tooltip or finding cover the same time, and agree with the table behind them."""
 
+import pytest
 from pytest import approx
 
 from analyze.render.charts import charts
 from analyze.render.formats import Style, render
+from analyze.report.model import Figure
 from tests.findings.loop import FETCH, Loop
 from tests.render.made import report_of, small_trace
 from tests.serving.server import GPU_US, Server
@@ -54,6 +56,14 @@ def test_a_rate_and_a_wait_share_a_card_only_if_both_count_the_prefill(tmp_path)
     assert (each in decodes["Output tokens/s"].detail, decodes["Time per token"].value) == (False, each)
 
 
+@pytest.mark.parametrize(("chosen", "words"), [("decode", "decode iterations"), ("0-", "iterations 0-")])
+def test_a_note_says_which_iterations_are_chosen(tmp_path, chosen, words):
+    server = Server()
+    server.decode(8)
+    notes = report_of(server.load(tmp_path, iterations=chosen)).notes
+    assert f"Only {words} are covered, and each counts as a step." in notes
+
+
 def test_the_parts_of_a_decode_add_up_to_it(tmp_path):
     server = Server()
     server.decode(8)
@@ -72,3 +82,9 @@ def test_the_evidence_on_a_loader_has_the_waiting(tmp_path):
     rows = report.table(pointer.table).for_people.frame[pointer.rows_in_steps]
     assert "the GPU waits for 20.0 ms" in result.table("findings").filter(code="dataloader")["evidence"].item()
     assert "idle_us" in pointer.columns and rows["idle_us"].sum() == approx(20_000, abs=50)
+
+
+def test_a_cards_value_stays_on_one_line_with_its_sign_and_unit(small, visit):
+    cards = [Figure(f"Card {place}", value) for place, value in enumerate(["≈ 888.8 ms", "1 ms"] * 5)]
+    tab = visit(render(report_of(small).changed(headline=cards), None, "html", Style()))
+    assert len({value.bounding_box()["height"] for value in tab.locator(".figures .value").all()}) == 1

@@ -49,7 +49,7 @@ def test_traces_with_no_rank_go_by_what_differs_in_their_names(tmp_path):
 def test_noise_between_steps_takes_little_of_the_colour_scale(tmp_path):
     report = report_of(analyze.ranks(MadeJob(2).data_parallel([1880, 1880], [1900, 1900]).write(tmp_path)))
     chart = charts(report)["rank_step_time"]
-    assert (chart.values, chart.ends) == ([[1.98, 1.98], [2, 2]], approx((1.5, 2)))
+    assert (chart.values, chart.ends) == ([[1.98, 1.98], [2, 2]], approx((1.98, 1.98 * 1.25)))
 
 
 def test_what_the_straggler_loses_comes_before_what_the_others_wait(tmp_path):

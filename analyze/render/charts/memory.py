@@ -138,7 +138,8 @@ def memory_peak(report: Report) -> Bars | None:
     main_shape = pl.col("shape").get(live.arg_max()).over(alike)
     is_mostly_one = (live.max() >= _ONE_SHAPE * live.sum()).over(alike)
     maker = pl.concat_str("holder", pl.when(is_mostly_one).then(main_shape), separator=" ")
-    name = pl.coalesce("module", maker, "holder", pl.format("unnamed {}", pl.col("kind").str.replace("_", " ")))
+    fitting = pl.when(maker.str.len_chars() <= _LONGEST_HOLDER).then(maker)
+    name = pl.coalesce("module", fitting, "holder", pl.format("unnamed {}", pl.col("kind").str.replace("_", " ")))
     frame = (
         holders.group_by(label=name, maintain_order=True)
         .agg(total=live.sum(), **{name: live.filter(pl.col("kind") == kind).sum() for name, kind in _KINDS.items()})

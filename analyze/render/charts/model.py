@@ -10,7 +10,7 @@ from analyze.render.cells import NONE, visible
 
 MARK = "▼"  # above a straggler
 LONGEST_LABEL = 46
-_LEAST_HEAT_SPAN = 0.25  # of the largest value; steps differ by a few percent for no reason
+_LEAST_HEAT_SPAN = 0.25  # of the least value; steps differ by a few percent for no reason
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ def label(text: object, longest: int = LONGEST_LABEL) -> str:
 def heat_ends(values: list[list[float | None]]) -> tuple[float, float]:
     """From the least to the most, but so wide that a little noise does not look like a large difference."""
     known = [value for row in values for value in row if value is not None]
-    return min(*known, max(known) * (1 - _LEAST_HEAT_SPAN)), max(known) or 1
+    return min(known), max(*known, min(known) * (1 + _LEAST_HEAT_SPAN)) or 1
 
 
 def largest(values: Iterable[float | None]) -> float:

@@ -10,7 +10,7 @@ from analyze.render.plan import Plan, plan_of
 from analyze.render.views import CHANGES
 from analyze.report.model import Report
 
-_LONG_VALUE = 12  # characters
+_LONG_VALUE = 8  # characters; more do not fit the narrowest card in large type
 _LONG_VERDICT = 240  # characters; more than about three lines of large type
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]{1,30})")  # as code, which no line break splits
 _UNIT_SPACE = re.compile(r"(?<=\d) (?=\w)|(?<=[≈≥≤]) ")  # a number stays on one line with its unit and its sign

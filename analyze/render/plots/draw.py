@@ -77,7 +77,7 @@ def _bars(chart: Bars) -> Sheet:
     axes.spines["left"].set_visible(False)
     axes.axvline(0, color=palette.REST, linewidth=0.8)
     _measure(axes.xaxis, chart.axis)
-    _series_legend(axes, chart.series)
+    _series_legend(axes, chart.series, is_low=True)  # the first bar is the longest, and its text needs the room
     return figure
 
 
@@ -123,8 +123,8 @@ def _curves(chart: Curves) -> Sheet:
             )
     axes.set(xscale="log" if chart.x.log else "linear", yscale="log" if chart.y.log else "linear")
     if not chart.y.log:
-        axes.set_ylim(bottom=0)
-        axes.margins(x=0)
+        axes.set_ylim(0, axes.dataLim.y1 * 1.08 or 1)
+        axes.margins(x=0.02 if any(curve.style == "dots" for curve in chart.curves) else 0)
     else:
         axes.margins(0.06, 0.08)
     _measure(axes.xaxis, chart.x)
@@ -240,6 +240,6 @@ def _places(axes: Axes, places: Places) -> None:
         above.spines[:].set_visible(False)
 
 
-def _series_legend(axes: Axes, parts: list[Series]) -> None:
+def _series_legend(axes: Axes, parts: list[Series], is_low: bool = False) -> None:
     if parts[0].name:
-        legend(axes, [Patch(color=part.colours[0]) for part in parts], [part.name for part in parts])
+        legend(axes, [Patch(color=part.colours[0]) for part in parts], [part.name for part in parts], is_low)

@@ -69,9 +69,13 @@ def sheet(chart: Chart, height: float, note: str = "") -> tuple[Sheet, Axes]:
     return figure, figure.add_subplot()
 
 
-def legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
+def legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str], is_low: bool = False) -> None:
     # Names are set afterwards, because matplotlib hides those that start with an underscore.
-    box = axes.legend(handles, ["x"] * len(names), loc="upper left", bbox_to_anchor=(1.01, 1), borderaxespad=0)
+    corner: dict[str, Any] = {
+        "loc": "lower left" if is_low else "upper left",
+        "bbox_to_anchor": (1.01, 0 if is_low else 1),
+    }
+    box = axes.legend(handles, ["x"] * len(names), borderaxespad=0, **corner)
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set_text(plain(name))
 
