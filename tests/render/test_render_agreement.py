@@ -22,6 +22,13 @@ def test_the_roofline_is_per_step_and_of_the_steps_alone(tmp_path):
     assert "loses most: 280 µs a step, at 20.8 TFLOP/s" in chart.note
 
 
+def test_the_time_lost_says_how_much_of_the_work_it_knows(tmp_path):
+    trace = small_trace()
+    for start in (800, 1800):
+        trace.kernel("unknown_kernel", start + 20, 160, launch=start)
+    assert "68.0% of GPU time" in charts(report_of(trace.load(tmp_path)))["roofline_loss"].note  # 340 of 500 µs
+
+
 def test_a_tiny_op_does_not_set_the_rooflines_scale(tmp_path):
     trace = small_trace()
     for start in (900, 1900):

@@ -38,8 +38,7 @@ def roofline(report: Report) -> Curves | None:
         for rows in dots.partition_by("class", maintain_order=True)
         for name in rows["class"].head(1)
     ]
-    roofs, total = _roofs(dots), report.details.steady_totals["gpu_time_us"] / report.steps
-    covered = f", {percent(float(dots['gpu_us'].sum()) / total)} of GPU time" if total else ""
+    roofs, covered = _roofs(dots), _covered(report, dots["gpu_us"])
     note = sentences(
         f"A dot is one op and shape with FLOPs, larger for more time: {counted(dots.height, 'dot')}{covered}.",
         f"Not drawn: {drawable.height - dots.height:,} with the least time." if dots.height < drawable.height else None,
@@ -49,6 +48,11 @@ def roofline(report: Report) -> Curves | None:
     )
     x, y = Axis("Arithmetic intensity", "FLOP/byte", log=True), Axis("Achieved rate", "TFLOP/s", log=True)
     return Curves("Roofline", note, "roofline", x, y, [*curves, *roofs])
+
+
+def _covered(report: Report, per_step_us: pl.Series) -> str:
+    total = report.details.steady_totals["gpu_time_us"] / report.steps
+    return f", {percent(float(per_step_us.sum()) / total)} of GPU time" if total else ""
 
 
 def _named(dot: dict[str, Any]) -> str:
@@ -92,7 +96,10 @@ def roofline_loss(report: Report) -> Bars | None:
         return None
     frame = first_rows(frame, "ops")
     axis = time_axis("GPU time per step", largest(frame["total"]))
-    note = "GPU time beyond what the compute or bandwidth limit allows, for ops where that can be estimated."
+    note = (
+        "GPU time beyond what the compute or bandwidth limit allows, "
+        f"for the ops where that can be estimated{_covered(report, frame['total'])}."
+    )
     colours = {"time at the limit": palette.REST, "lost": palette.WORSE}
     texts = [f"{duration(time)} lost" for time in frame["lost"]]
     return stacked_bars("Time lost to the roofline", note, "roofline", axis, frame, colours, texts)
