@@ -11,9 +11,10 @@ import pytest
 
 from analyze.render import html
 from analyze.render.html.payload import Limits, payload
+from analyze.report.model import Table
 from analyze.report.query import sorted_by, stacked
 from tests.builders import TraceBuilder
-from tests.render.made import alone, report_of, table_of, with_frames, with_rows
+from tests.render.made import alone, report_of, small_trace, table_of, with_frames, with_rows
 
 
 def unpacked(page):
@@ -112,6 +113,23 @@ def test_the_samples_rows_have_names_of_their_own(samples, small, hostile):
             assert len(names) >= 0.8 * sheet["held"], table["name"]  # some rows need more than three columns
 
 
+def test_a_step_ends_before_what_follows_the_last(tmp_path):
+    trace = small_trace()
+    trace.kernel("late", 2500, 100, launch=2400)
+    timeline = payload(report_of(trace.load(tmp_path)), Limits())["timeline"]
+    assert (timeline["steps"], timeline["window"]) == ([(1, 0, 1_000_000), (2, 1_000_000, 2_000_000)], 2_600_000)
+
+
+def test_the_tree_says_when_its_peak_is_not_the_traces(small):
+    report = report_of(small)
+    whole = report.table("modules")
+    held = [whole.frame.with_columns(self_at_peak_bytes=size) for size in (1024, 256)]  # in each of four modules
+    table = Table(whole.schema, lambda: held[0], Table(whole.schema, lambda: held[1]))
+    in_steps, in_all = payload(report.changed(tables=report.tables | {"modules": table}), Limits())["trees"]
+    assert "1 KiB at the peak of GPU memory in whole steps; the trace's peak is higher." in in_steps["note"]
+    assert in_all["note"].endswith("4 KiB at the peak of GPU memory.")
+
+
 def test_a_million_launches_fit(small):
     report, random, count = report_of(small), np.random.default_rng(0), 1_000_000
     launches = report.frame("launches").head(1).select(pl.exclude("start_us", "dur_us"))
@@ -124,7 +142,7 @@ def test_a_million_launches_fit(small):
     (table,) = (table for table in data["tables"] if table["name"] == "launches")
     assert (
         table["forms"][0]["note"]
-        == "The page holds the costliest 1,000 of 1,000,000 rows; --table launches --format csv has all."
+        == "The page holds the costliest 1,000 of 1,000,000 rows; `--table launches --format csv` has all."
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from analyze.render.html import page
-from tests.render.made import alone, opened, report_of, table_of
+from tests.render.made import alone, opened, report_of, table_of, with_rows
 
 
 @pytest.mark.parametrize("width", [320, 390, 620, 820])
@@ -41,6 +41,23 @@ def test_a_long_path_shows_its_end(visit, small):
     cut = opened(visit(page(alone(report_of(small), table)), width=390), "paths").locator("td .long").first
     box, text = cut.bounding_box(), cut.locator("span").bounding_box()
     assert text["x"] < box["x"] and text["x"] + text["width"] == pytest.approx(box["x"] + box["width"], abs=1)
+
+
+def test_on_a_phone_each_figure_of_the_plan_has_its_heading(visit, samples):
+    plan = visit(page(report_of(samples["trace"])), width=390).locator(".plan")
+    cells = plan.locator("tbody tr").last.locator("td.number:visible")
+    headings = cells.evaluate_all("(cells) => cells.map((cell) => getComputedStyle(cell, '::before').content)")
+    assert headings[:2] == ['"Step "', '"Likely "']
+    assert cells.evaluate_all("(cells) => cells.every((cell) => cell.textContent && cell.offsetHeight < 26)")  # a line
+
+
+def test_a_deep_match_is_brought_into_view(visit, small):
+    callers = ";".join(f"net.layers{'.inner' * depth}" for depth in range(60))
+    tab = visit(page(with_rows(report_of(small), flame=[(f"{callers};gemm_kernel", 5.0, 0.0)])))
+    expect(tab.locator(".flame").get_by_title("net.layers.inner", exact=True)).to_have_text("inner")
+    tab.get_by_label("Search frames").fill("gemm")
+    tab.keyboard.press("Enter")
+    expect(tab.locator(".flame .match")).to_be_in_viewport(ratio=0.9)
 
 
 def test_a_modules_shares_say_which_time_they_are_of(visit, small):

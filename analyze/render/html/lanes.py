@@ -22,7 +22,7 @@ _NEIGHBOURS = {"before": "Kernel before", "after": "Kernel after"}
 _start, _end, _busy = pl.col("start"), pl.col("end"), pl.col("busy")
 
 
-def timeline_data(chart: Timeline, most: int) -> dict[str, Any]:
+def timeline_data(chart: Timeline, steps: pl.DataFrame, most: int) -> dict[str, Any]:
     spans = _with_lanes(chart.spans.with_columns(busy=_end - _start, count=pl.lit(1, pl.Int64)))
     long, short = _long_and_short(spans, most)
     summed, note = _summed(short, spans.height, most - long.height, chart.window_ns)
@@ -45,11 +45,13 @@ def timeline_data(chart: Timeline, most: int) -> dict[str, Any]:
         }
         for rows in spans.partition_by(_LANE, maintain_order=True)
     ]
+    # The last step ends where it does, and not with the trace: a job that failed has an unfinished one after it.
+    wall_us = dict(steps.select("step", "wall_us").rows())
     return {
         "title": chart.title,
         "note": sentences(note, chart.note),
         "window": chart.window_ns,
-        "steps": chart.steps,
+        "steps": [(step, start, start + round(1000 * wall_us[step])) for step, start in chart.steps],
         "rankedGaps": long.filter(side="idle").height,  # none of the summed gaps is longer than these
         "lanes": lanes,
         "looks": [_look(row) for row in looks.rows(named=True)],

@@ -69,8 +69,11 @@ def _grid(root: Element, name: str, part: Excerpt) -> None:
         _add(head, "th", look, heading.text)
     for row in part.rows:
         line = _add(body, "tr")
-        for text, look in zip(row, looks, strict=True):
-            _prose(_add(line, "td", look), text) if look == "prose" else _add(line, "td", look, text)
+        for text, look, heading in zip(row, looks, part.headings, strict=True):
+            cell = _add(line, "td", look, "" if look == "prose" else text)
+            cell.set("data-heading", heading.text)  # a phone shows it beside the figure
+            if look == "prose":
+                _prose(cell, text)
     if part.left_out:
         _prose(_add(card, "p", "note"), part.left_out)
 

@@ -49,7 +49,9 @@ def payload(report: Report, limits: Limits) -> dict[str, Any]:
     return {
         "charts": [{"name": name, "shape": type(chart).__name__, "chart": chart} for name, chart in drawn.items()],
         "heat": palette.HEAT,
-        "timeline": timeline_data(timeline, limits.spans) if isinstance(timeline, Timeline) else None,
+        "timeline": timeline_data(timeline, report.frame("steps"), limits.spans)
+        if isinstance(timeline, Timeline)
+        else None,
         "trees": [_tree(report, form, limits.modules) for form in modules if form.frame["module"].count()],
         "flames": [found for form in stacks if (found := _flames(report, form, limits.boxes))],
         "tables": [
@@ -87,7 +89,9 @@ def _tree(report: Report, table: Table, most: int) -> dict[str, Any]:
     if "backward" in phase_names:
         note += " Backward work goes to the module that made it."
     if peak := frame["self_at_peak_bytes"].sum():
-        note += f" At peak is what a module and those in it held of the {size(float(peak))} at the peak of GPU memory."
+        is_lower = peak < report.frame("modules")["self_at_peak_bytes"].sum()
+        note += f" At peak is what a module and those in it held of the {size(float(peak))} at the peak of GPU memory"
+        note += " in whole steps; the trace's peak is higher." if is_lower else "."
     if left_out := frame.height - kept.height:
         note += f" The quickest are left out ({counted(left_out, 'row')}); their time stays in their parents."
     return {

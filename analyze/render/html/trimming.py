@@ -34,7 +34,7 @@ def held_rows(schema: TableSchema, rows: pl.DataFrame, most: int) -> Held:
     )
     remedy = "--format csv" if schema.name == "query" else f"--table {schema.name} --format csv"
     count = f"{held.which} {number(most)} of {number(rows.height)} rows"
-    return held._replace(note=f"The page holds the {count}{shares and f', with {shares}'}; {remedy} has all.")
+    return held._replace(note=f"The page holds the {count}{shares and f', with {shares}'}; `{remedy}` has all.")
 
 
 def _is_cost(column: pl.Series) -> bool:

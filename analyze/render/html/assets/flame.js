@@ -30,6 +30,9 @@ function outermostMatches(frames, text) {
   return frames.filter(({ isMatch, isInMatch }) => isMatch && !isInMatch).sort((a, b) => b.width - a.width);
 }
 
+/** A module's path without that of the module above it, which is all that a narrow box would show. */
+const ownName = ({ name, parent }) => (parent && name.startsWith(`${parent.name}.`) ? name.slice(parent.name.length + 1) : name);
+
 /** The frame under `root` with the same callers and name as one of another graph, or else its nearest caller. */
 function counterpart(frame, root) {
   if (!frame.parent) return root;
@@ -65,7 +68,7 @@ function flameCard(forms) {
     const events = { onclick: () => zoom(frame), onpointermove: () => frame !== chosen && choose(frame) };
     const isDim = search.value.trim() && !frame.isInMatch && (frame !== focus || frame === root);
     const attributes = { class: frame.isMatch ? "match" : isDim ? "dim" : undefined, style: { ...place, ...look }, title: frame.name, ...events };
-    return (frame.node = html("div", attributes, frame.width * perNs > 30 && frame.name));
+    return (frame.node = html("div", attributes, frame.width * perNs > 30 && (frame === focus ? frame.name : ownName(frame))));
   }
 
   function zoom(frame) {
@@ -104,7 +107,17 @@ function flameCard(forms) {
   }
 
   const sibling = (step) => chosen.parent?.children[chosen.parent.children.indexOf(chosen) + step];
-  const walk = (frame) => (frame && !frame.node?.isConnected ? zoom(frame) : choose(frame));
+  const scrollToChosen = () => chosen.node.scrollIntoView({ block: "nearest" }); // a graph can be taller than the window
+  const walk = (frame) => {
+    if (frame && !frame.node?.isConnected) zoom(frame);
+    else choose(frame);
+    scrollToChosen();
+  };
+  const nextMatch = () => {
+    if (!matches.length) return;
+    zoom(matches[++matchPlace % matches.length]);
+    scrollToChosen();
+  };
   onKeys(graph, {
     ArrowUp: () => walk(chosen.parent),
     ArrowDown: () => walk(chosen.children[0]),
@@ -114,7 +127,7 @@ function flameCard(forms) {
     Escape: () => zoom(root),
   });
   search.addEventListener("input", find);
-  onKeys(search, { Enter: () => matches.length && zoom(matches[++matchPlace % matches.length]) });
+  onKeys(search, { Enter: nextMatch });
   refill(switches, forms.at(-1).map(({ measure }) => button(`${measure} time`, () => open(measure), { value: measure })));
   extent.watchers.push(() => open(flame.measure, focus));
   open();

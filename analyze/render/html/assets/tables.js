@@ -1,7 +1,7 @@
 // Sortable, filterable tables. Each is built when it is first opened, and grows a page of rows at a time.
 
 const PAGE_ROWS = 100;
-const LONG_TEXT = 30; // characters
+const LONG_TEXT = 22; // characters; more would take over half of a phone's table
 const BYTE_ORDER_MARK = "\uFEFF"; // without it, Excel does not read a CSV file as UTF-8
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -168,7 +168,7 @@ class TableCard {
     refill(this.summary, html("b", {}, title), html("code", {}, table.name), html("span", {}, size));
     if (!this.body) return;
     const rows = sheet.total ? tableView(sheet, this.choice) : html("p", {}, "This report has no such rows.");
-    const trimmed = sheet.note && html("p", { class: "warning" }, sheet.note);
+    const trimmed = sheet.note && html("p", { class: "warning" }, prose(sheet.note));
     refill(this.body, note(table.about), this.evidence && this.banner(), trimmed, rows, definitions(sheet.columns));
   }
 

@@ -197,8 +197,8 @@ class Timeline {
       pen.fillStyle = this.theme.muted;
       if (x + textWidth(text) + 4 < this.width) pen.fillText(text, x + 4, 8);
     }
-    this.steps.forEach(([step, start], index) => {
-      const [left, right] = [start, this.steps[index + 1]?.[1] ?? this.window].map((time) => clamp(this.xOf(time), 0, this.width));
+    this.steps.forEach(([step, ...times], index) => {
+      const [left, right] = times.map((time) => clamp(this.xOf(time), 0, this.width));
       pen.fillStyle = index % 2 ? this.theme.band : this.theme.rule;
       pen.fillRect(left, 19, right - left, 17);
       pen.fillStyle = this.theme.ink;
