@@ -100,7 +100,7 @@ def excerpt(table: Table, shown: pl.DataFrame, names: list[str], weight: str | N
         return _figure_row(dict(zip(columns, row, strict=True)))
 
     if "kernel" in names and "name" in shown.columns:
-        shown = shown.with_columns(distinct_labels(table.frame))
+        shown = shown.with_columns(distinct_labels(table.frame, shown))
     return Excerpt(
         title=table.schema.title,
         headings=list(map(heading, columns)),

@@ -60,6 +60,13 @@ def test_each_part_of_a_table_repeats_all_of_a_rows_name(visit, printed, small):
     assert len(re.findall(r"gemm +768", text)) == text.count("Columns, part") > 1
 
 
+def test_the_plan_fits_the_paper(visit, samples):
+    """If it did not, the browser would shrink every page."""
+    tab = visit(page(report_of(samples["trace"])), width=718)  # A4 with margins of 1 cm
+    tab.emulate_media(media="print")
+    assert tab.evaluate("document.documentElement.scrollWidth") == 718
+
+
 def test_a_long_module_tree_is_printed_to_its_end(visit, printed, samples):
     tab = visit(page(report_of(samples["trace"])))
     tab.get_by_role("button", name="Unfold all").click()

@@ -37,7 +37,7 @@ function keepingScroll(node, change) {
 
 function legend(entries) {
   const swatch = ({ colour, style }) =>
-    html("i", style === "guide" ? { class: "guide", style: { color: themed(colour) } } : { style: { background: themed(colour) } });
+    html("i", ["guide", "level"].includes(style) ? { class: style, style: { color: themed(colour) } } : { style: { background: themed(colour) } });
   return html("ul", { class: "legend" }, entries.map((entry) => html("li", {}, swatch(entry), entry.name)));
 }
 
