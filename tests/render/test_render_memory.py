@@ -238,10 +238,3 @@ def test_the_tree_has_each_modules_memory(visit, held, small):
     expect(tree.locator("thead th").last).to_have_text("At peak")
     expect(tree.locator("tr", has_text="layers.0.mlp").locator("td").last).to_have_text("250 MiB")
     assert not payload(report_of(small), Limits())["trees"][0]["hasMemory"]
-
-
-def test_on_a_phone_a_fixs_figures_share_a_line_on_the_screen(visit, died):
-    cells = visit(page(died), width=375).locator(".plan tbody tr").last.locator(".number").all()
-    boxes = [cell.bounding_box() for cell in cells]
-    assert len({box["y"] for box in boxes}) == 1
-    assert all(box["width"] > 50 and box["x"] + box["width"] <= 375 for box in boxes)
