@@ -106,7 +106,7 @@ def test_a_kernel_is_found_by_its_full_name_and_a_shared_frame_is_a_bound(visit,
     expect(tab.locator("#flame .facts")).to_contain_text("Short for void lib::product<float, 128>(float*)")
     search.fill("lib::scale<")
     expect(found).to_have_text("1 frame found: 40.0 µs, 40.0% of all")
-    for name in ("void lib::scale<double>(double*)", "scale [double]"):
+    for name in ("void lib::scale<double>(double*)", "scale [fp64]"):
         search.fill(name)
         expect(found).to_contain_text("at most 40.0 µs, 40.0% of all (other kernels have the same short name)")
 
