@@ -1,6 +1,7 @@
 """A trace's JSON report, read back as far as comparing it needs. It has sums, but none of the trace's events."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -10,7 +11,6 @@ from analyze.model.errors import UnreadableError
 from analyze.model.notices import Notice
 from analyze.model.vocabulary import IDLE_PREFIX, STATED
 from analyze.model.workloads import WORKLOADS
-from analyze.names.paths import with_short_paths
 from analyze.report.model import Report, Table, TraceDetails
 from analyze.report.schema import REPORT_SCHEMA, schemas
 
@@ -50,8 +50,8 @@ class _Document(msgspec.Struct):
     tables: dict[str, list[dict[str, Any]]]
 
 
-def stored_report(text: bytes, title: str) -> Report:
-    """Raises `UnreadableError`."""
+def stored_report(text: bytes, title: str, with_short_paths: Callable[[str], str]) -> Report:
+    """An earlier release kept whole paths, which must not get into a new report. Raises `UnreadableError`."""
     try:
         document = msgspec.json.decode(text, type=_Document)
         _check_kind(document)
@@ -62,7 +62,6 @@ def stored_report(text: bytes, title: str) -> Report:
     except (ValueError, TypeError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
         raise UnreadableError(f"it is a JSON report, but cut short or edited ({cause}). {_REMEDY}") from None
-    # An earlier release kept whole paths.
     frames["findings"] = frames["findings"].with_columns(
         pl.Series(name, [text and with_short_paths(text) for text in frames["findings"][name]], pl.String)
         for name in ("title", "evidence", "fix", "line")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.options import Options
+from analyze.names.paths import with_short_paths
 from analyze.read.source import Source
 from analyze.report.model import Report
 from analyze.report.stored import stored_report
@@ -70,6 +71,6 @@ def _read_stored(path: Path, title: str) -> Report:
                     raise UnreadableError(f"it is over {_MOST_BYTES >> 20} MiB, which no report is. Pass the trace.")
         if damage := source.damage_error():
             raise damage
-        return stored_report(bytes(text), title)
+        return stored_report(bytes(text), title, with_short_paths)
     except UnreadableError as error:
         raise AnalyzeError(f"{path}: {error}") from None

@@ -61,7 +61,7 @@ def shift_row(shift: Shift, series: RunSeries) -> dict[str, Any]:
     base, new = series.runs[shift.before.places[-1]], series.runs[shift.after.places[0]]
     pair = TracePair(base.reopen(), new.reopen(), yardstick=series.yardstick)
     commits = _commits(base, new)
-    when = ", ".join(filter(None, (new.time and f"{new.time:%Y-%m-%d}", commits)))
+    when = ", ".join(filter(None, (f"{new.time:%Y-%m-%d}" if new.time else None, commits)))
     what, text = ("peak memory", size) if shift.figure == PEAK else (judged_in_words(series.basis, pair.per), duration)
     lead = (
         f"{shift.direction.capitalize()} since {new.name}{f' ({when})' if when else ''}: {what} went from "
