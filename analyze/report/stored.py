@@ -57,7 +57,7 @@ def stored_report(text: bytes, title: str, with_short_paths: Callable[[str], str
         _check_kind(document)
         frames = {name: _frame(name, document.tables.get(name, [])) for name in _COLUMNS}
         facts = dict(frames["facts"].rows())
-        summary = _summary(document.summary, facts) | {"trace": title}
+        summary: dict[str, Any] = _summary(document.summary, facts) | {"trace": title}
         details = _details(summary, frames["steps"].drop_nulls("step"), facts, document)
     except (ValueError, TypeError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
