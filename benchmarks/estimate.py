@@ -14,12 +14,12 @@ import argparse
 import json
 import statistics
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
+from msgspec.structs import replace
 
 from analyze.analysis.replay.model import StepModel
 from analyze.analysis.scope import Scope

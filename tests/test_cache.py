@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
+from msgspec.structs import asdict
 from polars.testing import assert_frame_equal
 
 import analyze
@@ -180,7 +181,7 @@ def test_events_come_back_from_the_cache_as_they_went_in(trace):
     entry = cache.TraceCache([], "any fingerprint", [], Options())
     entry.store_linked(linked)
     cache.finish_storing()
-    for name, loaded in vars(entry.load_linked()).items():
+    for name, loaded in asdict(entry.load_linked()).items():
         stored = getattr(linked, name)
         if isinstance(stored, pl.DataFrame | pl.Series):
             assert type(loaded) is type(stored)

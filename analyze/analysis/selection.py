@@ -1,10 +1,10 @@
 """Choose what a report covers. Chosen iterations become its steps, so that every table and the replay follow."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
 from analyze.analysis.scope import Scope
 from analyze.costs.work import OwnRules

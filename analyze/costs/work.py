@@ -1,12 +1,13 @@
 """The FLOPs and bytes of the work that a linked trace ran."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from analyze.costs.functions import forward_ops, settled
 from analyze.costs.hardware import device_in_use, identify
@@ -47,8 +48,7 @@ STREAMING_WORK = Layout(
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Work:
+class Work(Struct, frozen=True, eq=False):
     matrix_op: pl.Series  # for each launch, the op whose FLOPs it runs
     matrix: Annotated[pl.DataFrame, MATRIX_WORK]  # each GEMM, convolution or attention op that ran
     streaming: Annotated[pl.DataFrame, STREAMING_WORK]  # each other op whose bytes are known

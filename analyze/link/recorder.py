@@ -1,8 +1,7 @@
 """Leave out what `capture` itself does to start and stop the profiler: that is not the job's work."""
 
-from dataclasses import replace
-
 import polars as pl
+from msgspec.structs import replace
 
 from analyze.model.named import NamedTrace
 

@@ -1,8 +1,7 @@
 """Detect that a job ran out of memory where its header does not say so, and mark that as `capture` would have."""
 
-from dataclasses import replace
-
 import polars as pl
+from msgspec.structs import replace
 
 from analyze.model.header import OUT_OF_MEMORY
 from analyze.model.named import NamedTrace

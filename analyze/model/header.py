@@ -1,14 +1,14 @@
-"""What a trace says outside its events."""
+"""What a trace says outside its events. These are structs, since a dataclass takes a millisecond to declare."""
 
 import re
-from dataclasses import dataclass, field
 from itertools import pairwise
+
+from msgspec import Struct, field
 
 OUT_OF_MEMORY = "OutOfMemoryError"  # as `stopped_by` has it
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Struct, frozen=True):
     id: int | None = None
     name: str = ""
     capability: str | None = None
@@ -22,8 +22,7 @@ class Device:
         return int(self.capability.partition(".")[0]) if self.capability else None
 
 
-@dataclass(frozen=True)
-class ProcessGroup:
+class ProcessGroup(Struct, frozen=True):
     name: str | None = None
     description: str | None = None
     backend: str | None = None
@@ -31,8 +30,7 @@ class ProcessGroup:
     ranks: list[int] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class CompiledCall:
+class CompiledCall(Struct, frozen=True):
     """One kernel call in the code that Inductor generated."""
 
     op: str  # as the profiler names it
@@ -41,8 +39,7 @@ class CompiledCall:
     is_rerun: bool  # in backward, it repeats forward work
 
 
-@dataclass(frozen=True)
-class CompilerRecord:
+class CompilerRecord(Struct, frozen=True):
     """What `capture` recorded about torch.compile and CUDA graphs."""
 
     categories: dict[str, str] = field(default_factory=dict)  # by path, for the modules in compiled code
@@ -55,8 +52,7 @@ class CompilerRecord:
     wants_graphs: bool = False
 
 
-@dataclass(frozen=True)
-class Loader:
+class Loader(Struct, frozen=True):
     """A DataLoader's arguments."""
 
     num_workers: int | None = None
@@ -66,8 +62,7 @@ class Loader:
     batch_size: int | None = None
 
 
-@dataclass(frozen=True)
-class JobSettings:
+class JobSettings(Struct, frozen=True):
     """What `capture` saw in the traced steps. None is unknown."""
 
     anomaly_mode: bool | None = None
@@ -82,8 +77,7 @@ class JobSettings:
     loaders: list[Loader] = field(default_factory=list)  # those that gave batches, the busiest first
 
 
-@dataclass(frozen=True)
-class RowLengths:
+class RowLengths(Struct, frozen=True):
     """One batch, as its mask shows it."""
 
     width: int
@@ -95,8 +89,7 @@ class RowLengths:
         return self.width * len(self.lengths)
 
 
-@dataclass(frozen=True)
-class MemoryRecord:
+class MemoryRecord(Struct, frozen=True):
     """What `capture` saw of the job's GPU and its allocator. Sizes are bytes, and None is unknown."""
 
     gpu: int | None = None
@@ -112,8 +105,7 @@ class MemoryRecord:
     classes: int | None = None  # the outputs of the model's last linear layer
 
 
-@dataclass(frozen=True)
-class FailedRequest:
+class FailedRequest(Struct, frozen=True):
     """The request for GPU memory that ended the job, as `capture` saw it. Sizes are bytes."""
 
     step: int | None = None
@@ -139,8 +131,7 @@ class FailedRequest:
         return [later - earlier for earlier, later in pairwise(self.allocated_after_steps)]
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Struct, frozen=True):
     devices: list[Device] = field(default_factory=list)
     rank: int | None = None
     world_size: int | None = None

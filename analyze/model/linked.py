@@ -4,10 +4,10 @@ A column such as `op_id` holds a row number of that table. A table that others p
 rows keep their ids when it is filtered.
 """
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import polars as pl
+from msgspec import Struct
 
 from analyze.model import named, trace, vocabulary
 from analyze.model.header import Header
@@ -183,8 +183,7 @@ MEMORY = Layout(trace.MEMORY, _IN_OP)
 FAILED_ALLOCATIONS = Layout(trace.FAILED_ALLOCATIONS, _IN_OP)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Linked:
+class Linked(Struct, frozen=True, eq=False, weakref=True):
     header: Header
     notices: list[Notice]
     workload: str  # training, inference, serving or graph_capture

@@ -1,6 +1,5 @@
 """A trace whose names have been read: each event has columns for what its name says."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import polars as pl
@@ -98,8 +97,7 @@ GPU_EVENTS = Layout(
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class NamedTrace(trace.Trace):
+class NamedTrace(trace.Trace, frozen=True):
     ops: Annotated[pl.DataFrame, Layout(trace.OPS, OP_TRAITS)]
     ranges: Annotated[pl.DataFrame, Layout(trace.RANGES, RANGE_TRAITS)]
     frames: Annotated[pl.DataFrame, Layout(trace.SPANS, FRAME_TRAITS)]

@@ -1,9 +1,9 @@
 """A trace as it was recorded: what an importer gives the rest of the package. Times are nanoseconds."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import polars as pl
+from msgspec import Struct
 
 from analyze.model.header import Header
 from analyze.model.layout import ID, TIME, Layout, look_up
@@ -94,8 +94,7 @@ COMPILED_KERNELS = Layout(
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Trace:
+class Trace(Struct, frozen=True, eq=False):
     header: Header
     notices: list[Notice]
     names: pl.Series  # each distinct name once

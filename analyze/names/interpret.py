@@ -1,11 +1,11 @@
 """Give every event of a trace the columns that follow from its name."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec.structs import asdict
 
 from analyze.model import named
 from analyze.model.layout import Layout
@@ -35,9 +35,8 @@ def interpret(trace: Trace) -> NamedTrace:
         "syncs": on_host(trace.syncs, "sync", named.SYNC_TRAITS),
         "gpu": interpret_gpu_events(trace.gpu, trace.names),
     }
-    unchanged = {field.name: getattr(trace, field.name) for field in fields(trace)}
     # Last, since a frame's folders show whether it is a library's.
-    return without_private_paths(NamedTrace(**(unchanged | interpreted)))
+    return without_private_paths(NamedTrace(**(asdict(trace) | interpreted)))
 
 
 def interpret_gpu_events(events: pl.DataFrame, names: pl.Series) -> pl.DataFrame:

@@ -1,10 +1,12 @@
 """Shorten every path in a trace. No later stage sees one whole, so none can put it in a report."""
 
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from analyze.model.layout import look_up
 from analyze.model.named import NamedTrace
@@ -35,16 +37,18 @@ def _mapped(value: Any, change: Callable[[str], str]) -> Any:
         return [_mapped(item, change) for item in value]
     if isinstance(value, dict):
         return {_mapped(key, change): _mapped(item, change) for key, item in value.items()}
-    if isinstance(value, pl.DataFrame):
+    if isinstance(value, pl.DataFrame) and value.height:
         texts = [_mapped(value[name], change) for name, dtype in value.schema.items() if dtype == pl.String]
         return value.with_columns(texts) if texts else value
     if isinstance(value, pl.Series) and value.dtype == pl.String:
         pairs = ((text, change(text)) for text in value.unique().to_list() if text and ("/" in text or "\\" in text))
         changed = {text: new for text, new in pairs if new != text}
         return value.replace(changed) if changed else value
+    if isinstance(value, Struct):
+        fields = {name: _mapped(item, change) for name, item in asdict(value).items() if name not in _ENCODED}
+        return replace(value, **fields)
     if is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in fields(value) if field.name not in _ENCODED]
-        return replace(value, **{name: _mapped(getattr(value, name), change) for name in names})
+        return type(value)(**_mapped(vars(value), change))
     return value
 
 
@@ -59,7 +63,7 @@ def _with_one_id_a_name(trace: NamedTrace) -> NamedTrace:
             for column in _NAME_IDS
             if column in table.columns
         )
-        for name, table in vars(trace).items()
+        for name, table in asdict(trace).items()
         if isinstance(table, pl.DataFrame)
     }
     return replace(trace, **tables)

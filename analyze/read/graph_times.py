@@ -4,9 +4,8 @@ It lists a graph's kernels in the right order, but can attach the times in anoth
 a copy 90, and layers seem to run out of order.
 """
 
-from dataclasses import replace
-
 import polars as pl
+from msgspec.structs import replace
 
 from analyze.model.notices import notice
 from analyze.model.trace import Trace

@@ -1,11 +1,11 @@
 """Find impossible times, so that one bad record cannot stretch the window."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from analyze.model.layout import in_order
 from analyze.model.notices import notice

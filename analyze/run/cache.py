@@ -6,7 +6,6 @@ import os
 import time
 import zipfile
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import cache
 from io import BytesIO
 from pathlib import Path
@@ -75,14 +74,14 @@ class TraceCache:
         facts, blobs = stored
         facts["header"] = msgspec.convert(facts["header"], Header)
         facts["notices"] = msgspec.convert(facts["notices"], list[Notice])
-        for field in fields(Linked):
+        for field in msgspec.structs.fields(Linked):
             if field.name in blobs:
                 frame = _frame(blobs.pop(field.name))
                 facts[field.name] = frame.to_series() if field.type is pl.Series else frame
         return Linked(**facts | {"launches": compact(facts["launches"])})
 
     def store_linked(self, linked: Linked) -> None:
-        values = {field.name: getattr(linked, field.name) for field in fields(linked)}
+        values = msgspec.structs.asdict(linked)
         frames = {name: pl.DataFrame(one) for name, one in values.items() if isinstance(one, pl.DataFrame | pl.Series)}
         self._store(self._key, {name: one for name, one in values.items() if name not in frames}, frames)
 

@@ -7,11 +7,12 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from threading import RLock
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from analyze.model.errors import AnalyzeError, UnreadableError
 from analyze.model.linked import Linked

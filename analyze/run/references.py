@@ -1,7 +1,8 @@
 """Read and link the reference traces, which explain a trace's replayed graphs."""
 
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from analyze.link.graphs.captured import captured_calls, with_captured_events
 from analyze.link.graphs.nodes import Reference

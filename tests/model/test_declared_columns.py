@@ -4,6 +4,7 @@ from typing import get_type_hints
 
 import polars as pl
 import pytest
+from msgspec.structs import asdict
 from polars.testing import assert_frame_equal
 
 from analyze.costs.work import cost_work
@@ -68,7 +69,7 @@ def path(request, tmp_path):
 
 
 def tables_of(stage):
-    return {name: table for name, table in vars(stage).items() if isinstance(table, pl.DataFrame)}
+    return {name: table for name, table in asdict(stage).items() if isinstance(table, pl.DataFrame)}
 
 
 def test_columns_and_ids(path):

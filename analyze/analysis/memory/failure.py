@@ -1,9 +1,9 @@
 """The request that ended a job, and what held the memory then."""
 
-from dataclasses import asdict, replace
 from typing import NamedTuple
 
 import polars as pl
+from msgspec.structs import asdict, replace
 
 from analyze.analysis.common import total
 from analyze.analysis.memory.blocks import LARGEST_SLACK

@@ -1,9 +1,9 @@
 """The model's FLOPs and the device's peak, from which MFU and HFU follow."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
+from msgspec import Struct
 
 from analyze.analysis.common import IS_KERNEL, IS_MODEL_WORK, IS_OPTIMIZER, IS_RERUN, known_sum, ratio, total
 from analyze.analysis.scope import Scope, once_for_steps
@@ -23,8 +23,7 @@ _MOST_MISFITS = 5  # warnings; more would bury the report
 _FORWARD, _INPUT_GRADIENT, _WEIGHT_GRADIENT = 2, 2, 2
 
 
-@dataclass(frozen=True)
-class ModelFlops:
+class ModelFlops(Struct, frozen=True):
     count: int | None = None
     source: str | None = None  # for people
     is_from_shapes: bool = False

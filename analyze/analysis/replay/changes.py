@@ -1,13 +1,14 @@
 """A change to the step, and the durations that several of them give together."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.network import Durations
@@ -35,8 +36,7 @@ class HostShares(NamedTuple):
         return left
 
 
-@dataclass(frozen=True, eq=False)
-class Change:
+class Change(Struct, frozen=True, eq=False, weakref=True):
     """What is left of some times, as factors. Where changes meet, their factors multiply."""
 
     # Rows of `Scope.launches`, with what is left of their time and of the gap before each.

@@ -1,8 +1,7 @@
 """The critical path of the loop once it is steady, and the slack of all that is off it."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from analyze.analysis.replay.graph import StepGraph
 from analyze.analysis.replay.network import HOST, HOST_WAIT, LAUNCH, Durations, Network
@@ -11,8 +10,7 @@ from analyze.model.indices import Floats, Index, as_list, rows_of
 _BACKWARD_ROUNDS = 2  # slack can lie in the next round, as when the host is ahead at the end of this one
 
 
-@dataclass(frozen=True)
-class CriticalPath:
+class CriticalPath(Struct, frozen=True):
     """Shares are 1 on the path and 0 off it, and between if the path takes turns over several rounds."""
 
     host: Floats  # the share of the stretch that ends at each moment

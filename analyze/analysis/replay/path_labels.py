@@ -1,9 +1,8 @@
 """What each stretch of the graph is: `side`, `activity` and `module_id`, with its `start` and `end` in the trace."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from analyze.analysis.common import LONGEST_DELAY_NS
 from analyze.analysis.replay.changes import Variants
@@ -22,8 +21,7 @@ _SIDE = pl.Enum(["host", "gpu", "wait"])
 _ACTIVITY = pl.Enum(sorted({*HOST_CAUSES, *PHASES, "pause", *CLASSES, *_WAITS}))
 
 
-@dataclass(frozen=True)
-class HostCuts:
+class HostCuts(Struct, frozen=True):
     """Where the host's activity changes."""
 
     stalls: dict[str, Intervals]  # by cause

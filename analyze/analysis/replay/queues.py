@@ -1,10 +1,10 @@
 """The sample's GPU events, stream by stream, with the time at which the host handed each one over."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from analyze.analysis.common import LAUNCH_CALL_NS, LONGEST_DELAY_NS
 from analyze.analysis.replay.sample import Sample
@@ -16,8 +16,7 @@ from analyze.model.layout import in_order
 _COLUMNS = ("device", "stream", "start", "end", "call_id", "launch_start", "launch_end", "is_pageable", "graph")
 
 
-@dataclass(frozen=True)
-class Queues:
+class Queues(Struct, frozen=True, dict=True):
     """An *event* is a row number of these arrays. Events are sorted by stream, and within it by launch."""
 
     launch: Index  # its row in `Scope.launches`

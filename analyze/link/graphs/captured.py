@@ -3,9 +3,8 @@
 A capture fits no graph unless the profiler recorded all of them.
 """
 
-from dataclasses import replace
-
 import polars as pl
+from msgspec.structs import replace
 
 from analyze.model.forest import Forest
 from analyze.model.indices import as_index, nullable

@@ -1,9 +1,8 @@
 """A copy of a reference's ops for each replay, so that FLOPs and bytes are counted as for any other op."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from analyze.link.context import outer_ops
 from analyze.model.forest import Forest
