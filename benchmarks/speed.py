@@ -14,10 +14,12 @@ from benchmarks.generate import SAMPLE, generate
 from benchmarks.measure import ANALYZE, Run, measure
 
 SMALL = SAMPLE.with_name("moe_loop.pt.trace.json.gz")
+SMALL_REPEATS = 20
 QUESTIONS = {
     "another table, cached": ("--table", "ops"),
     "new options, cached": ("--peak-tflops", "500", "--format", "json"),
 }
+IMPORTS = "import click, numpy, polars"
 JSON_LOAD = "import json, sys; json.load(open(sys.argv[1]))"
 HTA = """
 import sys
@@ -81,6 +83,7 @@ def main() -> None:
             {
                 "load": measure(sys.executable, "-c", JSON_LOAD, trace),
                 "cold": cold(trace),
+                "with `--no-cache`": measure(*ANALYZE, trace, "--format", "json", "--no-cache"),
                 **{what: measure(*ANALYZE, trace, *flags, cache=cache) for what, flags in QUESTIONS.items()},
                 **{layout: cold(path) for layout, path in others.items()},
                 **{rival: measure(*command) for rival, command in rivals.items()},
@@ -93,12 +96,19 @@ def main() -> None:
         show("`analyze`, cold", ours, load, "`json.load`")
         for what, run in best.items():
             show(what, run, ours, "cold")
-        if args.hta_python:
-            small = unpacked(SMALL, scratch / "small" / "trace.json")
-            commands = (args.hta_python, "-c", HTA, small.parent), (*ANALYZE, small, "--format", "json", "--no-cache")
-            theirs, ours = map(min, zip(*([measure(*one) for one in commands] for _ in range(20)), strict=True))
-            show(f"HTA, {small.stat().st_size / 1e6:.0f} MB", theirs, theirs, "HTA")
-            show("`analyze` on that, cold", ours, theirs, "HTA")
+
+        small = unpacked(SMALL, scratch / "small" / "trace.json")
+        size = f"{small.stat().st_size / 1e6:.0f} MB"
+        commands = {
+            f"`{IMPORTS}`": (sys.executable, "-c", IMPORTS),
+            f"the report of {size}": (*ANALYZE, small),
+            "one table of it": (*ANALYZE, small, "--table", "kernels"),
+            **({f"HTA, {size}": (args.hta_python, "-c", HTA, small.parent)} if args.hta_python else {}),
+        }
+        turns = ([measure(*command) for command in commands.values()] for _ in range(SMALL_REPEATS))
+        runs = list(map(min, zip(*turns, strict=True)))
+        for what, run in zip(commands, runs, strict=True):
+            show(what, run, runs[0], "the imports")
 
 
 if __name__ == "__main__":

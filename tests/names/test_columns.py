@@ -4,7 +4,7 @@ import pytest
 
 from analyze.model import vocabulary
 from analyze.names.interpret import interpret
-from analyze.names.patterns import data_file
+from analyze.names.patterns import data_file, finder
 from analyze.names.purposes import purpose_of
 from analyze.read.reader import read_trace
 from tests.builders import TraceBuilder, by
@@ -134,3 +134,18 @@ def test_any_backward_kernel_shows_training(tmp_path, kernel):
     trace = TraceBuilder()
     trace.kernel(kernel, 0, 5)
     assert trace.load(tmp_path, params=10, tokens_per_step=100).summary["model_flops"] == 6 * 10 * 100
+
+
+@pytest.mark.parametrize(
+    ("pattern", "found", "not_found"),
+    [
+        ("(?i)RenormProb", "top_p_renormPROB", "renorm_prob"),
+        ("(?i)(?<![a-z])rope", "apply_RoPE", "Property"),
+        ("(?i)gemm|(?-i:Adam)", "FusedAdam", "hadamard"),
+        (r"(?i)gemm\D", "GEMM_2", "GEMM2"),
+        ("Pageable", "Memcpy (Pageable)", "pageable"),
+        (["(?i:sgd)", "Lamb"], "SGD", "lambda"),
+    ],
+)
+def test_a_pattern_minds_case_unless_it_says_otherwise(pattern, found, not_found):
+    assert (finder(pattern)(found), finder(pattern)(not_found)) == (True, False)

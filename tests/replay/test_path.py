@@ -95,3 +95,16 @@ def test_real_steps_replay_as_traced_and_their_paths_add_up(name):
     assert result.whatif().summary["replayed_step_us"] == pytest.approx(summary["step_us"], rel=0.01)
     assert result.table("critical_path")["per_step_us"].sum() == pytest.approx(summary["step_us"], rel=1e-4)
     assert result.table("critical_path")["unprofiled_us"].sum() == pytest.approx(summary["estimated_step_us"], rel=1e-4)
+
+
+def test_all_kernels_of_a_graph_are_on_it_with_a_long_wait_between_two(tmp_path):
+    trace = TraceBuilder()
+    for step in range(3):
+        began = 1000 + step * 6100
+        trace.range(f"ProfilerStep#{step}", began, 6100)
+        graph = trace.call("cudaGraphLaunch", began, 10)
+        for start in (20, 1020, 5020):
+            trace.kernel("encode", began + start, 1000, correlation=graph)
+        trace.call("cudaDeviceSynchronize", began + 15, 6010)
+    path = column(trace.load(tmp_path), "per_step_us")
+    assert (path["gpu", "other"], path["wait", "unknown"]) == pytest.approx((3000, 3000), abs=1)
