@@ -144,7 +144,6 @@ def load(
         return Result(SeveralTraces(lambda: trace_reports(absolute, options, cache)), inputs)
     source = TraceSource(paths[0], options, use_cache=cache)
     result = Result(trace_report(source), inputs)
-    source.finish_storing()
     result._source = source
     return result
 

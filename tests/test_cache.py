@@ -31,7 +31,8 @@ def write(path, gpu):
 @pytest.fixture
 def trace(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return write(tmp_path / "trace.json", gpu=5)
+    yield write(tmp_path / "trace.json", gpu=5)
+    cache.finish_storing()
 
 
 def entries():

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from analyze.run.heap import return_large_blocks
 
-# Any thread reuses what another has freed, and what none needs within a second goes back to the system.
-_POLARS_ALLOCATOR = "narenas:1,dirty_decay_ms:1000,muzzy_decay_ms:0"
+# Any thread reuses what another has freed, and what none needs soon goes back to the system.
+_POLARS_ALLOCATOR = "narenas:1,dirty_decay_ms:200,muzzy_decay_ms:0"
 _MOST_THREADS = 6  # each holds memory, and the tables are too small for more
 _SMALL_BYTES = 16 << 20  # of JSON; with less, handing work to other threads takes longer than doing it
 _USUAL_COMPRESSION = 16

@@ -84,12 +84,6 @@ class TraceSource:
                 weakref.finalize(self, self._scope.forget).atexit = False
             return self._scope
 
-    def finish_storing(self) -> None:
-        if self._cache:
-            from analyze.run.cache import finish_storing
-
-            finish_storing()
-
     def _read(self) -> Linked:
         if self._cache and not self._cache.is_current():
             raise UnreadableError("it has changed or moved since it was loaded. Load it again.")

@@ -50,9 +50,7 @@ def open_report(path: Path, title: str, options: Options, use_cache: bool, watch
     if is_stored(path):
         return _read_stored(path, title)
     source = TraceSource(path, options, use_cache=use_cache, watch=watch)
-    report = trace_report(source, title)
-    source.finish_storing()
-    return report
+    return trace_report(source, title)
 
 
 def open_reports(paths: list[Path], options: Options, use_cache: bool, watch: Watch = unwatched) -> Iterator[Report]:
