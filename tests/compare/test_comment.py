@@ -65,5 +65,11 @@ def test_timed_steps_that_are_slower_than_the_traced_ones_blame_no_activity(tmp_
     assert "time that the traced steps do not explain (about +400 µs)" in pair.sentence
 
 
+def test_an_activity_is_named_before_a_lesser_part_that_none_explains(tmp_path):
+    """Of 500 µs more, the loader has 150, the host 150, and 200 are not in the trace."""
+    pair = Pair(tmp_path, host_bound(1000, 1000), host_bound(1300, 1500, loading_us=150))
+    assert "most of all through dataloader idle time (about +150 µs)" in pair.sentence
+
+
 def test_a_traced_verdict_has_no_unprofiled_columns(tmp_path):
     assert Pair(tmp_path, job(), job([1500] * 3)).diff.table("waterfall")["delta_unprofiled_us"].count() == 0

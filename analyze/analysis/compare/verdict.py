@@ -13,7 +13,7 @@ from analyze.analysis.compare.sides import in_words
 from analyze.analysis.compare.yardstick import units_per_step
 from analyze.analysis.serving.figures import one_of
 from analyze.model.fitted import RUN_TO_RUN
-from analyze.model.vocabulary import FROM_SHAPES
+from analyze.model.vocabulary import FROM_SHAPES, PROFILER_AND_NOISE
 from analyze.model.words import duration, number, percent, sentences, signed_duration
 from analyze.report.model import Report
 
@@ -57,7 +57,7 @@ def explained(lead: str, comparison: TracePair, frames: dict[str, pl.DataFrame])
         before, after = (number(stick.amount(side)) for side in sides)
         of_step = percent(change_of(base_us, new_us), signed=True)
         lead += f". A step has {after} {comparison.per}s against {before}, and changed by {of_step}"
-    causes = _causes(_activities(frames["waterfall"]), new_us - base_us, base_us)
+    causes = _causes(_activities(frames["waterfall"], new_us - base_us), new_us - base_us, base_us)
     finding = finding_sentence(comparison, frames["findings"], new_us - base_us)
     side = "gpu" if all(side.summary["devices"] for side in sides) else "cpu"
     return sentences(
@@ -100,10 +100,13 @@ def _unevenness(comparison: TracePair) -> str | None:
     return f"A few slow steps make the difference: the median changed by {percent(usual, True)}." if is_uneven else None
 
 
-def _activities(waterfall: pl.DataFrame) -> pl.DataFrame:
+def _activities(waterfall: pl.DataFrame, change_us: float) -> pl.DataFrame:
     """In the step that is judged. Only a kernel's time is the same without the profiler."""
-    names = [in_words(activity) for activity in waterfall["activity"]]
     unprofiled = pl.col("delta_unprofiled_us")
+    # What no activity explains comes first only if it is most of the change.
+    is_minor = (pl.col("activity") == PROFILER_AND_NOISE) & (unprofiled * change_us).is_between(0, change_us**2 / 2)
+    waterfall = waterfall.sort(is_minor, maintain_order=True)
+    names = [in_words(activity) for activity in waterfall["activity"]]
     return waterfall.select(
         name=pl.Series(names, dtype=pl.String),
         delta_us=pl.coalesce(unprofiled, _delta),
