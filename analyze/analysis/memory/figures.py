@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec.structs import asdict
 
 from analyze.analysis.common import total
 from analyze.analysis.memory.blocks import LARGEST_SLACK
@@ -27,7 +28,7 @@ def memory_values(scope: Scope) -> dict[str, Any]:
     usage, position, outlook = gpu_usage(scope), peak_position(scope), outlook_of(scope)
     at = {}
     if failure := failure_beyond_events(scope):
-        at = vars(failure.request)
+        at = asdict(failure.request)
     elif usage and position is not None:
         event = usage.events("step", "phase", "op", "module_id", at=np.array([max(position, 0)]))
         at = event.with_columns(scope.linked.module()).row(0, named=True)
