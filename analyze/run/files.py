@@ -126,6 +126,6 @@ def one_trace(path: Path) -> Path:
         raise AnalyzeError(
             f"{path}: it holds {len(found)} traces. Pass one of them, or use `analyze ranks {path}` for the ranks of "
             f"a job, `analyze scaling {path}` for a sweep, `analyze history {path}` for runs over time, or "
-            "`analyze diff BASE NEW`."
+            "`analyze diff` on two of its files."
         )
     return found[0]

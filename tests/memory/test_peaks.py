@@ -21,6 +21,13 @@ def test_another_batch(tmp_path, factor, peak):
     assert really == pytest.approx(peak, abs=3)
 
 
+@pytest.mark.parametrize(("zeroing", "passes"), [("after", 1), ("after", 2), ("late", 1)])
+def test_smaller_passes_keep_the_gradients_of_the_one_before(tmp_path, zeroing, passes):
+    traced = Job(zeroing=zeroing).train_on(8, 8, accumulate=passes).load(tmp_path)
+    assert peak_after(traced, "micro_batch_factor=0.5") == 288 + 96 + 45 * 4
+    assert Job().train_on(4, accumulate=2).peak == (288 + 96 + 45 * 4) * MIB
+
+
 def test_a_batch_with_as_many_rows_as_a_weight_still_grows(tmp_path):
     """16 samples are 4096 tokens, so that a flattened input has a weight's shape."""
     job = Job().train_on(16, 16)

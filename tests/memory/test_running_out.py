@@ -156,7 +156,8 @@ def test_a_failure_in_step_0_is_explained_and_completed(tmp_path):
     assert in_mib(result, "memory_kinds", "kind", "at_peak_bytes")["activations"] == 11 * 64
     assert summary["needed_bytes"] == (288 + 44 * 64) * MIB
     assert summary["largest_batch"] == (850 - 288) // (1.06 * 44 + 8) == 10
-    assert "from 64 to 10" in findings(result)["smaller_batch"]["fix"]
+    accumulated = (850 - 288 - 96) // (1.06 * 44 + 8)  # it then holds the gradients too
+    assert f"from 64 to {accumulated:.0f}." in findings(result)["smaller_batch"]["fix"]
 
 
 def test_a_gradient_in_flight_in_the_loss_shrinks_with_the_logits(tmp_path):

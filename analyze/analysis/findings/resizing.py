@@ -59,5 +59,5 @@ def batch_times(work: StepWork, factor: float) -> Action:
 
 def micro_batch_times(work: StepWork, factor: float) -> Action:
     """The same samples in a step, in fewer passes or more."""
-    memory, edits = changes.batch_times(factor), (batch.micro_batch_times(work.scope, factor),)
+    memory, edits = changes.micro_batch_times(factor), (batch.micro_batch_times(work.scope, factor),)
     return Action("micro_batch_factor", Advice(""), Change(), memory=memory, edits=edits, amount=factor)

@@ -65,6 +65,19 @@ def gradients_freed(zeroed_in_place: bool) -> MemoryChange:
     return lambda blocks: blocks.with_columns(born=born, freed=freed)
 
 
+def gradients_kept(blocks: pl.DataFrame) -> pl.DataFrame:
+    """As in the later passes of accumulation: they are there when forward begins, in place of the last update's."""
+    is_gradient, begun = _kind == "gradients", pl.col("forward_begun")
+    born = pl.when(is_gradient & (_freed > pl.col("last_gradient"))).then(pl.min_horizontal(_born, begun))
+    freed = pl.when(is_gradient & (_freed < pl.col("forward_done"))).then(pl.min_horizontal(_freed, begun))
+    return blocks.with_columns(born=born.otherwise(_born), freed=freed.otherwise(_freed))
+
+
+def micro_batch_times(factor: float) -> MemoryChange:
+    """Smaller passes have to accumulate."""
+    return lambda blocks: batch_times(factor)(gradients_kept(blocks) if factor < 1 else blocks)
+
+
 def in_half_precision(blocks: pl.DataFrame) -> pl.DataFrame:
     """As under autocast: most results take half the bytes, and backward needs a cast of each matrix of weights."""
     is_cast = (_kind == "parameters") & (pl.col("dtype") == "fp32") & (pl.col("dims").list.len() > 1)

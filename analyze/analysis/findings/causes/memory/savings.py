@@ -157,11 +157,9 @@ def smaller_batch(work: StepWork) -> Found | None:
     outlook, batch = outlook_of(work.scope), batch_size(work.scope)
     if not outlook or batch == 1 or (outlook.fits() and not outlook.is_least):
         return None
-    if not (
-        factor := 1 / 2
-        if outlook.is_least
-        else outlook.largest_factor() or outlook.largest_factor([changes.fused_update])
-    ):
+    kept = changes.gradients_kept  # the advice is to accumulate
+    fitting = (outlook.largest_factor(these) for these in ([kept], [kept, changes.fused_update]))
+    if not (factor := 1 / 2 if outlook.is_least else next(filter(None, fitting), None)):
         return None
     if (held := _at_peak(work.scope, pl.col("grows"))).is_empty():
         return None
