@@ -132,13 +132,19 @@ class Scope:
 
     def stalled(self, *causes: str) -> Intervals:
         """The host's time in stalls of these causes, over the whole trace."""
-        stalls = self.linked.stalls.select("cause", "start", "end").filter(pl.col("cause").is_in(causes))
+        if self._stall_causes.isdisjoint(causes):
+            return Intervals.none()
+        stalls = self.linked.stalls["cause", "start", "end"].filter(pl.col("cause").is_in(causes))
         # Collectives on the CPU run beside backward; only while no op runs does the host wait for them.
         is_collective = (stalls["cause"] == "communication").to_numpy()
         if not is_collective.any():
             return Intervals.of(stalls)
         waiting = Intervals.of(stalls.filter(is_collective)) - Intervals.of(self.outermost_ops)
         return Intervals.of(stalls.filter(~is_collective)) | waiting
+
+    @cached_property
+    def _stall_causes(self) -> set[str]:
+        return set(self.linked.stalls["cause"].unique())
 
     def of_iteration(self, column: str) -> pl.Expr:
         """That column of a launch's iteration."""

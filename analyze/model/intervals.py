@@ -32,8 +32,10 @@ class Intervals(NamedTuple):
     @classmethod
     def of(cls, frame: pl.DataFrame) -> "Intervals":
         """The union of a table's `start` to `end`."""
+        if frame.is_empty():
+            return cls.none()
         if frame["start"].null_count() or frame["end"].null_count():
-            frame = frame.select("start", "end").drop_nulls()
+            frame = frame["start", "end"].drop_nulls()
         return cls.union(frame["start"].cast(pl.Int64).to_numpy(), frame["end"].cast(pl.Int64).to_numpy())
 
     @property

@@ -1,6 +1,7 @@
 """Declare the columns of a table of events."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import starmap
 from typing import Any
 
@@ -34,7 +35,8 @@ class Layout:
         return pl.DataFrame([frame.get_column(name) for name in self.fields])
 
     def from_rows(self, rows: Iterable[Sequence[Any]]) -> pl.DataFrame:
-        columns = list(zip(*rows, strict=True)) or [()] * len(self.fields)
+        if not (columns := list(zip(*rows, strict=True))):
+            return pl.DataFrame([_no_values(dtype).alias(name) for name, (dtype, _) in self.fields.items()])
         fields = zip(self.fields.items(), columns, strict=True)
         return pl.DataFrame([pl.Series(name, values, dtype) for (name, (dtype, _)), values in fields])
 
@@ -43,11 +45,19 @@ class Layout:
 
         If some of its columns decide the rest, only those `keys` need comparing.
         """
+        if table.is_empty():
+            return self.from_rows([])
         first_alike = pl.col("index").first().over(keys or table.columns)
         firsts = table.with_row_index().select(first_alike).to_series().to_numpy()
         is_first = firsts == np.arange(table.height, dtype=np.uint32)
         described = self.from_rows(starmap(describe, table[np.flatnonzero(is_first)].rows()))
         return described[pl.Series(np.cumsum(is_first, dtype=np.uint32)[firsts] - 1)]
+
+
+@cache
+def _no_values(dtype: DataType) -> pl.Series:
+    """Most traces have many empty tables, and naming a column is quicker than making one."""
+    return pl.Series(dtype=dtype)
 
 
 def joined(tables: list[pl.DataFrame]) -> pl.DataFrame:

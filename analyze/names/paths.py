@@ -24,7 +24,7 @@ _STARTS = (
     r"/(?=(?:home|Users)/)",
     r"(?<![\w./\\-])(?=(?:home|Users)/[^/\s]+/|torchinductor_[^/\\\s]+[/\\])",  # torch cuts sys.path off a frame's file
 )
-_PATH = re.compile(
+_PATH = (  # compiled when it is needed, which takes a millisecond
     rf"(?P<start>{'|'.join(_STARTS)})"
     rf"(?P<rest>(?:(?:{_FOLDER})[/\\]+)*(?:(?<=\\Users\\){_WORD}(?: {_WORD})?|{_WORD})?)"
 )
@@ -98,10 +98,12 @@ def is_home(folder: Segments) -> bool:
 
 def _paths_in(text: str, offset: int = 0) -> list[tuple[int, int, Segments]]:
     """The start, end and segments of each."""
-    paths = []
+    paths: list[tuple[int, int, Segments]] = []
+    if not _SEPARATORS.search(text):
+        return paths
     if (frame := _FRAME.fullmatch(text)) and (segments := _segments(frame["file"])):
         paths.append((0, offset := frame.end("file"), segments))
-    for found in _PATH.finditer(text, offset):
+    for found in re.compile(_PATH).finditer(text, offset):
         if (segments := _segments(found["rest"])) and _is_on_disk(found["start"], segments):
             paths.append((*found.span(), segments))
     return paths

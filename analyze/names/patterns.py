@@ -64,12 +64,12 @@ def first_label(labels: dict[str, Any], names: Iterable[str]) -> list[str | None
 
 def traits(names: list[str], patterns: dict[str, Any], layout: Layout) -> pl.DataFrame:
     """A row for each name. A flag has one pattern; a column of labels has a table of them."""
+    if not names:  # no need to compile anything
+        return layout.from_rows([])
     columns = []
     for column, (dtype, _) in layout.fields.items():
         values: list[Any]
-        if not names:  # no need to compile anything
-            values = []
-        elif dtype == pl.Boolean:
+        if dtype == pl.Boolean:
             values = list(map(finder(patterns[column]), names))
         else:
             values = first_label(patterns[column], names)

@@ -37,7 +37,7 @@ class HostEvents:
         self.quiet = Intervals.union(times[long], times[long + 1]) - graph.blocked
 
     def inside(self, table: pl.DataFrame, *columns: str) -> pl.DataFrame:
-        return table.select("start", "end", *columns).filter(_end > self.start, _start < self.end)
+        return table[["start", "end", *columns]].filter(_end > self.start, _start < self.end)
 
     def stalls(self, *causes: str) -> Intervals:
         return Intervals.of(self._stalls.filter(pl.col("cause").is_in(causes)))
