@@ -280,6 +280,13 @@ def test_a_loop_of_reads_is_told_to_stop_reading(tmp_path):
     assert "printing or formatting" in trace.findings(tmp_path)["python_loop"]["fix"]
 
 
+def test_a_trace_without_ops_does_not_say_that_a_pause_is_outside_them(tmp_path):
+    trace = Loop().steps(after=lambda loop: loop.pause(20_000))
+    assert "outside torch's ops" in trace.findings(tmp_path)["host_pause"]["title"]
+    trace.events = [event for event in trace.events if event["cat"] != "cpu_op"]
+    assert trace.findings(tmp_path)["host_pause"]["title"] == "The host pauses"
+
+
 def test_a_pause_after_a_download_owns_its_sync(tmp_path):
     trace = Loop(cpu_cores=8).steps(4, after=lambda t: (t.copy("DtoH", 1 << 20, 100), t.pause(20_000)), only_in=[1])
     assert list(trace.findings(tmp_path)) == ["host_pause"]

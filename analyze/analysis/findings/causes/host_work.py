@@ -208,7 +208,7 @@ def _without_autograd(work: StepWork, spans: Intervals) -> Intervals:
 
 @cause(
     95,
-    "[{in_op}The host is slow inside {op}|The host is busy outside torch's ops]",
+    "[{in_op}The host is slow inside {op}|{shows_ops}The host is busy outside torch's ops|The host pauses]",
     "It [{has_gpu}launches nothing|runs no op] for {host_ns} a step[, {where}]. The trace has {pauses:such pause}, the "
     "longest {longest_ns}.[ The time is in {call}.][ The launch that follows is mostly of {next_op}.]",
     jobs=OWN_CODE,
@@ -243,6 +243,7 @@ def host_pause(work: StepWork) -> Found | None:
         "pauses": ending.height,
         "longest_ns": max(ending["dur"]),
         "in_op": op is not None,
+        "shows_ops": scope.linked.has_ops,
         "op": op,
         "call": call,
         "next_op": None if op or line else commonest(ending, "op"),
