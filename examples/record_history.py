@@ -1,4 +1,4 @@
-"""Record the runs of sample_traces/history on a GPU: ten commits of nightly.py, of which the eighth is slower.
+"""Record the runs of sample_traces/history on a GPU: eight commits of nightly.py, of which the last is slower.
 
 python examples/record_history.py traces/history
 for run in traces/history/*; do analyze $run --format json | gzip -n > sample_traces/history/${run##*/}.json.gz; done
@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parent
-RUNS, FIRST_SLOW_RUN = 10, 8
+RUNS = 8
 
 
 def main(out: Path) -> None:
@@ -25,7 +25,7 @@ def main(out: Path) -> None:
         run("git", "init", "-q")
         run("git", "add", ".")
         for number in range(1, RUNS + 1):
-            if number == FIRST_SLOW_RUN:
+            if number == RUNS:
                 script = Path(scratch, "nightly.py")
                 script.write_text(script.read_text().replace("GROUPED_EXPERTS = True", "GROUPED_EXPERTS = False"))
             run("git", "-c", "user.name=sample", "-c", "user.email=", "commit", "-aq", "--allow-empty", "-m", "Next")

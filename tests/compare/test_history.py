@@ -9,6 +9,7 @@ import analyze
 from analyze.render.charts import charts
 from tests.builders import TraceBuilder, by, codes
 from tests.compare.holding import MIB, holding
+from tests.compare.test_comment import host_bound
 from tests.compare.test_gate import job, server
 from tests.compare.test_stored import EXPERTS, stored
 
@@ -50,6 +51,12 @@ def test_the_verdict_has_the_latest_shift_and_counts_the_others(tmp_path):
     assert column(result, "change")[4:] == ["slower", None, None, "faster"]
     assert result.summary["verdict"].startswith("Faster since night8")
     assert result.summary["verdict"].endswith("so far. With 1 earlier shift, the change since the first run is +20.0%.")
+
+
+@pytest.mark.parametrize(("step_us", "is_in_doubt"), [(1150, True), (1600, False)])
+def test_a_small_shift_with_the_same_gpu_work_may_be_the_machine_s(tmp_path, step_us, is_in_doubt):
+    runs = [host_bound(time, time) for time in (1000, 1000, 1000, step_us, step_us)]
+    assert ("host may be the cause" in analyze.history(nights(tmp_path, runs)).summary["verdict"]) == is_in_doubt
 
 
 def test_one_slow_night_is_no_shift(tmp_path):

@@ -33,7 +33,7 @@ def check(result):
     assert all(saving <= summary["step_us"] for saving in result.table("findings")["saving_us"].drop_nulls())
 
 
-WITH_STEPS = sorted(set(SAMPLES.rglob("*.json.gz")) - {SAMPLES / "out_of_memory.pt.trace.json.gz"})
+WITH_STEPS = sorted(set(SAMPLES.rglob("*.trace.json.gz")) - {SAMPLES / "out_of_memory.pt.trace.json.gz"})
 
 
 @pytest.mark.parametrize("path", WITH_STEPS, ids=lambda path: path.name)

@@ -67,7 +67,7 @@ def samples():
         "trace": trace,
         "whatif": trace.whatif(gpu={"class:attention": 0.5}),
         "diff": analyze.diff(SAMPLES / "unpadded.pt.trace.json.gz", SAMPLES / "padded.pt.trace.json.gz"),
-        "history": analyze.history(SAMPLES / "scaling"),
+        "history": analyze.history(SAMPLES / "history"),
         "scaling": analyze.scaling(SAMPLES / "scaling"),
         "ranks": analyze.ranks(SAMPLES / "ranks"),
     }

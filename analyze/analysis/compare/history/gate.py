@@ -15,10 +15,9 @@ from analyze.analysis.compare.gate import (
 )
 from analyze.analysis.compare.history.levels import Level
 from analyze.analysis.compare.history.series import RunSeries
-from analyze.analysis.compare.history.shifts import Course
+from analyze.analysis.compare.history.shifts import HOST_DRIFT, Course
 from analyze.model.words import counted, percent, sentences
 
-_NEVER_NOISE = 0.25  # a job that the host limits drifts by a fifth; noise that hides more proves nothing
 _ESTABLISHED = 3  # runs; fewer neither show their noise nor make a level the usual one
 
 
@@ -47,7 +46,7 @@ def history_gate(series: RunSeries, limit: float, figure: str | None = None) -> 
     bounds = f"The limit is {percent(limit)}, and the noise between runs {of_noise}."
     if is_beyond(worse, level.value, max(limit, noise or 0)):
         return Gate(FAILED, sentences(found, bounds, what_grew(pair, name)))
-    if is_beyond(worse, level.value, max(limit, _NEVER_NOISE)):
+    if is_beyond(worse, level.value, max(limit, HOST_DRIFT)):  # noise that hides more proves nothing
         return Gate(REFUSED, f"{found} {bounds} Record the same job each time, on a machine with no other load.")
     if name == series.judged and (why := doubt(pair, max(limit, noise or 0))):
         return Gate(REFUSED, why)

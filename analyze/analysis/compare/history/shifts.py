@@ -3,17 +3,18 @@
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from analyze.analysis.compare.comparison import TracePair
+from analyze.analysis.compare.comparison import TracePair, change_of
 from analyze.analysis.compare.diff import comparability, diff_report
 from analyze.analysis.compare.history.levels import Level, levels_of, noise_of
 from analyze.analysis.compare.history.runs import RecordedRun
 from analyze.analysis.compare.history.series import RunSeries
 from analyze.analysis.compare.peaks import Peaks
-from analyze.analysis.compare.sides import NOTABLE_PEAK_CHANGE
+from analyze.analysis.compare.sides import NOTABLE_PEAK_CHANGE, per_step
 from analyze.analysis.compare.verdict import judged_in_words
 from analyze.model.fitted import RUN_TO_RUN
 from analyze.model.words import duration, percent, sentences, size
 
+HOST_DRIFT = 0.25  # with the load of its machine, a job that the host limits drifts by up to a fifth
 PEAK = "peak_allocated_bytes"
 
 
@@ -75,6 +76,7 @@ def shift_row(shift: Shift, series: RunSeries) -> dict[str, Any]:
         explained = f"{lead}."
     explanation = sentences(
         explained,
+        None if shift.figure == PEAK else _host_alone(shift, pair),
         *(one.message for one in comparability(pair)),
         "Only one run shows this so far." if len(shift.after.places) == 1 and new is series.runs[-1] else None,
     )
@@ -83,6 +85,15 @@ def shift_row(shift: Shift, series: RunSeries) -> dict[str, Any]:
     values["level_change"] = shift.ratio - 1
     runs = {"run": new.name, "base": base.trace, "new": new.trace, "commits": commits}
     return {"figure": shift.figure, "change": shift.direction, "verdict": explanation, **values, **runs}
+
+
+def _host_alone(shift: Shift, pair: TracePair) -> str | None:
+    launches, gpu_us = ([per_step(side, name) for side in pair.sides] for name in ("gpu_events", "gpu_time_us"))
+    change = change_of(*gpu_us)
+    is_same_work = launches[0] == launches[1] and change is not None and abs(change) <= RUN_TO_RUN
+    if is_same_work and abs(shift.ratio - 1) <= HOST_DRIFT:
+        return "The GPU's work is the same, so the machine's host may be the cause, and not the code."
+    return None
 
 
 def _commits(base: RecordedRun, new: RecordedRun) -> str | None:
