@@ -15,7 +15,7 @@ _CHUNKS_AHEAD = 6  # for each worker: enough to keep it busy, few enough to boun
 
 def decode_ahead(chunks: Iterator[bytes], jobs: int) -> Generator[tuple[bytes, Decoded | None], None, None]:
     """Each chunk with its decoding, or with None where the caller has to decode it."""
-    first = list(islice(chunks, _CHUNKS_WORTH_WORKERS))
+    first = list(islice(chunks, _CHUNKS_WORTH_WORKERS if jobs > 1 else 0))
     count = min(jobs, _MOST_WORKERS) if len(first) == _CHUNKS_WORTH_WORKERS else 1
     chunks = chain(iter(first), chunks)
     del first
