@@ -1,8 +1,9 @@
 """The findings in the plan's order and in words, for every format."""
 
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
+
+from msgspec import Struct
 
 from analyze.model.fitted import RUN_TO_RUN
 from analyze.model.vocabulary import UPPER_BOUND
@@ -15,8 +16,7 @@ _NOTABLE_BYTES = 0.02  # of the peak; what a fix for time does to memory is not 
 _ALARMS = ("out_of_memory", "memory_growth")  # the job dies of them, so no speed-up matters more
 
 
-@dataclass(frozen=True)
-class ShownFinding:
+class ShownFinding(Struct, frozen=True):
     place: int | None  # in the plan; None for an alternative to its fixes, or a finding that only explains
     code: str
     title: str

@@ -1,7 +1,8 @@
 """The plan in words, for every format."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from analyze.model.vocabulary import ROUGH, UPPER_BOUND
 from analyze.model.words import duration, duration_range, percent, sentences, size
@@ -15,8 +16,7 @@ HOW_TO_TRY = "Try any combination: analyze whatif TRACE --apply ACTION --fix COD
 _ROUNDING_US = 0.01  # tables keep three decimals
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(Struct, frozen=True):
     place: int
     name: str  # its action, or with none its finding's code
     change: str  # with its risk
@@ -33,8 +33,7 @@ class Stage:
     caveat: str
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     title: str
     start: str  # what to call the step before its first fix
     start_us: float | None  # None where no step was finished: the plan then only makes the job fit

@@ -2,10 +2,10 @@
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import chain, repeat, zip_longest
 from typing import Literal
 
+from msgspec import Struct, field
 from rich.cells import cell_len, chop_cells
 
 Emphasis = Literal["", "bold", "dim", "underline", "figure"]
@@ -13,8 +13,7 @@ _ANSI = {"bold": "1", "dim": "2", "underline": "4", "figure": "1"}
 _IN_COLOUR = _ANSI | {"figure": "1;36"}
 
 
-@dataclass
-class Screen:
+class Screen(Struct):
     width: int
     height: int | None = None  # None for a file or a pipe
     is_styled: bool = False
