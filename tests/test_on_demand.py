@@ -9,10 +9,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import analyze
+from analyze.analysis.metrics import collectives, rollups
 from analyze.analysis.replay import model
 from analyze.report.schema import schemas
 from analyze.run.pipeline import TraceSource
-from tests.builders import SAMPLES
+from tests.builders import SAMPLES, TraceBuilder
 
 TRAIN = SAMPLES / "train.pt.trace.json.gz"
 LIST_MODULES = """
@@ -48,6 +49,14 @@ def test_the_step_is_replayed_only_when_asked_and_then_once(replays):
     assert not replays
     assert result.summary["bound"] and result.table("plan").height and result.whatif(gpu={"all": 0.5}).summary["change"]
     assert len(replays) == 1
+
+
+def test_a_report_for_people_does_not_compute_tables_about_events_that_the_trace_lacks(monkeypatch, tmp_path):
+    trace = TraceBuilder()
+    trace.run("aten::mm", gpu=5)
+    monkeypatch.delattr(collectives, "group_table")
+    monkeypatch.delattr(rollups, "module_table")
+    assert "aten::mm" in trace.load(tmp_path)._repr_markdown_()
 
 
 def test_ranks_are_not_replayed(replays):

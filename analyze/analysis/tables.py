@@ -16,7 +16,10 @@ from analyze.report.schema import schemas
 def coverage(scope: Scope) -> Coverage:
     steady, lacks = scope.steady, lacks_of(scope)
     doubts = [] if lacks.missing else [*utilization_notices(steady), *plausibility_notices(steady)]
-    return Coverage(0 if lacks.whole_step else steady.steps, steady is scope, [*scope.linked.notices, *doubts])
+    linked = scope.linked
+    about = {"groups": linked.exchanges, "lines": linked.lines, "modules": linked.modules, "categories": linked.modules}
+    blank = [name for name, events in about.items() if events.is_empty()]
+    return Coverage(0 if lacks.whole_step else steady.steps, steady is scope, [*linked.notices, *doubts], blank)
 
 
 @once

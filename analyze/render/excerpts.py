@@ -41,7 +41,7 @@ class Excerpt(NamedTuple):
 
 
 def excerpts(report: Report, top: int) -> list[Excerpt]:
-    views = contents_of(report).views
+    views = [view for view in contents_of(report).views if not report.is_blank(view.table)]
     report.prepare([report.table(view.table).for_people for view in views])
     return [shown for view in views if (shown := viewed(report, view, top))]
 

@@ -79,6 +79,7 @@ class Coverage(NamedTuple):
     steps: int  # 0 if none was finished
     is_all_in_steps: bool
     warnings: list[Notice]
+    blank_tables: list[str]  # those about events of which the trace has none
 
 
 class Overview(NamedTuple):
@@ -108,6 +109,10 @@ class Report:
 
     def prepare(self, tables: Sequence[Table]) -> None:
         """A hint that the whole report is about to be read, with these tables."""
+
+    def is_blank(self, name: str) -> bool:
+        """Whether it is known, without computing that table, to have nothing for people to see."""
+        return False
 
     def ask(self, function: str, kind: type[Answer], *arguments: object) -> Answer:
         """Of one trace: what a function of its scope gives, named as "module:name" under analyze.analysis."""

@@ -54,6 +54,9 @@ class TraceReport(Report):
     def pointers(self) -> dict[str, Pointer]:  # type: ignore[override]
         return self._answer("findings.advice:evidence_pointers", dict[str, Pointer])
 
+    def is_blank(self, name: str) -> bool:
+        return name in self._coverage.blank_tables
+
     def ask(self, function: str, kind: type[Answer], *arguments: object) -> Answer:
         return self._answer(function, kind, *arguments)
 
