@@ -1,4 +1,7 @@
-"""Read and link the reference traces, which explain a trace's replayed graphs."""
+"""Read and link the reference traces, which explain a trace's replayed graphs.
+
+Each is linked as a trace of its own, which takes 50 to 80 ms however small it is. The cache keeps the result.
+"""
 
 from pathlib import Path
 
