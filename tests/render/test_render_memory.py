@@ -14,6 +14,7 @@ from analyze.render.html import page
 from analyze.render.html.payload import Limits, payload
 from analyze.render.screen import Screen
 from analyze.render.xlsx import workbook
+from tests.builders import EPOCH
 from tests.compare.holding import MIB, failure, holding, only_failure
 from tests.render.made import MARKUP, as_text, on_terminal, plan_row, report_of, with_rows, with_summary
 
@@ -164,6 +165,17 @@ def test_the_step_is_stacked_by_kind_and_keeps_a_short_peak(held):
     assert (chart.pin.text, chart.pin.x, chart.pin.y, chart.pin.rise) == ("peak 510 MiB", 402, 510, 0)
     assert [(band.name, band.start) for band in chart.bands] == [("forward", 0), ("backward", 400), ("optimizer", 700)]
     assert [(curve.name, set(curve.y)) for curve in chart.curves] == [("reserved", {2000})]
+
+
+def test_a_long_time_without_memory_events_gets_no_phase(tmp_path):
+    """Each update starts 5 ms later."""
+    trace = holding()
+    for event in trace.events:
+        event["ts"] += 5000 * ((event["ts"] - EPOCH + 250) // 1000)
+        event["dur"] += 5000 * event["name"].startswith("ProfilerStep")
+    bands = charts(report_of(trace.load(tmp_path)))["memory_step"].bands
+    assert [band.name for band in bands] == ["forward", "backward", "", "optimizer"]
+    assert bands[2].end - bands[2].start > 5
 
 
 def test_the_step_that_failed_has_the_request_and_the_limit(tmp_path):

@@ -65,7 +65,8 @@ def _worst(dots: pl.DataFrame) -> str | None:
     if losing.is_empty():
         return None
     dot = losing.row(0, named=True)
-    return f"{_named(dot)} loses most: {duration(dot['lost_us'])} a step, at {number(dot['tflops'])} TFLOP/s."
+    name = sentences(label(dot["op"], _LONGEST_OP), label(dot["shapes"] or ""))
+    return f"{name} loses most: {duration(dot['lost_us'])} a step, at {number(dot['tflops'])} TFLOP/s."
 
 
 def _roofs(dots: pl.DataFrame) -> list[Curve]:

@@ -31,6 +31,7 @@ _INFERRED = "Kinds are partly inferred."
 _KINDS = {kind.replace("_", " "): kind for kind in palette.MEMORY}
 _COLOURS = {name: palette.MEMORY[kind] for name, kind in _KINDS.items()}
 _LASTING_FIRST = ("parameters", "optimizer state", "other", "gradients", "activations", "temporaries")
+_LONG_SILENCE = 0.5  # of the step; if two phases' memory events are further apart, neither is known to fill that time
 
 
 def memory_step(report: Report) -> Areas | None:
@@ -105,6 +106,9 @@ def _phases(moments: pl.DataFrame, end: float) -> list[Band]:
     """Reruns take turns with backward in every layer, which no chart has room to name."""
     phase = pl.col("phase")
     named = moments.with_columns(phase.replace({"recompute": "backward", "other": ""}).fill_null(""))
+    is_before_silence = pl.col("start").diff().shift(-1) > _LONG_SILENCE * end
+    silences = named.filter(is_before_silence, phase != phase.shift(-1)).with_columns(phase=pl.lit(""))
+    named = pl.concat([named, silences]).sort("start", maintain_order=True)
     firsts = named.filter(phase.ne_missing(phase.shift()))
     return [Band(*row) for row in firsts.with_columns(end=pl.col("start").shift(-1).fill_null(end)).rows()]
 
