@@ -16,6 +16,14 @@ from analyze.report.schema import REPORT_SCHEMA, schemas
 
 _MOST_OUTSIDE = 0.005  # of the time; more work outside the steps would show in a change per step
 _REMEDY = "Write it again with `analyze TRACE -o report.json`."
+_OF_A_BAD_REPORT = (
+    msgspec.DecodeError,
+    pl.exceptions.PolarsError,
+    ValueError,
+    TypeError,
+    OverflowError,
+    RecursionError,
+)
 # The columns that comparisons read: text, whole numbers and other numbers. One that a report lacks is null.
 _COLUMNS = {
     "steps": ("", "step launches", "wall_us gpu_us gpu_busy_us gpu_idle_us exposed_comm_us host_blocked_us"),
@@ -59,7 +67,7 @@ def stored_report(text: bytes, title: str, with_short_paths: Callable[[str], str
         facts = dict(frames["facts"].rows())
         summary: dict[str, Any] = _summary(document.summary, facts) | {"trace": title}
         details = _details(summary, frames["steps"].drop_nulls("step"), facts, document)
-    except (ValueError, TypeError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
+    except _OF_A_BAD_REPORT as error:
         cause = str(error).partition("\n")[0]
         raise UnreadableError(f"it is a JSON report, but cut short or edited ({cause}). {_REMEDY}") from None
     frames["findings"] = frames["findings"].with_columns(

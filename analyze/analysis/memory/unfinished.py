@@ -128,9 +128,10 @@ def _activations(saved: pl.DataFrame, layers: int, at: _Positions) -> pl.DataFra
     born, freed = at.in_forward.fill_null(at.head), (at.in_backward + 1).fill_null(at.backward + 2)
     # A layer's result is as large as its input, which is the largest of its narrowest tensors.
     size, width = pl.col("bytes"), pl.col("dims").list.last()
-    is_large = size >= NOT_TINY * size.sum()
-    order = pl.int_range(pl.len()).sort_by(~is_large, width, -size, nulls_last=True)
-    is_result = (pl.int_range(pl.len()) == order.first()).over("layer_id")
+    is_small = (size < NOT_TINY * size.sum()).over("layer_id")
+    # The whole table is sorted, since polars 1 sorts by several keys wrongly within a window.
+    ranked = saved.with_row_index("row").sort(is_small, width, -size, "row", nulls_last=True)
+    is_result = pl.int_range(pl.len()).is_in(ranked.unique("layer_id", keep="first")["row"].implode())
     return saved.with_columns(born=born + is_result.cast(pl.Int64), freed=freed, phase=pl.lit("forward"))
 
 
