@@ -65,7 +65,7 @@ def read_history(
 def _read(path: Path, title: str, options: Options, use_cache: bool, watch: Watch) -> RecordedRun:
     reopen = partial(open_report, path, title, options, use_cache, watch)
     try:
-        return run_of(title, reopen(), reopen)
+        return run_of(reopen(), reopen)
     except AnalyzeError as error:  # one bad night must not hide the others
         message = files.without_folders(error, path).replace(files.label(path), title, 1)
         return RecordedRun(title, title, None, reopen, error=message)

@@ -4,7 +4,6 @@ import pytest
 
 import analyze
 from analyze.names import rules
-from analyze.names.kernel_names import short_name
 from analyze.names.rules import classify, load_rules
 from tests.builders import TraceBuilder, by
 
@@ -60,23 +59,6 @@ from tests.builders import TraceBuilder, by
 )
 def test_built_in_rules(op, kernel, label):
     assert classify(op, kernel, False, []) == label
-
-
-@pytest.mark.parametrize(
-    ("name", "short"),
-    [
-        (
-            "void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>>(int)",
-            "elementwise<FillFunctor>",
-        ),
-        ("void at::native::(anonymous namespace)::cunn_SoftMaxForward<8, float>(float*)", "cunn_SoftMaxForward"),
-        ("void cutlass::Kernel2<cutlass_80_simt_sgemm_align1>(Params)", "cutlass_80_simt_sgemm_align1"),
-        ("_ZN4vllm15rms_norm_kernelIfEEvPT_", "rms_norm_kernel"),
-        ("Memcpy HtoD (Pinned -> Device)", "Memcpy HtoD (Pinned -> Device)"),
-    ],
-)
-def test_short_names(name, short):
-    assert short_name(name) == short
 
 
 def with_rules(tmp_path, text, encoding="utf-8"):

@@ -48,6 +48,14 @@ GROUPED = (
         ("void kernel(Settings)", "kernel"),
         ("triton_poi_fused_add_mul_3", "triton_poi_fused_add_mul_3"),
         ("_Z999", "_Z999"),
+        (
+            "void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>>(int)",
+            "elementwise<FillFunctor>",
+        ),
+        ("void at::native::(anonymous namespace)::cunn_SoftMaxForward<8, float>(float*)", "cunn_SoftMaxForward"),
+        ("void cutlass::Kernel2<cutlass_80_simt_sgemm_align1>(Params)", "cutlass_80_simt_sgemm_align1"),
+        ("_ZN4vllm15rms_norm_kernelIfEEvPT_", "rms_norm_kernel"),
+        ("Memcpy HtoD (Pinned -> Device)", "Memcpy HtoD (Pinned -> Device)"),
     ],
 )
 def test_a_short_name_says_what_the_kernel_does(name, short):

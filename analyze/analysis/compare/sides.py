@@ -11,7 +11,7 @@ from analyze.model.words import sentences, size
 from analyze.report.model import Report
 
 NOTABLE_PEAK_CHANGE = 0.05  # batches of different lengths move a peak by a few percent
-_ROUNDING_US = 0.01  # tables keep three decimals, so their sums can be off by this
+ROUNDING_US = 0.01  # tables keep three decimals, so their sums can be off by this
 
 
 def step_activities(report: Report) -> pl.DataFrame:
@@ -27,7 +27,7 @@ def step_activities(report: Report) -> pl.DataFrame:
         ]
     )
     rest = summary["step_us"] - rows["per_step_us"].sum()
-    if abs(rest) < _ROUNDING_US:
+    if abs(rest) < ROUNDING_US:
         return rows
     name = OTHER_STEPS if summary["devices"] else OUTSIDE_OPS
     return pl.concat([rows, pl.DataFrame({"activity": name, "group": "other", "per_step_us": rest})])

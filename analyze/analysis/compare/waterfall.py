@@ -4,7 +4,7 @@ import polars as pl
 
 from analyze.analysis.common import outer_join, share
 from analyze.analysis.compare.comparison import TracePair
-from analyze.analysis.compare.sides import step_activities
+from analyze.analysis.compare.sides import ROUNDING_US, step_activities
 from analyze.analysis.compare.yardstick import unprofiled_us
 from analyze.model.vocabulary import IDLE_PREFIX, PROFILER_AND_NOISE
 from analyze.report.model import Report
@@ -12,7 +12,6 @@ from analyze.report.model import Report
 _SIDES = ("base", "new")
 _KEYS = ["activity", "group"]
 _SLOWED_BY_THE_PROFILER = [IDLE_PREFIX + cause for cause in ("host", "launch_latency", "optimizer", "profiler")]
-_ROUNDING_US = 0.01
 _time, _is_idle = pl.col("per_step_us"), pl.col("group") == "idle"
 
 
@@ -53,4 +52,4 @@ def _without_profiler(activities: pl.DataFrame, step_us: float) -> pl.DataFrame:
         activities = activities.with_columns(pl.when(is_slowed).then(_time * kept).otherwise(_time))
     rest_us = step_us - float(activities["per_step_us"].sum())
     rest = pl.DataFrame({"activity": PROFILER_AND_NOISE, "group": "other", "per_step_us": rest_us})
-    return pl.concat([activities, rest]) if abs(rest_us) > _ROUNDING_US else activities
+    return pl.concat([activities, rest]) if abs(rest_us) > ROUNDING_US else activities

@@ -12,11 +12,10 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from analyze.model.fitted import RUN_TO_RUN
+from analyze.model.indices import Floats
 
-Floats = NDArray[np.float64]
 _ASSUMED = (RUN_TO_RUN, RUN_TO_RUN)  # differences that join those seen, since a few runs say little about their noise
 _NOISE_ENDS = 4.5  # times the median difference, which is three standard deviations; a larger one is no noise
 _BAND = 3  # standard deviations; normal noise leaves them in one run of 370

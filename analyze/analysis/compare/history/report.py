@@ -36,7 +36,7 @@ def history_report(series: RunSeries) -> Report:
         "judged": series.judged,
         "noise": time.noise,
         "shifts": len(time.shifts),
-        "level_change": time.levels[-1].value / time.levels[0].value - 1 if time.levels else None,
+        "level_change": time.change,
         "gate": None,
         "gate_message": None,
     }
@@ -46,7 +46,7 @@ def history_report(series: RunSeries) -> Report:
         title=f"History of {counted(len(runs), 'run')}" + (f", {runs[0].name} to {runs[-1].name}" if runs[1:] else ""),
         verdict=verdict,
         headline=_headline(series, time, peak),
-        notes=[*series.notes, *_notes(series, time, shifts)],
+        notes=[*series.notes, *_notes(series, shifts)],
         summary=summary_of("history", values),
         warnings=_warnings(series),
         tables=tables_of("history", {name: _frame(name, listed) for name, listed in rows.items()}),
@@ -87,7 +87,7 @@ def _verdict(series: RunSeries, time: Course, shifts: list[dict[str, Any]]) -> s
         lead = "Steady" if (time.noise or 0) <= OPEN_CHANGE else "No shift stands out of much noise"
         answer = f"{lead}: the level of {what} is {level} over {counted(len(time.values), 'run')}."
     else:
-        overall = percent(time.levels[-1].value / time.levels[0].value - 1, signed=True)
+        overall = percent(time.change, signed=True)
         earlier = f"With {counted(len(of_time) - 1, 'earlier shift')}, the change since the first run is {overall}."
         answer = sentences(of_time[-1]["verdict"], earlier if of_time[1:] else None)
     is_told = not of_peak or (of_time and of_time[-1]["run"] == of_peak[-1]["run"])
@@ -100,7 +100,7 @@ def _headline(series: RunSeries, time: Course, peak: Course) -> list[Figure]:
     for label, course, text in ((what, time, duration), ("Peak memory", peak, size)):
         if course.shifts:
             first, last = course.levels[0].value, course.levels[-1].value
-            detail = f"{percent(last / first - 1, signed=True)} from the first level to the last"
+            detail = f"{percent(course.change, signed=True)} from the first level to the last"
             figures.append(Figure(label, f"{text(first)} → {text(last)}", detail))
         elif course.levels:
             figures.append(Figure(label, text(course.levels[0].value), "no shift"))
@@ -114,7 +114,7 @@ def _headline(series: RunSeries, time: Course, peak: Course) -> list[Figure]:
     return figures
 
 
-def _notes(series: RunSeries, time: Course, shifts: list[dict[str, Any]]) -> list[str]:
+def _notes(series: RunSeries, shifts: list[dict[str, Any]]) -> list[str]:
     notes = []
     if shifts:
         notes.append(

@@ -35,12 +35,12 @@ class RecordedRun:
         return f"{commit[:_SHORT_COMMIT]}{'-dirty' if self.is_dirty else ''}" if commit else None
 
 
-def run_of(name: str, report: Report, reopen: Callable[[], Report]) -> RecordedRun:
+def run_of(report: Report, reopen: Callable[[], Report]) -> RecordedRun:
     """It lets go of the trace, so that memory hardly grows with the number of runs."""
     tables = {one: Table(report.table(one).schema, report.frame(one).clone) for one in _KEPT_TABLES}
     kept = Report("trace", report.title, "", [], [], report.summary, report.warnings, tables, details=report.details)
     facts = dict(report.frame("facts").rows())
-    return RecordedRun(name, report.title, kept, reopen, label=facts.get("label"), is_dirty="is_dirty" in facts)
+    return RecordedRun(report.title, report.title, kept, reopen, label=facts.get("label"), is_dirty="is_dirty" in facts)
 
 
 def in_date_order(runs: list[RecordedRun]) -> list[RecordedRun]:

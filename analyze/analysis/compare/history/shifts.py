@@ -51,6 +51,11 @@ class Course:
         }
         self.outliers = self.values.keys() - {place for level in self.levels for place in level.places}
 
+    @property
+    def change(self) -> float | None:
+        """From the first level to the last."""
+        return change_of(self.levels[0].value, self.levels[-1].value) if self.levels else None
+
     def level_at(self, place: int) -> float | None:
         return self._level_at.get(place)
 
